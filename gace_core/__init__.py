@@ -1,0 +1,19 @@
+"""Graph embeddings for new and old ads. These names are the public interface."""
+
+import pkgutil
+from typing import Any
+
+# Resolved on first use, so that `gace --help` does not wait for Spark and torch.
+_HOMES = {
+    "InputError": "errors",
+    "embedding_udf": "embedding.new_ads",
+    "load_config": "config_file",
+    "start_spark": "session",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}:{name}")

@@ -1,0 +1,32 @@
+"""Between Arrow's columns and NumPy's arrays."""
+
+import numpy as np
+import pyarrow as pa
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """A vector, or a matrix if the column holds lists of one length."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        values = column.flatten().to_numpy(zero_copy_only=False)
+        return values.reshape(len(column), len(values) // max(len(column), 1))
+    return column.to_numpy(zero_copy_only=False)
+
+
+def to_arrow(array: np.ndarray) -> pa.Array:
+    """A plain column, or one of lists that hold each row's values."""
+    if array.ndim == 1:
+        return pa.array(array)
+    offsets = np.arange(len(array) + 1, dtype=np.int32) * int(np.prod(array.shape[1:]))
+    return pa.ListArray.from_arrays(pa.array(offsets), pa.array(array.reshape(-1)))
+
+
+def record_batch(columns: dict[str, np.ndarray]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pydict({name: to_arrow(array) for name, array in columns.items()})
+
+
+def unit_length(rows: np.ndarray) -> np.ndarray:
+    """Rows scaled to length 1. A row of zeros stays as it is."""
+    lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
+    return rows / np.where(lengths > 0, lengths, 1)

@@ -1,0 +1,298 @@
+"""The configuration's keys, defaults and limits. Each description goes into the manual."""
+
+import re
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Positive = Annotated[int, Field(gt=0)]
+PositiveFloat = Annotated[float, Field(gt=0)]
+
+EncoderName = Literal["gace", "gace-paper"]
+BOOKKEEPING_COLUMNS = (
+    "day",
+    "source",
+    "source_file",
+    "source_row",
+    "record",
+    "reason",
+    "fatal",
+    "repeat",
+    "conflict",
+    "booked_on",
+)
+
+
+def header_key(name: str) -> str:
+    """What is compared when a configured column is looked up in a file."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+
+class ImpressionColumns(Section):
+    user_id: str = "user_id"
+    """Who saw the ad."""
+    ad_id: str = "ad_id"
+    """The ad shown."""
+    page_id: str | None = "page_id"
+    """The page or slot. `null` says that the log has one page."""
+    time: str = "time"
+    """When it was shown."""
+    click: str = "click"
+    """The label: 0/1, true/false or yes/no."""
+    impression_id: str | None = None
+    """If named, the latest row of each id wins."""
+    weight: str | None = None
+    """If named, how many impressions a row stands for in CTR losses and metrics."""
+    baseline_score: str | None = None
+    """If named, your ranker's click probability, from which every CTR model starts."""
+
+
+class AdColumns(Section):
+    ad_id: str = "ad_id"
+    """The ad's id, as in the impressions."""
+
+
+class UserColumns(Section):
+    user_id: str = "user_id"
+    """The user's id, as in the impressions."""
+
+
+class PlacementColumns(Section):
+    ad_id: str = "ad_id"
+    """The booked ad."""
+    page_id: str = "page_id"
+    """The page it is booked on."""
+    time: str | None = None
+    """If named, from when the booking is known. A backtest uses those before its cut-off."""
+
+
+class Input(Section):
+    table: ClassVar[str]
+
+    path: str
+    """A file, folder or glob of CSV or Parquet files, or a Delta table."""
+    columns: Section
+    encoding: str = "utf-8"
+    """The encoding of CSV files."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed where numbers have a decimal comma or grouped digits."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of epoch times. Needed only for times before 1990 or after 2100."""
+    time_format: str | None = None
+    """A `strptime` pattern such as `%d/%m/%Y %H:%M`. Needed where day and month are ambiguous."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding") from None
+        return name
+
+    def features(self, *kinds: str) -> dict[str, str]:
+        """The table's column name to the configured one, for `text`, `categorical` or `numeric`."""
+        taken = {*type(self.columns).model_fields, *BOOKKEEPING_COLUMNS}
+        found = {}
+        for kind in kinds:
+            for name in getattr(self, kind, []):
+                # Delta takes other characters only with column mapping, which many readers lack.
+                stored = re.sub(r"\W", "_", name.strip()).lstrip("_") or "column"
+                found[f"{stored}_" if stored.casefold() in taken else stored] = name
+        return found
+
+
+class InputWithFeatures(Input):
+    categorical: list[str] = []
+    """Columns whose values are categories."""
+    numeric: list[str] = []
+    """Columns whose values are numbers."""
+
+    @model_validator(mode="after")
+    def _features_are_distinct(self) -> Self:
+        as_text = {name.casefold() for name in self.features("text", "categorical")}
+        for stored, name in self.features("numeric").items():
+            if stored.casefold() in as_text:
+                raise ValueError(f"column {name!r} cannot be numeric and also text or categorical")
+        names = {*getattr(self, "text", []), *self.categorical, *self.numeric}
+        stored_names = {name.casefold() for name in self.features("text", "categorical", "numeric")}
+        if len(stored_names) < len(names):
+            raise ValueError("two feature columns differ only in letter case or punctuation")
+        return self
+
+
+class ImpressionsInput(InputWithFeatures):
+    table = "impressions"
+    columns: ImpressionColumns = ImpressionColumns()
+
+    @model_validator(mode="after")
+    def _label_is_no_feature(self) -> Self:
+        if header_key(self.columns.click) in map(header_key, self.categorical + self.numeric):
+            raise ValueError(f"column {self.columns.click!r} is the label and cannot be a feature")
+        return self
+
+
+class AdsInput(InputWithFeatures):
+    table = "ads"
+    columns: AdColumns = AdColumns()
+    text: list[str] = []
+    """Columns that are joined, in this order, into the text that the sentence model reads."""
+
+
+class UsersInput(InputWithFeatures):
+    table = "users"
+    columns: UserColumns = UserColumns()
+
+
+class PlacementsInput(Input):
+    table = "placements"
+    columns: PlacementColumns = PlacementColumns()
+
+
+class IngestConfig(Section):
+    max_rejects: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """The share of an input's rows that may be unusable. Above it, nothing is written."""
+
+
+class TextConfig(Section):
+    model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """A sentence-transformers model: its full hub name, or a folder."""
+    revision: str | None = None
+    """The hub revision to use, if not the newest."""
+
+
+class GraphConfig(Section):
+    neighbours: Annotated[int, Field(gt=0, le=256)] = 16
+    """How many edges each ad keeps."""
+    search: Literal["auto", "exact"] = "auto"
+    """How neighbours are found. Both are exact."""
+    block_size: Positive = 25_000
+    """The most ads in a block; a task holds two blocks. Changes only speed and memory."""
+
+
+class TrainingConfig(Section):
+    workers: Positive = 1
+    """Above 1, training runs on Horovod in this many Spark tasks."""
+    reader: Literal["arrow", "petastorm"] = "arrow"
+    """The library that reads the training shards."""
+    timeout: Positive = 600
+    """Seconds that Horovod waits for a worker to start or answer before the job fails."""
+
+
+class FitConfig(Section):
+    epochs: Positive
+    batch_size: Positive
+    learning_rate: PositiveFloat
+    patience: Positive
+    max_steps: Positive | None = None
+    """Stop after this many steps, even within an epoch."""
+    full_batch: bool = False
+    """Accumulate the gradient over all batches, and take one step per epoch."""
+
+
+class VgaeConfig(FitConfig):
+    method: EncoderName = "gace"
+    """The encoder that `train-vgae` trains."""
+    width: Annotated[int, Field(ge=2, le=1024)] = 32
+    """The length of an embedding."""
+    epochs: Positive = 60
+    """The most passes over the ads."""
+    batch_size: Positive = 256
+    """Ads per step, over all workers."""
+    learning_rate: PositiveFloat = 0.005
+    """Adam's step size."""
+    max_steps: Positive | None = 2000
+    """Stop after this many steps: the weights are shared, so a large graph needs no more."""
+    patience: Positive = 8
+    """Stop after this many epochs without a better loss on held-out ads."""
+
+
+class CtrConfig(FitConfig):
+    model: str = "deepfm"
+    """The model that `train-ctr` trains."""
+    width: Annotated[int, Field(ge=4, le=256, multiple_of=4)] = 16
+    """The length of each field's vector."""
+    epochs: Positive = 12
+    """The most passes over the impressions."""
+    batch_size: Positive = 1024
+    """Impressions per step, over all workers."""
+    learning_rate: PositiveFloat = 0.002
+    """Adam's step size."""
+    patience: Positive = 2
+    """Stop after this many epochs without a better validation log loss."""
+    cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    """The share of training rows that show the ad as if it were new."""
+    max_user_buckets: Positive = 2**22
+    """The most rows in the table that users are hashed into."""
+
+
+class EvaluationConfig(Section):
+    validation_from: Share | datetime = 0.6
+    """Where validation starts: a time, or a share of the rows in time order."""
+    test_from: Share | datetime = 0.7
+    """Where the test starts, likewise."""
+    hold_out_ads: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """The share of ads hidden until the test, for logs with few new ads of their own."""
+    seeds: Annotated[int, Field(gt=0, le=100)] = 3
+    """How many times the backtest is repeated, with seeds from `seed` upwards."""
+    models: Annotated[list[str], Field(min_length=1)] = ["deepfm"]
+    """The CTR models to compare."""
+    embeddings: Annotated[list[str], Field(min_length=1)] = ["id", "gace-paper", "gace"]
+    """The ad embeddings to compare."""
+
+    @field_validator("models", "embeddings")
+    @classmethod
+    def _once_each(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
+
+
+class Config(Section):
+    warehouse: str
+    """The folder that holds all tables, models and results."""
+    timezone: str = "UTC"
+    """The IANA zone of day boundaries, and of times that carry no zone."""
+    seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+    """Seeds weights, sampling and hold-outs."""
+    impressions: ImpressionsInput
+    ads: AdsInput
+    placements: PlacementsInput | None = None
+    users: UsersInput | None = None
+    ingest: IngestConfig = IngestConfig()
+    text: TextConfig = TextConfig()
+    graph: GraphConfig = GraphConfig()
+    training: TrainingConfig = TrainingConfig()
+    vgae: VgaeConfig = VgaeConfig()
+    ctr: CtrConfig = CtrConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in available_timezones():
+            raise ValueError(f"{name!r} is not an IANA zone such as UTC or Asia/Shanghai")
+        return name
+
+    @field_validator("warehouse")
+    @classmethod
+    def _plain_folder(cls, path: str) -> str:
+        if "://" in path:
+            raise ValueError("must be a folder, local or mounted on every executor")
+        if re.search(r"[*?\[\]{}\\]", path):
+            raise ValueError(f"Spark would read {path!r} as a pattern: avoid * ? [ ] {{ }} and \\")
+        return path
+
+    def inputs(self) -> list[Input]:
+        return [part for part in (self.impressions, self.ads, self.placements, self.users) if part]

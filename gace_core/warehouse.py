@@ -1,0 +1,128 @@
+"""Where things lie in a warehouse, and its Delta tables."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import Any
+
+import yaml
+from delta import DeltaTable
+from pydantic import BaseModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+
+
+class Schema(BaseModel):
+    about: str
+    partitioned_by: list[str] = []
+    columns: dict[str, tuple[str, str]]
+
+    @property
+    def ddl(self) -> str:
+        return ", ".join(f"`{name}` {kind}" for name, (kind, _) in self.columns.items())
+
+
+@cache
+def schema_of(table: str) -> Schema:
+    source = resources.files("gace_schemas").joinpath(f"{table}.yaml").read_bytes()
+    return Schema.model_validate(yaml.safe_load(source))
+
+
+def fingerprint(*parts: Any) -> str:
+    """Equal for equal settings and inputs: how a stage knows that it is up to date."""
+    plain = [
+        part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts
+    ]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def last_commit(path: str) -> str | None:
+    """The file of a Delta table's newest commit, or None where there is no table."""
+    log = f"{path}/_delta_log"
+    commits = [name for name in storage.names_in(log) if name.removesuffix(".json").isdigit()]
+    return f"{log}/{commits[-1]}" if commits else None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    path: str
+
+    def version(self) -> int | None:
+        commit = last_commit(self.path)
+        return None if commit is None else int(commit.rpartition("/")[2].removesuffix(".json"))
+
+    def exists(self) -> bool:
+        return last_commit(self.path) is not None
+
+    def state(self) -> str | None:
+        """Changes with every commit, also when the table is deleted and made again."""
+        commit = last_commit(self.path)
+        return None if commit is None else storage.checksum(commit)
+
+    def read(self, spark: SparkSession) -> DataFrame:
+        return spark.read.format("delta").load(self.path)
+
+    def delta(self, spark: SparkSession) -> DeltaTable:
+        return DeltaTable.forPath(spark, self.path)
+
+    def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
+        columns = schema_of(self.name).columns
+        return rows.select(
+            *(F.col(name).cast(kind) for name, (kind, _) in columns.items()), *features
+        )
+
+    def replace(
+        self, rows: DataFrame, features: Sequence[str] = (), where: str | None = None
+    ) -> None:
+        """In one commit, put `rows` in place of the whole table or of its rows that fit `where`."""
+        writer = self.conform(rows, features).write.format("delta").mode("overwrite")
+        if where and self.exists():
+            writer = writer.option("replaceWhere", where)
+        else:
+            writer = writer.option("overwriteSchema", "true")
+        writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.path)
+
+    def append(self, rows: DataFrame) -> None:
+        self.conform(rows).write.format("delta").mode("append").save(self.path)
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    root: str
+
+    def table(self, name: str) -> Table:
+        return Table(name, f"{self.root}/tables/{name}")
+
+    def versions(self, names: Sequence[str]) -> dict[str, int | None]:
+        return {name: self.table(name).version() for name in names}
+
+    def stamp(self, name: str) -> str:
+        """The JSON file in which a stage notes what it last did."""
+        return f"{self.root}/state/{name}.json"
+
+    def scratch(self, name: str) -> str:
+        return f"{self.root}/scratch/{name}"
+
+    @property
+    def models(self) -> str:
+        return f"{self.root}/models"
+
+    def model(self, version: str) -> str:
+        return f"{self.models}/{version}"
+
+    def evaluation(self, name: str) -> str:
+        return f"{self.root}/evaluation/{name}"
+
+    @property
+    def predictions(self) -> Table:
+        return Table("predictions", self.evaluation("predictions"))
+
+    def backtest(self, name: str) -> "Warehouse":
+        """A folder of the same layout, for what one backtest makes from its training part."""
+        return Warehouse(self.evaluation(f"backtests/{name}"))

@@ -1,0 +1,6 @@
+about: The live embeddings. One row per ad, and one `model_version` in any snapshot.
+columns:
+  ad_id: [string, The ad.]
+  embedding: [array<float>, The encoder's mean μ.]
+  model_version: [string, The folder under `models/` that made it.]
+  content_hash: [string, "Checksum of the text, attributes and bookings it was made from."]

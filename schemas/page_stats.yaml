@@ -1,0 +1,8 @@
+about: One row per page, with the mean interaction statistics of the ads shown on it.
+columns:
+  page_id: [string, The page.]
+  ads: [bigint, Distinct ads shown on it.]
+  log_impressions: [double, Mean of ln(1 + impressions).]
+  log_users: [double, Mean of ln(1 + distinct users).]
+  click_rate: [double, Mean of the shrunk clicks per impression.]
+  user_click_rate: [double, Mean of the shrunk clicking users per user.]

@@ -1,0 +1,5 @@
+about: The pages that each ad is booked on, as last read.
+columns:
+  ad_id: [string, The booked ad.]
+  page_id: [string, The page.]
+  time: [timestamp, From when the booking is known; null unless configured.]
