@@ -1,0 +1,101 @@
+"""Remembers which files a table holds, and plans what to read and what to take out."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from gace_core import storage
+from gace_core.config import ImpressionsInput
+from gace_core.errors import InputError
+from gace_core.ingest.rows import Validator
+from gace_core.ingest.sources import SourceFile, list_files
+from gace_core.warehouse import Warehouse, fingerprint
+
+
+class Ledger(BaseModel):
+    settings: str = ""
+    files: list[SourceFile] = []
+    unfinished: list[str] = []
+    """Checksums whose write began and may not have ended. Their rows are taken out again."""
+
+    @staticmethod
+    def path(warehouse: Warehouse, table: str) -> str:
+        return warehouse.stamp(f"ledger-{table}")
+
+    def save(self, warehouse: Warehouse, table: str) -> None:
+        storage.write_json(self.path(warehouse, table), self.model_dump())
+
+
+@dataclass(frozen=True)
+class Plan:
+    validator: Validator
+    before: Ledger
+    after: Ledger
+    read: list[SourceFile]
+    replaced: list[str] | None
+    """Checksums whose rows leave the table, or None if the whole table is written anew."""
+    copies: int
+    """Files that are skipped because the same content is there under another name."""
+    gone: int
+    """Files read earlier that are no longer at the path. Their rows stay."""
+
+    @property
+    def table(self) -> str:
+        return self.validator.source.table
+
+    @property
+    def has_work(self) -> bool:
+        return self.replaced != []
+
+
+def plan(warehouse: Warehouse, validator: Validator) -> Plan:
+    source = validator.source
+    stored = storage.read_json(Ledger.path(warehouse, source.table))
+    has_table = warehouse.table(source.table).exists()
+    before = Ledger.model_validate(stored) if stored and has_table else Ledger()
+    features = {kind: sorted(source.features(kind)) for kind in ("text", "categorical", "numeric")}
+    reading = source.model_dump(
+        include={"columns", "encoding", "decimal", "time_unit", "time_format"}
+    )
+    settings = fingerprint(reading, features, validator.zone)
+    same_settings = settings == before.settings
+
+    present = list_files(validator, {file.path: file for file in before.files})
+    distinct = {file.checksum: file for file in reversed(present)}
+    held = {file.checksum for file in before.files}
+    copies = len(present) - len(distinct)
+    after = Ledger(settings=settings, files=present)
+    rewrite = Plan(validator, before, after, list(distinct.values()), None, copies, 0)
+
+    if not isinstance(source, ImpressionsInput):
+        unchanged = same_settings and held == set(distinct) and not before.unfinished
+        return Plan(validator, before, after, [], [], copies, 0) if unchanged else rewrite
+
+    if has_table and not stored:
+        raise InputError(
+            f"{Ledger.path(warehouse, source.table)} is missing, so it is unknown which files the "
+            "impressions table holds. Restore it, or delete the table to read the files anew."
+        )
+    paths = {file.path for file in present}
+    rewritten = {file.checksum for file in before.files if file.path in paths} - set(distinct)
+    gone = [file for file in before.files if file.checksum not in {*distinct, *rewritten}]
+    if not same_settings:
+        if gone:
+            raise InputError(
+                f"the impressions settings or the timezone changed, so all files must be read "
+                f"again, but {gone[0].path} is no longer at impressions.path. Put it back, undo "
+                "the change, or use a new warehouse."
+            )
+        return rewrite
+    removed = rewritten | set(before.unfinished)
+    # A row that lost to one now being removed must come back, so every file is read again.
+    everything = bool(removed and source.columns.impression_id)
+    read = [
+        file
+        for checksum, file in distinct.items()
+        if everything or checksum not in held or checksum in removed
+    ]
+    removed -= {file.checksum for file in gone}
+    replaced = sorted(removed | {file.checksum for file in read})
+    after = Ledger(settings=settings, files=[*present, *gone])
+    return Plan(validator, before, after, read, replaced, copies, len(gone))

@@ -1,0 +1,142 @@
+"""Validates a batch of raw rows: each comes out typed, or with the reason why it is unusable."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gace_core.config import Input
+from gace_core.errors import InputError
+from gace_core.ingest import times, values
+
+ONLY_PAGE = "all"
+MAX_RECORD_LENGTH = 200_000
+PROVENANCE = pa.schema(
+    {
+        "source": pa.string(),
+        "source_file": pa.string(),
+        "source_row": pa.int64(),
+        "record": pa.string(),
+        "reason": pa.string(),
+        "fatal": pa.bool_(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    column: str | None
+    """Its name in the user's files; None for an optional field that is not configured."""
+    type: pa.DataType
+    parse: Callable[[pa.Array], values.Parsed]
+    required: bool
+
+
+@dataclass
+class RawBatch:
+    columns: dict[str, pa.Array]
+    """By configured name."""
+    row_numbers: np.ndarray
+    misaligned: dict[int, tuple[str, list[str]]] = field(default_factory=dict)
+    """By position in the batch: the cause, and the cells that do not line up with the header."""
+
+
+class Validator:
+    def __init__(self, source: Input, zone: str) -> None:
+        self.source, self.zone = source, zone
+        self.fields = _fields(source, zone)
+        self.columns = list(dict.fromkeys(item.column for item in self.fields if item.column))
+        typed = [(item.name, item.type) for item in self.fields]
+        self.schema = pa.schema([*typed, ("day", pa.date32()), *PROVENANCE])
+
+    def check(self, batch: RawBatch, path: str, checksum: str) -> pa.RecordBatch:
+        size = len(batch.row_numbers)
+        reasons = np.full(size, None, object)
+        usable = np.ones(size, bool)
+        for position, (cause, _) in batch.misaligned.items():
+            reasons[position], usable[position] = cause, False
+        out = {}
+        for item in self.fields:
+            if item.column is None:
+                constant = ONLY_PAGE if item.name == "page_id" else None
+                out[item.name] = pa.repeat(pa.scalar(constant, item.type), size)
+                continue
+            parsed = _parse(item, batch.columns[item.column], path)
+            out[item.name] = parsed.values
+            for cause, rows in parsed.faults.items():
+                reasons[rows & usable] = f"column {item.column!r}: {cause}"
+                usable &= ~rows
+        if "time" in out:
+            out["day"] = times.local_days(out["time"], self.zone)
+        out["source"] = pa.repeat(checksum, size)
+        out["source_file"] = pa.repeat(path, size)
+        out["source_row"] = pa.array(batch.row_numbers, pa.int64())
+        out["record"] = _records(batch, np.flatnonzero(~usable))
+        out["reason"] = pa.array(reasons, pa.string())
+        return self._batch(out, size)
+
+    def refusal(self, error: InputError) -> pa.RecordBatch:
+        """A fault of a whole file, as a row: an exception would reach the user as a stack trace."""
+        return self._batch({"reason": pa.array([str(error)]), "fatal": pa.array([True])}, 1)
+
+    def _batch(self, columns: dict[str, pa.Array], size: int) -> pa.RecordBatch:
+        arrays = [columns.get(item.name, pa.nulls(size, item.type)) for item in self.schema]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+
+def _parse(item: Field, column: pa.Array, path: str) -> values.Parsed:
+    try:
+        parsed = item.parse(column)
+    except (pa.ArrowException, ValueError) as error:
+        raise InputError(
+            f"{path}: column {item.column!r} ({column.type}) cannot be read as {item.name}: {error}"
+        ) from None
+    if item.required:
+        parsed.faults["missing"] = values.mask(parsed.values.is_null())
+    return parsed
+
+
+def _records(batch: RawBatch, positions: np.ndarray) -> pa.Array:
+    records = np.full(len(batch.row_numbers), None, object)
+    cells = {}
+    for name, column in batch.columns.items():
+        chosen = column.take(positions)
+        is_time = pa.types.is_temporal(column.type)
+        cells[name] = (chosen.cast(pa.string()) if is_time else chosen).to_pylist()
+    for index, position in enumerate(positions):
+        record: object = {name: column[index] for name, column in cells.items()}
+        if position in batch.misaligned:
+            record = batch.misaligned[position][1]
+        records[position] = json.dumps(record, ensure_ascii=False, default=str)[:MAX_RECORD_LENGTH]
+    return pa.array(records, pa.string())
+
+
+def _fields(source: Input, zone: str) -> list[Field]:
+    numbers = partial(values.parse_numbers, decimal=source.decimal)
+
+    def within(low: float, high: float, column: pa.Array) -> values.Parsed:
+        parsed = numbers(column)
+        outside = pc.or_(pc.less(parsed.values, low), pc.greater(parsed.values, high))
+        parsed.faults[f"not between {low:g} and {high:g}"] = values.mask(outside)
+        return parsed
+
+    roles: dict[str, tuple[pa.DataType, Callable[[pa.Array], values.Parsed]]] = {
+        "time": (times.INSTANT, partial(times.parse_times, source=source, zone=zone)),
+        "click": (pa.int32(), values.parse_clicks),
+        "weight": (pa.float64(), partial(within, 0, 1e9)),
+        "baseline_score": (pa.float64(), partial(within, 0, 1)),
+    }
+    fields = [
+        Field(name, column, *roles.get(name, (pa.string(), values.parse_ids)), required=True)
+        for name, column in source.columns.model_dump().items()
+    ]
+    for name, column in source.features("text", "categorical").items():
+        fields.append(Field(name, column, pa.string(), values.parse_text, required=False))
+    for name, column in source.features("numeric").items():
+        fields.append(Field(name, column, pa.float64(), numbers, required=False))
+    return fields

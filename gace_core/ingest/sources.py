@@ -1,0 +1,133 @@
+"""Lists an input's files, and has Spark read and validate them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.ingest.csv_files import CsvPiece, csv_pieces
+from gace_core.ingest.headers import locate
+from gace_core.ingest.parquet_files import ParquetPiece, parquet_pieces, partition_values
+from gace_core.ingest.rows import RawBatch, Validator
+from gace_core.warehouse import fingerprint, last_commit
+
+OTHER_FORMATS = {
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".zip",
+    ".avro",
+    ".orc",
+    ".bz2",
+    ".zst",
+}
+
+
+class SourceFile(BaseModel, frozen=True):
+    """A file, or a whole Delta table."""
+
+    path: str
+    marker: str
+    checksum: str
+
+
+def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[SourceFile]:
+    """The input's files. One whose marker is as in `known` is not read again for its checksum."""
+    source = validator.source
+    if "://" in source.path:
+        raise InputError(f"{source.table}.path: {source.path} must be a local or mounted path")
+    files = []
+    try:
+        for match in storage.matches(source.path):
+            if commit := last_commit(match):
+                files.append(SourceFile(path=match, marker="", checksum=storage.checksum(commit)))
+                continue
+            paths = storage.files_under(match)
+            files += [_identify(path, known.get(path), validator.columns) for path in paths]
+    except OSError as error:
+        raise InputError(f"{source.table}.path: {error}") from None
+    if not files:
+        raise InputError(f"{source.table}.path: no file at {source.path}")
+    return sorted(set(files), key=lambda file: file.path)
+
+
+def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> SourceFile:
+    marker = storage.change_marker(path)
+    if known and known.marker == marker:
+        return known
+    for folder in PurePath(path).parents:
+        if last_commit(str(folder)):
+            raise InputError(
+                f"{path} is part of the Delta table {folder}, whose files include deleted rows. "
+                "Give the table's folder as the path."
+            )
+    checksum = fingerprint(storage.checksum(path), partition_values(path, columns))
+    return SourceFile(path=path, marker=marker, checksum=checksum)
+
+
+def pieces_of(path: str, validator: Validator) -> Sequence[CsvPiece | ParquetPiece]:
+    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
+    if suffix in OTHER_FORMATS:
+        raise InputError(f"{path}: {suffix} files are not read. Export it as CSV or Parquet.")
+    with storage.open_bytes(path) as file:
+        is_parquet = file.read(4) == b"PAR1" or suffix == ".parquet"
+    if is_parquet:
+        return parquet_pieces(path, validator.columns)
+    return csv_pieces(path, validator.columns, validator.source.encoding)
+
+
+def read_files(spark: SparkSession, files: Sequence[SourceFile], validator: Validator) -> DataFrame:
+    """Every row of the files, usable or not, in the validator's schema."""
+    tables = [file for file in files if last_commit(file.path)]
+    work = [
+        (piece, file.checksum)
+        for file in files
+        if file not in tables
+        for piece in pieces_of(file.path, validator)
+    ]
+
+    def validate(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for number in (number for batch in batches for number in batch["id"].to_pylist()):
+            piece, checksum = work[number]
+            yield from _checked(validator, piece.batches(), piece.path, checksum)
+
+    tasks = max(1, min(len(work), 8 * spark.sparkContext.defaultParallelism))
+    rows = spark.range(len(work), numPartitions=tasks)
+    rows = rows.mapInArrow(validate, from_arrow_schema(validator.schema))
+    for table in tables:
+        rows = rows.unionByName(_read_delta(spark, table, validator))
+    return rows
+
+
+def _read_delta(spark: SparkSession, table: SourceFile, validator: Validator) -> DataFrame:
+    rows = spark.read.format("delta").load(table.path)
+    positions = locate(validator.columns, rows.columns, table.path)
+
+    def validate(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        raw = (
+            RawBatch(dict(zip(positions, batch.columns, strict=True)), np.zeros(len(batch), int))
+            for batch in batches
+        )
+        return _checked(validator, raw, table.path, table.checksum)
+
+    plain = rows.toDF(*(f"c{index}" for index in range(len(rows.columns))))
+    chosen = plain.select(*(f"c{index}" for index in positions.values()))
+    return chosen.mapInArrow(validate, from_arrow_schema(validator.schema))
+
+
+def _checked(
+    validator: Validator, batches: Iterator[RawBatch], path: str, checksum: str
+) -> Iterator[pa.RecordBatch]:
+    try:
+        for batch in batches:
+            yield validator.check(batch, path, checksum)
+    except InputError as error:
+        yield validator.refusal(error)

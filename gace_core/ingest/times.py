@@ -1,0 +1,105 @@
+"""From epoch numbers, ISO text and typed columns to instants in UTC."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gace_core.config import Input
+from gace_core.ingest.values import Parsed, as_text, mask
+
+INSTANT = pa.timestamp("us", "UTC")
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+# 1990 and 2100. The span is far below a factor of 1,000, so only one unit can fit a number.
+PLAUSIBLE_SECONDS = (631_152_000, 4_102_444_800)
+EPOCH = re.compile(r"(\d{1,19})(?:[.,](\d+))?")
+YEAR_FIRST = r"\d{4}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d{4}(?:T.*)?)"
+MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+CLOCK = r"(?:,? \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|[+-]\d\d:?\d\d))?)?"
+NAMED_MONTH = rf"(?:[a-z]+,? )?(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -]\d{{4}}{CLOCK}"
+ZONE_SUFFIX = r"[T ]\d\d?:?\d\d[\d:.]* ?(?:[AP]M ?)?(?:Z|[+-]\d\d(?::?\d\d)?)$"
+
+
+def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        zoned = getattr(column.type, "tz", None)
+        typed = column.cast(INSTANT if zoned else pa.timestamp("us"), safe=False)
+        instants = typed if zoned else _localize(typed, zone)
+        years = pc.year(instants)
+        absurd = mask(pc.or_(pc.less(years, 1970), pc.greater(years, 2200)))
+        return Parsed(instants, {"a time before 1970 or after 2200": absurd})
+    # Logs repeat their times, so each spelling is parsed once.
+    encoded = as_text(column).dictionary_encode()
+    spellings = pd.Series(encoded.dictionary.to_pylist(), dtype=object)
+    instants = _parse_spellings(spellings, source, zone).take(encoded.indices)
+    unread = mask(encoded.is_valid()) & mask(instants.is_null())
+
+    def like(pattern: str) -> np.ndarray:
+        fits = pc.match_substring_regex(encoded.dictionary, pattern)
+        return unread & mask(fits.take(encoded.indices))
+
+    if source.time_format:
+        return Parsed(instants, {f"does not fit time_format {source.time_format!r}": unread})
+    day_or_month = (
+        'day and month could be either way round; set `time_format`, e.g. "%d/%m/%Y %H:%M"'
+    )
+    no_epoch = "not an epoch time from 1990 to 2100; set `time_unit` or `time_format`"
+    return Parsed(
+        instants,
+        {
+            day_or_month: like(r"^\d\d?[-/.]\d\d?[-/.]\d\d"),
+            no_epoch: like(r"^-?\d+(?:[.,]\d+)?$"),
+            "not an ISO or epoch time; for another spelling set `time_format`": unread,
+        },
+    )
+
+
+def local_days(instants: pa.Array, zone: str) -> pa.Array:
+    return pc.local_timestamp(instants.cast(pa.timestamp("us", zone))).cast(pa.date32())
+
+
+def _localize(clock_times: pa.Array, zone: str) -> pa.Array:
+    zoned = pc.assume_timezone(clock_times, zone, ambiguous="earliest", nonexistent="latest")
+    return zoned.cast(INSTANT)
+
+
+def _parse_spellings(spellings: pd.Series, source: Input, zone: str) -> pa.Array:
+    if source.time_format:
+        has_zone = pd.Series("%z" in source.time_format.lower(), spellings.index)
+        return _parse_dates(spellings, source.time_format, has_zone, zone)
+    epochs = pa.array([_epoch(text, source.time_unit) for text in spellings], INSTANT)
+    if not epochs.null_count:
+        return epochs
+    text = spellings.str.upper().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
+    text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    has_zone = text.str.contains(ZONE_SUFFIX)
+    iso = _parse_dates(text.where(text.str.fullmatch(YEAR_FIRST)), "ISO8601", has_zone, zone)
+    named = text.where(text.str.fullmatch(NAMED_MONTH, case=False))
+    return pc.coalesce(epochs, iso, _parse_dates(named, "mixed", has_zone, zone))
+
+
+def _parse_dates(text: pd.Series, pattern: str, has_zone: pd.Series, zone: str) -> pa.Array:
+    def parse(part: pd.Series) -> pa.Array:
+        times = pd.to_datetime(part, format=pattern, errors="coerce", utc=True)
+        plausible = times.where(times.dt.year.between(1970, 2200))
+        return pa.array(plausible).cast(INSTANT, safe=False)
+
+    # Parsed apart, because pandas lends a time without a zone the offset of the one before it.
+    clock_times = parse(text.where(~has_zone)).cast(pa.timestamp("us"))
+    return pc.coalesce(parse(text.where(has_zone)), _localize(clock_times, zone))
+
+
+def _epoch(text: str, unit: str | None) -> int | None:
+    """Microseconds since 1970, in integers because nanoseconds overflow a float's digits."""
+    number = EPOCH.fullmatch(text)
+    if not number:
+        return None
+    billionths = int(number[1]) * 10**9 + int((number[2] or "").ljust(9, "0")[:9])
+    earliest, latest = PLAUSIBLE_SECONDS
+    for name in [unit] if unit else NANOSECONDS:
+        microseconds = billionths * NANOSECONDS[name] // 10**12
+        if (0 if unit else earliest) <= microseconds // 10**6 < latest:
+            return microseconds
+    return None

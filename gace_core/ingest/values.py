@@ -1,0 +1,105 @@
+"""Parsers from a column as the user has it to ids, text, numbers and clicks."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = pa.array(["", "NULL", "null", "Null", "nan", "NaN", "\\N", "N/A", "n/a", "#N/A", "<NA>"])
+CLICKED = pa.array(["1", "true", "t", "yes", "y"])
+NOT_CLICKED = pa.array(["0", "false", "f", "no", "n"])
+MAX_ID_LENGTH = 1000
+MAX_TEXT_LENGTH = 100_000
+NO_TEXT = pa.scalar(None, pa.string())
+
+
+@dataclass
+class Parsed:
+    values: pa.Array
+    """Null where the cell is missing or unusable."""
+    faults: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each cause, which rows it makes unusable."""
+
+
+def mask(condition: pa.Array) -> np.ndarray:
+    return pc.fill_null(condition, False).to_numpy(zero_copy_only=False)
+
+
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(cells, pattern))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Trimmed strings, null where missing. A list becomes its items with commas between."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        items = column.to_pylist()
+        joined = [", ".join(str(item) for item in row or [] if item is not None) for row in items]
+        column = pa.array(joined, pa.string())
+    elif pa.types.is_floating(column.type):
+        # Arrow would print a large whole number as 1e+15.
+        numbers = column.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
+        digits = pc.if_else(whole, numbers, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+        column = pc.if_else(whole, digits, column.cast(pa.string()))
+    cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.is_in(cells, MISSING), NO_TEXT, cells)
+
+
+def _without_zero_fraction(cells: pa.Array) -> pa.Array:
+    """12.0 to 12: tools write a whole number so once its column has a gap."""
+    return pc.replace_substring_regex(cells, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
+
+
+def _too_long(cells: pa.Array, limit: int) -> dict[str, np.ndarray]:
+    return {f"longer than {limit:,} characters": mask(pc.greater(pc.utf8_length(cells), limit))}
+
+
+def parse_text(column: pa.Array) -> Parsed:
+    cells = pc.replace_substring(_without_zero_fraction(as_text(column)), "\r\n", "\n")
+    return Parsed(cells, _too_long(cells, MAX_TEXT_LENGTH))
+
+
+def parse_ids(column: pa.Array) -> Parsed:
+    cells = _without_zero_fraction(as_text(column))
+    rounded = matching(cells, r"^\d(?:[.,]\d+)?[Ee]\+\d+$")
+    if pa.types.is_floating(column.type):
+        exact_below = 2.0 ** (53 if column.type == pa.float64() else 24)
+        rounded = rounded | mask(pc.greater_equal(pc.abs(column.cast(pa.float64())), exact_below))
+    cause = "an id that was saved as a rounded number; export the column as text"
+    return Parsed(cells, {cause: rounded, **_too_long(cells, MAX_ID_LENGTH)})
+
+
+def parse_clicks(column: pa.Array) -> Parsed:
+    cells = pc.replace_substring_regex(pc.utf8_lower(as_text(column)), r"^([01])[.,]0+$", r"\1")
+    clicked, not_clicked = mask(pc.is_in(cells, CLICKED)), mask(pc.is_in(cells, NOT_CLICKED))
+    unread = ~(clicked | not_clicked)
+    return Parsed(
+        pa.array(clicked.astype(np.int32), mask=unread),
+        {"not 0/1, true/false or yes/no": unread & mask(cells.is_valid())},
+    )
+
+
+def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
+    cells = as_text(column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column)
+    readable = cells
+    is_typed = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+    if decimal and not is_typed:
+        group = "[,' \u00a0\u202f]" if decimal == "." else "[.' \u00a0\u202f]"
+        pattern = (
+            rf"^[+-]?(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{decimal}]\d*)?(?:[Ee][+-]?\d+)?$"
+        )
+        plain = pc.replace_substring(pc.replace_substring_regex(cells, group, ""), decimal, ".")
+        readable = pc.if_else(pc.match_substring_regex(cells, pattern), plain, NO_TEXT)
+    is_number = pc.match_substring_regex(readable, r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?$")
+    numbers = pc.if_else(is_number, readable, NO_TEXT).cast(pa.float64())
+    unread = mask(cells.is_valid()) & ~mask(pc.is_finite(numbers))
+    marked = unread & matching(cells, r"^[+-]?[\d.,' \x{a0}\x{202f}]+$")
+    hint = (
+        f"not a number with the decimal mark {decimal!r}"
+        if decimal
+        else ('a number with a comma or grouped digits; set `decimal` to "." or "," for this input')
+    )
+    return Parsed(numbers, {hint: marked, "not a finite number": unread})
