@@ -1,0 +1,105 @@
+"""Spreads the neighbour search over Spark tasks, one pair of blocks to a task."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.arrays import record_batch, to_numpy
+from gace_core.config import GraphConfig
+from gace_core.graph.similarity import (
+    Block,
+    indices_of,
+    top_edges,
+    weights_of,
+)
+
+# Spark places pairs by hash. With spare partitions, few of them have to share a task.
+PARTITIONS_PER_PAIR = 8
+
+
+@dataclass(frozen=True)
+class Census:
+    """Indices below `pool` are the ads with history, which alone can be neighbours."""
+
+    ads: int
+    pool: int
+
+    @classmethod
+    def of(cls, nodes: DataFrame) -> "Census":
+        return cls(*nodes.agg(F.count("*"), F.count_if("has_history")).collect()[0])
+
+    @property
+    def pairs(self) -> int:
+        return self.pool * (self.pool - 1) // 2 + (self.ads - self.pool) * self.pool
+
+
+def nearest(nodes: DataFrame, census: Census, config: GraphConfig) -> DataFrame:
+    """One row per ad: ad_index, and k `neighbours` (-1 for none) with their `weights`."""
+    k = config.neighbours
+    pool_blocks = math.ceil(census.pool / config.block_size)
+    other_blocks = math.ceil((census.ads - census.pool) / config.block_size)
+    index = F.col("ad_index")
+    block = F.when(index < census.pool, index % pool_blocks).otherwise(
+        pool_blocks + index % max(other_blocks, 1)
+    )
+    # A block with history meets every block; one without meets only those with history.
+    partners = F.when(index < census.pool, pool_blocks + other_blocks).otherwise(pool_blocks)
+    copies = nodes.select(
+        "ad_index",
+        "semantic",
+        "page",
+        block.alias("block"),
+        F.explode(F.sequence(F.lit(0), partners - 1)).alias("partner"),
+    ).withColumns({"low": F.least("block", "partner"), "high": F.greatest("block", "partner")})
+
+    def search_pair(rows: pa.Table) -> pa.Table:
+        low, high = rows["low"][0].as_py(), rows["high"][0].as_py()
+        columns = [to_numpy(rows[name]) for name in ("ad_index", "semantic", "page")]
+        in_low = to_numpy(rows["block"]) == low
+        right = Block.of(*(column[in_low] for column in columns), k=k)
+        left = right if low == high else Block.of(*(column[~in_low] for column in columns), k=k)
+        edges = top_edges(left, right, both_ways=high < pool_blocks)
+        return pa.Table.from_batches(
+            record_batch({"ad_index": side.index, "keys": keys})
+            for side, keys in zip((left, right), edges, strict=False)
+        )
+
+    tasks = pool_blocks * (pool_blocks + 1) // 2 + pool_blocks * other_blocks
+    found = (
+        copies.repartition(PARTITIONS_PER_PAIR * tasks, "low", "high")
+        .groupBy("low", "high")
+        .applyInArrow(search_pair, "ad_index int, keys array<bigint>")
+    )
+    best = F.slice(F.sort_array(F.flatten(F.collect_list("keys")), asc=False), 1, k)
+    return (
+        found.groupBy("ad_index")
+        .agg(best.alias("keys"))
+        .mapInArrow(
+            lambda batches: map(_unpacked, batches),
+            "ad_index int, neighbours array<int>, weights array<float>",
+        )
+    )
+
+
+def _unpacked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    keys = to_numpy(batch["keys"])
+    return record_batch(
+        {
+            "ad_index": to_numpy(batch["ad_index"]),
+            "neighbours": indices_of(keys).astype(np.int32),
+            "weights": weights_of(keys),
+        }
+    )
+
+
+def edge_rows(nodes: DataFrame, found: DataFrame) -> DataFrame:
+    """The rows of `edges`, from the result of `nearest`."""
+    pairs = found.select("ad_index", F.inline(F.arrays_zip("neighbours", "weights")))
+    sources = nodes.select("ad_index", F.col("ad_id").alias("src"))
+    targets = nodes.select(F.col("ad_index").alias("neighbours"), F.col("ad_id").alias("dst"))
+    named = pairs.join(sources, "ad_index").join(targets, "neighbours")
+    return named.select("src", "dst", F.col("weights").alias("weight"))

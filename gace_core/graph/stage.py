@@ -1,0 +1,87 @@
+"""`build-graph`: text vectors, page aggregates, nodes and edges."""
+
+from pydantic import BaseModel
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.graph.page_effect import PageEffect, page_effect
+from gace_core.graph.search import Census, edge_rows, nearest
+from gace_core.ingest.stage import ingest
+from gace_core.knowledge.base import KnowledgeBase
+from gace_core.knowledge.nodes import build_nodes
+from gace_core.knowledge.text_model import TextModel
+from gace_core.progress import Summary, step
+from gace_core.scope import Scope
+from gace_core.warehouse import fingerprint
+
+OUTPUTS = ("page_stats", "nodes", "edges")
+
+
+class Graph(BaseModel):
+    """What the last finished build in a scope made."""
+
+    fingerprint: str
+    table_states: list[str | None]
+    census: Census
+    neighbours: int
+    knowledge: KnowledgeBase
+    page_effect: PageEffect
+
+    @classmethod
+    def load(cls, scope: Scope) -> "Graph":
+        return cls.model_validate(storage.read_json(scope.output.stamp("graph")))
+
+
+def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None) -> Summary:
+    """Build the graph of a scope, by default the live one, unless it is up to date."""
+    scope = scope or Scope.production(config.warehouse, config.seed)
+    with storage.sole_writer(config.warehouse):
+        summary = ingest(spark, config)
+        text_model = TextModel.resolve(config.text) if config.ads.text else None
+        wanted = fingerprint(
+            [scope.inputs.table(part.table).state() for part in (config.impressions, config.ads)],
+            config.placements and scope.inputs.table("placements").state(),
+            [
+                config.ads.text,
+                config.graph.neighbours,
+                scope.seed,
+                scope.cutoff,
+                scope.hidden_share,
+            ],
+            text_model,
+        )
+        page_stats, nodes, edges = tables = [scope.output.table(name) for name in OUTPUTS]
+        stamp = storage.read_json(scope.output.stamp("graph")) or {}
+        states = [table.state() for table in tables]
+        if (stamp.get("fingerprint"), stamp.get("table_states")) == (wanted, states):
+            return summary
+
+        texts = scope.inputs.table("text_vectors")
+        texts_before = texts.state()
+        knowledge = build_nodes(spark, config, scope, text_model)
+        rows = nodes.read(spark)
+        census = Census.of(rows)
+        with step(f"Comparing {census.pairs:,} pairs of ads"):
+            edges.replace(edge_rows(rows, nearest(rows, census, config.graph)))
+            effect = page_effect(rows, config.graph.neighbours)
+        graph = Graph(
+            fingerprint=wanted,
+            table_states=[table.state() for table in tables],
+            census=census,
+            neighbours=config.graph.neighbours,
+            knowledge=knowledge,
+            page_effect=effect,
+        )
+        storage.write_json(scope.output.stamp("graph"), graph.model_dump(mode="json"))
+
+    if texts.state() != texts_before:
+        summary.wrote(texts.path, "one vector per distinct text")
+    summary.wrote(page_stats.path, f"{len(knowledge.pages):,} pages")
+    summary.wrote(nodes.path, f"{census.ads:,} ads, {census.pool:,} with history")
+    summary.wrote(edges.path, f"{edges.read(spark).count():,} edges", str(effect))
+    if not knowledge.features:
+        summary.notes.append(
+            "The graph has no edges: name ads.text, ads.categorical or ads.numeric."
+        )
+    return summary

@@ -1,0 +1,109 @@
+"""Spark's aggregates over the training part: per ad, per page and per numeric column."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.arrays import to_numpy
+from gace_core.errors import InputError
+from gace_core.knowledge.interaction import (
+    FOLDS,
+    STATISTICS,
+    Count,
+    Priors,
+    by_fold,
+    interaction_vectors,
+)
+from gace_core.scope import draw
+
+MAX_PAGES = 100_000
+SMALLEST_DEVIATION = 1e-6
+# Expected clicks are summed as whole numbers, so that the order of rows cannot change them.
+FIXED_POINT = 2**24
+
+
+def user_fold(seed: int) -> Column:
+    """All of a user's rows share a fold, so the other folds hold none of that user's labels."""
+    return F.floor(draw(seed, F.lit("fold"), "user_id") * FOLDS).cast("int")
+
+
+def ad_statistics(impressions: DataFrame, seed: int) -> DataFrame:
+    """ad_id, `_counts` and `_shown_on` for every ad with an impression."""
+    rate = F.round(F.avg("click") * FIXED_POINT).cast("bigint").alias("rate")
+    rows = impressions.select("ad_id", "user_id", "page_id", "click")
+    rows = rows.join(F.broadcast(rows.groupBy("page_id").agg(rate)), "page_id")
+    per_user = rows.groupBy("ad_id", "user_id").agg(
+        F.count("*").alias("impressions"),
+        F.sum("click").alias("clicks"),
+        F.sum("rate").alias("expected"),
+    )
+    per_user = per_user.withColumn("fold", user_fold(seed))
+    terms = {
+        Count.IMPRESSIONS: "impressions",
+        Count.CLICKS: "clicks",
+        Count.USERS: "1",
+        Count.CLICKING_USERS: "int(clicks > 0)",
+        Count.EXPECTED_CLICKS: f"expected / {FIXED_POINT}",
+    }
+    sums = [f"sum(if(fold = {fold}, {terms[c]}, 0))" for fold in range(FOLDS) for c in Count]
+    counts = per_user.groupBy("ad_id").agg(
+        F.expr(f"array({', '.join(sums)})").cast("array<float>").alias("_counts")
+    )
+    shown_on = F.array_sort(F.collect_set("page_id")).alias("_shown_on")
+    return counts.join(impressions.groupBy("ad_id").agg(shown_on), "ad_id")
+
+
+def priors_of(statistics: DataFrame) -> Priors:
+    def total(count: Count) -> Column:
+        return F.sum(
+            F.expr(" + ".join(f"double(_counts[{f * len(Count) + count}])" for f in range(FOLDS)))
+        )
+
+    totals = statistics.agg(*map(total, Count)).collect()[0]
+    if totals[Count.IMPRESSIONS] is None:
+        raise InputError("the training part holds no impressions")
+    # Smoothed, so that a log without clicks still has a rate to divide by.
+    return Priors(
+        click_rate=(totals[Count.CLICKS] + 1) / (totals[Count.IMPRESSIONS] + 2),
+        user_click_rate=(totals[Count.CLICKING_USERS] + 1) / (totals[Count.USERS] + 2),
+    )
+
+
+def page_statistics(statistics: DataFrame, priors: Priors) -> DataFrame:
+    """The rows of `page_stats`."""
+
+    def with_interaction(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            u = interaction_vectors(by_fold(to_numpy(batch["_counts"])).sum(axis=1), priors)
+            columns = {name: u[:, index].astype(float) for index, name in enumerate(STATISTICS)}
+            yield pa.RecordBatch.from_pydict({"pages": batch["_shown_on"], **columns})
+
+    schema = ", ".join(["pages array<string>", *(f"{name} double" for name in STATISTICS)])
+    ads = statistics.select("_counts", "_shown_on").mapInArrow(with_interaction, schema)
+    means = [F.avg(name).alias(name) for name in STATISTICS]
+    shown = ads.withColumn("page_id", F.explode("pages"))
+    return shown.groupBy("page_id").agg(F.count("*").alias("ads"), *means)
+
+
+def page_features(page_stats: DataFrame) -> dict[str, list[float]]:
+    rows = page_stats.select("page_id", "ads", *STATISTICS).limit(MAX_PAGES + 1).collect()
+    if len(rows) > MAX_PAGES:
+        raise InputError(
+            f"impressions.columns.page_id has more than {MAX_PAGES:,} values. It should name the "
+            "slot or kind of page, not an address."
+        )
+    return {page: [round(float(value), 10) for value in rest] for page, *rest in sorted(rows)}
+
+
+def scalers_of(rows: DataFrame, columns: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """For `attributes.standardize`: each column's mean and deviation on its logarithmic scale."""
+    if not columns:
+        return {}
+    logs = [F.signum(name) * F.log1p(F.abs(name)) for name in columns]
+    moments = rows.agg(*(F.array(F.avg(log), F.stddev_pop(log)) for log in logs)).collect()[0]
+    return {
+        name: (round(mean or 0, 10), round(spread, 10) if (spread or 0) > SMALLEST_DEVIATION else 1)
+        for name, (mean, spread) in sorted(zip(columns, moments, strict=True))
+    }

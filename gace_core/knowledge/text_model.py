@@ -1,0 +1,72 @@
+"""A sentence model, pinned to one revision."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import PurePath
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from gace_core import storage
+from gace_core.config import TextConfig
+from gace_core.errors import InputError
+from gace_core.warehouse import fingerprint
+
+TEXT_SEPARATOR = ". "
+LOCAL_PREFIX = "folder-"
+
+
+class TextModel(BaseModel, frozen=True):
+    name: str
+    revision: str
+
+    @classmethod
+    def resolve(cls, config: TextConfig) -> Self:
+        if PurePath(config.model).is_absolute():
+            return cls(name=config.model, revision=_folder_revision(config.model))
+        from huggingface_hub import hf_hub_download
+
+        try:
+            # Answers from the local cache when the hub cannot be reached.
+            file = hf_hub_download(config.model, "config.json", revision=config.revision)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"text.model: {config.model!r} is neither a folder nor a model that can be fetched "
+                f"from the hub by that full name ({str(error).strip().splitlines()[0]})"
+            ) from None
+        return cls(name=config.model, revision=PurePath(file).parent.name)
+
+    def check_unchanged(self) -> None:
+        if self.revision.startswith(LOCAL_PREFIX) and _folder_revision(self.name) != self.revision:
+            raise InputError(
+                f"the text model in {self.name} has changed since the encoder was trained. "
+                "Restore it, or train a new encoder with `gace run`."
+            )
+
+    def encode(self, texts: Sequence[str]) -> np.ndarray:
+        """Unit-length vectors, [texts, width]."""
+        return _loaded(self).encode(
+            list(texts), batch_size=16, normalize_embeddings=True, show_progress_bar=False
+        )
+
+
+def _folder_revision(folder: str) -> str:
+    files = storage.files_under(folder)
+    if not any(file.endswith("config.json") for file in files):
+        raise InputError(f"text.model: {folder} holds no sentence model")
+    contents = {file.removeprefix(folder): storage.checksum(file) for file in files}
+    return LOCAL_PREFIX + fingerprint(contents)
+
+
+@lru_cache(maxsize=1)
+def _loaded(model: TextModel) -> Any:
+    """Once per worker process: a model captured in a closure would travel with every task."""
+    import torch
+    from sentence_transformers import SentenceTransformer
+
+    model.check_unchanged()
+    revision = None if model.revision.startswith(LOCAL_PREFIX) else model.revision
+    return SentenceTransformer(
+        model.name, revision=revision, device="cpu", model_kwargs={"dtype": torch.float32}
+    )

@@ -1,0 +1,49 @@
+"""Runs the sentence model once per distinct text, and keeps the vectors in Delta."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.knowledge.text_model import TEXT_SEPARATOR, TextModel
+from gace_core.progress import step
+from gace_core.warehouse import Table
+
+TEXTS_PER_TASK = 2000
+# Below this, a second task spends longer on loading the model than it saves.
+FEWEST_TEXTS_PER_TASK = 200
+
+
+def with_text_vectors(
+    ads: DataFrame, columns: Sequence[str], model: TextModel, table: Table
+) -> DataFrame:
+    """Add `_text_vector`, null for an ad without text. Only texts not yet stored are encoded."""
+    spark = ads.sparkSession
+    text = F.nullif(F.concat_ws(TEXT_SEPARATOR, *columns), F.lit(""))
+    is_from_model = (F.col("model") == model.name) & (F.col("revision") == model.revision)
+    texts = ads.select(text.alias("text")).dropna().distinct()
+    texts = texts.withColumn("text_hash", F.sha2("text", 256))
+    if table.exists():
+        texts = texts.join(table.read(spark).where(is_from_model), "text_hash", "anti")
+    count = texts.count()
+    if count:
+        cores = min(spark.sparkContext.defaultParallelism, 1 + count // FEWEST_TEXTS_PER_TASK)
+        tasks = cores * (1 + count // (cores * TEXTS_PER_TASK))
+        with step(f"Encoding {count:,} distinct texts with {model.name}"):
+            # A fixed order, since a vector's last digits depend on the other texts in its batch.
+            ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
+            labels = {"model": F.lit(model.name), "revision": F.lit(model.revision)}
+            table.append(ordered.withColumns({**labels, "vector": _encoded(model, "text")}))
+    if not table.exists():
+        return ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
+    stored = table.read(spark).where(is_from_model)
+    stored = stored.select(F.col("text_hash").alias("_hash"), F.col("vector").alias("_text_vector"))
+    return ads.withColumn("_hash", F.sha2(text, 256)).join(stored, "_hash", "left").drop("_hash")
+
+
+def _encoded(model: TextModel, column: str) -> Column:
+    def encode(texts: pd.Series) -> pd.Series:
+        return pd.Series(list(model.encode(texts.tolist())))
+
+    return F.pandas_udf(encode, "array<float>")(column)  # type: ignore[call-overload]
