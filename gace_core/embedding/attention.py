@@ -1,0 +1,50 @@
+"""The paper's attention layer."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch_geometric.nn import MessagePassing
+from torch_geometric.utils import softmax
+
+LEAKY_SLOPE = 0.2
+# ReLU(α β) of a unit-length ad with itself.
+SELF_WEIGHT = 1.0
+
+
+def normalized_weights(weights: Tensor) -> Tensor:
+    """Θᵢⱼ = Aᵢⱼ / Σₖ Aᵢₖ, from [ads, k] to [ads, 1 + k] with the self loop first."""
+    looped = functional.pad(weights, (1, 0), value=SELF_WEIGHT)
+    return looped / looped.sum(dim=1, keepdim=True)
+
+
+class WeightedAttention(MessagePassing):
+    """hᵢ = Σⱼ γᵢⱼ W xⱼ, where γᵢⱼ = softmaxⱼ(LeakyReLU(aᵀ[W xᵢ ‖ W xⱼ]) + log Θᵢⱼ)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(aggr="add")
+        self.transform = nn.Linear(inputs, outputs, bias=False)
+        self.attend = nn.Parameter(torch.randn(2, outputs) / outputs)
+
+    def forward(
+        self,
+        own: Tensor,  # [ads, inputs]
+        pool: Tensor,  # [pool, inputs]
+        neighbours: Tensor,  # [ads, k], rows of `pool`
+        weights: Tensor,  # [ads, k], 0 where there is no edge
+    ) -> Tensor:  # [ads, outputs]
+        ads = len(own)
+        theta = normalized_weights(weights)
+        targets = torch.arange(ads)[:, None]
+        sources = torch.cat([targets, ads + neighbours], dim=1)
+        is_edge = theta > 0
+        source, target = sources[is_edge], targets.expand_as(sources)[is_edge]
+        hidden = torch.cat([self.transform(own), self.transform(pool)])
+        listening, speaking = self.attend @ hidden.T
+        scores = listening.index_select(0, target) + speaking.index_select(0, source)
+        logits = functional.leaky_relu(scores, LEAKY_SLOPE) + theta[is_edge].log()
+        gamma = softmax(logits, target, num_nodes=ads)
+        edges = torch.stack([source, target])
+        return self.propagate(edges, hidden=hidden, gamma=gamma, size=(len(hidden), ads))
+
+    def message(self, hidden_j: Tensor, gamma: Tensor) -> Tensor:
+        return gamma[:, None] * hidden_j

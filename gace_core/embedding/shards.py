@@ -1,0 +1,98 @@
+"""The graph as training input: shards of ad indices, and the node arrays that they point into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core.embedding.encoders import Neighbourhoods
+from gace_core.graph.stage import Graph
+from gace_core.knowledge.base import Nodes
+from gace_core.scope import Scope, draw
+from gace_core.training.shards import Shards, map_by_ad, write_shards
+
+# A hub's row of the symmetric target is cut to this many times k of its heaviest edges.
+TARGETS_PER_NEIGHBOUR = 3
+HELD_OUT_SHARE = 0.15
+MOST_HELD_OUT = 2000
+# With fewer ads, a held-out loss is noise, and all of them train.
+FEWEST_TO_HOLD_OUT = 50
+ADS_PER_SHARD = 50_000
+
+
+@dataclass(frozen=True)
+class MappedGraph:
+    nodes: Nodes
+    neighbours: np.ndarray
+    weights: np.ndarray
+    pool: int
+
+    def neighbourhoods(self, ads: np.ndarray) -> Neighbourhoods:
+        own = self.nodes.take(ads)
+        return Neighbourhoods.gather(own, self.nodes, self.neighbours[ads], self.weights[ads])
+
+
+@dataclass(frozen=True)
+class GraphShards:
+    graph: Graph
+    nodes_folder: str
+    anchors_folder: str
+
+    def mapped(self) -> MappedGraph:
+        census = self.graph.census
+        arrays = map_by_ad(
+            self.nodes_folder, [*Nodes.columns(), "neighbours", "weights"], census.ads
+        )
+        neighbours, weights = arrays.pop("neighbours"), arrays.pop("weights")
+        return MappedGraph(Nodes(**arrays), neighbours, weights, census.pool)
+
+    def anchors(self, held_out: bool, reader: str) -> Shards:
+        folder = f"{self.anchors_folder}/{'validation' if held_out else 'training'}"
+        return Shards(folder, ["ad_index", "targets", "target_weights"], reader)
+
+    def write(self, spark: SparkSession, scope: Scope, seed: int, workers: int) -> None:
+        k, pool = self.graph.neighbours, self.graph.census.pool
+        nodes = scope.output.table("nodes").read(spark)
+        edges = (
+            scope.output.table("edges")
+            .read(spark)
+            .join(nodes.selectExpr("ad_id AS src", "ad_index"), "src")
+            .join(nodes.selectExpr("ad_id AS dst", "ad_index AS other"), "dst")
+            .select("ad_index", "other", "weight")
+        )
+        write_shards(_with_edge_lists(nodes, edges, k, "neighbours", "weights"), self.nodes_folder)
+
+        within = edges.where(F.col("ad_index") < pool)
+        mirrored = within.union(within.select("other", "ad_index", "weight"))
+        symmetric = mirrored.groupBy("ad_index", "other").agg(F.max("weight").alias("weight"))
+        anchors = nodes.where("has_history").select("ad_index")
+        anchors = _with_edge_lists(
+            anchors, symmetric, TARGETS_PER_NEIGHBOUR * k, "targets", "target_weights"
+        ).persist()
+        share = min(HELD_OUT_SHARE, MOST_HELD_OUT / pool) if pool >= FEWEST_TO_HOLD_OUT else 0
+        is_held_out = draw(seed, F.lit("anchor"), "ad_index") < share
+        for held_out in (False, True):
+            part = anchors.where(is_held_out == held_out)
+            part = part.repartition(workers * (1 + pool // (workers * ADS_PER_SHARD)), "ad_index")
+            write_shards(
+                part.sortWithinPartitions("ad_index"), self.anchors(held_out, "arrow").folder
+            )
+        anchors.unpersist()
+
+
+def _with_edge_lists(
+    ads: DataFrame, edges: DataFrame, length: int, indices: str, weights: str
+) -> DataFrame:
+    """Add each ad's heaviest edges as two lists of one length, padded with -1 and 0."""
+    rank = F.row_number().over(Window.partitionBy("ad_index").orderBy(F.desc("weight"), "other"))
+    ranked = edges.withColumn("rank", rank).where(F.col("rank") <= length)
+    in_order = F.sort_array(F.collect_list(F.struct("rank", "other", "weight"))).alias("edges")
+    listed = ads.join(ranked.groupBy("ad_index").agg(in_order), "ad_index", "left")
+
+    def padded(field: str, filler: Column) -> Column:
+        padding = F.array_repeat(filler, length)
+        return F.coalesce(F.slice(F.concat(f"edges.{field}", padding), 1, length), padding)
+
+    lists = {indices: padded("other", F.lit(-1)), weights: padded("weight", F.lit(0).cast("float"))}
+    return listed.withColumns(lists).drop("edges")

@@ -1,0 +1,74 @@
+"""`train-vgae`: the encoder, and every ad's embedding."""
+
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.embedding.fit import fit_encoder
+from gace_core.embedding.shards import GraphShards
+from gace_core.embedding.versions import (
+    NODES_FOLDER,
+    Manifest,
+    begin_version,
+    find_version,
+    publish,
+)
+from gace_core.graph.stage import Graph, build_graph
+from gace_core.progress import Summary, step
+from gace_core.scope import Scope
+from gace_core.training.launch import check_launch, launch
+from gace_core.warehouse import Warehouse, fingerprint
+
+
+def train_vgae(spark: SparkSession, config: Config) -> Summary:
+    """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
+    with storage.sole_writer(config.warehouse):
+        manifest, summary = current_encoder(spark, config)
+        return summary + publish(spark, Warehouse(config.warehouse), manifest, replace_pair=False)
+
+
+def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:
+    """The version that fits today's inputs and settings, trained now if there is none."""
+    check_launch(spark, config.training)
+    summary = build_graph(spark, config)
+    scope = Scope.production(config.warehouse, config.seed)
+    warehouse, graph = scope.output, Graph.load(scope)
+    wanted = fingerprint(graph.fingerprint, config.vgae)
+    if manifest := find_version(warehouse, wanted):
+        return manifest, summary
+
+    version = begin_version(warehouse, wanted)
+    folder = warehouse.model(version)
+    shards = GraphShards(graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"))
+    with step(f"Training the {config.vgae.method} encoder on {graph.census.pool:,} ads"):
+        shards.write(spark, scope, config.seed, config.training.workers)
+        job = partial(
+            fit_encoder,
+            shards=shards,
+            config=config.vgae,
+            reader=config.training.reader,
+            seed=config.seed,
+            folder=folder,
+        )
+        history = launch(spark, config.training, job)[0]
+    storage.remove_folder(shards.anchors_folder)
+    tables = [*(part.table for part in config.inputs()), "nodes", "edges"]
+    manifest = Manifest(
+        version=version,
+        encoder_version=version,
+        fingerprint=wanted,
+        configuration=config.model_dump(mode="json"),
+        table_versions=warehouse.versions(tables),
+        method=config.vgae.method,
+        width=config.vgae.width,
+        neighbours=graph.neighbours,
+        ads=graph.census.ads,
+        pool=graph.census.pool,
+        knowledge=graph.knowledge,
+        encoder_training=history.model_dump(),
+    )
+    manifest.save(warehouse)
+    summary.wrote(folder, f"the {config.vgae.method} encoder: {history}")
+    return manifest, summary

@@ -1,0 +1,60 @@
+"""Adam over a team: dense gradients in one allreduce, sparse ones by allgather."""
+
+import torch
+from torch import Tensor, nn
+
+from gace_core.training.team import Team
+
+
+class TeamOptimizer:
+    def __init__(self, model: nn.Module, learning_rate: float, team: Team) -> None:
+        self.team = team
+        tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
+        self.sparse = [
+            table.weight for table in tables if table.sparse and table.weight.requires_grad
+        ]
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        dense = [weight for weight in trained if all(weight is not own for own in self.sparse)]
+        # The gradients are views into one buffer, which ends with the step's three sums.
+        self.buffer = torch.zeros(sum(weight.numel() for weight in dense) + 3)
+        views = self.buffer[:-3].split([weight.numel() for weight in dense])
+        for weight, view in zip(dense, views, strict=True):
+            weight.data.copy_(team.from_first(weight.data))
+            weight.grad = view.view_as(weight)
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.Adam(dense, learning_rate, fused=True)
+        ]
+        if self.sparse:
+            self.optimizers.append(torch.optim.SparseAdam(self.sparse, learning_rate))
+
+    def step(self, sums: list[float]) -> list[float]:
+        """Take this worker's loss, weight and batch count; step, and return the team's."""
+        self.buffer[-3:] = torch.tensor(sums)
+        self.buffer.copy_(self.team.sum(self.buffer))
+        totals = self.buffer[-3:].tolist()
+        # Dividing by the team's weight, not each worker's, is what makes unequal shards exact.
+        weight = totals[1]
+        if weight > 0:
+            self.buffer /= weight
+            for table in self.sparse:
+                table.grad = self._gathered(table, weight)
+            for optimizer in self.optimizers:
+                optimizer.step()
+        self.buffer.zero_()
+        for table in self.sparse:
+            table.grad = None
+        return totals
+
+    def _gathered(self, table: Tensor, weight: float) -> Tensor:
+        if table.grad is None:
+            rows, values = torch.zeros(0, dtype=torch.int64), torch.zeros(0, table.shape[1])
+        else:
+            gradient = table.grad.coalesce()
+            rows, values = gradient.indices()[0], gradient.values()
+        return torch.sparse_coo_tensor(
+            self.team.concatenate(rows)[None],
+            self.team.concatenate(values) / weight,
+            table.shape,
+            is_coalesced=self.team.size == 1,
+            check_invariants=False,
+        )

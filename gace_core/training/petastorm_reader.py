@@ -1,0 +1,37 @@
+"""Reads row groups with Petastorm. No other module imports it."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gace_core import storage
+from gace_core.training.team import Team
+
+
+def read_row_groups(
+    files: Sequence[str],
+    row_groups: int,
+    columns: Sequence[str],
+    team: Team,
+    random: np.random.Generator | None,
+) -> Iterator[dict[str, np.ndarray]]:
+    # Petastorm fails if a shard is empty, so workers beyond the row groups read nothing.
+    shards = min(team.size, row_groups)
+    if team.rank >= shards:
+        return
+    # It calls parts of Arrow that warn of their deprecation, at every row group.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
+    from petastorm import make_batch_reader
+
+    with make_batch_reader(
+        [storage.url(file) for file in files],
+        schema_fields=list(columns),
+        cur_shard=team.rank,
+        shard_count=shards,
+        shuffle_row_groups=random is not None,
+        seed=int(random.integers(2**31)) if random else None,
+        reader_pool_type="dummy",
+    ) as reader:
+        for chunk in reader:
+            yield chunk._asdict()

@@ -1,0 +1,104 @@
+"""Parquet shards as a stream of batches. Over all workers, each row comes once per epoch."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from gace_core import storage
+from gace_core.arrays import to_numpy
+from gace_core.training.team import Team
+
+Batch = dict[str, np.ndarray]
+# Workers share out and shuffle whole row groups, so this bounds their memory.
+ROW_GROUP_BYTES = 8 * 2**20
+
+
+def write_shards(rows: DataFrame, folder: str, partition_by: Sequence[str] = ()) -> None:
+    writer = rows.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
+    writer.partitionBy(*partition_by).parquet(folder)
+
+
+def shard_files(folder: str) -> list[str]:
+    if storage.exists(f"{folder}/_delta_log"):
+        raise ValueError(f"{folder} is a Delta table, whose files include deleted rows")
+    return storage.files_under(folder)
+
+
+@dataclass(frozen=True)
+class Shards:
+    folder: str
+    columns: Sequence[str]
+    reader: str = "arrow"
+
+    def row_groups(self) -> list[tuple[str, int, int]]:
+        """File, position and rows of each row group."""
+        found = []
+        for path in shard_files(self.folder):
+            with storage.open_parquet(path) as file:
+                sizes = [file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]
+            found += [(path, group, size) for group, size in enumerate(sizes) if size]
+        return found
+
+    def rows(self) -> int:
+        return sum(size for _, _, size in self.row_groups())
+
+    def batches(self, team: Team, size: int, seed: int | None = None) -> Iterator[Batch]:
+        """This worker's rows, shuffled if there is a seed. Only the last batch may be short."""
+        random = None if seed is None else np.random.default_rng([seed, team.rank])
+        left: Batch = {}
+        for chunk in self._chunks(team, random):
+            if random:
+                order = random.permutation(rows_in(chunk))
+                chunk = {name: column[order] for name, column in chunk.items()}
+            if left:
+                chunk = {name: np.concatenate([left[name], chunk[name]]) for name in chunk}
+            whole = rows_in(chunk) // size * size
+            for start in range(0, whole, size):
+                yield {name: column[start : start + size] for name, column in chunk.items()}
+            left = {name: column[whole:] for name, column in chunk.items()}
+        if left and rows_in(left):
+            yield left
+
+    def _chunks(self, team: Team, random: np.random.Generator | None) -> Iterator[Batch]:
+        groups = self.row_groups()
+        if self.reader == "petastorm":
+            from gace_core.training.petastorm_reader import read_row_groups
+
+            files = list(dict.fromkeys(path for path, _, _ in groups))
+            yield from read_row_groups(files, len(groups), self.columns, team, random)
+            return
+        mine = groups[team.rank :: team.size]
+        for position in random.permutation(len(mine)) if random else range(len(mine)):
+            path, group, _ = mine[position]
+            with storage.open_parquet(path) as file:
+                table = file.read_row_group(group, self.columns, use_threads=False)
+            yield {name: to_numpy(table[name]) for name in self.columns}
+
+
+def rows_in(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def stored_batches(folder: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    for path in shard_files(folder):
+        with storage.open_parquet(path) as file:
+            yield from file.iter_batches(10_000, columns=columns)
+
+
+def map_by_ad(folder: str, columns: Sequence[str], ads: int) -> Batch:
+    """The rows with ad_index below `ads`, in that order, in temporary memory-mapped files."""
+    mapped: Batch = {}
+    for batch in stored_batches(folder, ["ad_index", *columns]):
+        index = to_numpy(batch["ad_index"])
+        for name in columns:
+            values = to_numpy(batch[name])
+            if name not in mapped:
+                with tempfile.TemporaryFile() as file:
+                    shape = (ads, *values.shape[1:])
+                    mapped[name] = np.asarray(np.memmap(file, values.dtype, "w+", shape=shape))
+            mapped[name][index[index < ads]] = values[index < ads]
+    return mapped
