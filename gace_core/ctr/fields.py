@@ -1,0 +1,39 @@
+"""Turns a row's ordinary fields into vectors."""
+
+import torch
+from torch import Tensor, nn
+
+from gace_core.ctr.features import UNKNOWN, FeatureSpace
+
+INITIAL_SCALE = 0.05
+
+
+def id_table(rows: int, width: int) -> nn.Embedding:
+    """Zeros with sparse gradients. Row UNKNOWN stays zero, like that of any id never trained."""
+    return nn.Embedding(rows, width, UNKNOWN, sparse=True, _weight=torch.zeros(rows, width))
+
+
+class Fields(nn.Module):
+    """A field's vector is one that all its values share, plus what its value has learnt.
+
+    An unseen value thus gets the shared vector, which every row has trained.
+    """
+
+    def __init__(self, space: FeatureSpace, width: int) -> None:
+        super().__init__()
+        self.count = space.categorical_fields + len(space.scalers)
+        self.shared = nn.Parameter(INITIAL_SCALE * torch.randn(self.count, width))
+        self.values = id_table(space.table_rows, width)
+        self.slope = nn.Parameter(torch.zeros(len(space.scalers), width))
+        self.when_missing = nn.Parameter(torch.zeros(len(space.scalers), width))
+
+    def forward(self, categories: Tensor, numbers: Tensor | None) -> Tensor:
+        """[rows, fields, width]."""
+        own = self.values(categories)
+        if numbers is not None:
+            numbers = numbers[..., None]
+            scaled = torch.where(
+                numbers.isnan(), self.when_missing, numbers.nan_to_num() * self.slope
+            )
+            own = torch.cat([own, scaled], dim=1)
+        return self.shared + own

@@ -1,0 +1,107 @@
+"""`train-ctr`: the CTR model for scoring, stored with the encoder whose vectors it reads."""
+
+from functools import partial
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.ctr.examples import examples, feature_space
+from gace_core.ctr.features import FeatureSpace
+from gace_core.ctr.fit import EncoderVectors, build_network, fit_network
+from gace_core.ctr.models import MODELS
+from gace_core.ctr.shards import ClickShards
+from gace_core.embedding.stage import current_encoder
+from gace_core.embedding.versions import (
+    ENCODER_FILE,
+    NODES_FOLDER,
+    VECTORS_FOLDER,
+    Manifest,
+    begin_version,
+    find_version,
+    publish,
+)
+from gace_core.errors import require_known
+from gace_core.progress import Summary, step
+from gace_core.scope import Scope
+from gace_core.timeline import cut_points
+from gace_core.training.launch import launch
+from gace_core.training.loop import History
+from gace_core.training.team import Team
+from gace_core.training.weights import save_weights
+from gace_core.warehouse import Warehouse, fingerprint
+
+CTR_FILE = "ctr.safetensors"
+VALIDATION_FROM = 0.9
+
+
+def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -> Summary:
+    """Train the model unless it is up to date. Only the first goes live without `replace_pair`."""
+    require_known("ctr.model", [config.ctr.model], MODELS)
+    warehouse = Warehouse(config.warehouse)
+    with storage.sole_writer(warehouse.root):
+        encoder, summary = current_encoder(spark, config)
+        users = config.users and warehouse.table("users").state()
+        wanted = fingerprint(encoder.version, users, config.ctr)
+        manifest = find_version(warehouse, wanted)
+        if manifest is None:
+            version = begin_version(warehouse, wanted)
+            folder = warehouse.model(version)
+            with step(f"Training {config.ctr.model} on the whole log"):
+                space, history = _train(spark, config, encoder, f"{folder}/{CTR_FILE}")
+            encoder_files = [ENCODER_FILE, NODES_FOLDER, VECTORS_FOLDER]
+            storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
+            changes = {
+                "version": version,
+                "fingerprint": wanted,
+                "configuration": config.model_dump(mode="json"),
+                "table_versions": warehouse.versions(
+                    [*(i.table for i in config.inputs()), "nodes"]
+                ),
+                "ctr": {"features": space.model_dump(), "training": history.model_dump()},
+            }
+            manifest = encoder.model_copy(update=changes)
+            manifest.save(warehouse)
+            summary.wrote(folder, f"that encoder with {config.ctr.model}: {history}")
+        return summary + publish(spark, warehouse, manifest, replace_pair)
+
+
+def _train(
+    spark: SparkSession, config: Config, encoder: Manifest, path: str
+) -> tuple[FeatureSpace, History]:
+    scope = Scope.production(config.warehouse, config.seed)
+    log = examples(spark, config, scope)
+    rows = log.rows.persist()
+    space = feature_space(log, encoder.pool, config.ctr.max_user_buckets)
+    shards = ClickShards(scope.output.scratch("clicks"), space)
+    storage.remove_folder(shards.folder)
+    is_early = F.unix_micros("time") < cut_points(rows, [VALIDATION_FROM], config.timezone)[0]
+    shards.write("early", rows.where(is_early), config.training.workers)
+    shards.write("late", rows.where(~is_early), config.training.workers)
+    rows.unpersist()
+    vectors = EncoderVectors(scope.output.model(encoder.version), encoder.ads, encoder.width)
+    job = partial(_fit, shards=shards, vectors=vectors, config=config, path=path)
+    history = launch(spark, config.training, job)[0]
+    storage.remove_folder(shards.folder)
+    return space, history
+
+
+def _fit(
+    team: Team, shards: ClickShards, vectors: EncoderVectors, config: Config, path: str
+) -> History:
+    """The newest rows tell how long to train. They matter most, so the model then gets them too."""
+    early, late, everything = (
+        shards.part(name, config.training.reader) for name in ("early", "late", "")
+    )
+    settings, trial = config.ctr, None
+    if settings.epochs > 1 and late.rows():
+        trial = fit_network(
+            team, build_network(shards.space, vectors, settings, config.seed), early, late
+        )
+        settings = settings.model_copy(update={"epochs": trial.best_epoch})
+    network = build_network(shards.space, vectors, settings, config.seed)
+    final = fit_network(team, network, everything, None)
+    if team.rank == 0:
+        save_weights(network, path)
+    return trial or final

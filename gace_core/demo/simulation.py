@@ -1,0 +1,90 @@
+"""A seeded, made-up ad log in which wording, page and a user's taste all affect clicks."""
+
+import numpy as np
+import pandas as pd
+
+PRODUCTS = {
+    "fitness": ["running shoes", "yoga mat", "dumbbell set", "cycling helmet", "gym membership"],
+    "kitchen": ["espresso machine", "chef's knife", "cast iron pan", "air fryer", "stand mixer"],
+    "travel": [
+        "weekend in Lisbon",
+        "flights to Tokyo",
+        "alpine ski lodge",
+        "beach hotel",
+        "rail pass",
+    ],
+    "finance": ["savings account", "car insurance", "credit card", "home loan", "pension plan"],
+    "gadgets": ["wireless earbuds", "gaming laptop", "smart watch", "4K monitor", "camera drone"],
+    "garden": ["lawn mower", "patio furniture", "tomato seedlings", "hedge trimmer", "gas grill"],
+    "fashion": ["wool coat", "leather boots", "summer dress", "denim jacket", "silk scarf"],
+    "pets": ["dry dog food", "cat tree", "aquarium kit", "puppy harness", "bird feeder"],
+}
+QUALITIES = ["Award-winning", "Affordable", "Premium", "Best-selling", "New", "Family favourite"]
+# Each offer, and what it adds to the logit of a click.
+OFFERS = {
+    "half price today": 0.7,
+    "30% off this week": 0.5,
+    "free gift with every order": 0.3,
+    "rated five stars": 0.0,
+    "compare our range": -0.3,
+    "request a brochure": -0.7,
+}
+PAGES = {"home": -2.3, "search": -1.7, "checkout": -2.7}
+START = pd.Timestamp("2025-03-01", tz="UTC")
+DAYS = 10
+LATE_SHARE = 0.3
+
+
+def simulate_ads(count: int, seed: int, first_number: int = 0) -> pd.DataFrame:
+    """ad_id, title, category and price, with the hidden `appeal` and `launch_day`."""
+    random = np.random.default_rng([seed, first_number])
+    catalogue = [(category, name) for category, names in PRODUCTS.items() for name in names]
+    product_appeal = np.random.default_rng(seed).normal(0, 0.4, len(catalogue))
+    product = random.integers(len(catalogue), size=count)
+    offers, qualities = random.choice(list(OFFERS), count), random.choice(QUALITIES, count)
+    is_late = random.random(count) < LATE_SHARE
+    return pd.DataFrame(
+        {
+            "ad_id": [f"ad-{first_number + number:05d}" for number in range(count)],
+            "title": [
+                f"{quality} {catalogue[item][1]}, {offer}"
+                for quality, item, offer in zip(qualities, product, offers, strict=True)
+            ],
+            "category": [catalogue[item][0] for item in product],
+            "price": random.lognormal(4, 1, count).round(2),
+            "appeal": product_appeal[product]
+            + [OFFERS[offer] for offer in offers]
+            + random.normal(0, 0.2, count),
+            "launch_day": np.where(is_late, random.uniform(0.55, 0.95, count) * DAYS, 0),
+        }
+    )
+
+
+def simulate_placements(ads: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """One or two pages for each ad."""
+    random = np.random.default_rng([seed, len(ads)])
+    pages = [random.choice(list(PAGES), random.integers(1, 3), replace=False) for _ in ads.index]
+    return pd.DataFrame({"ad_id": ads["ad_id"], "page_id": pages}).explode("page_id")
+
+
+def simulate_impressions(
+    ads: pd.DataFrame, placements: pd.DataFrame, count: int, users: int, seed: int
+) -> pd.DataFrame:
+    random = np.random.default_rng([seed, count])
+    slots = placements.merge(ads, on="ad_id").sort_values("launch_day", kind="stable")
+    day = np.sort(random.uniform(0, DAYS, count))
+    running = np.searchsorted(slots["launch_day"], day, side="right")
+    shown = slots.iloc[random.integers(running)]
+    user = random.integers(users, size=count)
+    favourite, eagerness = random.choice(list(PRODUCTS), users), random.normal(0, 0.5, users)
+    logit = shown["page_id"].map(PAGES).to_numpy() + shown["appeal"].to_numpy() + eagerness[user]
+    logit += 1.0 * (shown["category"].to_numpy() == favourite[user])
+    return pd.DataFrame(
+        {
+            "user_id": [f"user-{number:05d}" for number in user],
+            "ad_id": shown["ad_id"].to_numpy(),
+            "page_id": shown["page_id"].to_numpy(),
+            "time": (START + pd.to_timedelta(day, "D")).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            "click": (random.random(count) < 1 / (1 + np.exp(-logit))).astype(int),
+        }
+    )

@@ -1,0 +1,16 @@
+"""`run`: every stage in order, each skipped if it is up to date."""
+
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.ctr.stage import train_ctr
+from gace_core.evaluation.stage import check_evaluation, evaluate
+from gace_core.progress import Summary
+
+
+def run(spark: SparkSession, config: Config) -> Summary:
+    check_evaluation(spark, config)
+    with storage.sole_writer(config.warehouse):
+        # Training the CTR model brings ingest, graph and encoder up to date first.
+        return train_ctr(spark, config, replace_pair=True) + evaluate(spark, config)
