@@ -30,3 +30,13 @@ def unit_length(rows: np.ndarray) -> np.ndarray:
     """Rows scaled to length 1. A row of zeros stays as it is."""
     lengths = np.linalg.norm(rows, axis=-1, keepdims=True)
     return rows / np.where(lengths > 0, lengths, 1)
+
+
+def distinct_indices(indices: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse for indices below `size`, without the sort."""
+    occurs = np.zeros(size, bool)
+    occurs[indices] = True
+    distinct = np.flatnonzero(occurs)
+    positions = np.empty(size, np.int64)
+    positions[distinct] = np.arange(len(distinct))
+    return distinct, positions[indices]

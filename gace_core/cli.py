@@ -83,9 +83,9 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     stage = pkgutil.resolve_name(f"gace_core.{COMMANDS[options.command][0]}")
     from gace_core.session import start_spark
 
-    logging.getLogger("gace").info("Starting Spark")
     with _stderr_to(sys.stderr if options.verbose else spark_messages):
         spark = start_spark(options.master)
+    logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
     spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
     return f"\n{stage(spark, *arguments)}\nDone in {time.monotonic() - started:.0f} s."
 

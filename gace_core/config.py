@@ -79,6 +79,13 @@ class PlacementColumns(Section):
     """If named, from when the booking is known. A backtest uses those before its cut-off."""
 
 
+class VectorColumns(Section):
+    ad_id: str = "ad_id"
+    """The ad."""
+    embedding: str = "embedding"
+    """Its vector: a list of numbers, or text such as `[0.1, 0.2]`."""
+
+
 class Input(Section):
     table: ClassVar[str]
 
@@ -162,6 +169,11 @@ class PlacementsInput(Input):
     columns: PlacementColumns = PlacementColumns()
 
 
+class VectorsInput(Input):
+    table = "evaluation.vectors"
+    columns: VectorColumns = VectorColumns()
+
+
 class IngestConfig(Section):
     max_rejects: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """The share of an input's rows that may be unusable. Above it, nothing is written."""
@@ -235,6 +247,8 @@ class CtrConfig(FitConfig):
     """Stop after this many epochs without a better validation log loss."""
     cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """The share of training rows that show the ad as if it were new."""
+    history: Annotated[int, Field(ge=2, le=500)] = 20
+    """How many of a user's last clicks DIN, BST, DSIN and BERT4Rec read."""
     max_user_buckets: Positive = 2**22
     """The most rows in the table that users are hashed into."""
 
@@ -252,11 +266,23 @@ class EvaluationConfig(Section):
     """The CTR models to compare."""
     embeddings: Annotated[list[str], Field(min_length=1)] = ["id", "gace-paper", "gace"]
     """The ad embeddings to compare."""
+    vectors: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")], VectorsInput] = {}
+    """Your own tables of vectors by name. Each joins `embeddings`."""
+    warm_up: bool = True
+    """Measure new ads after their first impressions, with the first of `models`."""
+    cross_page: bool = True
+    """Compare one graph across pages with one per page, with the first model and seed."""
+    thin_page: str | None = None
+    """The page that this comparison thins, if not the one with most training rows."""
 
     @field_validator("models", "embeddings")
     @classmethod
     def _once_each(cls, names: list[str]) -> list[str]:
         return list(dict.fromkeys(names))
+
+    @property
+    def all_embeddings(self) -> list[str]:
+        return list(dict.fromkeys([*self.embeddings, *self.vectors]))
 
 
 class Config(Section):

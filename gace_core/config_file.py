@@ -83,7 +83,9 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     if isinstance(path := settings.get("warehouse"), str) and "://" not in path:
         settings["warehouse"] = str((folder / Path(path).expanduser()).resolve())
-    for section in settings.values():
+    evaluation = settings.get("evaluation")
+    vectors = evaluation.get("vectors") if isinstance(evaluation, dict) else None
+    for section in [*settings.values(), *(vectors.values() if isinstance(vectors, dict) else [])]:
         path = section.get("path") if isinstance(section, dict) else None
         if isinstance(path, str) and "://" not in path:
             literal = folder / Path(path).expanduser()
@@ -101,6 +103,10 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:
     keys: list[str] = []
     for key in map(str, problem["loc"]):
         keys.append(key)
+        if keys[:-1] == ["evaluation", "vectors"]:
+            continue  # The user chooses this name.
+        if key == "[key]":
+            return ".".join(keys[:-1]), "a name has up to 40 small letters, digits, - and _"
         if key not in section.model_fields:
             nearest = difflib.get_close_matches(key.lower(), section.model_fields, 1, cutoff=0)
             return ".".join(keys), f"unknown key; the nearest known one is {nearest[0]!r}"

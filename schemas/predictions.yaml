@@ -1,7 +1,7 @@
 about: The backtest's score for every test row and arm. It lies under `evaluation/`.
 columns:
   model: [string, The CTR model.]
-  embedding: [string, The ad embedding.]
+  embedding: [string, "The ad embedding, or `baseline` for your own `baseline_score`."]
   seed: [int, The seed of weights and hold-out.]
   user_id: [string, As in `impressions`.]
   ad_id: [string, As in `impressions`.]

@@ -22,26 +22,39 @@ class IdEmbedding(nn.Module):
         self.ids = id_table(1 + ads_with_history, width)
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        is_known = (ads < self.ads_with_history) & (views != COLD_VIEW)
-        return self.shared + self.ids(torch.where(is_known, 1 + ads, UNKNOWN))
+        """[ads] and [ads] to [ads, width]."""
+        return self.shared + self.ids(torch.where(self.is_known(ads, views), 1 + ads, UNKNOWN))
+
+    def is_known(self, ads: Tensor, views: Tensor) -> Tensor:
+        return (ads < self.ads_with_history) & (views != COLD_VIEW)
 
 
 class FrozenEmbedding(IdEmbedding):
-    """The id's vector plus a learnt projection of vectors that were made beforehand."""
+    """The id's vector plus a learnt function, here linear, of vectors made beforehand."""
 
     def __init__(self, ads_with_history: int, width: int, vectors: np.ndarray) -> None:
-        """`vectors` is [ads, views, length], with all views or one that stands for all."""
+        """`vectors` is [ads, views, length]: every view, a warm and a cold one, or one for all."""
         super().__init__(ads_with_history, width)
         self.vectors = torch.from_numpy(vectors)
-        every = 1 + ads_with_history // SCALER_SAMPLE
-        sample = self.vectors[:ads_with_history:every, min(FULL_VIEW, vectors.shape[1] - 1)]
-        self.mean = nn.Buffer(sample.mean(dim=0))
+        some = torch.arange(0, ads_with_history, 1 + ads_with_history // SCALER_SAMPLE)
+        sample = self.stored(some, torch.full_like(some, FULL_VIEW))
         spread = sample.std(dim=0, correction=0)
+        self.mean = nn.Buffer(sample.mean(dim=0))
         self.spread = nn.Buffer(torch.where(spread > SMALLEST_SPREAD, spread, 1))
-        self.project = nn.Linear(vectors.shape[2], width, bias=False)
-        nn.init.zeros_(self.project.weight)
+        self.project = self.projection(vectors.shape[2], width)
+
+    def projection(self, length: int, width: int) -> nn.Module:
+        linear = nn.Linear(length, width, bias=False)
+        nn.init.zeros_(linear.weight)
+        return linear
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        vectors = self.vectors[ads, views.clamp(max=self.vectors.shape[1] - 1)]
-        scaled = (vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5)
-        return super().forward(ads, views) + self.project(scaled)
+        return super().forward(ads, views) + self.projected(self.stored(ads, views))
+
+    def stored(self, ads: Tensor, views: Tensor) -> Tensor:
+        count = self.vectors.shape[1]
+        slots = torch.where(views == COLD_VIEW, count - 1, views.clamp(max=max(count - 2, 0)))
+        return self.vectors.flatten(0, 1).index_select(0, ads.long() * count + slots)
+
+    def projected(self, vectors: Tensor) -> Tensor:
+        return self.project((vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5))

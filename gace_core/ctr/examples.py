@@ -1,14 +1,14 @@
 """Joins impressions with their ads and users, and learns the feature space from them."""
 
 import math
-from dataclasses import dataclass
 
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config
+from gace_core.config import Config, InputWithFeatures
 from gace_core.ctr.features import FeatureSpace
 from gace_core.embedding.encoders import FULL_VIEW
+from gace_core.errors import InputError
 from gace_core.knowledge.statistics import scalers_of, user_fold
 from gace_core.scope import Scope
 
@@ -17,64 +17,76 @@ MAX_VOCABULARY = 100_000
 BUCKETS_PER_USER = 16
 
 
-@dataclass(frozen=True)
-class Examples:
-    rows: DataFrame
-    categorical: list[str]
-    numeric: list[str]
+def _fields(source: InputWithFeatures | None, *kinds: str) -> dict[str, str]:
+    """A field's name, such as `ads__brand`, to its column in the source's table."""
+    return {f"{source.table}__{name}": name for name in source.features(*kinds)} if source else {}
 
 
-def examples(spark: SparkSession, config: Config, scope: Scope) -> Examples:
-    """Every impression with its features, which are named as `ads__brand`, and its ad's index."""
-    categorical, numeric, tables = ["page_id"], [], {}
-    for source in filter(None, (config.impressions, config.ads, config.users)):
-        names = {
-            name: f"{source.table}__{name}" for name in source.features("categorical", "numeric")
-        }
-        categorical += [names[name] for name in source.features("categorical")]
-        numeric += [names[name] for name in source.features("numeric")]
-        features = [F.col(name).alias(alias) for name, alias in names.items()]
-        own = list(type(source.columns).model_fields)
-        tables[source.table] = scope.inputs.table(source.table).read(spark).select(*own, *features)
-    rows = tables["impressions"].join(tables["ads"], "ad_id", "left")
+def examples(spark: SparkSession, config: Config, scope: Scope) -> DataFrame:
+    """Every impression with its fields, its ad's index, and the `view` of the ad that it gets."""
+
+    def chosen(rows: DataFrame, source: InputWithFeatures) -> DataFrame:
+        fields = _fields(source, "categorical", "numeric").items()
+        return rows.select(
+            *type(source.columns).model_fields, *(F.col(c).alias(f) for f, c in fields)
+        )
+
+    rows = chosen(scope.impressions(spark), config.impressions)
+    rows = rows.join(chosen(scope.ads(spark), config.ads), "ad_id", "left")
     if config.users:
-        rows = rows.join(tables["users"], "user_id", "left")
-    nodes = scope.output.table("nodes").read(spark)
-    rows = rows.join(nodes.select("ad_id", "ad_index", "has_history", "shown_on"), "ad_id")
+        users = scope.inputs.table("users").read(spark)
+        rows = rows.join(chosen(users, config.users), "user_id", "left")
+    nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
     derived = {
         "weight": F.coalesce("weight", F.lit(1.0)),
-        "is_new": ~F.col("has_history"),
-        "is_new_to_page": F.col("has_history") & ~F.array_contains("shown_on", F.col("page_id")),
         # A row that is counted in its ad's statistics gets those of the other folds.
         "view": F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW),
     }
-    return Examples(rows.withColumns(derived).drop("shown_on"), categorical, numeric)
+    return rows.join(nodes, "ad_id").withColumns(derived)
 
 
-def feature_space(training: Examples, ads_with_history: int, max_user_buckets: int) -> FeatureSpace:
-    rows = training.rows
-    users, clicks, weight = rows.agg(
-        F.approx_count_distinct("user_id"), F.sum(F.col("click") * F.col("weight")), F.sum("weight")
+def feature_space(
+    training: DataFrame, config: Config, scope: Scope, ads_with_history: int
+) -> FeatureSpace:
+    sources = (config.impressions, config.ads, config.users)
+    categorical = ["page_id", *(name for part in sources for name in _fields(part, "categorical"))]
+    numeric = [name for part in sources for name in _fields(part, "numeric")]
+    users, rows, clicks, weight, weighted_clicks = training.agg(
+        F.approx_count_distinct("user_id"),
+        F.count("*"),
+        F.sum("click"),
+        F.sum("weight"),
+        F.sum(F.col("click") * F.col("weight")),
     ).collect()[0]
-    cells = [
-        F.struct(F.lit(name).alias("field"), F.col(name).alias("value"))
-        for name in training.categorical
-    ]
-    values = rows.select("ad_id", F.inline(F.array(*cells))).where(F.isnotnull("value"))
+    if not 0 < weighted_clicks < weight:
+        kind = "only clicks" if weighted_clicks else "no click"
+        raise InputError(
+            f"column {config.impressions.columns.click!r} has {kind} in the training part, so no "
+            "CTR model can learn from it. The log must hold both kinds of impression."
+        )
+    buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * users))
+    return FeatureSpace(
+        user_buckets=min(config.ctr.max_user_buckets, buckets),
+        vocabularies=_vocabularies(training, categorical, scope.catalogue_id()),
+        scalers=scalers_of(training, numeric),
+        ads_with_history=ads_with_history,
+        click_rate=clicks / rows,
+        base_logit=round(math.log(weighted_clicks / (weight - weighted_clicks)), 6),
+    )
+
+
+def _vocabularies(rows: DataFrame, fields: list[str], ad: Column) -> dict[str, list[str]]:
+    cells = [F.struct(F.lit(name).alias("field"), F.col(name).alias("value")) for name in fields]
+    values = rows.select(ad.alias("ad"), F.inline(F.array(*cells))).where(F.isnotnull("value"))
     counted = values.groupBy("field", "value").agg(
-        F.count("*").alias("rows"), (F.min("ad_id") != F.max("ad_id")).alias("several_ads")
+        F.count("*").alias("rows"), (F.min("ad") != F.max("ad")).alias("several_ads")
     )
     # An attribute value of one ad alone is that ad's id by another name, and would not be hidden.
-    useful = F.when(F.col("field").startswith("ads__"), F.col("several_ads")).otherwise(
-        F.col("rows") > 1
-    )
+    is_attribute = F.col("field").startswith("ads__")
+    useful = F.when(is_attribute, F.col("several_ads")).otherwise(F.col("rows") > 1)
     rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("rows"), "value"))
     kept = counted.where(useful).withColumn("rank", rank).where(F.col("rank") <= MAX_VOCABULARY)
-    found = dict(kept.groupBy("field").agg(F.sort_array(F.collect_list("value"))).collect())
-    return FeatureSpace(
-        user_buckets=min(max_user_buckets, 2 ** math.ceil(math.log2(BUCKETS_PER_USER * users))),
-        vocabularies={name: found.get(name, []) for name in training.categorical},
-        scalers=scalers_of(rows, training.numeric),
-        ads_with_history=ads_with_history,
-        base_logit=round(math.log((clicks + 1) / (weight - clicks + 1)), 6),
+    found = dict(
+        map(tuple, kept.groupBy("field").agg(F.sort_array(F.collect_list("value"))).collect())
     )
+    return {name: found.get(name, []) for name in fields}

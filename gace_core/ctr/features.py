@@ -20,6 +20,8 @@ class FeatureSpace(BaseModel, frozen=True):
     vocabularies: dict[str, list[str]]
     scalers: dict[str, tuple[float, float]]
     ads_with_history: int
+    click_rate: float
+    """Of the training rows as they are, without weights."""
     base_logit: float
     """Where every score starts, unless the log has a baseline_score."""
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gace_core.ctr.features import UNKNOWN, FeatureSpace
+from gace_core.ctr.features import UNKNOWN
 
 INITIAL_SCALE = 0.05
 
@@ -19,21 +19,19 @@ class Fields(nn.Module):
     An unseen value thus gets the shared vector, which every row has trained.
     """
 
-    def __init__(self, space: FeatureSpace, width: int) -> None:
+    def __init__(self, table_rows: int, categorical: int, numeric: int, width: int) -> None:
         super().__init__()
-        self.count = space.categorical_fields + len(space.scalers)
+        self.count = categorical + numeric
         self.shared = nn.Parameter(INITIAL_SCALE * torch.randn(self.count, width))
-        self.values = id_table(space.table_rows, width)
-        self.slope = nn.Parameter(torch.zeros(len(space.scalers), width))
-        self.when_missing = nn.Parameter(torch.zeros(len(space.scalers), width))
+        self.values = id_table(table_rows, width)
+        self.slope = nn.Parameter(INITIAL_SCALE * torch.randn(numeric, width))
+        self.when_missing = nn.Parameter(torch.zeros(numeric, width))
 
-    def forward(self, categories: Tensor, numbers: Tensor | None) -> Tensor:
+    def forward(self, categories: Tensor, numeric_parts: list[Tensor]) -> Tensor:
         """[rows, fields, width]."""
         own = self.values(categories)
-        if numbers is not None:
-            numbers = numbers[..., None]
-            scaled = torch.where(
-                numbers.isnan(), self.when_missing, numbers.nan_to_num() * self.slope
-            )
-            own = torch.cat([own, scaled], dim=1)
+        if numeric_parts:
+            numbers = torch.cat(numeric_parts, dim=1)[..., None]
+            scaled = numbers.nan_to_num() * self.slope
+            own = torch.cat([own, torch.where(numbers.isnan(), self.when_missing, scaled)], dim=1)
         return self.shared + own

@@ -1,42 +1,41 @@
 """A worker's part in training a CTR model."""
 
-from dataclasses import dataclass
-
+import numpy as np
 import torch
+from torch import Tensor
 
-from gace_core.config import CtrConfig
-from gace_core.ctr.ad_embedding import FrozenEmbedding, IdEmbedding
-from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.network import ClickNetwork, vector_width
-from gace_core.embedding.versions import VECTORS_FOLDER
-from gace_core.training.loop import History, fit
-from gace_core.training.shards import Shards, map_by_ad
+from gace_core.ctr.models.bert4rec import BERT4Rec
+from gace_core.ctr.network import ClickNetwork
+from gace_core.training.loop import Clock, History, Objective, fit
+from gace_core.training.shards import Batch, Shards
 from gace_core.training.team import Team
 
 # A small log gets smaller batches, or its epochs would be too few steps to learn from.
 FEWEST_STEPS_PER_EPOCH = 50
 SMALLEST_BATCH = 32
+PRETRAINING_EPOCHS = 2
+MASKED_SHARE = 0.2
 
 
-@dataclass(frozen=True)
-class EncoderVectors:
-    """Where a trained encoder left its vectors."""
+class MaskedItems(Objective):
+    """BERT4Rec's pre-training."""
 
-    folder: str
-    ads: int
-    width: int
+    def __init__(self, network: ClickNetwork, model: BERT4Rec) -> None:
+        super().__init__()
+        self.network, self.model = network, model
 
-
-def build_network(
-    space: FeatureSpace, vectors: EncoderVectors | None, config: CtrConfig, seed: int
-) -> ClickNetwork:
-    torch.manual_seed(seed + 1)
-    shape = (space.ads_with_history, vector_width(config))
-    if vectors is None:
-        return ClickNetwork(space, IdEmbedding(*shape), config, seed)
-    views = map_by_ad(f"{vectors.folder}/{VECTORS_FOLDER}", ["views"], vectors.ads)["views"]
-    ads = FrozenEmbedding(*shape, views.reshape(vectors.ads, -1, vectors.width))
-    return ClickNetwork(space, ads, config, seed)
+    def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
+        # A history changes with each click, so the clicked rows hold each history about once.
+        chosen = (batch["label"] == 1) & (batch["history"][:, 0] >= 0)
+        if not chosen.any():
+            return torch.zeros((), requires_grad=True), 0
+        batch = {name: column[chosen] for name, column in batch.items()}
+        masked = self.network.draws(batch, clock, batch["history"].shape[1]) < MASKED_SHARE
+        # The newest click is always masked: the CTR head asks for that slot.
+        masked[:, 0] = True
+        masked = torch.from_numpy(np.logical_and(masked, batch["history"] >= 0))
+        losses = self.model.masked_item_losses(self.network.behaviour(batch), masked)
+        return losses.sum(), len(losses)
 
 
 def fit_network(
@@ -44,5 +43,8 @@ def fit_network(
 ) -> History:
     config = network.config
     size = min(config.batch_size, max(SMALLEST_BATCH, training.rows() // FEWEST_STEPS_PER_EPOCH))
-    sized = config.model_copy(update={"batch_size": size})
-    return fit(network, training, validation, sized, team, network.seed)
+    config = config.model_copy(update={"batch_size": size})
+    if isinstance(network.model, BERT4Rec):
+        briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
+        fit(MaskedItems(network, network.model), training, None, briefly, team, network.seed)
+    return fit(network, training, validation, config, team, network.seed)

@@ -1,15 +1,19 @@
 """A CTR model with its fields and an ad embedding, ready to train and score."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from gace_core.config import CtrConfig
+from gace_core.ctr.ad_embedding import IdEmbedding
+from gace_core.ctr.behaviour import ACTIVITY_NUMBERS
 from gace_core.ctr.features import UNKNOWN, FeatureSpace
 from gace_core.ctr.fields import Fields
 from gace_core.ctr.models import MODELS
-from gace_core.ctr.models.base import Inputs
+from gace_core.ctr.models.base import Behaviour, Inputs, SequenceModel, Shape
 from gace_core.embedding.encoders import COLD_VIEW
 from gace_core.training.loop import Clock, Objective
 from gace_core.training.shards import Batch
@@ -20,46 +24,88 @@ UNKNOWN_SHARE = 0.03
 RANDOM_ROWS = 1021
 
 
-def vector_width(config: CtrConfig) -> int:
-    """Each vector's last number is its first-order weight."""
-    return config.width + 1
+def reads_behaviour(model: str) -> bool:
+    return issubclass(MODELS[model], SequenceModel)
 
 
 class ClickNetwork(Objective):
-    def __init__(self, space: FeatureSpace, ads: nn.Module, config: CtrConfig, seed: int) -> None:
+    def __init__(
+        self,
+        space: FeatureSpace,
+        embedding: Callable[[int], IdEmbedding],
+        config: CtrConfig,
+        seed: int,
+    ) -> None:
+        """`embedding` makes the ad embedding for a given width."""
         super().__init__()
         self.config, self.seed = config, seed
-        # Seeded here, so that arms start alike in all but their ad embedding.
+        self.reads_behaviour = reads_behaviour(config.model)
+        # Each vector's last number is its first-order weight.
+        width = config.width + 1
+        numbers = len(space.scalers) + ACTIVITY_NUMBERS * self.reads_behaviour
         torch.manual_seed(seed)
-        self.ads = ads
-        self.fields = Fields(space, vector_width(config))
-        self.model = MODELS[config.model](1 + self.fields.count, config.width)
+        self.fields = Fields(space.table_rows, space.categorical_fields, numbers, width)
+        self.model = MODELS[config.model](
+            Shape(1 + self.fields.count, config.width, config.history)
+        )
+        # Made last, so that arms start alike in all else.
+        self.ads = embedding(width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """[rows] logits."""
-        rows = {name: torch.tensor(column) for name, column in batch.items()}
-        ad = self.ads(rows["ad_index"], rows["view"])
-        vectors = torch.cat([ad[:, None], self.fields(rows["categories"], rows.get("numbers"))], 1)
-        inputs = Inputs(fields=vectors[..., :-1], first_order=vectors[..., -1].sum(dim=1))
-        return rows["offset"] + self.model(inputs)
+    def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
+        """[rows] logits. `shift` is added to the candidate ads' vectors."""
+        ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(batch["view"]))
+        ad = ad if shift is None else ad + shift
+        categories = torch.tensor(batch["categories"])
+        numbers = [torch.tensor(batch[name]) for name in ("numbers", "activity") if name in batch]
+        vectors = torch.cat([ad[:, None], self.fields(categories, numbers)], dim=1)
+        inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), categories)
+        behaviour = [self.behaviour(batch)] if self.reads_behaviour else []
+        return torch.tensor(batch["offset"]) + self.model(inputs, *behaviour)
+
+    def behaviour(self, batch: Batch) -> Behaviour:
+        """The clicked ads through the same embedding as the candidate."""
+        ads = batch["history"]
+        views = batch["history_views"] if "history_views" in batch else batch["view"][:, None]
+        slots = np.flatnonzero(ads >= 0)
+        # An ad is in many histories, and is embedded once per view.
+        codes = (ads.astype(np.int64) * (COLD_VIEW + 1) + views).ravel()[slots]
+        distinct, positions = np.unique(codes, return_inverse=True)
+        embedded = self.ads(*map(torch.from_numpy, np.divmod(distinct, COLD_VIEW + 1)))[:, :-1]
+        rows = np.zeros(ads.size, np.int64)
+        rows[slots] = 1 + positions
+        vectors = functional.pad(embedded, (0, 0, 1, 0)).index_select(0, torch.from_numpy(rows))
+        vectors = vectors.view(*ads.shape, self.config.width)
+        return Behaviour(torch.tensor(ads), vectors, torch.tensor(batch["gaps"]))
+
+    def row_losses(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
+        labels, weights = torch.tensor(batch["label"]), torch.tensor(batch["say"])
+        logits = self(batch, shift)
+        return functional.binary_cross_entropy_with_logits(
+            logits, labels, weights, reduction="none"
+        )
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
-        logits = self(self._with_hidden_values(batch, clock) if self.training else batch)
-        labels, weights = torch.tensor(batch["label"]), torch.tensor(batch["say"])
-        total = functional.binary_cross_entropy_with_logits(
-            logits, labels, weights, reduction="sum"
-        )
-        return total, float(weights.sum())
+        shown = self._with_hidden_values(batch, clock) if self.training else batch
+        return self.row_losses(shown).sum(), float(batch["say"].sum())
 
     @torch.no_grad()
-    def score(self, batch: Batch) -> np.ndarray:
-        return torch.sigmoid(self(batch).double()).numpy()
+    def score(self, batch: Batch, shift: Tensor | None = None) -> np.ndarray:
+        return torch.sigmoid(self(batch, shift).double()).numpy()
+
+    def draws(self, batch: Batch, clock: Clock, count: int) -> np.ndarray:
+        """[rows, count] numbers in [0, 1), new at every step."""
+        random = np.random.default_rng([self.seed, clock.step])
+        return random.random((RANDOM_ROWS, count), np.float32)[batch["key"] % RANDOM_ROWS]
 
     def _with_hidden_values(self, batch: Batch, clock: Clock) -> Batch:
         categories = batch["categories"]
-        random = np.random.default_rng([self.seed, clock.step])
-        draws = random.random((RANDOM_ROWS, 1 + categories.shape[1]))[batch["key"] % RANDOM_ROWS]
+        fields, ads = categories.shape[1], 1 + self.config.history * self.reads_behaviour
+        draws = self.draws(batch, clock, fields + ads)
+        views = np.where(
+            draws[:, fields:] < self.config.cold_share, COLD_VIEW, batch["view"][:, None]
+        )
         return batch | {
-            "view": np.where(draws[:, 0] < self.config.cold_share, COLD_VIEW, batch["view"]),
-            "categories": np.where(draws[:, 1:] < UNKNOWN_SHARE, UNKNOWN, categories),
+            "categories": np.where(draws[:, :fields] < UNKNOWN_SHARE, UNKNOWN, categories),
+            "view": views[:, 0],
+            "history_views": views[:, 1:],
         }

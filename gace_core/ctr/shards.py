@@ -9,23 +9,30 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.arrays import to_arrow
+from gace_core.ctr.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.ctr.features import FeatureSpace
 from gace_core.training.shards import Shards, write_shards
 
 ROWS_PER_SHARD = 500_000
 # Keeps the logit of a baseline score of 0 or 1 finite.
 SCORE_MARGIN = 1e-6
-PLAIN_COLUMNS = ("ad_index", "view", "key", "offset", "label", "say")
+PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "say")
 
 
 @dataclass(frozen=True)
 class ClickShards:
     folder: str
     space: FeatureSpace
+    reader: str
 
-    def part(self, name: str, reader: str, extra: Sequence[str] = ()) -> Shards:
-        encoded = ["categories", *(["numbers"] if self.space.scalers else [])]
-        return Shards(f"{self.folder}/{name}", [*PLAIN_COLUMNS, *encoded, *extra], reader)
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def part(self, name: str, behaviour: bool = False, extra: Sequence[str] = ()) -> Shards:
+        columns = [*PLAIN_COLUMNS, "categories", *extra]
+        columns += ["numbers"] if self.space.scalers else []
+        columns += BEHAVIOUR_COLUMNS if behaviour else []
+        return Shards(self.path(name), columns, self.reader)
 
     def write(self, name: str, rows: DataFrame, workers: int, keep: Sequence[str] = ()) -> None:
         """Also stores the columns in `keep`, and a `row` number to join scores on."""
@@ -33,34 +40,30 @@ class ClickShards:
         # The order must not depend on the label, nor on how the input was split into files.
         order = F.xxhash64("user_id", "ad_id", "page_id", "time")
         score = F.col("baseline_score") * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
+        offset = F.coalesce(F.log(score / (1 - score)), F.lit(space.base_logit))
         inputs = ["user_id", *space.vocabularies, *space.scalers]
         shards = workers * max(1, math.ceil(rows.count() / (workers * ROWS_PER_SHARD)))
+        derived = {
+            "key": F.pmod("order", F.lit(2**31 - 1)).cast("int"),
+            "offset": offset.cast("float"),
+            "label": F.col("click").cast("float"),
+            "say": F.col("weight").cast("float"),
+            "row": F.monotonically_increasing_id(),
+        }
         ordered = (
             rows.withColumn("order", order)
             .repartition(shards, "order")
             .sortWithinPartitions("order", *inputs, "baseline_score", "weight", "click")
-            .withColumns(
-                {
-                    "key": F.pmod("order", F.lit(2**31 - 1)).cast("int"),
-                    "offset": F.coalesce(F.log(score / (1 - score)), F.lit(space.base_logit)).cast(
-                        "float"
-                    ),
-                    "label": F.col("click").cast("float"),
-                    "say": F.col("weight").cast("float"),
-                    "row": F.monotonically_increasing_id(),
-                }
-            )
+            .withColumns(derived)
         )
-        carried = ordered.select(*PLAIN_COLUMNS, "row", *keep).schema
-        names = carried.names[:]
+        carried = [*PLAIN_COLUMNS, *keep, *(c for c in BEHAVIOUR_COLUMNS if c in rows.columns)]
 
         def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 encoded = {name: to_arrow(array) for name, array in space.encode(batch).items()}
-                yield pa.RecordBatch.from_pydict({name: batch[name] for name in names} | encoded)
+                yield pa.RecordBatch.from_pydict({name: batch[name] for name in carried} | encoded)
 
-        schema = f"{carried.toDDL()}, categories array<int>" + ", numbers array<float>" * bool(
-            space.scalers
-        )
-        needed = ordered.select(*dict.fromkeys([*names, *inputs]))
-        write_shards(needed.mapInArrow(encode, schema), f"{self.folder}/{name}")
+        schema = [f"{name} {kind}" for name, kind in ordered.select(*carried).dtypes]
+        schema += ["categories array<int>", *(["numbers array<float>"] if space.scalers else [])]
+        needed = ordered.select(*dict.fromkeys([*carried, *inputs]))
+        write_shards(needed.mapInArrow(encode, ", ".join(schema)), self.path(name))

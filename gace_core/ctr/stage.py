@@ -1,17 +1,22 @@
 """`train-ctr`: the CTR model for scoring, stored with the encoder whose vectors it reads."""
 
+from contextlib import ExitStack
 from functools import partial
 
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.caching import cached
 from gace_core.config import Config
+from gace_core.ctr.behaviour import with_behaviour
 from gace_core.ctr.examples import examples, feature_space
 from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.fit import EncoderVectors, build_network, fit_network
+from gace_core.ctr.fit import fit_network
 from gace_core.ctr.models import MODELS
+from gace_core.ctr.network import reads_behaviour
 from gace_core.ctr.shards import ClickShards
+from gace_core.ctr.stored import CTR_FILE, network_on
 from gace_core.embedding.stage import current_encoder
 from gace_core.embedding.versions import (
     ENCODER_FILE,
@@ -32,7 +37,6 @@ from gace_core.training.team import Team
 from gace_core.training.weights import save_weights
 from gace_core.warehouse import Warehouse, fingerprint
 
-CTR_FILE = "ctr.safetensors"
 VALIDATION_FROM = 0.9
 
 
@@ -59,7 +63,11 @@ def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -
                 "table_versions": warehouse.versions(
                     [*(i.table for i in config.inputs()), "nodes"]
                 ),
-                "ctr": {"features": space.model_dump(), "training": history.model_dump()},
+                "ctr": {
+                    "features": space.model_dump(),
+                    "settings": config.ctr.model_dump(),
+                    "training": history.model_dump(),
+                },
             }
             manifest = encoder.model_copy(update=changes)
             manifest.save(warehouse)
@@ -71,37 +79,35 @@ def _train(
     spark: SparkSession, config: Config, encoder: Manifest, path: str
 ) -> tuple[FeatureSpace, History]:
     scope = Scope.production(config.warehouse, config.seed)
-    log = examples(spark, config, scope)
-    rows = log.rows.persist()
-    space = feature_space(log, encoder.pool, config.ctr.max_user_buckets)
-    shards = ClickShards(scope.output.scratch("clicks"), space)
-    storage.remove_folder(shards.folder)
-    is_early = F.unix_micros("time") < cut_points(rows, [VALIDATION_FROM], config.timezone)[0]
-    shards.write("early", rows.where(is_early), config.training.workers)
-    shards.write("late", rows.where(~is_early), config.training.workers)
-    rows.unpersist()
-    vectors = EncoderVectors(scope.output.model(encoder.version), encoder.ads, encoder.width)
-    job = partial(_fit, shards=shards, vectors=vectors, config=config, path=path)
-    history = launch(spark, config.training, job)[0]
-    storage.remove_folder(shards.folder)
-    return space, history
+    with ExitStack() as cleanup:
+        rows = cached(examples(spark, config, scope), cleanup)
+        space = feature_space(rows, config, scope, encoder.pool)
+        is_early = F.unix_micros("time") < cut_points(rows, [VALIDATION_FROM], config.timezone)[0]
+        if reads_behaviour(config.ctr.model):
+            rows = with_behaviour(rows, F.lit(True), config.ctr.history, space.click_rate)
+            rows = cached(rows, cleanup)
+        shards = ClickShards(scope.output.scratch("clicks"), space, config.training.reader)
+        cleanup.callback(storage.remove_folder, shards.folder)
+        shards.write("early", rows.where(is_early), config.training.workers)
+        shards.write("late", rows.where(~is_early), config.training.workers)
+        folder = scope.output.model(encoder.version)
+        job = partial(_fit, shards=shards, encoder_folder=folder, config=config, path=path)
+        return space, launch(spark, config.training, job)[0]
 
 
 def _fit(
-    team: Team, shards: ClickShards, vectors: EncoderVectors, config: Config, path: str
+    team: Team, shards: ClickShards, encoder_folder: str, config: Config, path: str
 ) -> History:
     """The newest rows tell how long to train. They matter most, so the model then gets them too."""
-    early, late, everything = (
-        shards.part(name, config.training.reader) for name in ("early", "late", "")
-    )
     settings, trial = config.ctr, None
+    behaviour = reads_behaviour(settings.model)
+    early, late, both = (shards.part(name, behaviour) for name in ("early", "late", ""))
+    untrained = partial(network_on, encoder_folder, shards.space, seed=config.seed)
     if settings.epochs > 1 and late.rows():
-        trial = fit_network(
-            team, build_network(shards.space, vectors, settings, config.seed), early, late
-        )
+        trial = fit_network(team, untrained(settings), early, late)
         settings = settings.model_copy(update={"epochs": trial.best_epoch})
-    network = build_network(shards.space, vectors, settings, config.seed)
-    final = fit_network(team, network, everything, None)
+    network = untrained(settings)
+    final = fit_network(team, network, both, None)
     if team.rank == 0:
         save_weights(network, path)
     return trial or final

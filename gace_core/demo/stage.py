@@ -35,6 +35,7 @@ text:
   model: sentence-transformers/all-MiniLM-L6-v2  # English only; the default is multilingual
 evaluation:
   seeds: 1
+  cross_page: false  # builds two more graphs
 """
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 from torch_geometric.utils import softmax
 
@@ -19,6 +20,8 @@ def normalized_weights(weights: Tensor) -> Tensor:
 
 class WeightedAttention(MessagePassing):
     """hᵢ = Σⱼ γᵢⱼ W xⱼ, where γᵢⱼ = softmaxⱼ(LeakyReLU(aᵀ[W xᵢ ‖ W xⱼ]) + log Θᵢⱼ)."""
+
+    SUPPORTS_FUSED_EDGE_INDEX = True
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(aggr="add")
@@ -43,8 +46,18 @@ class WeightedAttention(MessagePassing):
         scores = listening.index_select(0, target) + speaking.index_select(0, source)
         logits = functional.leaky_relu(scores, LEAKY_SLOPE) + theta[is_edge].log()
         gamma = softmax(logits, target, num_nodes=ads)
-        edges = torch.stack([source, target])
-        return self.propagate(edges, hidden=hidden, gamma=gamma, size=(len(hidden), ads))
+        edges = EdgeIndex(
+            torch.stack([source, target]), sparse_size=(len(hidden), ads), sort_order="col"
+        )
+        return self.propagate(edges, hidden=hidden, gamma=gamma)
 
     def message(self, hidden_j: Tensor, gamma: Tensor) -> Tensor:
         return gamma[:, None] * hidden_j
+
+    def message_and_aggregate(self, edge_index: EdgeIndex, hidden: Tensor, gamma: Tensor) -> Tensor:
+        """The sum of `message` without a row per edge in memory, and several times faster."""
+        starts = edge_index.get_indptr()[:-1]
+        sources = edge_index.as_tensor()[0]
+        return functional.embedding_bag(
+            sources, hidden, starts, mode="sum", per_sample_weights=gamma
+        )

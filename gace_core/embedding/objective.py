@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gace_core.arrays import distinct_indices
 from gace_core.embedding.encoders import FULL_VIEW, Encoder
 from gace_core.embedding.losses import click_loss, prior_loss, reconstruction_loss
 from gace_core.embedding.shards import MappedGraph
@@ -30,43 +31,47 @@ class VgaeObjective(Objective):
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         folds = [clock.step % FOLDS] if self.training else range(FOLDS)
-        if not self.encoder.learns_from_clicks:
+        if not self.encoder.has_views:
             folds = [FULL_VIEW]
         losses = [self._losses(batch, clock.step, fold).sum() for fold in folds]
         return torch.stack(losses).mean(), len(batch["ad_index"])
+
+    def latent(self, mean: Tensor, log_deviation: Tensor, noise: Tensor) -> Tensor:
+        """z = μ + σ ε in training, and μ otherwise."""
+        return mean + log_deviation.exp() * noise if self.training else mean
+
+    def graph_loss(
+        self, products: Tensor, target: Tensor, counted: Tensor, mean: Tensor, log_deviation: Tensor
+    ) -> Tensor:
+        reconstruction = reconstruction_loss(products, target, counted)
+        return reconstruction + PRIOR_WEIGHT * prior_loss(mean, log_deviation)
 
     def _losses(self, batch: Batch, step: int, fold: int) -> Tensor:
         random = np.random.default_rng([self.seed, step, fold])
         anchors, targets = batch["ad_index"], batch["targets"]
         others = random.choice(self.graph.pool, min(NON_NEIGHBOURS, self.graph.pool), replace=False)
-        ads, rows = np.unique(
-            np.r_[anchors, others, targets.clip(min=0).ravel()], return_inverse=True
-        )
+        needed = np.r_[anchors, others, targets.clip(min=0).ravel()]
+        ads, rows = distinct_indices(needed, self.graph.pool)
         anchor_rows, other_rows, target_rows = torch.from_numpy(rows).split(
             [len(anchors), len(others), targets.size]
         )
 
         cold = (random.random(RANDOM_ROWS) < COLD_SHARE)[ads % RANDOM_ROWS]
         mean, log_deviation = self.encoder(self.graph.neighbourhoods(ads), fold, cold)
-        z = mean
-        if self.training:
-            noise = random.standard_normal((RANDOM_ROWS, mean.shape[1]), np.float32)
-            z = mean + log_deviation.exp() * torch.from_numpy(noise[ads % RANDOM_ROWS])
+        noise = random.standard_normal((RANDOM_ROWS, mean.shape[1]), np.float32)
+        z = self.latent(mean, log_deviation, torch.from_numpy(noise[ads % RANDOM_ROWS]))
 
         own = z.index_select(0, anchor_rows)
         linked = z.index_select(0, target_rows).view(*targets.shape, -1)
         products = torch.cat(
             [(linked * own[:, None]).sum(dim=2), own @ z.index_select(0, other_rows).T], dim=1
         )
+        target = np.pad(batch["target_weights"], [(0, 0), (0, len(others))])
         related = np.column_stack([anchors, targets])
-        is_unrelated = (related[:, :, None] != others).all(axis=1)
-        losses = reconstruction_loss(
-            products,
-            target=torch.from_numpy(np.pad(batch["target_weights"], [(0, 0), (0, len(others))])),
-            counted=torch.from_numpy(np.hstack([targets >= 0, is_unrelated])),
-        )
-        losses = losses + PRIOR_WEIGHT * prior_loss(mean, log_deviation).index_select(
-            0, anchor_rows
+        counted = np.hstack([targets >= 0, (related[:, :, None] != others).all(axis=1)])
+        posterior = (part.index_select(0, anchor_rows) for part in (mean, log_deviation))
+        losses = self.graph_loss(
+            products, torch.from_numpy(target), torch.from_numpy(counted), *posterior
         )
         if self.encoder.learns_from_clicks:
             lift = mean[:, 0].index_select(0, anchor_rows)

@@ -38,6 +38,7 @@ class GraphShards:
     graph: Graph
     nodes_folder: str
     anchors_folder: str
+    reader: str
 
     def mapped(self) -> MappedGraph:
         census = self.graph.census
@@ -47,9 +48,9 @@ class GraphShards:
         neighbours, weights = arrays.pop("neighbours"), arrays.pop("weights")
         return MappedGraph(Nodes(**arrays), neighbours, weights, census.pool)
 
-    def anchors(self, held_out: bool, reader: str) -> Shards:
+    def anchors(self, held_out: bool) -> Shards:
         folder = f"{self.anchors_folder}/{'validation' if held_out else 'training'}"
-        return Shards(folder, ["ad_index", "targets", "target_weights"], reader)
+        return Shards(folder, ["ad_index", "targets", "target_weights"], self.reader)
 
     def write(self, spark: SparkSession, scope: Scope, seed: int, workers: int) -> None:
         k, pool = self.graph.neighbours, self.graph.census.pool
@@ -75,9 +76,7 @@ class GraphShards:
         for held_out in (False, True):
             part = anchors.where(is_held_out == held_out)
             part = part.repartition(workers * (1 + pool // (workers * ADS_PER_SHARD)), "ad_index")
-            write_shards(
-                part.sortWithinPartitions("ad_index"), self.anchors(held_out, "arrow").folder
-            )
+            write_shards(part.sortWithinPartitions("ad_index"), self.anchors(held_out).folder)
         anchors.unpersist()
 
 

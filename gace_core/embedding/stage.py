@@ -6,6 +6,7 @@ from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.config import Config
+from gace_core.embedding.encoders import ENCODERS
 from gace_core.embedding.fit import fit_encoder
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.versions import (
@@ -41,14 +42,16 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
 
     version = begin_version(warehouse, wanted)
     folder = warehouse.model(version)
-    shards = GraphShards(graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"))
+    shards = GraphShards(
+        graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"), config.training.reader
+    )
     with step(f"Training the {config.vgae.method} encoder on {graph.census.pool:,} ads"):
         shards.write(spark, scope, config.seed, config.training.workers)
         job = partial(
             fit_encoder,
+            kind=ENCODERS[config.vgae.method],
             shards=shards,
             config=config.vgae,
-            reader=config.training.reader,
             seed=config.seed,
             folder=folder,
         )

@@ -1,111 +1,109 @@
-"""One seed of the backtest: its graph and shards, then every arm in one launch of the workers."""
+"""One split's grid: planned before any work, run where unfinished, then read as scored rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
-import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.arrays import record_batch
 from gace_core.config import Config
-from gace_core.ctr.examples import examples, feature_space
-from gace_core.ctr.fit import EncoderVectors, build_network, fit_network
-from gace_core.ctr.network import ClickNetwork
-from gace_core.ctr.shards import ClickShards
-from gace_core.embedding.encoders import ENCODERS
-from gace_core.embedding.fit import fit_encoder
-from gace_core.embedding.shards import GraphShards
+from gace_core.evaluation.arms import Arm, fit_arms, is_done
+from gace_core.evaluation.prepared import ROW_COLUMNS, prepare, split_folder
 from gace_core.evaluation.split import Split
-from gace_core.graph.stage import Graph, build_graph
-from gace_core.progress import log, step
+from gace_core.knowledge.text_model import TextModel
+from gace_core.methods.base import Method
+from gace_core.methods.own_vectors import vector_files
+from gace_core.progress import step
 from gace_core.training.launch import launch
-from gace_core.training.team import Team
+from gace_core.warehouse import fingerprint
 
-EMBEDDINGS = ["id", *ENCODERS]
-TEST_COLUMNS = [
-    "user_id",
-    "ad_id",
-    "page_id",
-    "time",
-    "is_new",
-    "is_new_to_page",
-    "click",
-    "weight",
-]
-SCORING_BATCH = 8192
+BASELINE = "baseline"
 
 
 @dataclass(frozen=True)
-class Arms:
-    """The workers' job."""
-
+class Backtest:
     config: Config
-    seed: int
+    split: Split
     folder: str
-    graph: GraphShards
-    clicks: ClickShards
+    methods: dict[str, tuple[type[Method], str]]
+    """Each embedding's class and folder."""
+    arms: list[Arm]
 
-    def scores(self, model: str, embedding: str) -> str:
-        return f"{self.folder}/scores/{model}/{embedding}"
-
-    def __call__(self, team: Team) -> None:
-        config, reader = self.config, self.config.training.reader
-        training, validation = (
-            self.clicks.part(name, reader) for name in ("training", "validation")
-        )
-        for embedding in config.evaluation.embeddings:
-            vectors = None
-            if embedding in ENCODERS:
-                vgae = config.vgae.model_copy(update={"method": embedding})
-                folder = f"{self.folder}/encoders/{embedding}"
-                history = fit_encoder(team, self.graph, vgae, reader, self.seed, folder)
-                log.info("  %s encoder: %s", embedding, history)
-                vectors = EncoderVectors(folder, self.graph.graph.census.ads, vgae.width)
-            for model in config.evaluation.models:
+    @classmethod
+    def plan(
+        cls,
+        config: Config,
+        split: Split,
+        text_model: TextModel | None,
+        models: Sequence[str],
+        embeddings: Mapping[str, type[Method]],
+    ) -> Self:
+        folder = split_folder(config, split, text_model)
+        methods, arms = {}, []
+        for name, kind in embeddings.items():
+            own = config.evaluation.vectors.get(name)
+            files = own and [file.checksum for file in vector_files(config, name)]
+            home = f"{folder}/methods/{name}-{fingerprint(config.vgae, own, files)[:12]}"
+            methods[name] = (kind, f"{home}/shared")
+            for model in models:
                 settings = config.ctr.model_copy(update={"model": model})
-                network = build_network(self.clicks.space, vectors, settings, self.seed)
-                history = fit_network(team, network, training, validation)
-                log.info("  %s with %s: %s", model, embedding, history)
-                part = f"{self.scores(model, embedding)}/part-{team.rank}.parquet"
-                storage.write_parquet(part, self._scored(team, network))
+                warms_up = (
+                    config.evaluation.warm_up
+                    and model == models[0]
+                    and not split.scope.thinned_page
+                )
+                arm_folder = f"{home}/{model}-{fingerprint(settings, warms_up)[:12]}"
+                arms.append(Arm(name, settings, warms_up, arm_folder))
+        return cls(config, split, folder, methods, arms)
 
-    def _scored(self, team: Team, network: ClickNetwork) -> Iterator[pa.RecordBatch]:
-        test = self.clicks.part("test", self.config.training.reader, extra=["row"])
-        for batch in test.batches(team, SCORING_BATCH):
-            yield record_batch({"row": batch["row"], "score": network.score(batch)})
+    def run(self, spark: SparkSession) -> None:
+        data = prepare(spark, self.config, self.split, self.folder)
+        arms = [arm for arm in self.arms if not arm.is_done]
+        needed = {arm.embedding for arm in arms}
+        methods = {
+            name: kind(name, data, folder)
+            for name, (kind, folder) in self.methods.items()
+            if name in needed
+        }
+        unfitted = [name for name, method in methods.items() if not is_done(method.folder)]
+        if arms:
+            with step(f"Fitting {len(arms)} CTR model(s) on {', '.join(methods)}"):
+                for name in unfitted:
+                    methods[name].prepare(spark)
+                job = partial(fit_arms, methods=methods, unfitted=unfitted, arms=arms)
+                launch(spark, self.config.training, job)
 
+    def has_scored(self, part: str) -> bool:
+        return any(storage.exists(f"{arm.folder}/{part}") for arm in self.arms)
 
-def backtest(spark: SparkSession, config: Config, split: Split, seed: int) -> DataFrame:
-    """The rows of `predictions` for one seed."""
-    scope, workers = split.scope, config.training.workers
-    build_graph(spark, config, scope)
-    graph = Graph.load(scope)
-    folder = scope.output.scratch(f"seed-{seed}")
-    storage.remove_folder(folder)
-    with step("Writing training shards"):
-        graph_shards = GraphShards(graph, f"{folder}/nodes", f"{folder}/anchors")
-        graph_shards.write(spark, scope, seed, workers)
-        whole = examples(spark, config, scope)
-        rows = whole.rows.persist()
-        training = replace(whole, rows=rows.where(split.training))
-        space = feature_space(training, graph.census.pool, config.ctr.max_user_buckets)
-        clicks = ClickShards(f"{folder}/clicks", space)
-        clicks.write("training", training.rows, workers)
-        clicks.write("validation", rows.where(split.validation), workers)
-        clicks.write("test", rows.where(split.test), workers, keep=TEST_COLUMNS)
-        rows.unpersist()
-    arms = Arms(config, seed, folder, graph_shards, clicks)
-    with step("Training the arms"):
-        launch(spark, config.training, arms)
-    scores = [
-        spark.read.schema("row bigint, score double")
-        .parquet(arms.scores(model, embedding))
-        .withColumns({"model": F.lit(model), "embedding": F.lit(embedding), "seed": F.lit(seed)})
-        for model in config.evaluation.models
-        for embedding in config.evaluation.embeddings
-    ]
-    test = spark.read.parquet(clicks.part("test", "arrow").folder).select("row", *TEST_COLUMNS)
-    return test.join(reduce(DataFrame.union, scores), "row")
+    def scored(self, spark: SparkSession, part: str, nodes: DataFrame | None = None) -> DataFrame:
+        """Every arm's scores of a part, as rows of `predictions` and a warm-up `step`.
+
+        `nodes` says which ads are new, by default as this split's own graph does.
+        """
+        scope = self.split.scope
+        files = [file for arm in self.arms for file in storage.files_under(f"{arm.folder}/{part}")]
+        schema = "row bigint, step bigint, score double, model string, embedding string"
+        scores = spark.read.schema(schema).parquet(*files)
+        rows = spark.read.parquet(f"{self.folder}/clicks/{part}").select("row", *ROW_COLUMNS)
+        if self.config.impressions.columns.baseline_score and part != "warm-later":
+            models = list(dict.fromkeys(arm.settings.model for arm in self.arms))
+            own = rows.select(
+                "row", F.lit(None), "baseline_score", F.explode(F.lit(models)), F.lit(BASELINE)
+            )
+            scores = scores.union(own)
+        nodes = nodes or scope.output.table("nodes").read(spark)
+        rows = rows.withColumn("ad_id", scope.catalogue_id())
+        derived = {
+            "seed": F.lit(self.split.seed),
+            "is_new": ~F.col("has_history"),
+            "is_new_to_page": F.col("has_history")
+            & ~F.array_contains("shown_on", F.col("page_id")),
+        }
+        rows = rows.join(nodes.select("ad_id", "has_history", "shown_on"), "ad_id").withColumns(
+            derived
+        )
+        return rows.drop("has_history", "shown_on").join(scores, "row")

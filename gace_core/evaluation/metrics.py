@@ -1,74 +1,136 @@
-"""Exact metrics of `predictions`, computed by Spark so that no row comes to the driver."""
+"""Has Spark measure scored rows, one arm to a task. Only the figures reach the driver.
 
-from collections.abc import Sequence
+The rows have the columns of `predictions`, and `groups`: the names of the slices that each is in.
+"""
+
+from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
-from pyspark.sql import Column, DataFrame, Window
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
+from gace_core.arrays import to_numpy
+from gace_core.evaluation.measures import Scored, influences, measure
+
+Records = list[dict[str, Any]]
 ARM = ["model", "embedding", "seed"]
-# Keeps the log loss of a score of 0 or 1 finite.
-SCORE_MARGIN = 1e-15
+NEW_TO_PAGE = "new-to-page"
+Z_95 = NormalDist().inv_cdf(0.975)
+# With fewer ads an interval would be far too narrow, so none is given.
+FEWEST_ADS = 10
+FIGURES = pa.schema(
+    {"page": pa.string(), "rows": pa.int64()}
+    | dict.fromkeys(["auc", "gauc", "log_loss", "calibration"], pa.float64())
+)
+INFLUENCES = pa.schema({"auc": pa.float64(), "ad": pa.int64(), "influence": pa.float64()})
+CALIBRATION_BINS_PER_LOGIT = 4
 
 
-def by_ads(predictions: DataFrame) -> DataFrame:
-    """Each row once for every group of `ads` that it is in."""
+def by_age(rows: DataFrame) -> DataFrame:
     groups = F.array(
         F.lit("all"),
         F.when(F.col("is_new"), "new").otherwise("old"),
-        F.when(F.col("is_new_to_page"), "new-to-page"),
+        F.when(F.col("is_new_to_page"), NEW_TO_PAGE),
     )
-    return predictions.withColumn("ads", F.explode(F.array_compact(groups)))
+    return rows.withColumn("groups", F.array_compact(groups))
 
 
-def clicked() -> Column:
-    return F.col("weight") * F.col("click")
+def metrics(rows: DataFrame, per_page: bool = False) -> Records:
+    """For each arm and group of `ads`: overall, with `page` null, and if asked per page."""
+
+    def figures(scored: Scored, pages: pa.ChunkedArray) -> pa.Table:
+        found = [{"page": None, **measure(scored)}]
+        if per_page:
+            encoded = pages.combine_chunks().dictionary_encode()
+            codes = to_numpy(encoded.indices)
+            members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+            for page, member in zip(encoded.dictionary.to_pylist(), members, strict=True):
+                found.append({"page": page, **measure(scored.take(member))})
+        return pa.Table.from_pylist(found, FIGURES)
+
+    measured = [row.asDict() for row in _per_slice(rows, figures, FIGURES).collect()]
+    return sorted(measured, key=lambda row: (*map(row.get, ARM), row["ads"], row["page"] or ""))
 
 
-def unclicked() -> Column:
-    return F.col("weight") * (1 - F.col("click"))
+def gains(rows: DataFrame) -> Records:
+    """For each model, group of ads and pair of embeddings: the AUC gain, as a mean over seeds.
+
+    Its 95% interval resamples ads, in the closed form of the infinitesimal jackknife. An ad is one
+    unit however many seeds test it.
+    """
+
+    def per_ad(scored: Scored, _: pa.ChunkedArray) -> pa.Table:
+        auc, ads, influence = influences(scored) or (0, [], [])
+        return pa.table([[auc] * len(ads), ads, influence], schema=INFLUENCES)
+
+    found = _per_slice(rows, per_ad, INFLUENCES).persist()
+    arm = ["model", "ads", "embedding"]
+    per_seed = found.groupBy(*arm, "seed").agg(F.first("auc").alias("auc"))
+    means = {
+        row[:3]: row[3:] for row in per_seed.groupBy(*arm).agg(F.avg("auc"), F.count("*")).collect()
+    }
+    summed = found.groupBy(*arm, "ad").agg(F.sum("influence").alias("influence"))
+    rival = summed.withColumnsRenamed({"embedding": "versus", "influence": "theirs"})
+    paired = summed.join(rival, ["model", "ads", "ad"]).where("embedding != versus")
+    spread = F.expr("sqrt(sum(pow(influence - theirs, 2)))")
+    pairs = sorted(paired.groupBy(*arm, "versus").agg(spread, F.count("*")).collect())
+    found.unpersist()
+    records = []
+    for model, ads, embedding, versus, deviation, units in pairs:
+        mean, seeds = means[model, ads, embedding]
+        gain, margin = mean - means[model, ads, versus][0], Z_95 * deviation / seeds
+        low, high = (gain - margin, gain + margin) if units >= FEWEST_ADS else (None, None)
+        records.append(
+            {"model": model, "ads": ads, "embedding": embedding, "versus": versus}
+            | {"gain": gain, "low": low, "high": high, "distinct_ads": units}
+        )
+    return records
 
 
-def auc(rows: DataFrame, keys: Sequence[str]) -> DataFrame:
-    """`auc` and `weight` per group. A tie counts a half, and one class alone gives null."""
-    by_score = rows.groupBy(*keys, "score").agg(
-        F.sum(clicked()).alias("positive"), F.sum(unclicked()).alias("negative")
+def calibration(rows: DataFrame) -> Records:
+    """Predicted and real click rate in bins of the score, over all seeds."""
+    logit = F.log(F.col("score") + 1e-9) - F.log(1 + 1e-9 - F.col("score"))
+    bins = rows.where("weight > 0").groupBy(
+        "model",
+        "embedding",
+        F.when(F.col("is_new"), "new").otherwise("old").alias("ads"),
+        F.floor(logit * CALIBRATION_BINS_PER_LOGIT).alias("bin"),
     )
-    up_to_here = F.sum("negative").over(Window.partitionBy(*keys).orderBy("score"))
-    ranked = by_score.withColumn("beaten", up_to_here - F.col("negative") / 2)
-    pairs = F.sum("positive") * F.sum("negative")
-    return ranked.groupBy(*keys).agg(
-        F.try_divide(F.sum(F.col("positive") * F.col("beaten")), pairs).alias("auc"),
-        (F.sum("positive") + F.sum("negative")).alias("weight"),
-    )
-
-
-def metrics(rows: DataFrame, keys: Sequence[str]) -> list[dict[str, Any]]:
-    """Per group: rows, auc, gauc, log_loss, and calibration as predicted over actual clicks."""
-    chance = F.when(F.col("click") == 1, F.col("score")).otherwise(1 - F.col("score"))
-    loss = -F.log(F.greatest(chance, F.lit(SCORE_MARGIN)))
-    sums = rows.groupBy(*keys).agg(
+    means = {"predicted": "score", "real": "click"}
+    found = bins.agg(
         F.count("*").alias("rows"),
-        _weighted_mean(loss).alias("log_loss"),
-        F.try_divide(F.sum(F.col("score") * F.col("weight")), F.sum(clicked())).alias(
-            "calibration"
+        *(
+            F.expr(f"sum(weight * {column}) / sum(weight) AS {name}")
+            for name, column in means.items()
         ),
     )
-    per_user = auc(rows, [*keys, "user_id"]).where(F.isnotnull("auc"))
-    gauc = per_user.groupBy(*keys).agg(_weighted_mean(F.col("auc")).alias("gauc"))
-    found: dict[tuple[Any, ...], dict[str, Any]] = {}
-    for part in (sums, auc(rows, keys).drop("weight"), gauc):
-        for row in part.collect():
-            blank = dict.fromkeys([*keys, "rows", "auc", "gauc"])
-            found.setdefault(row[: len(keys)], blank).update(row.asDict())
-    return [found[key] for key in sorted(found, key=lambda key: [(x is not None, x) for x in key])]
+    return [row.asDict() for row in sorted(found.collect())]
 
 
-def arm_metrics(predictions: DataFrame) -> list[dict[str, Any]]:
-    """For each arm and group of ads, per page and (with `page` null) overall."""
-    page = F.explode(F.array(F.lit(None), F.col("page_id")))
-    return metrics(by_ads(predictions).withColumn("page", page), [*ARM, "page", "ads"])
+def _per_slice(
+    rows: DataFrame, compute: Callable[[Scored, pa.ChunkedArray], pa.Table], result: pa.Schema
+) -> DataFrame:
+    keys = pa.schema(
+        {"model": pa.string(), "embedding": pa.string(), "seed": pa.int32(), "ads": pa.string()}
+    )
+    schema = pa.unify_schemas([keys, result])
 
+    def apply(part: pa.Table) -> pa.Table:
+        scored = Scored(
+            *(to_numpy(part[name]) for name in ("score", "click", "weight", "user", "ad"))
+        )
+        table = compute(scored, part["page_id"])
+        labels = [pa.repeat(part[name][0], len(table)) for name in keys.names]
+        return pa.table([*labels, *table.columns], schema=schema)
 
-def _weighted_mean(value: Column) -> Column:
-    return F.try_divide(F.sum(value * F.col("weight")), F.sum("weight"))
+    slim = rows.select(
+        *(*ARM, "page_id", "score", "click", "weight"),
+        F.xxhash64("user_id").alias("user"),
+        F.xxhash64("ad_id").alias("ad"),
+        F.explode("groups").alias("ads"),
+    )
+    return slim.groupBy(*keys.names).applyInArrow(apply, from_arrow_schema(schema))

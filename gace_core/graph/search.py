@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.arrays import record_batch, to_numpy
@@ -37,8 +37,13 @@ class Census:
         return self.pool * (self.pool - 1) // 2 + (self.ads - self.pool) * self.pool
 
 
-def nearest(nodes: DataFrame, census: Census, config: GraphConfig) -> DataFrame:
-    """One row per ad: ad_index, and k `neighbours` (-1 for none) with their `weights`."""
+def nearest(
+    nodes: DataFrame, census: Census, config: GraphConfig, graph_id: Column | None = None
+) -> DataFrame:
+    """One row per ad: ad_index, and k `neighbours` (-1 for none) with their `weights`.
+
+    With `graph_id`, only ads that agree in it are compared.
+    """
     k = config.neighbours
     pool_blocks = math.ceil(census.pool / config.block_size)
     other_blocks = math.ceil((census.ads - census.pool) / config.block_size)
@@ -53,6 +58,7 @@ def nearest(nodes: DataFrame, census: Census, config: GraphConfig) -> DataFrame:
         "semantic",
         "page",
         block.alias("block"),
+        (F.lit("") if graph_id is None else graph_id).alias("graph"),
         F.explode(F.sequence(F.lit(0), partners - 1)).alias("partner"),
     ).withColumns({"low": F.least("block", "partner"), "high": F.greatest("block", "partner")})
 
@@ -70,8 +76,8 @@ def nearest(nodes: DataFrame, census: Census, config: GraphConfig) -> DataFrame:
 
     tasks = pool_blocks * (pool_blocks + 1) // 2 + pool_blocks * other_blocks
     found = (
-        copies.repartition(PARTITIONS_PER_PAIR * tasks, "low", "high")
-        .groupBy("low", "high")
+        copies.repartition(PARTITIONS_PER_PAIR * tasks, "graph", "low", "high")
+        .groupBy("graph", "low", "high")
         .applyInArrow(search_pair, "ad_index int, keys array<bigint>")
     )
     best = F.slice(F.sort_array(F.flatten(F.collect_list("keys")), asc=False), 1, k)

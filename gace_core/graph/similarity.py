@@ -130,6 +130,8 @@ def _rank_within_runs(ordered: np.ndarray) -> np.ndarray:
 def _settle(shortlist: np.ndarray, left: Block, right: Block) -> np.ndarray:
     """Weigh the finalists exactly, expand them to their copies, and drop each ad's self edge."""
     k = left.k
+    if not len(right.index):
+        return np.full((len(left.index), k), NO_EDGE, np.int64)
     best = np.empty((len(shortlist), k + 1), np.int64)
     for start in range(0, len(shortlist), 64):
         rows = slice(start, start + 64)

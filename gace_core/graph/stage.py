@@ -33,24 +33,19 @@ class Graph(BaseModel):
         return cls.model_validate(storage.read_json(scope.output.stamp("graph")))
 
 
+def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None) -> str:
+    sources = [part for part in (config.impressions, config.ads, config.placements) if part]
+    states = [scope.inputs.table(part.table).state() for part in sources]
+    return fingerprint(states, config.ads.text, text_model, config.graph.neighbours, scope.limits)
+
+
 def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None) -> Summary:
     """Build the graph of a scope, by default the live one, unless it is up to date."""
     scope = scope or Scope.production(config.warehouse, config.seed)
     with storage.sole_writer(config.warehouse):
         summary = ingest(spark, config)
-        text_model = TextModel.resolve(config.text) if config.ads.text else None
-        wanted = fingerprint(
-            [scope.inputs.table(part.table).state() for part in (config.impressions, config.ads)],
-            config.placements and scope.inputs.table("placements").state(),
-            [
-                config.ads.text,
-                config.graph.neighbours,
-                scope.seed,
-                scope.cutoff,
-                scope.hidden_share,
-            ],
-            text_model,
-        )
+        text_model = TextModel.of(config)
+        wanted = graph_fingerprint(config, scope, text_model)
         page_stats, nodes, edges = tables = [scope.output.table(name) for name in OUTPUTS]
         stamp = storage.read_json(scope.output.stamp("graph")) or {}
         states = [table.state() for table in tables]
@@ -63,7 +58,7 @@ def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None)
         rows = nodes.read(spark)
         census = Census.of(rows)
         with step(f"Comparing {census.pairs:,} pairs of ads"):
-            edges.replace(edge_rows(rows, nearest(rows, census, config.graph)))
+            edges.replace(edge_rows(rows, nearest(rows, census, config.graph, scope.graph_id())))
             effect = page_effect(rows, config.graph.neighbours)
         graph = Graph(
             fingerprint=wanted,

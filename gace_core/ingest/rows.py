@@ -128,6 +128,7 @@ def _fields(source: Input, zone: str) -> list[Field]:
     roles: dict[str, tuple[pa.DataType, Callable[[pa.Array], values.Parsed]]] = {
         "time": (times.INSTANT, partial(times.parse_times, source=source, zone=zone)),
         "click": (pa.int32(), values.parse_clicks),
+        "embedding": (pa.list_(pa.float32()), values.parse_vectors),
         "weight": (pa.float64(), partial(within, 0, 1e9)),
         "baseline_score": (pa.float64(), partial(within, 0, 1)),
     }

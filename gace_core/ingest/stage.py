@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.caching import cached
 from gace_core.config import Config, ImpressionsInput, Input, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.ingest.ledger import Ledger, Plan, plan
@@ -31,8 +32,9 @@ def ingest(spark: SparkSession, config: Config, inputs: Sequence[Input] | None =
         staged = []
         for work in (work for work in plans if work.has_work):
             with step(f"Reading {work.table}: {len(work.read)} file(s)"):
-                rows = _mark_repeats(read_files(spark, work.read, work.validator), work).persist()
-                cleanup.callback(rows.unpersist)
+                rows = cached(
+                    _mark_repeats(read_files(spark, work.read, work.validator), work), cleanup
+                )
                 lines = _audit(rows, work, config.ingest.max_rejects)
                 summary.wrote(warehouse.table(work.table).path, *lines)
             staged.append((work, rows))

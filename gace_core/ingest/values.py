@@ -103,3 +103,22 @@ def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
         else ('a number with a comma or grouped digits; set `decimal` to "." or "," for this input')
     )
     return Parsed(numbers, {hint: marked, "not a finite number": unread})
+
+
+def parse_vectors(column: pa.Array) -> Parsed:
+    cells = as_text(column)
+    vectors = [None if text is None else _vector(text) for text in cells.to_pylist()]
+    values = pa.array(vectors, pa.list_(pa.float32()))
+    return Parsed(
+        values, {"not a list of finite numbers": mask(cells.is_valid()) & mask(values.is_null())}
+    )
+
+
+def _vector(text: str) -> np.ndarray | None:
+    # With commas in it, only they separate: "0,1 0,2" is refused, not read as four numbers.
+    parts = text.strip("[]()").split("," if "," in text else None)
+    try:
+        vector = np.array(parts, np.float32)
+    except ValueError:
+        return None
+    return vector if len(vector) and np.isfinite(vector).all() else None

@@ -72,27 +72,29 @@ class KnowledgeBase(BaseModel, frozen=True):
     def describe(self, ads: pd.DataFrame) -> Nodes:
         """Reads the attributes, and `_text_vector`, `_booked_on`, `_shown_on` and `_counts`."""
         counts = _stacked(ads["_counts"], FOLDS * len(Count))
-        everywhere = self.page_matrix.mean(axis=0)
         booked = [self._known(pages) for pages in ads["_booked_on"]]
-        shown = [self._known(pages) for pages in ads["_shown_on"]]
-
-        def page_vectors(page_lists: Iterable[list[list[float]]]) -> np.ndarray:
-            means = [np.mean(pages, axis=0) if pages else everywhere for pages in page_lists]
-            return unit_length(np.array(means)).astype(np.float32)
-
+        pages = [first or second for first, second in zip(booked, ads["_shown_on"], strict=True)]
         return Nodes(
             semantic=self._semantic(ads),
             interaction=interaction_vectors(by_fold(counts).sum(axis=1), self.priors),
-            page=page_vectors(first or second for first, second in zip(booked, shown, strict=True)),
-            cold_page=page_vectors(booked),
+            page=self.page_vectors(pages),
+            cold_page=self.page_vectors(booked),
             counts=counts,
             bookings=np.array([len(pages) for pages in booked], np.int32),
         )
 
-    def _known(self, page_ids: Iterable[str] | None) -> list[list[float]]:
+    def page_vectors(self, page_lists: Iterable[Iterable[str] | None]) -> np.ndarray:
+        """p for each list of page ids: the mean over those pages, or else over all."""
+        everywhere = self.page_matrix.mean(axis=0)
+        known = ([self.pages[page] for page in self._known(pages)] for pages in page_lists)
+        means = [np.mean(pages, axis=0) if pages else everywhere for pages in known]
+        return unit_length(np.array(means)).astype(np.float32)
+
+    def _known(self, page_ids: Iterable[str] | None) -> list[str]:
         """A page without impressions has no vector, and is passed over."""
-        wanted = set() if page_ids is None else set(page_ids)
-        return [self.pages[page] for page in sorted(wanted & self.pages.keys())]
+        return (
+            [] if page_ids is None else sorted(page for page in set(page_ids) if page in self.pages)
+        )
 
     def _semantic(self, ads: pd.DataFrame) -> np.ndarray:
         parts = []

@@ -16,10 +16,12 @@ def catalogue(
     unlisted: DataFrame | None = None,
 ) -> DataFrame:
     """ad_id, the features, `_booked_on` and `_content_hash`, also for the ad ids in `unlisted`."""
-    ads = scope.inputs.table("ads").read(spark).select("ad_id", *features)
+    ads = scope.ads(spark).select("ad_id", *features)
     if unlisted is not None:
         ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full")
-    if has_placements:
+    if scope.graph_per_page:
+        ads = ads.withColumn("_booked_on", F.array(scope.graph_id()))
+    elif has_placements:
         placements = scope.inputs.table("placements").read(spark)
         known = placements.where(F.isnull("time") | scope.before_cutoff())
         pages = F.array_sort(F.collect_set("page_id")).alias("_booked_on")

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.arrays import to_arrow
+from gace_core.caching import cached
 from gace_core.config import Config
 from gace_core.knowledge import statistics
 from gace_core.knowledge.base import KnowledgeBase
@@ -24,7 +25,7 @@ def build_nodes(
     spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
 ) -> KnowledgeBase:
     text, categorical, numeric = map(config.ads.features, ("text", "categorical", "numeric"))
-    impressions = scope.inputs.table("impressions").read(spark)
+    impressions = scope.impressions(spark)
     features = list(text | categorical | numeric)
     ads = catalogue(spark, scope, features, config.placements is not None, unlisted=impressions)
     if text_model:
@@ -33,9 +34,9 @@ def build_nodes(
         ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
 
     with step("Aggregating ads and pages"), ExitStack() as cleanup:
-        per_ad = statistics.ad_statistics(impressions.where(scope.sees()), scope.seed)
-        ads = ads.join(per_ad, "ad_id", "left").persist()
-        cleanup.callback(ads.unpersist)
+        training = impressions.where(scope.sees())
+        per_ad = statistics.ad_statistics(training, training, scope.seed)
+        ads = cached(ads.join(per_ad, "ad_id", "left"), cleanup)
         with_history = ads.where(F.isnotnull("_counts"))
         priors = statistics.priors_of(with_history)
         page_stats = scope.output.table("page_stats")

@@ -29,11 +29,16 @@ def user_fold(seed: int) -> Column:
     return F.floor(draw(seed, F.lit("fold"), "user_id") * FOLDS).cast("int")
 
 
-def ad_statistics(impressions: DataFrame, seed: int) -> DataFrame:
-    """ad_id, `_counts` and `_shown_on` for every ad with an impression."""
+def ad_statistics(impressions: DataFrame, training: DataFrame, seed: int) -> DataFrame:
+    """ad_id, `_counts` and `_shown_on` for every ad in `impressions`.
+
+    Expected clicks follow the pages' rates in `training`.
+    """
     rate = F.round(F.avg("click") * FIXED_POINT).cast("bigint").alias("rate")
     rows = impressions.select("ad_id", "user_id", "page_id", "click")
-    rows = rows.join(F.broadcast(rows.groupBy("page_id").agg(rate)), "page_id")
+    rows = rows.join(F.broadcast(training.groupBy("page_id").agg(rate)), "page_id", "left")
+    # A page that training never saw gives no reason to expect other clicks than there were.
+    rows = rows.withColumn("rate", F.coalesce("rate", F.col("click") * FIXED_POINT))
     per_user = rows.groupBy("ad_id", "user_id").agg(
         F.count("*").alias("impressions"),
         F.sum("click").alias("clicks"),

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import TextConfig
+from gace_core.config import Config, TextConfig
 from gace_core.errors import InputError
 from gace_core.warehouse import fingerprint
 
@@ -22,7 +22,11 @@ class TextModel(BaseModel, frozen=True):
     revision: str
 
     @classmethod
-    def resolve(cls, config: TextConfig) -> Self:
+    def of(cls, config: Config) -> Self | None:
+        return cls._resolve(config.text) if config.ads.text else None
+
+    @classmethod
+    def _resolve(cls, config: TextConfig) -> Self:
         if PurePath(config.model).is_absolute():
             return cls(name=config.model, revision=_folder_revision(config.model))
         from huggingface_hub import hf_hub_download

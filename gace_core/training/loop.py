@@ -80,6 +80,7 @@ def fit(
                 reported = time.monotonic()
                 mean = total / (weight or 1)
                 log.info("  epoch %d, step %d, loss %.4f", epoch + 1, history.steps, mean)
+        _average_buffers(objective, team)
         history.training_loss.append(total / (weight or 1))
         loss = validation and mean_loss(objective, validation, size, team)
         if loss is None:
@@ -122,6 +123,12 @@ def _accumulate(
         if not all_batches:
             break
     return sums
+
+
+def _average_buffers(objective: Objective, team: Team) -> None:
+    """Running statistics, such as Dice's, follow each worker's own rows."""
+    for buffer in objective.buffers():
+        buffer.copy_(team.sum(buffer) / team.size)
 
 
 def _require_finite(loss: float, epoch: int) -> None:

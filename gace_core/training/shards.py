@@ -17,9 +17,9 @@ Batch = dict[str, np.ndarray]
 ROW_GROUP_BYTES = 8 * 2**20
 
 
-def write_shards(rows: DataFrame, folder: str, partition_by: Sequence[str] = ()) -> None:
+def write_shards(rows: DataFrame, folder: str) -> None:
     writer = rows.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
-    writer.partitionBy(*partition_by).parquet(folder)
+    writer.parquet(folder)
 
 
 def shard_files(folder: str) -> list[str]:
@@ -33,6 +33,8 @@ class Shards:
     folder: str
     columns: Sequence[str]
     reader: str = "arrow"
+    keeps_order: bool = False
+    """Shuffle only the row groups, not the rows in them."""
 
     def row_groups(self) -> list[tuple[str, int, int]]:
         """File, position and rows of each row group."""
@@ -51,7 +53,7 @@ class Shards:
         random = None if seed is None else np.random.default_rng([seed, team.rank])
         left: Batch = {}
         for chunk in self._chunks(team, random):
-            if random:
+            if random and not self.keeps_order:
                 order = random.permutation(rows_in(chunk))
                 chunk = {name: column[order] for name, column in chunk.items()}
             if left:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from gace_core.ctr.models.base import CtrModel, Inputs, perceptron
+from gace_core.ctr.models.base import CtrModel, Inputs, Shape, perceptron
 
 
 def pairwise_interactions(fields: Tensor) -> Tensor:
@@ -11,9 +11,9 @@ def pairwise_interactions(fields: Tensor) -> Tensor:
 
 
 class DeepFM(CtrModel):
-    def __init__(self, fields: int, width: int) -> None:
-        super().__init__(fields, width)
-        self.deep = perceptron(fields * width)
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.deep = perceptron(shape.fields * shape.width)
 
     def forward(self, inputs: Inputs) -> Tensor:
         machine = inputs.first_order + pairwise_interactions(inputs.fields)

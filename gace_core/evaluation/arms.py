@@ -1,0 +1,92 @@
+"""Fits and scores the arms of one split. Each leaves a marker, so a rerun skips it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from gace_core import storage
+from gace_core.arrays import record_batch
+from gace_core.config import CtrConfig
+from gace_core.ctr.fit import fit_network
+from gace_core.ctr.network import ClickNetwork
+from gace_core.evaluation.warm_up import warm_up_scores
+from gace_core.methods.base import Method
+from gace_core.progress import log
+from gace_core.training.loop import History
+from gace_core.training.team import Team
+
+SCORING_BATCH = 4096
+MARKER = "history.json"
+
+
+@dataclass(frozen=True)
+class Arm:
+    embedding: str
+    settings: CtrConfig
+    warms_up: bool
+    folder: str
+
+    @property
+    def is_done(self) -> bool:
+        return is_done(self.folder)
+
+    def history(self) -> History:
+        return History(**storage.read_json(f"{self.folder}/{MARKER}"))
+
+
+def is_done(folder: str) -> bool:
+    return storage.exists(f"{folder}/{MARKER}")
+
+
+def fit_arms(team: Team, methods: dict[str, Method], unfitted: list[str], arms: list[Arm]) -> None:
+    """The workers' job: many fits in one launch."""
+    for name, method in methods.items():
+        if name in unfitted:
+            _finish(team, method.folder, f"{name} vectors", method.fit(team))
+        for arm in (arm for arm in arms if arm.embedding == name):
+            history = _fit_arm(team, method, arm)
+            _finish(team, arm.folder, f"{arm.settings.model} with {name}", history)
+
+
+def fitted_network(team: Team, method: Method, settings: CtrConfig) -> tuple[ClickNetwork, History]:
+    data = method.data
+    network = ClickNetwork(data.clicks.space, method.module, settings, data.seed)
+    part = partial(data.clicks.part, behaviour=network.reads_behaviour)
+    history = fit_network(team, network, part("training"), part("validation"))
+    method.after_fit(team, network)
+    return network, history
+
+
+def _fit_arm(team: Team, method: Method, arm: Arm) -> History:
+    network, history = fitted_network(team, method, arm.settings)
+
+    def scored(name: str) -> Iterator[pa.RecordBatch]:
+        for batch in method.data.clicks.part(name, network.reads_behaviour).batches(
+            team, SCORING_BATCH
+        ):
+            yield record_batch({"row": batch["row"], "score": network.score(batch)})
+
+    parts = {"validation": scored("validation"), "test": scored("test")}
+    if arm.warms_up:
+        parts["warm-later"] = warm_up_scores(team, method, network)
+    labels = {"model": arm.settings.model, "embedding": arm.embedding}
+    for name, batches in parts.items():
+        labelled = (
+            pa.RecordBatch.from_pydict(
+                {column: batch[column] for column in batch.schema.names}
+                | {column: pa.repeat(label, len(batch)) for column, label in labels.items()}
+            )
+            for batch in batches
+        )
+        storage.write_parquet(f"{arm.folder}/{name}/part-{team.rank}.parquet", labelled)
+    return history
+
+
+def _finish(team: Team, folder: str, title: str, history: History | None) -> None:
+    team.wait_for_all()
+    if history:
+        log.info("  %s: %s", title, history)
+    if team.rank == 0:
+        storage.write_json(f"{folder}/{MARKER}", (history or History()).model_dump())

@@ -1,0 +1,133 @@
+"""The whole backtest: every seed's grid and the cross-page study, and their figures."""
+
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.evaluation.backtest import BASELINE, Backtest
+from gace_core.evaluation.cross_page import CrossPageStudy
+from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, gains, metrics
+from gace_core.evaluation.results import Comparison, Record, Results
+from gace_core.evaluation.samples import sample_neighbours
+from gace_core.evaluation.split import splits
+from gace_core.knowledge.text_model import TextModel
+from gace_core.methods import METHODS
+from gace_core.methods.own_vectors import OwnVectors
+from gace_core.progress import log
+from gace_core.timeline import local_time
+from gace_core.warehouse import Warehouse
+
+
+@dataclass(frozen=True)
+class Grid:
+    config: Config
+    seeds: list[Backtest]
+    study: CrossPageStudy | None
+
+    @classmethod
+    def plan(cls, spark: SparkSession, config: Config) -> "Grid":
+        settings, text_model = config.evaluation, TextModel.of(config)
+        impressions = Warehouse(config.warehouse).table("impressions").read(spark)
+        methods = {name: METHODS.get(name, OwnVectors) for name in settings.all_embeddings}
+        found = splits(impressions, config)
+        seeds = [
+            Backtest.plan(config, split, text_model, settings.models, methods) for split in found
+        ]
+        study = (
+            CrossPageStudy.plan(impressions, config, found[0], text_model)
+            if settings.cross_page
+            else None
+        )
+        return cls(config, seeds, study)
+
+    @property
+    def backtests(self) -> dict[str, Backtest]:
+        titled = {f"seed {backtest.split.seed}": backtest for backtest in self.seeds}
+        if self.study:
+            thinned = f"page {self.study.page!r} thinned"
+            titled[f"{thinned}, one graph"] = self.study.across
+            titled[f"{thinned}, a graph per page"] = self.study.apart
+        return titled
+
+    @property
+    def arm_folders(self) -> list[str]:
+        return [arm.folder for backtest in self.backtests.values() for arm in backtest.arms]
+
+    def announce(self) -> None:
+        settings = self.config.evaluation
+        done = [arm.is_done for backtest in self.backtests.values() for arm in backtest.arms]
+        models, embeddings = len(settings.models), len(settings.all_embeddings)
+        shape = f"{models} model(s) × {embeddings} embedding(s) × {settings.seeds} seed(s)"
+        extra = len(done) - sum(len(backtest.arms) for backtest in self.seeds)
+        shape += f", and {extra} across pages" if extra else ""
+        log.info("The backtest has %d fits (%s): %d to make", len(done), shape, done.count(False))
+
+    def run(self, spark: SparkSession) -> None:
+        for number, (title, backtest) in enumerate(self.backtests.items(), start=1):
+            log.info("Backtest %d of %d: %s", number, len(self.backtests), title)
+            backtest.run(spark)
+
+    def predictions(self, spark: SparkSession, part: str = "test") -> DataFrame:
+        parts = [
+            backtest.scored(spark, part) for backtest in self.seeds if backtest.has_scored(part)
+        ]
+        return reduce(DataFrame.union, parts)
+
+    def results(self, spark: SparkSession, predictions: DataFrame) -> Results:
+        config, settings, first = self.config, self.config.evaluation, self.seeds[0].split
+        embeddings = [BASELINE] * bool(
+            config.impressions.columns.baseline_score
+        ) + settings.all_embeddings
+        measured = metrics(by_age(predictions), per_page=True)
+        arms = list(
+            product(settings.models, embeddings, (backtest.split.seed for backtest in self.seeds))
+        )
+        later = None
+        if any(backtest.has_scored("warm-later") for backtest in self.seeds):
+            steps = F.array(F.col("step").cast("string"))
+            later = self.predictions(spark, "warm-later").withColumn("groups", steps)
+        return Results(
+            models=settings.models,
+            embeddings=embeddings,
+            seeds=settings.seeds,
+            validation_from=local_time(first.scope.cutoff or 0, config.timezone),
+            test_from=local_time(first.test_from, config.timezone),
+            hold_out_ads=settings.hold_out_ads,
+            test=Comparison(
+                metrics=measured + _empty_groups(measured, arms), gains=gains(by_age(predictions))
+            ),
+            validation=Comparison(metrics=metrics(by_age(self.predictions(spark, "validation")))),
+            warm_up=_compared(later),
+            thinned_page=self.study.page if self.study else None,
+            thinned=_compared(self.study.scored(spark) if self.study else None),
+            calibration=calibration(predictions),
+            losses=[
+                {
+                    "model": arm.settings.model,
+                    "embedding": arm.embedding,
+                    "seed": backtest.split.seed,
+                }
+                | arm.history().model_dump()
+                for backtest in self.seeds
+                for arm in backtest.arms
+            ],
+            samples=sample_neighbours(spark, config, first.scope),
+        )
+
+
+def _compared(rows: DataFrame | None) -> Comparison:
+    return Comparison() if rows is None else Comparison(metrics=metrics(rows), gains=gains(rows))
+
+
+def _empty_groups(measured: list[Record], arms: list[tuple[str, str, int]]) -> list[Record]:
+    """A reader finds overall entries for new and old ads even where the test has none of them."""
+    present = {(row["seed"], row["ads"]) for row in measured}
+    return [
+        dict(zip(ARM, arm, strict=True)) | {"ads": ads} | dict.fromkeys(FIGURES.names) | {"rows": 0}
+        for ads, arm in product(("new", "old"), arms)
+        if (arm[-1], ads) not in present
+    ]

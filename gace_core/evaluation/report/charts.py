@@ -1,0 +1,108 @@
+"""The report's charts, each an SVG in a data address, so that the page needs no other file."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from gace_core.evaluation.results import Results, matching
+from gace_core.evaluation.warm_up import STEPS
+
+PALETTE = matplotlib.colormaps["tab10"].colors  # type: ignore[attr-defined]
+GREY = "#555555"
+# A bin with fewer rows is noise.
+FEWEST_ROWS_PER_BIN = 100
+
+
+def gains_chart(results: Results, model: str, versus: str) -> str | None:
+    names = [name for name in results.embeddings if name != versus]
+    if not (names and matching(results.test.gains, model=model, versus=versus)):
+        return None
+    figure, panels = _figure(2, height=1.1 + 0.27 * len(names), sharey=True)
+    for axes, ads in zip(panels, ("new", "old"), strict=True):
+        for place, name in enumerate(names):
+            if gain := results.test.gain(versus, model=model, embedding=name, ads=ads):
+                margin = None if gain["low"] is None else gain["high"] - gain["gain"]
+                axes.errorbar(
+                    gain["gain"], place, xerr=margin, fmt="o", color=PALETTE[0], capsize=3
+                )
+        axes.axvline(0, color=GREY, linewidth=1)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        axes.set(title=f"{ads.capitalize()} ads", xlabel=f"AUC gain over {versus}")
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].set_ylim(len(names) - 0.5, -0.5)
+    return _address(figure)
+
+
+def warm_up_chart(results: Results) -> str | None:
+    if results.warm_up.mean("auc") is None:
+        return None
+    figure, (axes,) = _figure(1)
+    for name in results.embeddings:
+        aucs = [results.warm_up.mean("auc", embedding=name, ads=str(step)) for step in STEPS]
+        if None not in aucs:
+            axes.plot(STEPS, aucs, marker="o", **_style(results, name))  # type: ignore[arg-type]
+    axes.set(xlabel="Impressions seen", ylabel="AUC on the later rows", xticks=STEPS)
+    return _address(figure, legend=axes)
+
+
+def calibration_chart(results: Results, model: str, names: Sequence[str]) -> str:
+    figure, panels = _figure(2)
+    for axes, ads in zip(panels, ("new", "old"), strict=True):
+        for name in names:
+            bins = matching(results.calibration, model=model, embedding=name, ads=ads)
+            bins = [row for row in bins if row["rows"] >= FEWEST_ROWS_PER_BIN]
+            points = ([row[side] for row in bins] for side in ("predicted", "real"))
+            axes.plot(*points, marker=".", **_style(results, name))
+        top = max(0.01, axes.get_xlim()[1], axes.get_ylim()[1])
+        axes.plot([0, top], [0, top], color=GREY, linewidth=0.7, linestyle=":")
+        axes.set(
+            title=f"{ads.capitalize()} ads", xlabel="Predicted click rate", ylabel="Real click rate"
+        )
+    return _address(figure, legend=panels[0])
+
+
+def loss_chart(results: Results, model: str) -> str:
+    figure, panels = _figure(2)
+    seed = results.losses[0]["seed"]
+    for axes, part in zip(panels, ("training", "validation"), strict=True):
+        for row in matching(results.losses, model=model, seed=seed):
+            losses = row[f"{part}_loss"]
+            axes.plot(
+                range(1, len(losses) + 1), losses, marker=".", **_style(results, row["embedding"])
+            )
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.set(title=part.capitalize(), xlabel="Epoch", ylabel="Log loss")
+    return _address(figure, legend=panels[0])
+
+
+def _style(results: Results, name: str) -> dict:
+    """An embedding looks the same in every chart."""
+    others = [other for other in reversed(results.embeddings) if other != "id"]
+    if name == "id":
+        return {"label": name, "color": "black"}
+    round_, shade = divmod(others.index(name), len(PALETTE))
+    return {"label": name, "color": PALETTE[shade], "linestyle": "--" if round_ else "-"}
+
+
+def _figure(panels: int, height: float = 3.3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(9.5, height), layout="constrained")
+    row = list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return figure, row
+
+
+def _address(figure: Figure, legend: Axes | None = None) -> str:
+    if legend:
+        figure.legend(
+            *legend.get_legend_handles_labels(), loc="outside right center", frameon=False
+        )
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,72 @@
+"""A backtest's figures, as they are stored and looked up."""
+
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel
+
+from gace_core import storage
+from gace_core.warehouse import Warehouse
+
+Record = dict[str, Any]
+METRICS_FILE = "metrics.json"
+DETAILS_FILE = "details.json"
+
+
+class Comparison(BaseModel):
+    metrics: list[Record] = []
+    gains: list[Record] = []
+
+    def mean(self, figure: str, page: str | None = None, **arm: Any) -> float | None:
+        """Over the seeds for which it is defined."""
+        values = [row[figure] for row in matching(self.metrics, page=page, **arm)]
+        defined = [value for value in values if value is not None]
+        return fmean(defined) if defined else None
+
+    def gain(self, versus: str = "id", **arm: Any) -> Record | None:
+        return next(iter(matching(self.gains, versus=versus, **arm)), None)
+
+
+class Results(BaseModel):
+    models: list[str]
+    embeddings: list[str]
+    seeds: int
+    validation_from: str
+    test_from: str
+    hold_out_ads: float
+    test: Comparison
+    validation: Comparison
+    warm_up: Comparison
+    """Its groups of `ads` are the numbers of first impressions."""
+    thinned_page: str | None
+    thinned: Comparison
+    calibration: list[Record]
+    losses: list[Record]
+    samples: list[Record]
+
+    def save(self, warehouse: Warehouse) -> None:
+        storage.write_json(warehouse.evaluation(DETAILS_FILE), self.model_dump())
+        by_age = [row for row in self.test.metrics if row["ads"] in ("new", "old", "all")]
+        storage.write_json(warehouse.evaluation(METRICS_FILE), by_age)
+
+    @classmethod
+    def load(cls, warehouse: Warehouse) -> "Results":
+        return cls.model_validate(storage.read_json(warehouse.evaluation(DETAILS_FILE)))
+
+
+def matching(records: list[Record], **wanted: Any) -> list[Record]:
+    return [record for record in records if wanted.items() <= record.items()]
+
+
+def gain_text(gain: Record | None) -> str:
+    if gain is None:
+        return ""
+    interval = "" if gain["low"] is None else f" [{gain['low']:+.4f}, {gain['high']:+.4f}]"
+    return f"{gain['gain']:+.4f}{interval}"
+
+
+def gain_sign(gain: Record | None) -> int:
+    """1 or -1 where the whole interval lies on that side of zero, and otherwise 0."""
+    if gain is None or gain["low"] is None:
+        return 0
+    return (gain["low"] > 0) - (gain["high"] < 0)

@@ -1,0 +1,36 @@
+"""The two GACE methods, and any other that trains a graph encoder."""
+
+import numpy as np
+
+from gace_core.embedding.encoders import Encoder, GaceEncoder, Neighbourhoods, PaperEncoder
+from gace_core.embedding.fit import fit_encoder
+from gace_core.embedding.objective import VgaeObjective
+from gace_core.embedding.versions import ENCODER_FILE
+from gace_core.methods.base import FrozenMethod
+from gace_core.training.loop import History
+from gace_core.training.team import Team
+from gace_core.training.weights import load_weights
+
+
+class EncoderMethod(FrozenMethod):
+    encoder: type[Encoder]
+    objective = VgaeObjective
+
+    def fit(self, team: Team) -> History:
+        data = self.data
+        return fit_encoder(
+            team, self.encoder, data.graph, data.config.vgae, data.seed, self.folder, self.objective
+        )
+
+    def refreshed(self, ads: Neighbourhoods) -> np.ndarray:
+        encoder = self.encoder(self.data.graph.graph.knowledge, self.data.config.vgae.width)
+        load_weights(encoder, f"{self.folder}/{ENCODER_FILE}")
+        return encoder.embed(ads)
+
+
+class Gace(EncoderMethod):
+    encoder = GaceEncoder
+
+
+class GacePaper(EncoderMethod):
+    encoder = PaperEncoder
