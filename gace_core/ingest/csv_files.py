@@ -79,7 +79,7 @@ def csv_pieces(path: str, wanted: Sequence[str], encoding: str) -> list[CsvPiece
         if not any(map(str.strip, top)) and not any(map(str.strip, lines)):
             return []
     keys = set(map(header_key, wanted))
-    candidates = [
+    candidates: list[tuple[int, str, list[str]]] = [
         (number, separator, next(_reader([line], separator, strict=False), []))
         for number, line in enumerate(top, start=1)
         for separator in SEPARATORS

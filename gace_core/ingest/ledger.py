@@ -1,5 +1,6 @@
 """Remembers which files a table holds, and plans what to read and what to take out."""
 
+import os
 from dataclasses import dataclass
 
 from pydantic import BaseModel
@@ -13,6 +14,8 @@ from gace_core.warehouse import Warehouse, fingerprint
 
 
 class Ledger(BaseModel):
+    root: str = ""
+    """Where the warehouse lay."""
     settings: str = ""
     files: list[SourceFile] = []
     unfinished: list[str] = []
@@ -21,6 +24,16 @@ class Ledger(BaseModel):
     @staticmethod
     def path(warehouse: Warehouse, table: str) -> str:
         return warehouse.stamp(f"ledger-{table}")
+
+    def moved_to(self, root: str, present: set[str]) -> "Ledger":
+        """A file that moved along with the warehouse is still the same file, even if rewritten."""
+
+        def moved(file: SourceFile) -> SourceFile:
+            path = os.path.normpath(os.path.join(root, os.path.relpath(file.path, self.root)))
+            follows = file.path not in present and path in present
+            return file.model_copy(update={"path": path}) if follows else file
+
+        return self.model_copy(update={"root": root, "files": list(map(moved, self.files))})
 
     def save(self, warehouse: Warehouse, table: str) -> None:
         storage.write_json(self.path(warehouse, table), self.model_dump())
@@ -44,6 +57,13 @@ class Plan:
         return self.validator.source.table
 
     @property
+    def rewritten(self) -> list[SourceFile]:
+        """The files to read whose earlier content leaves the table."""
+        kept = {file.checksum for file in self.after.files}
+        paths = {file.path for file in self.before.files if file.checksum not in kept}
+        return [file for file in self.read if file.path in paths]
+
+    @property
     def has_work(self) -> bool:
         return self.replaced != []
 
@@ -61,10 +81,12 @@ def plan(warehouse: Warehouse, validator: Validator) -> Plan:
     same_settings = settings == before.settings
 
     present = list_files(validator, {file.path: file for file in before.files})
+    paths = {file.path for file in present}
+    before = before.moved_to(warehouse.root, paths)
     distinct = {file.checksum: file for file in reversed(present)}
     held = {file.checksum for file in before.files}
     copies = len(present) - len(distinct)
-    after = Ledger(settings=settings, files=present)
+    after = Ledger(root=warehouse.root, settings=settings, files=present)
     rewrite = Plan(validator, before, after, list(distinct.values()), None, copies, 0)
 
     if not isinstance(source, ImpressionsInput):
@@ -76,7 +98,6 @@ def plan(warehouse: Warehouse, validator: Validator) -> Plan:
             f"{Ledger.path(warehouse, source.table)} is missing, so it is unknown which files the "
             "impressions table holds. Restore it, or delete the table to read the files anew."
         )
-    paths = {file.path for file in present}
     rewritten = {file.checksum for file in before.files if file.path in paths} - set(distinct)
     gone = [file for file in before.files if file.checksum not in {*distinct, *rewritten}]
     if not same_settings:
@@ -97,5 +118,5 @@ def plan(warehouse: Warehouse, validator: Validator) -> Plan:
     ]
     removed -= {file.checksum for file in gone}
     replaced = sorted(removed | {file.checksum for file in read})
-    after = Ledger(settings=settings, files=[*present, *gone])
+    after = Ledger(root=warehouse.root, settings=settings, files=[*present, *gone])
     return Plan(validator, before, after, read, replaced, copies, len(gone))

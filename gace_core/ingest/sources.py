@@ -1,6 +1,6 @@
 """Lists an input's files, and has Spark read and validate them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -94,7 +94,7 @@ def read_files(spark: SparkSession, files: Sequence[SourceFile], validator: Vali
         for piece in pieces_of(file.path, validator)
     ]
 
-    def validate(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for number in (number for batch in batches for number in batch["id"].to_pylist()):
             piece, checksum = work[number]
             yield from _checked(validator, piece.batches(), piece.path, checksum)
@@ -111,7 +111,7 @@ def _read_delta(spark: SparkSession, table: SourceFile, validator: Validator) ->
     rows = spark.read.format("delta").load(table.path)
     positions = locate(validator.columns, rows.columns, table.path)
 
-    def validate(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         raw = (
             RawBatch(dict(zip(positions, batch.columns, strict=True)), np.zeros(len(batch), int))
             for batch in batches

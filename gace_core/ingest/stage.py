@@ -10,7 +10,7 @@ from gace_core import storage
 from gace_core.caching import cached
 from gace_core.config import Config, ImpressionsInput, Input, InputWithFeatures
 from gace_core.errors import InputError
-from gace_core.ingest.ledger import Ledger, Plan, plan
+from gace_core.ingest.ledger import Plan, plan
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import read_files
 from gace_core.progress import Summary, step
@@ -43,8 +43,7 @@ def ingest(spark: SparkSession, config: Config, inputs: Sequence[Input] | None =
                 _write(warehouse, staged)
             summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
         for work in plans:
-            if work.after != work.before or work.has_work:
-                work.after.save(warehouse, work.table)
+            work.after.save(warehouse, work.table)
     return summary
 
 
@@ -102,8 +101,10 @@ def _audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
             f"{100 * max_rejects:g}% (ingest.max_rejects). Nothing was changed.\n  "
             + "\n  ".join(reasons)
         )
-    if not total and work.replaced is None and work.table in ("impressions", "ads"):
+    if not total and work.replaced is None:
         raise InputError(f"{work.table}: {source.path} holds no rows. Nothing was changed.")
+    if isinstance(source, ImpressionsInput):
+        _refuse_emptied_files(rows, work)
     fate = "repeated rows collapsed"
     if isinstance(source, ImpressionsInput):
         fate = "replaced by a later row" if source.columns.impression_id else "equal rows kept"
@@ -116,15 +117,26 @@ def _audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     return [f"{total:,} rows read, {rejected:,} rejected{notes}", *reasons]
 
 
+def _refuse_emptied_files(rows: DataFrame, work: Plan) -> None:
+    """A failed export leaves an empty file, which must not wipe out the rows it once had."""
+    if work.rewritten:
+        filled = {row.source for row in rows.select("source").distinct().collect()}
+        for file in work.rewritten:
+            if file.checksum not in filled:
+                raise InputError(
+                    f"{file.path} has been rewritten without rows. Export it again, or delete it "
+                    "to keep its earlier rows. Nothing was changed."
+                )
+
+
 def _write(warehouse: Warehouse, staged: list[tuple[Plan, DataFrame]]) -> None:
     rejects, outdated = [], []
     for work, rows in staged:
         # Noted first, so that a rerun after a crash knows whose rows may be in the table.
         begun = work.replaced or [file.checksum for file in work.read]
         settings = "" if work.replaced is None else work.before.settings
-        Ledger(settings=settings, files=work.before.files, unfinished=begun).save(
-            warehouse, work.table
-        )
+        noted = work.before.model_copy(update={"settings": settings, "unfinished": begun})
+        noted.save(warehouse, work.table)
         _write_usable(warehouse.table(work.table), work, rows.where(F.col("reason").isNull()))
         rejects.append(
             rows.where(F.col("reason").isNotNull()).select(

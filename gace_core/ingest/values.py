@@ -59,6 +59,7 @@ def _too_long(cells: pa.Array, limit: int) -> dict[str, np.ndarray]:
 
 def parse_text(column: pa.Array) -> Parsed:
     cells = pc.replace_substring(_without_zero_fraction(as_text(column)), "\r\n", "\n")
+    cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
     return Parsed(cells, _too_long(cells, MAX_TEXT_LENGTH))
 
 
