@@ -50,6 +50,8 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
+    # Summaries hold users' text and Greek letters, and a scheduler's locale may be ASCII.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log = logging.getLogger("gace")
@@ -86,8 +88,10 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     with _stderr_to(sys.stderr if options.verbose else spark_messages):
         spark = start_spark(options.master)
     logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
-    spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
-    return f"\n{stage(spark, *arguments)}\nDone in {time.monotonic() - started:.0f} s."
+    with spark:
+        spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
+        summary = stage(spark, *arguments)
+    return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
 
 
 @contextmanager

@@ -213,6 +213,8 @@ class FitConfig(Section):
     """Stop after this many steps, even within an epoch."""
     full_batch: bool = False
     """Accumulate the gradient over all batches, and take one step per epoch."""
+    averaged_steps: Positive = 1
+    """The dense weights that are validated and kept are a moving average over so many steps."""
 
 
 class VgaeConfig(FitConfig):
@@ -242,9 +244,11 @@ class CtrConfig(FitConfig):
     batch_size: Positive = 1024
     """Impressions per step, over all workers."""
     learning_rate: PositiveFloat = 0.002
-    """Adam's step size."""
+    """Adam's step size. Id tables take steps four times as large."""
     patience: Positive = 2
     """Stop after this many epochs without a better validation log loss."""
+    averaged_steps: Positive = 30
+    """As for `vgae`. Without it, the predicted click rate swings with the last few batches."""
     cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """The share of training rows that show the ad as if it were new."""
     history: Annotated[int, Field(ge=2, le=500)] = 20

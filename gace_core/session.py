@@ -29,7 +29,7 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] | None = None
     _require_delta(spark)
     context = spark.sparkContext
     defaults = {"spark.sql.session.timeZone": "UTC"}
-    if context.master.startswith("local"):
+    if str(context.master).startswith("local"):
         # Spark's 200 and Delta's 50 suit a cluster; on one machine they are mostly overhead.
         cores = str(max(2, context.defaultParallelism))
         defaults["spark.sql.shuffle.partitions"] = cores

@@ -8,6 +8,8 @@ from gace_core.ctr.features import UNKNOWN
 from gace_core.ctr.fields import INITIAL_SCALE, id_table
 from gace_core.embedding.encoders import COLD_VIEW, FULL_VIEW
 
+# If all ads started equal, matching one to a history would have no gradient to start from.
+INITIAL_ID_SCALE = 0.02
 SCALER_SAMPLE = 20_000
 SMALLEST_SPREAD = 1e-6
 
@@ -20,6 +22,7 @@ class IdEmbedding(nn.Module):
         self.ads_with_history = ads_with_history
         self.shared = nn.Parameter(INITIAL_SCALE * torch.randn(width))
         self.ids = id_table(1 + ads_with_history, width)
+        nn.init.normal_(self.ids.weight[1:, :-1], std=INITIAL_ID_SCALE)
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
         """[ads] and [ads] to [ads, width]."""

@@ -1,6 +1,5 @@
 """A worker's part in training a CTR model."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,8 +32,10 @@ class MaskedItems(Objective):
         masked = self.network.draws(batch, clock, batch["history"].shape[1]) < MASKED_SHARE
         # The newest click is always masked: the CTR head asks for that slot.
         masked[:, 0] = True
-        masked = torch.from_numpy(np.logical_and(masked, batch["history"] >= 0))
-        losses = self.model.masked_item_losses(self.network.behaviour(batch), masked)
+        masked &= batch["history"] >= 0
+        losses = self.model.masked_item_losses(
+            self.network.behaviour(batch), torch.from_numpy(masked)
+        )
         return losses.sum(), len(losses)
 
 

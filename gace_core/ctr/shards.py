@@ -1,7 +1,7 @@
 """Examples as shuffled Parquet shards of indices. Every arm of a backtest reads the same ones."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -58,7 +58,7 @@ class ClickShards:
         )
         carried = [*PLAIN_COLUMNS, *keep, *(c for c in BEHAVIOUR_COLUMNS if c in rows.columns)]
 
-        def encode(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 encoded = {name: to_arrow(array) for name, array in space.encode(batch).items()}
                 yield pa.RecordBatch.from_pydict({name: batch[name] for name in carried} | encoded)

@@ -62,7 +62,11 @@ def embed_new_ads(spark: SparkSession, config: Config) -> Summary:
         if not total:
             summary.notes.append("No ad is new or edited.")
             return summary
-        inputs = ["ad_id", *knowledge.features, F.col("_booked_on").alias("booked_on")]
+        inputs: list[str | Column] = [
+            "ad_id",
+            *knowledge.features,
+            F.col("_booked_on").alias("booked_on"),
+        ]
         if knowledge.text_model:
             texts = warehouse.table("text_vectors")
             ads = with_text_vectors(ads, list(knowledge.text), knowledge.text_model, texts)

@@ -6,6 +6,8 @@ from itertools import product
 from gace_core.evaluation.backtest import BASELINE
 from gace_core.evaluation.results import Results, gain_sign, gain_text
 
+# With fewer validation rows of new ads, choosing by them is chance.
+FEWEST_ROWS = 1000
 RIVALS = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
 
 
@@ -30,7 +32,8 @@ def verdict(results: Results) -> Verdict:
         advice = "No verdict: evaluation.embeddings needs `id` and at least one other embedding."
         return Verdict(results.models[0], results.embeddings[0], False, advice, [])
 
-    chosen_on = "new" if results.validation.mean("auc", ads="new") is not None else "all"
+    has_enough = (results.validation.mean("rows", ads="new") or 0) * results.seeds >= FEWEST_ROWS
+    chosen_on = "new" if has_enough else "all"
     model, embedding = max(
         arms,
         key=lambda arm: (

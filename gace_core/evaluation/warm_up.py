@@ -137,5 +137,5 @@ def _logits_and_slopes(network: ClickNetwork, rows: Batch, shifts: Tensor) -> tu
         shift = shifts[part].clone().requires_grad_()
         output = network({name: column[part] for name, column in rows.items()}, shift)
         logits.append(output.detach())
-        slopes += torch.autograd.grad(output.sum(), shift)
+        slopes.append(torch.autograd.grad(output.sum(), shift)[0])
     return torch.cat(logits), torch.cat(slopes)

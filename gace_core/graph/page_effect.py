@@ -1,6 +1,6 @@
 """Measures, on a sample of ads, how much the page term β shapes the graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +34,7 @@ def page_effect(nodes: DataFrame, k: int) -> PageEffect:
     sample = nodes.orderBy(draw(0, "ad_id"), "ad_id").select(*columns).limit(SAMPLE_SIZE).toArrow()
     index, semantic, page = (to_numpy(sample[name]) for name in columns)
 
-    def search(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             pool_index, pool_semantic, pool_page = (to_numpy(batch[name]) for name in columns)
             found = {"ad_index": index}

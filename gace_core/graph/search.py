@@ -64,10 +64,13 @@ def nearest(
 
     def search_pair(rows: pa.Table) -> pa.Table:
         low, high = rows["low"][0].as_py(), rows["high"][0].as_py()
-        columns = [to_numpy(rows[name]) for name in ("ad_index", "semantic", "page")]
+        indices, semantic, page = (
+            to_numpy(rows[name]) for name in ("ad_index", "semantic", "page")
+        )
         in_low = to_numpy(rows["block"]) == low
-        right = Block.of(*(column[in_low] for column in columns), k=k)
-        left = right if low == high else Block.of(*(column[~in_low] for column in columns), k=k)
+        left = right = Block.of(indices[in_low], semantic[in_low], page[in_low], k)
+        if low != high:
+            left = Block.of(indices[~in_low], semantic[~in_low], page[~in_low], k)
         edges = top_edges(left, right, both_ways=high < pool_blocks)
         return pa.Table.from_batches(
             record_batch({"ad_index": side.index, "keys": keys})

@@ -1,5 +1,7 @@
 """`build-graph`: text vectors, page aggregates, nodes and edges."""
 
+from importlib import metadata
+
 from pydantic import BaseModel
 from pyspark.sql import SparkSession
 
@@ -36,7 +38,11 @@ class Graph(BaseModel):
 def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None) -> str:
     sources = [part for part in (config.impressions, config.ads, config.placements) if part]
     states = [scope.inputs.table(part.table).state() for part in sources]
-    return fingerprint(states, config.ads.text, text_model, config.graph.neighbours, scope.limits)
+    # All later stages build on this, so an upgrade reuses nothing that older code made.
+    release = metadata.version("gace")
+    return fingerprint(
+        release, states, config.ads.text, text_model, config.graph.neighbours, scope.limits
+    )
 
 
 def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None) -> Summary:

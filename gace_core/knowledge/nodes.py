@@ -1,6 +1,6 @@
 """Writes `page_stats` and `nodes` for a scope, and returns the knowledge base behind them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
 import numpy as np
@@ -68,7 +68,7 @@ def _described(ads: DataFrame, knowledge: KnowledgeBase) -> DataFrame:
     ads = ads.join(ids.withColumn("_ad_index", F.row_number().over(order) - 1), "ad_id")
     schema = schema_of("nodes")
 
-    def describe(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             columns = {
                 name.removeprefix("_"): batch[name] for name in batch.schema.names if name[0] == "_"

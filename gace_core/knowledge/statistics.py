@@ -1,6 +1,6 @@
 """Spark's aggregates over the training part: per ad, per page and per numeric column."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -79,7 +79,7 @@ def priors_of(statistics: DataFrame) -> Priors:
 def page_statistics(statistics: DataFrame, priors: Priors) -> DataFrame:
     """The rows of `page_stats`."""
 
-    def with_interaction(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def with_interaction(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             u = interaction_vectors(by_fold(to_numpy(batch["_counts"])).sum(axis=1), priors)
             columns = {name: u[:, index].astype(float) for index, name in enumerate(STATISTICS)}

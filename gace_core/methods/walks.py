@@ -3,7 +3,7 @@
 PyTorch Geometric's walks need pyg-lib, which cannot be installed from the package index.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -48,7 +48,7 @@ class DeepWalk(Transductive):
         folder, pool, seed = self.data.graph.anchors_folder, self.data.census.pool, self.data.seed
         p, q, walks = self.p, self.q, WALKS_PER_AD * pool
 
-        def walk(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def walk(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             graph = map_by_ad(folder, ["targets", "target_weights"], pool)
             for chunk in (chunk for batch in batches for chunk in to_numpy(batch["id"])):
                 numbers = np.arange(

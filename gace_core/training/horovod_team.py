@@ -1,7 +1,6 @@
 """Runs a function on several workers with Horovod on Spark. No other module imports Horovod."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,8 +16,6 @@ from gace_core.progress import log
 from gace_core.training.team import Team
 
 Result = TypeVar("Result")
-# Horovod would hand the driver's whole environment, with its secrets, to the workers.
-FORWARDED_VARIABLES = ("PYTHONPATH",)
 
 
 class HorovodTeam(Team):
@@ -51,17 +48,18 @@ def run(spark: SparkSession, config: TrainingConfig, job: Callable[[Team], Resul
             log.setLevel(level)
         return job(team)
 
-    variables = {name: os.environ[name] for name in FORWARDED_VARIABLES if name in os.environ}
     # By default Horovod waits for a stalled worker for ever.
-    variables["HOROVOD_STALL_CHECK_TIME_SECONDS"] = str(max(1, config.timeout // 2))
-    variables["HOROVOD_STALL_SHUTDOWN_TIME_SECONDS"] = str(config.timeout)
-    variables["HOROVOD_GLOO_TIMEOUT_SECONDS"] = str(config.timeout)
+    variables = {
+        "HOROVOD_STALL_CHECK_TIME_SECONDS": str(max(1, config.timeout // 2)),
+        "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": str(config.timeout),
+        "HOROVOD_GLOO_TIMEOUT_SECONDS": str(config.timeout),
+    }
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return horovod.spark.run(
         work,
         num_proc=config.workers,
         use_gloo=True,
-        nics={loopback} if spark.sparkContext.master.startswith("local") else None,
+        nics={loopback} if str(spark.sparkContext.master).startswith("local") else None,
         start_timeout=config.timeout,
         env=variables,
         verbose=0,

@@ -22,7 +22,7 @@ def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
     if not find_spec("horovod"):
         raise InputError("training.workers above 1 needs Horovod: run `infra/install --horovod`")
     context = spark.sparkContext
-    if context.master.split("[")[0] == "local" and config.workers > context.defaultParallelism:
+    if str(context.master).split("[")[0] == "local" and config.workers > context.defaultParallelism:
         raise InputError(
             f"training.workers is {config.workers}, but the master {context.master} runs only "
             f"{context.defaultParallelism} task(s) at once"

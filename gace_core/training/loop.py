@@ -59,12 +59,14 @@ def fit(
     seed: int,
 ) -> History:
     """Train in place. With validation rows, stop early and keep the best epoch's weights."""
-    optimizer = TeamOptimizer(objective, config.learning_rate, team)
+    optimizer = TeamOptimizer(objective, config, team)
     size = math.ceil(config.batch_size / team.size)
     history, best = History(), None
     started = reported = time.monotonic()
     for epoch in range(config.epochs):
         objective.train()
+        if epoch:
+            optimizer.swap_averages()
         batches = training.batches(team, size, seed * 1000 + epoch)
         total = weight = 0.0
         while history.steps != config.max_steps:
@@ -81,8 +83,9 @@ def fit(
                 mean = total / (weight or 1)
                 log.info("  epoch %d, step %d, loss %.4f", epoch + 1, history.steps, mean)
         _average_buffers(objective, team)
+        optimizer.swap_averages()
         history.training_loss.append(total / (weight or 1))
-        loss = validation and mean_loss(objective, validation, size, team)
+        loss = mean_loss(objective, validation, size, team) if validation else None
         if loss is None:
             history.best_epoch = epoch + 1
         else:

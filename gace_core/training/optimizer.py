@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from gace_core.config import FitConfig
 from gace_core.training.team import Team
+
+# An id has few rows, and a second pass over them overfits: it must learn from them at once.
+ID_RATE_FACTOR = 4
 
 
 class TeamOptimizer:
-    def __init__(self, model: nn.Module, learning_rate: float, team: Team) -> None:
+    def __init__(self, model: nn.Module, config: FitConfig, team: Team) -> None:
         self.team = team
         tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
         self.sparse = [
@@ -21,11 +25,16 @@ class TeamOptimizer:
         for weight, view in zip(dense, views, strict=True):
             weight.data.copy_(team.from_first(weight.data))
             weight.grad = view.view_as(weight)
+        self.dense = [weight.data for weight in dense]
+        self.averages = [weight.clone() for weight in self.dense]
+        self.steps, self.averaged_steps = 0, config.averaged_steps
         self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(dense, learning_rate, fused=True)
+            torch.optim.Adam(dense, config.learning_rate, fused=True)
         ]
         if self.sparse:
-            self.optimizers.append(torch.optim.SparseAdam(self.sparse, learning_rate))
+            self.optimizers.append(
+                torch.optim.SparseAdam(self.sparse, ID_RATE_FACTOR * config.learning_rate)
+            )
 
     def step(self, sums: list[float]) -> list[float]:
         """Take this worker's loss, weight and batch count; step, and return the team's."""
@@ -40,10 +49,22 @@ class TeamOptimizer:
                 table.grad = self._gathered(table, weight)
             for optimizer in self.optimizers:
                 optimizer.step()
+            self.steps += 1
+            # A short memory at first, so that the random start is soon forgotten.
+            share = 1 / min(self.averaged_steps, 1 + self.steps // 4)
+            for average, current in zip(self.averages, self.dense, strict=True):
+                average.lerp_(current, share)
         self.buffer.zero_()
         for table in self.sparse:
             table.grad = None
         return totals
+
+    def swap_averages(self) -> None:
+        """Exchange the dense weights with their moving averages."""
+        for average, current in zip(self.averages, self.dense, strict=True):
+            held = current.clone()
+            current.copy_(average)
+            average.copy_(held)
 
     def _gathered(self, table: Tensor, weight: float) -> Tensor:
         if table.grad is None:

@@ -1,9 +1,8 @@
 """AutoInt (Song et al. 2019), in the paper's AutoInt+ form with a perceptron beside it."""
 
 from torch import Tensor, nn
-from torch.nn import functional
 
-from gace_core.ctr.models.base import HEADS, CtrModel, Inputs, Shape, perceptron
+from gace_core.ctr.models.base import CtrModel, Inputs, SelfAttention, Shape, perceptron
 
 INTERACTING_LAYERS = 3
 
@@ -13,13 +12,11 @@ class InteractingLayer(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(width, 4 * width, bias=False)
+        self.attention = SelfAttention(width, scale=1)
+        self.residual = nn.Linear(width, width, bias=False)
 
     def forward(self, fields: Tensor) -> Tensor:
-        parts = self.project(fields).unflatten(2, (4, HEADS, -1))
-        query, key, value, residual = parts.permute(2, 0, 3, 1, 4)  # [rows, heads, fields, part]
-        attended = functional.scaled_dot_product_attention(query, key, value, scale=1)
-        return (attended + residual).transpose(1, 2).flatten(2).relu()
+        return (self.attention(fields) + self.residual(fields)).relu_()
 
 
 class AutoInt(CtrModel):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 HIDDEN_LAYERS = (128, 64)
 HEADS = 2
@@ -63,12 +63,22 @@ def perceptron(
     return nn.Sequential(*layers, nn.Linear(HIDDEN_LAYERS[-1], 1), nn.Flatten(0))
 
 
-def transformer_block(width: int, activation: Callable[[Tensor], Tensor]) -> nn.Module:
-    return nn.TransformerEncoderLayer(
-        width, HEADS, 2 * width, dropout=0, activation=activation, batch_first=True
-    )
+class SelfAttention(nn.Module):
+    """Multi-head attention on [rows, slots, width].
 
+    At these sizes torch's own layer spends as long on rearranging its inputs as on attending.
+    """
 
-def after_first_slot(present: Tensor) -> Tensor:
-    """The padding mask of a history with one slot put in front, so that none is fully masked."""
-    return torch.cat([present.new_zeros(len(present), 1), ~present], dim=1)
+    def __init__(self, width: int, scale: float | None = None) -> None:
+        super().__init__()
+        self.scale = scale
+        self.projections = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(3))
+
+    def forward(self, slots: Tensor, allowed: Tensor | None = None) -> Tensor:
+        query, key, value = (
+            project(slots).unflatten(2, (HEADS, -1)).transpose(1, 2) for project in self.projections
+        )
+        attended = functional.scaled_dot_product_attention(
+            query, key, value, allowed, scale=self.scale
+        )
+        return attended.transpose(1, 2).flatten(2)

@@ -5,15 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gace_core.ctr.fields import INITIAL_SCALE
-from gace_core.ctr.models.base import (
-    Behaviour,
-    Inputs,
-    SequenceModel,
-    Shape,
-    after_first_slot,
-    perceptron,
-    transformer_block,
-)
+from gace_core.ctr.models.base import Behaviour, Inputs, SequenceModel, Shape, perceptron
+from gace_core.ctr.models.transformer import Transformer, one_segment
 
 LAYERS = 2
 
@@ -23,27 +16,25 @@ class BERT4Rec(SequenceModel):
         super().__init__(shape)
         self.mask = nn.Parameter(INITIAL_SCALE * torch.randn(shape.width))
         self.positions = nn.Parameter(INITIAL_SCALE * torch.randn(1 + shape.history, shape.width))
-        self.blocks = nn.ModuleList(
-            transformer_block(shape.width, functional.gelu) for _ in range(LAYERS)
-        )
+        self.transformer = Transformer(shape.width, LAYERS, nn.GELU())
         self.output = nn.Sequential(nn.Linear(shape.width, shape.width), nn.GELU())
         self.deep = perceptron((shape.fields + 2) * shape.width)
 
     def forward(self, inputs: Inputs, behaviour: Behaviour) -> Tensor:
         """A mask in the place of the next click gives the ad that the user would click."""
         items = torch.cat([self.mask.expand(len(inputs.fields), 1, -1), behaviour.vectors], dim=1)
-        wanted = self._fill_in(items, after_first_slot(behaviour.present))[:, 0]
+        wanted = self._fill_in(items, one_segment(behaviour.present, leading=1))[:, 0]
         parts = [inputs.fields.flatten(1), wanted, wanted * inputs.candidate]
         return self.deep(torch.cat(parts, dim=1))
 
     def masked_item_losses(self, behaviour: Behaviour, masked: Tensor) -> Tensor:
-        """Per masked click, a softmax over the batch's masked ads. Each row needs one click."""
+        """Per masked click, a softmax over the batch's masked ads."""
         items = torch.where(masked[..., None], self.mask, behaviour.vectors)
         slots = masked.flatten().nonzero()[:, 0]
         guesses, answers, ads = (
             tensor.flatten(0, 1).index_select(0, slots)
             for tensor in (
-                self._fill_in(items, ~behaviour.present),
+                self._fill_in(items, one_segment(behaviour.present)),
                 behaviour.vectors,
                 behaviour.ads,
             )
@@ -53,8 +44,5 @@ class BERT4Rec(SequenceModel):
         logits = (guesses @ answers.T).masked_fill(is_repeat, -torch.inf)
         return functional.cross_entropy(logits, places, reduction="none")
 
-    def _fill_in(self, items: Tensor, padding: Tensor) -> Tensor:
-        hidden = items + self.positions[: items.shape[1]]
-        for block in self.blocks:
-            hidden = block(hidden, src_key_padding_mask=padding)
-        return self.output(hidden)
+    def _fill_in(self, items: Tensor, segments: Tensor) -> Tensor:
+        return self.output(self.transformer(items + self.positions[: items.shape[1]], segments))

@@ -5,15 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gace_core.ctr.fields import INITIAL_SCALE
-from gace_core.ctr.models.base import (
-    Behaviour,
-    Inputs,
-    SequenceModel,
-    Shape,
-    after_first_slot,
-    perceptron,
-    transformer_block,
-)
+from gace_core.ctr.models.base import Behaviour, Inputs, SequenceModel, Shape, perceptron
+from gace_core.ctr.models.transformer import Transformer, one_segment
 
 # Doubling from a second, the last begins after about a year.
 GAP_BUCKETS = 27
@@ -31,15 +24,13 @@ class BST(SequenceModel):
         width = shape.width + POSITION_WIDTH
         self.positions = nn.Embedding(GAP_BUCKETS, POSITION_WIDTH)
         nn.init.normal_(self.positions.weight, std=INITIAL_SCALE)
-        self.block = transformer_block(width, functional.leaky_relu)
+        self.transformer = Transformer(width, 1, nn.LeakyReLU())
         size = shape.fields * shape.width + (1 + shape.history) * width
         self.deep = perceptron(size, lambda _: nn.LeakyReLU())
 
     def forward(self, inputs: Inputs, behaviour: Behaviour) -> Tensor:
         items = torch.cat([inputs.candidate[:, None], behaviour.vectors], dim=1)
         positions = self.positions(functional.pad(gap_positions(behaviour.gaps), (1, 0)))
-        padding = after_first_slot(behaviour.present)
-        encoded = self.block(torch.cat([items, positions], dim=2), src_key_padding_mask=padding)
-        # Layer normalisation leaves values near 1, which would drown the other fields.
-        encoded = INITIAL_SCALE * encoded.masked_fill(padding[..., None], 0)
+        segments = one_segment(behaviour.present, leading=1)
+        encoded = self.transformer(torch.cat([items, positions], dim=2), segments)
         return self.deep(torch.cat([inputs.fields.flatten(1), encoded.flatten(1)], dim=1))

@@ -4,16 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gace_core.ctr.fields import INITIAL_SCALE
-from gace_core.ctr.models.base import (
-    HEADS,
-    Behaviour,
-    Inputs,
-    SequenceModel,
-    Shape,
-    perceptron,
-    transformer_block,
-)
+from gace_core.ctr.models.base import Behaviour, Inputs, SequenceModel, Shape, perceptron
+from gace_core.ctr.models.transformer import PADDING, Transformer
 
 SESSION_GAP_SECONDS = 30 * 60
 SESSIONS = 5
@@ -59,7 +51,7 @@ class DSIN(SequenceModel):
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.bias = BiasEncoding(shape)
-        self.block = transformer_block(shape.width, functional.relu)
+        self.transformer = Transformer(shape.width, 1, nn.ReLU())
         self.newest_first = nn.LSTM(shape.width, shape.width, batch_first=True)
         self.oldest_first = nn.LSTM(shape.width, shape.width, batch_first=True)
         self.attend_interests = SessionAttention(shape.width)
@@ -70,8 +62,7 @@ class DSIN(SequenceModel):
         interests, used = self._interests(behaviour)
         parts = [
             inputs.fields.flatten(1),
-            # Layer normalisation leaves values near 1, which would drown the other fields.
-            INITIAL_SCALE * self.attend_interests(interests, used, inputs.candidate),
+            self.attend_interests(interests, used, inputs.candidate),
             self.attend_evolution(self._evolution(interests, used), used, inputs.candidate),
         ]
         return self.deep(torch.cat(parts, dim=1))
@@ -79,11 +70,9 @@ class DSIN(SequenceModel):
     def _interests(self, behaviour: Behaviour) -> tuple[Tensor, Tensor]:
         """Self-attention within each session, then its mean; and which sessions there are."""
         session, place = sessions_of(behaviour.gaps)
-        # Padding and older sessions form one more group, which no real click attends to.
-        session = torch.where(behaviour.present, session, SESSIONS).clamp(max=SESSIONS)
         items = behaviour.vectors + self.bias(session.clamp(max=SESSIONS - 1), place)
-        apart = session[:, :, None] != session[:, None, :]
-        encoded = self.block(items, src_mask=apart.repeat_interleave(HEADS, dim=0))
+        session = torch.where(behaviour.present & (session < SESSIONS), session, PADDING)
+        encoded = self.transformer(items, session)
         members = (session[:, None, :] == torch.arange(SESSIONS)[:, None]).float()
         sizes = members.sum(dim=2, keepdim=True)  # [rows, sessions, 1]
         return members @ encoded / sizes.clamp(min=1), sizes[..., 0] > 0
