@@ -1,0 +1,47 @@
+import os
+import shutil
+
+import pytest
+
+from gace_core.pipeline import run
+from gace_core.session import start_spark
+from tests.helpers import ROOT, full_config, prepared_for, write_log
+
+# On tiny tables, the JVM's optimising compiler takes more time than it saves.
+os.environ["JAVA_TOOL_OPTIONS"] = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+)
+
+
+@pytest.fixture(scope="session")
+def spark():
+    # Workers must be able to import the jobs that tests send them.
+    os.environ["PYTHONPATH"] = str(ROOT)
+    session = start_spark("local[2]", {"spark.ui.enabled": "false"})
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def finished(spark, tmp_path_factory):
+    """The folder of one whole `run`. Tests that write take `copy` instead."""
+    folder = tmp_path_factory.mktemp("finished")
+    write_log(folder)
+    run(spark, full_config(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def config(finished):
+    return full_config(finished)
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "a copy")
+
+
+@pytest.fixture(scope="session")
+def prepared(spark, config):
+    """The graph and click shards of that run's backtest."""
+    return prepared_for(spark, config)

@@ -1,0 +1,73 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from gace_core.embedding.encoders import (
+    COLD_VIEW,
+    FULL_VIEW,
+    GaceEncoder,
+    Neighbourhoods,
+    PaperEncoder,
+)
+from gace_core.knowledge.base import KnowledgeBase, Nodes
+from gace_core.knowledge.interaction import FOLDS, Count, Priors, by_fold
+
+KNOWLEDGE = KnowledgeBase(
+    text_model=None,
+    text_width=1,
+    text={},
+    categorical={},
+    numeric={},
+    scalers={},
+    priors=Priors(click_rate=0.1, user_click_rate=0.1),
+    page_maxima=[1, 2, 2, 2, 2],
+    pages={"home": [1, 1, 1, 1, 1]},
+)
+
+
+def nodes(*semantic):
+    ones = np.ones((len(semantic), 5), np.float32)
+    counts = np.tile(np.float32([20, 2, 10, 2, 2]), (len(semantic), FOLDS))
+    return Nodes(np.float32(semantic)[:, None], ones, ones, ones, counts, np.ones(len(ones), int))
+
+
+def pair():
+    return Neighbourhoods(nodes(1), nodes(4), np.array([[0]]), np.float32([[0.5]]))
+
+
+def test_the_papers_encoder_by_hand():
+    encoder = PaperEncoder(KNOWLEDGE, width=1)
+    encoder.attention.attend.data.zero_()
+    # x = [s, ½, ½, ½, ½, 1, 1, 1, 1, 1, 1], so μ reads s + 8, and log σ reads 100 s.
+    encoder.attention.transform.weight.data = torch.tensor([[1.0] * 11, [100] + [0] * 10])
+    mean, log_deviation = encoder(pair(), FULL_VIEW, np.zeros(1, bool))
+    assert mean.item() == pytest.approx(2 / 3 * 9 + 1 / 3 * 12)
+    assert log_deviation.item() == 2
+
+
+def changed_views(side, fold):
+    encoder, before = GaceEncoder(KNOWLEDGE, width=4), pair()
+    counts = getattr(before, side).counts.copy()
+    by_fold(counts)[0, fold, [Count.CLICKS, Count.CLICKING_USERS]] += 5
+    after = replace(before, **{side: replace(getattr(before, side), counts=counts)})
+    views = range(COLD_VIEW + 1)
+    return {
+        view for view in views if (encoder.embed(before, view) != encoder.embed(after, view)).any()
+    }
+
+
+def test_a_folds_view_and_the_cold_view_hide_the_ads_own_clicks():
+    assert changed_views("own", fold=2) == {0, 1, 3, 4, FULL_VIEW}
+
+
+def test_a_folds_view_also_hides_that_folds_clicks_on_neighbours():
+    assert changed_views("pool", fold=2) == {0, 1, 3, 4, FULL_VIEW, COLD_VIEW}
+
+
+def test_the_cold_view_is_the_embedding_of_the_same_ad_when_new():
+    encoder, old = GaceEncoder(KNOWLEDGE, width=4), pair()
+    old = replace(old, own=replace(old.own, page=old.own.page / 2))
+    new = replace(old, own=replace(old.own, counts=0 * old.own.counts, page=old.own.cold_page))
+    assert (encoder.embed(old, COLD_VIEW) == encoder.embed(new)).all()

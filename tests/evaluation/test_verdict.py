@@ -1,0 +1,74 @@
+import pytest
+
+from gace_core.evaluation.report.page import render_report
+from gace_core.evaluation.results import Comparison, Results
+from gace_core.evaluation.verdict import verdict
+
+
+def results(validation, gains, ads="new"):
+    def aucs(values):
+        figures = {"rows": 5000, "gauc": None, "log_loss": 0.5, "calibration": None, "page": None}
+        return [
+            {"model": "m", "embedding": e, "ads": ads, "auc": a} | figures
+            for e, a in values.items()
+        ]
+
+    names = ("embedding", "versus", "ads", "gain", "low", "high")
+    gains = [{"model": "m", **dict(zip(names, gain, strict=True))} for gain in gains]
+    return Results(
+        models=["m"],
+        embeddings=list(validation),
+        seeds=1,
+        validation_from="",
+        test_from="",
+        hold_out_ads=0,
+        test=Comparison(metrics=aucs(dict.fromkeys(validation, 0.5)), gains=gains),
+        validation=Comparison(metrics=aucs(validation)),
+        warm_up=Comparison(),
+        thinned_page=None,
+        thinned=Comparison(),
+        calibration=[],
+        losses=[
+            {
+                "model": "m",
+                "embedding": "id",
+                "seed": 0,
+                "training_loss": [1],
+                "validation_loss": [1],
+            }
+        ],
+        samples=[],
+    )
+
+
+def test_validation_chooses_and_a_better_rival_and_a_loss_on_old_ads_are_told():
+    gains = [
+        ("gace", "id", "new", 0.02, 0.01, 0.03),
+        ("mf", "id", "new", 0.05, 0.04, 0.06),
+        ("gace", "mf", "new", -0.03, -0.04, -0.02),
+        ("gace", "id", "old", -0.01, -0.02, -0.001),
+    ]
+    choice = verdict(results({"id": 0.9, "gace": 0.7, "mf": 0.6}, gains))
+    assert choice.headline.startswith(
+        "Use gace with m: AUC on new ads is +0.0200 [+0.0100, +0.0300]"
+    )
+    assert "On old ads it LOSES" in str(choice)
+    assert "Measurably better on the test rows: mf." in choice.reasons
+
+
+@pytest.mark.parametrize("interval", [(-0.01, 0.05), (None, None)])
+def test_a_gain_needs_an_interval_above_zero(interval):
+    given = results({"id": 0.5, "gace": 0.6}, [("gace", "id", "new", 0.02, *interval)])
+    assert not verdict(given).helps
+    assert "No measurable gain on new ads" in render_report(given)
+
+
+def test_beating_ids_is_no_gain_if_the_users_ranker_is_as_good():
+    gains = [("gace", "id", "new", 0.02, 0.01, 0.03), ("gace", "baseline", "new", 0, -0.01, 0.01)]
+    assert not verdict(results({"baseline": 0.6, "id": 0.5, "gace": 0.6}, gains)).helps
+
+
+def test_without_new_ads_or_without_a_rival():
+    given = results({"id": 0.5, "gace": 0.6}, [("gace", "id", "all", 0.02, 0.01, 0.03)], ads="all")
+    assert "set evaluation.hold_out_ads" in render_report(given)
+    assert "No verdict" in render_report(results({"gace": 0.6}, []))

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from gace_core.config import GraphConfig
+from gace_core.embedding.stage import train_vgae
+from gace_core.graph.search import Census, edge_rows, nearest
+from gace_core.graph.stage import Graph
+from gace_core.scope import Scope
+from gace_core.warehouse import Warehouse
+from tests.helpers import QUICK, brute_force_edges, configure, matrix, table
+
+
+def expected_edges(nodes, k=16, flat_pages=False):
+    nodes = nodes.sort_values("ad_id")
+    ids, page = nodes["ad_id"].to_numpy(), matrix(nodes["page"])
+    page = np.ones((len(page), 1)) if flat_pages else page
+    found = brute_force_edges(matrix(nodes["semantic"]), page, nodes["has_history"].to_numpy(), k)
+    return {
+        (src, ids[dst]): weight
+        for src, (neighbours, weights) in zip(ids, found, strict=True)
+        for dst, weight in zip(neighbours, weights, strict=True)
+    }
+
+
+def as_dict(edges):
+    assert not edges.duplicated(["src", "dst"]).any()
+    return edges.set_index(["src", "dst"])["weight"].to_dict()
+
+
+def test_edges_equal_brute_force_over_nodes(spark, config):
+    expected = expected_edges(table(spark, config, "nodes"))
+    assert len(expected) > 1000
+    assert as_dict(table(spark, config, "edges")) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("block_size", [13, 50])
+def test_the_block_size_changes_no_edge(spark, config, block_size):
+    # The backtest's graph, because many of its ads have no history.
+    nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)
+    found = nearest(nodes, Census.of(nodes), GraphConfig(block_size=block_size))
+    edges = as_dict(edge_rows(nodes, found).toPandas())
+    assert edges == pytest.approx(expected_edges(nodes.toPandas()), abs=1e-5)
+
+
+def test_the_share_of_edges_that_pages_change(spark, config):
+    nodes = table(spark, config, "nodes")
+    paged, flat = expected_edges(nodes), expected_edges(nodes, flat_pages=True)
+    effect = Graph.load(Scope.production(config.warehouse, 0)).page_effect
+    assert effect.changed_edges == pytest.approx(len(paged.keys() - flat.keys()) / len(paged))
+    assert effect.changed_edges > 0
+
+
+def test_two_very_different_pages_are_linked(spark, tmp_path):
+    """Also a log with no text, and fewer ads than neighbours."""
+    rows = [
+        (f"u{n}", f"big{n % 6}", "feed", 1_700_000_000 + n, int(n % 50 == 0)) for n in range(600)
+    ]
+    rows += [(f"u{n}", "small", "banner", 1_700_000_000, n % 2) for n in range(4)]
+    log = pd.DataFrame(rows, columns=["user_id", "ad_id", "page_id", "time", "click"])
+    log.to_csv(tmp_path / "impressions.csv", index=False)
+    ads = pd.DataFrame({"ad_id": log["ad_id"].unique(), "brand": "acme"})
+    ads.to_csv(tmp_path / "ads.csv", index=False)
+    config = configure(tmp_path, ["ads.categorical=[brand]", "vgae.method=gace-paper"], **QUICK)
+    train_vgae(spark, config)
+    edges = as_dict(table(spark, config, "edges"))
+    assert edges["small", "big0"] == edges["big0", "small"] > 0.5
+    embeddings = matrix(table(spark, config, "embeddings")["embedding"])
+    assert embeddings.shape == (7, 32)
+    assert np.isfinite(embeddings).all()

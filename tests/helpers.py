@@ -1,0 +1,115 @@
+"""Small logs and configurations that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from gace_core.config_file import load_config
+from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
+from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.prepared import prepare
+from gace_core.ingest.stage import ingest
+from gace_core.training.team import Team
+from gace_core.warehouse import Warehouse
+
+ROOT = Path(__file__).parent.parent
+TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+QUICK = {"vgae": {"epochs": 4}, "ctr": {"epochs": 2}}
+
+
+def configure(folder, overrides=(), **sections):
+    settings = {
+        "warehouse": "warehouse",
+        "impressions": {"path": "impressions.csv"},
+        "ads": {"path": "ads.csv"},
+    }
+    (folder / "gace.yaml").write_text(yaml.safe_dump(settings | sections))
+    return load_config(folder / "gace.yaml", overrides)
+
+
+def write_log(folder, ads=120, impressions=8000):
+    """A simulated log with the awkward cases planted in it."""
+    catalogue = simulate_ads(ads, seed=1)
+    placements = simulate_placements(catalogue, seed=1)
+    log = simulate_impressions(catalogue, placements, impressions, users=200, seed=1)
+    catalogue = catalogue[["ad_id", "title", "category", "price"]].copy()
+    catalogue.loc[0, "title"] = None
+    catalogue.loc[1, ["title", "category", "price"]] = None
+    catalogue.loc[2, "title"] = "12345"
+    # More copies than an ad has neighbours, so that ties decide.
+    catalogue.loc[10:34, ["title", "category", "price"]] = ["Cheap dog food", "pets", 9.99]
+    unshown = pd.DataFrame(
+        {
+            "ad_id": ["unshown-copy", "unshown-no-text", "unshown-text"],
+            "title": ["Cheap dog food", None, "Handmade espresso cups"],
+            "category": ["pets", "garden", "kitchen"],
+            "price": [9.99, 120, None],
+        }
+    )
+    bookings = pd.DataFrame({"ad_id": "unshown-text", "page_id": ["search", "never-shown"]})
+    # Ad 3 has impressions and no catalogue row.
+    pd.concat([catalogue.drop(index=3), unshown]).to_csv(folder / "ads.csv", index=False)
+    pd.concat([placements, bookings]).to_csv(folder / "placements.csv", index=False)
+    log.to_csv(folder / "impressions.csv", index=False)
+    users = sorted(set(log["user_id"]))[5:]
+    profiles = {"user_id": users, "city": np.resize(["Oslo", "Lima"], len(users)), "age": 30}
+    pd.DataFrame(profiles).to_csv(folder / "users.csv", index=False)
+
+
+def full_config(folder, overrides=()):
+    features = {"text": ["title"], "categorical": ["category"], "numeric": ["price"]}
+    return configure(
+        folder,
+        overrides,
+        ads={"path": "ads.csv", **features},
+        placements={"path": "placements.csv"},
+        users={"path": "users.csv", "categorical": ["city"], "numeric": ["age"]},
+        text={"model": TEXT_MODEL},
+        evaluation={"seeds": 1, "hold_out_ads": 0.1, "cross_page": False},
+        **QUICK,
+    )
+
+
+def prepared_for(spark, config):
+    ingest(spark, config)
+    backtest = Grid.plan(spark, config).seeds[0]
+    return prepare(spark, config, backtest.split, backtest.folder)
+
+
+def all_rows(data, part, behaviour=False):
+    shards = data.clicks.part(part, behaviour)
+    return next(shards.batches(Team(), shards.rows()))
+
+
+def table(spark, config, name):
+    return Warehouse(config.warehouse).table(name).read(spark).toPandas()
+
+
+def matrix(column):
+    return np.stack(column.to_numpy())
+
+
+def brute_force_edges(semantic, page, is_candidate, k):
+    """Each row's (neighbours, weights), from the whole n × n matrix."""
+    semantic, page = semantic.astype(float), page.astype(float)
+    weights = ((semantic @ semantic.T) * (page @ page.T)).astype(np.float32)
+    np.fill_diagonal(weights, 0)
+    weights[:, ~is_candidate] = 0
+    best = np.argsort(-weights, axis=1, kind="stable")[:, :k]
+    return [
+        (top[row[top] > 0], row[top][row[top] > 0]) for row, top in zip(weights, best, strict=True)
+    ]
+
+
+def command(*arguments, **options):
+    """Run a program of the installed environment, as after `source .venv/bin/activate`."""
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYSPARK", "SPARK"))}
+    variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{variables['PATH']}"
+    return subprocess.run(
+        list(map(str, arguments)), env=variables, capture_output=True, text=True, **options
+    )

@@ -1,0 +1,142 @@
+import json
+
+import pandas as pd
+import pytest
+
+from gace_core import InputError
+from gace_core.ingest import stage
+from gace_core.ingest.stage import ingest
+from gace_core.warehouse import Warehouse
+from tests.helpers import configure, table
+
+HEADER = "user_id,ad_id,page_id,time,click,id\n"
+
+
+def write(folder, name, *rows):
+    """Each row is (user, second, click), and may end with an impression id."""
+    lines = [f"{u},a,home,{1_700_000_000 + s},{c},{''.join(rest)}\n" for u, s, c, *rest in rows]
+    (folder / "logs" / name).write_text(HEADER + "".join(lines))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "ads.csv").write_text("ad_id,title\nb,Boots\n")
+    return tmp_path
+
+
+def ingested(spark, config):
+    summary = ingest(spark, config, [config.impressions])
+    rows = table(spark, config, "impressions")
+    return sorted(zip(rows["user_id"], rows["click"], strict=True)), str(summary)
+
+
+def test_rejects_are_kept_and_counted_and_too_many_change_nothing(spark, folder):
+    good = [(f"u{number}", number, 0) for number in range(199)]
+    write(folder, "1.csv", *good, good[0], ("bad", 0, "maybe"))
+    (folder / "ads.csv").write_text(
+        "ad_id,title\nb,Boots\nb,Boots\nc,Cap\nc,Coat\n" + "".join(f"x{n},X\n" for n in range(300))
+    )
+    config = configure(folder, ["ads.text=[title]"], impressions={"path": "logs"})
+    summary = str(ingest(spark, config))
+    assert "201 rows read, 1 rejected, 1 equal rows kept" in summary
+    assert "304 rows read, 2 rejected, 1 repeated rows collapsed" in summary
+    impressions = table(spark, config, "impressions")
+    # Ad "a" is not in the catalogue, and the column "id" is not configured.
+    assert (len(impressions), set(impressions["ad_id"])) == (200, {"a"})
+    assert "id" not in impressions
+    assert len(table(spark, config, "ads")) == 301
+    rejects = table(spark, config, "rejects").sort_values(["input", "row"])
+    assert rejects[["row", "reason"]].to_numpy().tolist() == [
+        [4, "column 'ad_id': rows with this id differ"],
+        [5, "column 'ad_id': rows with this id differ"],
+        [202, "column 'click': not 0/1, true/false or yes/no"],
+    ]
+    assert json.loads(rejects["record"].iloc[-1])["click"] == "maybe"
+
+    def stored():
+        return {path: path.read_bytes() for path in (folder / "warehouse").rglob("*.json")}
+
+    before = stored()
+    write(folder, "2.csv", ("fine", 1, 1))
+    (folder / "ads.csv").write_text("ad_id,title\nb,Boots\n,Nameless\n")
+    with pytest.raises(InputError, match=r"(?s)1 of 2 rows.*'ad_id': missing.*ads\.csv row 3"):
+        ingest(spark, config)
+    (folder / "ads.csv").write_text('ad_id,title\nb,"Boots\nc,Cap\n')
+    with pytest.raises(InputError, match=r"ads\.csv line 2: broken quoting"):
+        ingest(spark, config)
+    assert stored() == before
+
+
+def test_the_ledger(spark, folder):
+    config = configure(folder, impressions={"path": "logs/*.csv"})
+    write(folder, "1.csv", ("ann", 1, 0))
+    write(folder, "2.csv", ("bob", 2, 0))
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 0)]
+
+    write(folder, "copy.csv", ("ann", 1, 0))
+    assert "up to date" in str(ingest(spark, config, [config.impressions]))
+
+    (folder / "logs" / "1.csv").unlink()
+    (folder / "logs" / "copy.csv").unlink()
+    write(folder, "2.csv", ("bob", 2, 1), ("cy", 3, 0))
+    rows, summary = ingested(spark, config)
+    assert rows == [("ann", 0), ("bob", 1), ("cy", 0)]
+    assert "no longer at the path, whose rows stay" in summary
+
+    write(folder, "2.csv")
+    with pytest.raises(InputError, match=r"2\.csv has been rewritten without rows"):
+        ingested(spark, config)
+
+    moved = configure(folder, ["timezone=Asia/Tokyo"], impressions={"path": "logs/*.csv"})
+    with pytest.raises(InputError, match=r"is no longer at impressions\.path"):
+        ingest(spark, moved)
+
+
+def test_a_crash_after_the_commit_neither_doubles_nor_strands_rows(spark, folder, monkeypatch):
+    config = configure(folder, impressions={"path": "logs"})
+    write(folder, "1.csv", ("ann", 1, 0))
+    ingested(spark, config)
+    write(folder, "2.csv", ("bob", 2, 0))
+    write_usable = stage._write_usable
+
+    def crash(*arguments):
+        write_usable(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(stage, "_write_usable", crash)
+        ingested(spark, config)
+    write(folder, "2.csv", ("bob", 2, 1))
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1)]
+
+
+def test_the_latest_row_of_an_impression_id_wins(spark, folder):
+    config = configure(folder, impressions={"path": "logs", "columns": {"impression_id": "id"}})
+    write(folder, "1.csv", ("ann", 5, 0, "i1"), ("bob", 5, 0, "i2"), ("bob", 5, 1, "i2"))
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1)]
+    write(folder, "2.csv", ("ann", 6, 1, "i1"), ("bob", 4, 0, "i2"), ("cy", 1, 0, "i3"))
+    assert ingested(spark, config)[0] == [("ann", 1), ("bob", 1), ("cy", 0)]
+    write(folder, "2.csv", ("dee", 1, 0, "i4"))
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("dee", 0)]
+
+
+def test_delta_is_read_as_one_snapshot(spark, folder):
+    def save(user):
+        rows = pd.DataFrame({"user_id": [user], "ad_id": 7, "click": True})
+        frame = spark.createDataFrame(rows).selectExpr(
+            "*", "timestamp'2024-03-05 23:00:00Z' AS Time"
+        )
+        frame.write.format("delta").mode("overwrite").save(str(folder / "source"))
+
+    save("deleted")
+    save("ann")
+    single_page = {"columns": {"page_id": None}}
+    config = configure(
+        folder, ["timezone=Asia/Tokyo"], impressions={"path": "source"} | single_page
+    )
+    assert ingested(spark, config)[0] == [("ann", 1)]
+    row = Warehouse(config.warehouse).table("impressions").read(spark).first()
+    assert (row.ad_id, row.page_id, str(row.day)) == ("7", "all", "2024-03-06")
+    with pytest.raises(InputError, match="part of the Delta table"):
+        ingest(spark, configure(folder, impressions={"path": "source/*.parquet"} | single_page))

@@ -1,0 +1,76 @@
+from datetime import datetime
+
+import pytest
+
+from gace_core import InputError, load_config
+from tests.helpers import ROOT, configure
+
+
+def test_paths_start_at_the_file(tmp_path):
+    config = configure(tmp_path)
+    assert config.warehouse == str(tmp_path / "warehouse")
+    assert config.ads.path == str(tmp_path / "ads.csv")
+
+
+def test_overrides_are_typed_and_may_open_a_section(tmp_path):
+    overrides = ["graph.neighbours=3", "evaluation.test_from=2025-03-08", "ads.text=[a, b]"]
+    config = configure(tmp_path, overrides)
+    assert config.graph.neighbours == 3
+    assert config.evaluation.test_from == datetime(2025, 3, 8)
+    assert config.ads.text == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        (
+            "graph.neighbors=3",
+            "graph.neighbors: unknown key; the nearest known one is 'neighbours'",
+        ),
+        ("impressions.columns.clik=x", "nearest known one is 'click'"),
+        ("graph.neighbours=0", "graph.neighbours: Input should be greater than 0"),
+        ("timezone=Mars/Base", "not an IANA zone"),
+        ("impressions.numeric=[Click]", "is the label"),
+        ("evaluation.test_from=1", "evaluation.test_from"),
+        ("ads.encoding=klingon", "not a text encoding"),
+        ("warehouse=s3://bucket/gace", "must be a folder"),
+        ("seed", "expected key.path=value"),
+        ("warehouse.inner=1", "has no keys under it"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, override, message):
+    with pytest.raises(InputError, match=message):
+        configure(tmp_path, [override])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("warehouse: a\nwarehouse: b\n", "line 2 repeats key 'warehouse'"),
+        ("", "expected the keys"),
+        ("a: [", "not valid YAML"),
+        ("warehouse: w\nads: {path: a}\n", "impressions: Field required"),
+        pytest.param("#" * 200_000, "at most 100,000 bytes", id="huge"),
+    ],
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    (tmp_path / "gace.yaml").write_text(content)
+    with pytest.raises(InputError, match=message):
+        load_config(tmp_path / "gace.yaml")
+
+
+def test_feature_names_are_made_fit_for_delta(tmp_path):
+    config = configure(tmp_path, ["impressions.categorical=[Device Type, day, a.b]"])
+    assert config.impressions.features("categorical") == {
+        "Device_Type": "Device Type",
+        "day_": "day",
+        "a_b": "a.b",
+    }
+
+
+@pytest.mark.parametrize("name", ["ranklens", "kuairand"])
+def test_the_real_logs_configurations_load(name):
+    path = ROOT.parent / "shared" / "data" / name / "gace.yaml"
+    if not path.exists():
+        pytest.skip("the real logs are not beside this checkout")
+    assert load_config(path).evaluation.hold_out_ads == 0.2

@@ -1,0 +1,23 @@
+import re
+
+import pytest
+
+from infra.write_reference import PAGES
+from tests.helpers import ROOT
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_reference_is_current(page):
+    assert page.read_text("utf-8") == PAGES[page](), "run infra/write_reference.py"
+    assert "| None |" not in PAGES[page]()
+
+
+def test_links_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [
+        page.parent / target
+        for page in pages
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
+    ]
+    assert links
+    assert [link for link in links if not link.exists()] == []

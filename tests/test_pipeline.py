@@ -1,0 +1,69 @@
+import multiprocessing
+import time
+
+import numpy as np
+import pytest
+
+from gace_core import InputError, storage
+from gace_core.ctr.stage import train_ctr
+from gace_core.ctr.stored import CTR_FILE, load_network
+from gace_core.embedding.stage import train_vgae
+from gace_core.embedding.versions import live_version
+from gace_core.pipeline import run
+from gace_core.warehouse import Warehouse
+from tests.helpers import full_config, matrix, table
+
+
+def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
+    embeddings = table(spark, config, "embeddings")
+    assert sorted(embeddings["ad_id"]) == sorted(table(spark, config, "nodes")["ad_id"])
+    assert np.isfinite(matrix(embeddings["embedding"])).all()
+    assert embeddings["model_version"].nunique() == 1
+
+
+def test_the_live_version_holds_a_trained_ctr_model(spark, config):
+    warehouse = Warehouse(config.warehouse)
+    live = live_version(spark, warehouse)
+    network = load_network(warehouse.model(live.version))
+    assert network.ads.project.weight.abs().max() > 0
+    assert len(live.knowledge.text_model.revision) == 40
+    assert live.table_versions["impressions"] == 0
+
+
+def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
+    summary = run(spark, config)
+    assert not summary.outputs
+    assert "gace-paper" in str(summary)
+
+
+def test_a_live_pair_gives_way_only_to_run(spark, copy):
+    config = full_config(copy, ["vgae.width=8", "ctr.model=din"])
+    warehouse = Warehouse(config.warehouse)
+    first = live_version(spark, warehouse)
+    assert "is not live" in str(train_vgae(spark, config))
+    assert "is not live" in str(train_ctr(spark, config))
+    assert live_version(spark, warehouse) == first
+    assert list(train_ctr(spark, config, replace_pair=True).outputs) == [
+        warehouse.table("embeddings").path
+    ]
+    assert matrix(table(spark, config, "embeddings")["embedding"]).shape[1] == 8
+    assert storage.exists(f"{warehouse.model(first.version)}/{CTR_FILE}")
+
+
+def hold_lock(folder, held):
+    with storage.sole_writer(folder):
+        held.set()
+        time.sleep(600)
+
+
+def test_a_second_writer_is_refused_and_a_dead_one_blocks_nobody(spark, config):
+    context = multiprocessing.get_context("fork")
+    held = context.Event()
+    holder = context.Process(target=hold_lock, args=(config.warehouse, held), daemon=True)
+    holder.start()
+    assert held.wait(60)
+    with pytest.raises(InputError, match="another gace job"):
+        run(spark, config)
+    holder.kill()
+    holder.join()
+    assert not run(spark, config).outputs

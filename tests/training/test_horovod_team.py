@@ -1,0 +1,143 @@
+"""Real Horovod on Spark. These tests never skip: `infra/test` builds it."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from gace_core import InputError
+from gace_core.config import TrainingConfig
+from gace_core.ctr.models import MODELS
+from gace_core.ctr.network import ClickNetwork
+from gace_core.embedding.encoders import GaceEncoder
+from gace_core.embedding.objective import VgaeObjective
+from gace_core.evaluation.arms import fitted_network
+from gace_core.methods import METHODS
+from gace_core.training.launch import check_launch, launch
+from gace_core.training.loop import fit
+from gace_core.training.shards import Shards, rows_in
+from gace_core.training.team import Team
+
+
+def resharded(shards, folder, shares):
+    """The same rows in one file for each share."""
+    rows = pq.read_table(shards.folder)
+    folder.mkdir()
+    ends = (np.cumsum([0, *shares]) * len(rows)).round().astype(int)
+    for number in range(len(shares)):
+        pq.write_table(rows[ends[number] : ends[number + 1]], folder / f"{number}.parquet")
+    return Shards(str(folder), shards.columns, shards.reader)
+
+
+def fit_all(team, prepared, config, cases):
+    results, ids = {}, METHODS["id"]("id", prepared, "")
+    for (kind, layout), shards in cases.items():
+        for full_batch in (False, True):
+            # Unequal on purpose: the workers must agree on one start.
+            torch.manual_seed(team.rank)
+            if kind == "vgae":
+                encoder = GaceEncoder(prepared.graph.graph.knowledge, 8)
+                model = VgaeObjective(encoder, prepared.graph.mapped(), seed=0)
+            else:
+                model = ClickNetwork(prepared.clicks.space, ids.module, config.ctr, seed=0)
+            seen = count_rows(model)
+            changes = {"epochs": 2, "batch_size": 16 if kind == "vgae" else 256}
+            settings = config.ctr.model_copy(update=changes | {"full_batch": full_batch})
+            history = fit(model, shards, None, settings, team, seed=0)
+            weights = np.concatenate([w.detach().numpy().ravel() for w in model.parameters()])
+            results[kind, layout, full_batch] = (weights, history, sum(seen))
+    return results
+
+
+def count_rows(model):
+    seen, loss = [], model.loss
+
+    def counting(batch, clock):
+        seen.append(rows_in(batch))
+        return loss(batch, clock)
+
+    model.loss = counting
+    return seen
+
+
+@pytest.mark.parametrize("reader", ["arrow", "petastorm"])
+def test_two_workers_on_unequal_shards(spark, config, prepared, tmp_path, reader):
+    sources = {
+        "vgae": replace(prepared.graph.anchors(held_out=False), reader=reader),
+        "ctr": replace(prepared.clicks.part("training"), reader=reader),
+    }
+    cases = {
+        (kind, layout): resharded(shards, tmp_path / f"{kind}-{layout}", shares)
+        for kind, shards in sources.items()
+        for layout, shares in {"unequal": [0.8, 0, 0.2], "one idle": [1]}.items()
+    }
+    job = partial(fit_all, prepared=prepared, config=config, cases=cases)
+    first, second = launch(spark, TrainingConfig(workers=2, reader=reader), job)
+    alone = job(Team())
+
+    for case, (weights, history, rows) in first.items():
+        kind, _, full_batch = case
+        assert (weights == second[case][0]).all(), case
+        assert history.steps == second[case][1].steps
+        assert rows > second[case][2]
+        assert rows + second[case][2] == 2 * sources[kind].rows()
+        if full_batch:
+            assert history.steps == 2
+            assert history.training_loss == pytest.approx(alone[case][1].training_loss, rel=1e-5)
+            # A step moves a weight by 2e-3. Adam magnifies rounding where a gradient is near 0.
+            assert np.quantile(abs(weights - alone[case][0]), 0.999) < 1e-5
+            np.testing.assert_allclose(weights, alone[case][0], atol=5e-4)
+
+
+def fit_every_model(team, methods):
+    states = {}
+    for method in methods:
+        method.fit(team)
+        for model in MODELS if method.name == "gace" else ["bst"]:
+            settings = method.data.config.ctr.model_copy(update={"model": model, "epochs": 1})
+            network, history = fitted_network(team, method, settings)
+            state = torch.cat([value.ravel() for value in network.state_dict().values()])
+            states[method.name, model] = (state.numpy(), history.validation_loss)
+    return states
+
+
+def test_every_model_trains_on_two_workers(spark, prepared, tmp_path):
+    data = replace(
+        prepared, clicks=replace(prepared.clicks, folder=str(tmp_path), reader="petastorm")
+    )
+    for part in ("training", "validation"):
+        resharded(prepared.clicks.part(part), tmp_path / part, [0.6, 0.4])
+    methods = [
+        METHODS[name](name, data, str(tmp_path / name)) for name in ("gace", "meta-embedding")
+    ]
+    for method in methods:
+        method.prepare(spark)
+    first, second = launch(
+        spark, TrainingConfig(workers=2), partial(fit_every_model, methods=methods)
+    )
+    assert len(first) == 9
+    for arm, (weights, losses) in first.items():
+        assert (weights == second[arm][0]).all(), arm
+        assert losses == second[arm][1], arm
+        assert losses[0] < 0.6, arm
+
+
+def die(team):
+    if team.rank == 1:
+        os._exit(7)
+    team.wait_for_all()
+
+
+def test_a_dead_worker_fails_the_job(spark):
+    with pytest.raises(RuntimeError, match="exited with non-zero status"):
+        launch(spark, TrainingConfig(workers=2), die)
+    assert spark.range(3).count() == 3
+
+
+def test_more_workers_than_cores_are_refused(spark):
+    with pytest.raises(InputError, match="only 2 task"):
+        check_launch(spark, TrainingConfig(workers=3))

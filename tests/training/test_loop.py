@@ -1,0 +1,45 @@
+import pandas as pd
+import pytest
+import torch
+
+from gace_core.config import FitConfig
+from gace_core.training.loop import Objective, fit
+from gace_core.training.shards import Shards
+from gace_core.training.team import Team
+
+CONFIG = FitConfig(epochs=50, batch_size=10, learning_rate=0.1, patience=2)
+
+
+class Constant(Objective):
+    def __init__(self):
+        super().__init__()
+        self.value = torch.nn.Parameter(torch.zeros(()))
+
+    def loss(self, batch, clock):
+        return (self.value - torch.tensor(batch["y"])).square().sum(), len(batch["y"])
+
+
+def shards(path, value):
+    pd.DataFrame({"y": [value] * 10}).to_parquet(path)
+    return Shards(str(path), ["y"])
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    model = Constant()
+    # Adam walks towards 100 in steps of 0.1, and passes the validation rows' 0.3 at the third.
+    history = fit(
+        model, shards(tmp_path / "a", 100.0), shards(tmp_path / "b", 0.3), CONFIG, Team(), 0
+    )
+    assert (history.best_epoch, len(history.validation_loss)) == (3, 5)
+    assert model.value.item() == pytest.approx(0.3, abs=1e-3)
+
+
+def test_max_steps_ends_an_epoch_early(tmp_path):
+    config = CONFIG.model_copy(update={"batch_size": 2, "max_steps": 7})
+    history = fit(Constant(), shards(tmp_path / "a", 1.0), None, config, Team(), 0)
+    assert (history.steps, history.best_epoch) == (7, 2)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
+    with pytest.raises(FloatingPointError, match="epoch 1"):
+        fit(Constant(), shards(tmp_path / "a", float("inf")), None, CONFIG, Team(), 0)

@@ -1,0 +1,52 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gace_core.arrays import record_batch
+from gace_core.training.shards import Shards
+from gace_core.training.team import Team
+
+
+def write(folder, sizes, row_group):
+    first = 0
+    for number, size in enumerate(sizes):
+        rows = np.arange(first, first + size)
+        batch = record_batch({"row": rows, "pair": np.column_stack([rows, -rows])})
+        pq.write_table(pa.Table.from_batches([batch]), folder / f"{number}.parquet", row_group)
+        first += size
+    (folder / "_SUCCESS").touch()
+
+
+def member(rank, size):
+    team = Team()
+    team.rank, team.size = rank, size
+    return team
+
+
+@pytest.mark.parametrize("reader", ["arrow", "petastorm"])
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(("sizes", "row_group"), [([50, 0, 7], 11), ([9], 100), ([0], 1)])
+def test_every_row_is_read_once(tmp_path, reader, workers, sizes, row_group):
+    write(tmp_path, sizes, row_group)
+    shards, rows = Shards(str(tmp_path), ["row", "pair"], reader), []
+    for rank in range(workers):
+        batches = list(shards.batches(member(rank, workers), size=4, seed=1))
+        assert all(len(batch["row"]) == 4 for batch in batches[:-1])
+        assert all((batch["pair"][:, 1] == -batch["row"]).all() for batch in batches)
+        rows += [row for batch in batches for row in batch["row"]]
+    assert sorted(rows) == list(range(sum(sizes)))
+
+
+@pytest.mark.parametrize("reader", ["arrow", "petastorm"])
+def test_the_seed_alone_decides_the_order(tmp_path, reader):
+    write(tmp_path, [40, 40], 10)
+    shards = Shards(str(tmp_path), ["row"], reader)
+    first, again, other = (next(shards.batches(Team(), 80, seed))["row"] for seed in (1, 1, 2))
+    assert first.tolist() == again.tolist() != other.tolist()
+
+
+def test_a_delta_folder_is_not_read_as_parquet(tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="Delta table"):
+        Shards(str(tmp_path), ["row"]).rows()
