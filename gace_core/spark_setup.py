@@ -4,6 +4,7 @@
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,7 +59,16 @@ def configure_own_spark() -> None:
     }
     if not (conf / "log4j2.properties").exists():
         (conf / "log4j2.properties").write_text(LOGGING)
+    _pin_spark_home()
     defaults.write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
+
+
+def _pin_spark_home() -> None:
+    """Lets a scheduler call this environment's spark-submit without activating it."""
+    finder = Path(sys.prefix, "bin", "find-spark-home")
+    # Unlinked first: installers share this file with their cache by a hard link.
+    finder.unlink(missing_ok=True)
+    finder.write_text(f'[ -n "$SPARK_HOME" ] || export SPARK_HOME={shlex.quote(str(OWN_SPARK))}\n')
 
 
 def _settings_in(text: str) -> list[tuple[str, str]]:

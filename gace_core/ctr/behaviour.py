@@ -4,6 +4,7 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.timeline import MICROSECONDS
+from gace_core.training.shards import padded
 
 BEHAVIOUR_COLUMNS = ("history", "gaps", "activity")
 ACTIVITY_NUMBERS = 2
@@ -41,17 +42,13 @@ def with_behaviour(rows: DataFrame, counted: Column, length: int, click_rate: fl
         F.reverse(recent).alias("_recent"),
     )
 
-    def padded(values: Column, filler: Column) -> Column:
-        padding = F.array_repeat(filler, length)
-        return F.coalesce(F.slice(F.concat(values, padding), 1, length), padding)
-
     gaps = F.transform("_recent._instant", lambda then: (F.col("_instant") - then) / MICROSECONDS)
     rate = (F.col("_clicks") + PRIOR_IMPRESSIONS * click_rate) / (
         F.col("_seen") + PRIOR_IMPRESSIONS
     )
     columns = {
-        "history": padded(F.col("_recent.ad_index"), F.lit(-1)),
-        "gaps": padded(gaps, F.lit(0.0)).cast("array<float>"),
+        "history": padded(F.col("_recent.ad_index"), F.lit(-1), length),
+        "gaps": padded(gaps, F.lit(0.0), length).cast("array<float>"),
         "activity": F.array(F.log1p("_seen") / 4, 2 * F.log(rate / click_rate)).cast(
             "array<float>"
         ),

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.embedding.encoders import Neighbourhoods
 from gace_core.graph.stage import Graph
 from gace_core.knowledge.base import Nodes
 from gace_core.scope import Scope, draw
-from gace_core.training.shards import Shards, map_by_ad, write_shards
+from gace_core.training.shards import Shards, map_by_ad, padded, write_shards
 
 # A hub's row of the symmetric target is cut to this many times k of its heaviest edges.
 TARGETS_PER_NEIGHBOUR = 3
@@ -88,10 +88,8 @@ def _with_edge_lists(
     ranked = edges.withColumn("rank", rank).where(F.col("rank") <= length)
     in_order = F.sort_array(F.collect_list(F.struct("rank", "other", "weight"))).alias("edges")
     listed = ads.join(ranked.groupBy("ad_index").agg(in_order), "ad_index", "left")
-
-    def padded(field: str, filler: Column) -> Column:
-        padding = F.array_repeat(filler, length)
-        return F.coalesce(F.slice(F.concat(f"edges.{field}", padding), 1, length), padding)
-
-    lists = {indices: padded("other", F.lit(-1)), weights: padded("weight", F.lit(0).cast("float"))}
+    lists = {
+        indices: padded(F.col("edges.other"), F.lit(-1), length),
+        weights: padded(F.col("edges.weight"), F.lit(0).cast("float"), length),
+    }
     return listed.withColumns(lists).drop("edges")

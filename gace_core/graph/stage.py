@@ -63,7 +63,7 @@ def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None)
         knowledge = build_nodes(spark, config, scope, text_model)
         rows = nodes.read(spark)
         census = Census.of(rows)
-        with step(f"Comparing {census.pairs:,} pairs of ads"):
+        with step(f"Comparing up to {census.pairs:,} pairs of ads"):
             edges.replace(edge_rows(rows, nearest(rows, census, config.graph, scope.graph_id())))
             effect = page_effect(rows, config.graph.neighbours)
         graph = Graph(

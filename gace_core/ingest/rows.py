@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import Input
+from gace_core.config import ImpressionsInput, Input
 from gace_core.errors import InputError
 from gace_core.ingest import times, values
 
@@ -71,7 +71,7 @@ class Validator:
             for cause, rows in parsed.faults.items():
                 reasons[rows & usable] = f"column {item.column!r}: {cause}"
                 usable &= ~rows
-        if "time" in out:
+        if isinstance(self.source, ImpressionsInput):
             out["day"] = times.local_days(out["time"], self.zone)
         out["source"] = pa.repeat(checksum, size)
         out["source_file"] = pa.repeat(path, size)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.arrays import to_numpy
@@ -20,6 +21,12 @@ ROW_GROUP_BYTES = 8 * 2**20
 def write_shards(rows: DataFrame, folder: str) -> None:
     writer = rows.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
     writer.parquet(folder)
+
+
+def padded(values: Column, filler: Column, length: int) -> Column:
+    """A list, or null, brought to one length, as both readers need."""
+    padding = F.array_repeat(filler, length)
+    return F.coalesce(F.slice(F.concat(values, padding), 1, length), padding)
 
 
 def shard_files(folder: str) -> list[str]:

@@ -87,3 +87,10 @@ def test_parquet_is_cut_at_row_groups_and_takes_columns_from_its_folders(tmp_pat
     assert len(parquet_files.parquet_pieces(str(path), ["ad_id"])) == 2
     rows = read(path, ("ad_id", "title", "source_row"))
     assert rows == [(str(number), "on sale", number + 1) for number in range(11)]
+
+
+def test_an_attribute_may_be_called_time(tmp_path):
+    path = saved(tmp_path, "ad_id,time\n1,evening\n")
+    validator = Validator(AdsInput(path=str(path), categorical=["time"]), "UTC")
+    (batch,) = pieces_of(str(path), validator)[0].batches()
+    assert validator.check(batch, str(path), "")["time"].to_pylist() == ["evening"]

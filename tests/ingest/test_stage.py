@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError
-from gace_core.ingest import stage
+from gace_core.ingest import writing
 from gace_core.ingest.stage import ingest
 from gace_core.warehouse import Warehouse
 from tests.helpers import configure, table
@@ -98,14 +98,14 @@ def test_a_crash_after_the_commit_neither_doubles_nor_strands_rows(spark, folder
     write(folder, "1.csv", ("ann", 1, 0))
     ingested(spark, config)
     write(folder, "2.csv", ("bob", 2, 0))
-    write_usable = stage._write_usable
+    write_usable = writing._write_usable
 
     def crash(*arguments):
         write_usable(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(stage, "_write_usable", crash)
+        patch.setattr(writing, "_write_usable", crash)
         ingested(spark, config)
     write(folder, "2.csv", ("bob", 2, 1))
     assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1)]

@@ -1,0 +1,95 @@
+"""Checks an input as a whole: repeated rows, conflicts, and the share of rejects."""
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from gace_core.config import ImpressionsInput, InputWithFeatures
+from gace_core.errors import InputError
+from gace_core.ingest.ledger import Plan
+
+MAX_REASONS_SHOWN = 5
+MAX_EXAMPLE_LENGTH = 200
+# Of rows with one impression_id, the greatest in this order wins.
+RECENCY = ("time", "source_file", "source_row", "click")
+
+
+def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
+    """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over a key."""
+    source = work.validator.source
+    names = [field.name for field in work.validator.fields]
+    key = names
+    if isinstance(source, ImpressionsInput):
+        key = ["impression_id"] if source.columns.impression_id else names
+        order = [F.desc(name) for name in RECENCY]
+    else:
+        order = [F.asc("source_file"), F.asc("source_row")]
+    if isinstance(source, InputWithFeatures) and not isinstance(source, ImpressionsInput):
+        peers = Window.partitionBy(names[0], "reason")
+        content = F.struct(*names)
+        conflict = F.col("reason").isNull() & (
+            F.min(content).over(peers) != F.max(content).over(peers)
+        )
+        cause = f"column {work.validator.fields[0].column!r}: rows with this id differ"
+        rows = rows.withColumn("conflict", conflict).withColumns(
+            {
+                "reason": F.when(F.col("conflict"), cause).otherwise(F.col("reason")),
+                "record": F.when(F.col("conflict"), F.to_json(content)).otherwise(F.col("record")),
+            }
+        )
+    rank = F.row_number().over(Window.partitionBy(*key, "reason").orderBy(*order))
+    return rows.withColumn("repeat", rank > 1)
+
+
+def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
+    """Refuse an input that is too faulty; otherwise say what became of its rows."""
+    example = F.struct("source_file", "source_row", F.left("record", F.lit(MAX_EXAMPLE_LENGTH)))
+    groups = (
+        rows.groupBy("reason", "fatal")
+        .agg(F.count("*").alias("rows"), F.count_if("repeat").alias("repeats"), F.min(example))
+        .orderBy(F.desc("fatal"), F.col("reason").isNotNull(), F.desc("rows"), "reason")
+        .limit(1000)
+        .collect()
+    )
+    if groups and groups[0].fatal:
+        raise InputError(groups[0].reason)
+    total = sum(group.rows for group in groups)
+    faults = [group for group in groups if group.reason]
+    rejected = sum(group.rows for group in faults)
+    repeats = sum(group.repeats for group in groups if not group.reason)
+    reasons = [
+        f"{count:,} × {reason}. First: {path} row {number}: {record}"
+        for reason, _, count, _, (path, number, record) in faults[:MAX_REASONS_SHOWN]
+    ]
+    source = work.validator.source
+    if rejected > max_rejects * total:
+        raise InputError(
+            f"{work.table}: {rejected:,} of {total:,} rows are unusable, more than "
+            f"{100 * max_rejects:g}% (ingest.max_rejects). Nothing was changed.\n  "
+            + "\n  ".join(reasons)
+        )
+    if not total and work.replaced is None:
+        raise InputError(f"{work.table}: {source.path} holds no rows. Nothing was changed.")
+    if isinstance(source, ImpressionsInput):
+        _refuse_emptied_files(rows, work)
+    fate = "repeated rows collapsed"
+    if isinstance(source, ImpressionsInput):
+        fate = "replaced by a later row" if source.columns.impression_id else "equal rows kept"
+    counts = {
+        fate: repeats,
+        "file(s) skipped as copies": work.copies,
+        "earlier file(s) no longer at the path, whose rows stay": work.gone,
+    }
+    notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    return [f"{total:,} rows read, {rejected:,} rejected{notes}", *reasons]
+
+
+def _refuse_emptied_files(rows: DataFrame, work: Plan) -> None:
+    """A failed export leaves an empty file, which must not wipe out the rows it once had."""
+    if work.rewritten:
+        filled = {row.source for row in rows.select("source").distinct().collect()}
+        for file in work.rewritten:
+            if file.checksum not in filled:
+                raise InputError(
+                    f"{file.path} has been rewritten without rows. Export it again, or delete it "
+                    "to keep its earlier rows. Nothing was changed."
+                )
