@@ -31,7 +31,7 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
         ("graph.neighbours=0", "graph.neighbours: Input should be greater than 0"),
         ("timezone=Mars/Base", "not an IANA zone"),
         ("impressions.numeric=[Click]", "is the label"),
-        ("evaluation.test_from=1", "evaluation.test_from"),
+        ("evaluation.test_from=soon", "evaluation.test_from: .*valid number.*valid datetime"),
         ("ads.encoding=klingon", "not a text encoding"),
         ("warehouse=s3://bucket/gace", "must be a folder"),
         ("seed", "expected key.path=value"),
