@@ -7,11 +7,10 @@ import torch
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gace_core.ctr.ad_embedding import FrozenEmbedding, IdEmbedding
 from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.encoders import COLD_VIEW, Neighbourhoods
+from gace_core.embedding.neighbourhoods import COLD_VIEW, Neighbourhoods
 from gace_core.methods.features import Features
 from gace_core.training.loop import Clock, Objective, fit
 from gace_core.training.shards import Batch, write_shards
@@ -57,10 +56,8 @@ class MetaLoss(Objective):
             torch.from_numpy(part) for part in np.unique(batch["ad_index"], return_inverse=True)
         )
         start = torch.zeros(len(ads), len(self.network.ads.shared), requires_grad=True)
-        # The fused attention kernels have no second derivative.
-        with sdpa_kernel(SDPBackend.MATH):
-            first = (self.network.row_losses(cold, start.index_select(0, rows)) * is_first).sum()
-            (gradient,) = torch.autograd.grad(first, start, create_graph=True)
+        first = (self.network.row_losses(cold, start.index_select(0, rows)) * is_first).sum()
+        (gradient,) = torch.autograd.grad(first, start, create_graph=True)
         weights = torch.zeros(len(ads)).index_add(0, rows, torch.tensor(batch["say"]) * is_first)
         stepped = -INNER_STEP * gradient / weights.clamp(min=1e-12)[:, None]
         second = (self.network.row_losses(cold, stepped.index_select(0, rows)) * ~is_first).sum()

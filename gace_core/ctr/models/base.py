@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 HIDDEN_LAYERS = (128, 64)
 HEADS = 2
@@ -66,19 +66,24 @@ def perceptron(
 class SelfAttention(nn.Module):
     """Multi-head attention on [rows, slots, width].
 
-    At these sizes torch's own layer spends as long on rearranging its inputs as on attending.
+    It computes softmax(X (W_q W_kᵀ) Xᵀ) X W_v. In that order the heads share their keys and
+    values, and at these sizes splitting those up would cost more than attending does.
     """
 
     def __init__(self, width: int, scale: float | None = None) -> None:
         super().__init__()
-        self.scale = scale
+        self.scale = scale or (width // HEADS) ** -0.5
         self.projections = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(3))
 
     def forward(self, slots: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """`allowed` is [rows, keys, queries]."""
+        rows, count, width = slots.shape
         query, key, value = (
-            project(slots).unflatten(2, (HEADS, -1)).transpose(1, 2) for project in self.projections
+            part.get_parameter("weight").view(HEADS, -1, width) for part in self.projections
         )
-        attended = functional.scaled_dot_product_attention(
-            query, key, value, allowed, scale=self.scale
-        )
-        return attended.transpose(1, 2).flatten(2)
+        matching = self.scale * torch.einsum("hdq,hdk->qhk", query, key).flatten(1)
+        logits = slots @ (slots @ matching).view(rows, count * HEADS, width).mT
+        if allowed is not None:
+            logits = logits + torch.where(allowed, 0, -torch.inf).repeat_interleave(HEADS, dim=2)
+        mixed = logits.softmax(dim=1).mT @ slots  # [rows, queries × heads, width]
+        return mixed.view(rows, count, HEADS * width) @ torch.block_diag(*value.mT)

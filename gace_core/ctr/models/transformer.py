@@ -55,7 +55,7 @@ class Transformer(nn.Module):
 
     def _encode(self, items: Tensor, segments: Tensor) -> Tensor:
         # Padding attends to itself, so that no softmax is over nothing.
-        allowed = segments[:, None, :, None] == segments[:, None, None, :]
+        allowed = segments[:, :, None] == segments[:, None, :]
         hidden = INPUT_SCALE * items
         for block in self.blocks:
             hidden = block(hidden, allowed)
