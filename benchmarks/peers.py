@@ -144,7 +144,7 @@ def main() -> None:
     spark = start_spark()
     ingest(spark, config)
     backtest = Grid.plan(spark, config).seeds[0]
-    data = prepare(spark, config, backtest.split, backtest.folder)
+    data = prepare(spark, config, backtest.split, backtest.folder, backtest.text_model)
     spark.stop()
     # Neither side should pay for torch's lazy imports.
     ours(data, config.ctr.model_copy(update={"max_steps": 1}))

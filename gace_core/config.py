@@ -278,6 +278,8 @@ class EvaluationConfig(Section):
     """Compare one graph across pages with one per page, with the first model and seed."""
     thin_page: str | None = None
     """The page that this comparison thins, if not the one with most training rows."""
+    at_once: Positive = 4
+    """The most fits that run side by side as Spark tasks. With 1, the driver makes them."""
 
     @field_validator("models", "embeddings")
     @classmethod

@@ -33,5 +33,9 @@ def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) ->
     return [cuts[mark] for mark in marks]
 
 
+def last_instant(rows: DataFrame) -> int:
+    return rows.agg(F.unix_micros(F.max("time"))).collect()[0][0]
+
+
 def local_time(microseconds: int, zone: str) -> str:
     return datetime.fromtimestamp(microseconds / MICROSECONDS, ZoneInfo(zone)).isoformat(" ")

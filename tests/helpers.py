@@ -78,7 +78,7 @@ def full_config(folder, overrides=()):
 def prepared_for(spark, config):
     ingest(spark, config)
     backtest = Grid.plan(spark, config).seeds[0]
-    return prepare(spark, config, backtest.split, backtest.folder)
+    return prepare(spark, config, backtest.split, backtest.folder, backtest.text_model)
 
 
 def all_rows(data, part, behaviour=False):

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gace_core.ctr.features import UNKNOWN
 from gace_core.ctr.fields import INITIAL_SCALE, id_table
-from gace_core.embedding.encoders import COLD_VIEW, FULL_VIEW
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW
 
 # If all ads started equal, matching one to a history would have no gradient to start from.
 INITIAL_ID_SCALE = 0.02
@@ -41,10 +41,13 @@ class FrozenEmbedding(IdEmbedding):
         self.vectors = torch.from_numpy(vectors)
         some = torch.arange(0, ads_with_history, 1 + ads_with_history // SCALER_SAMPLE)
         sample = self.stored(some, torch.full_like(some, FULL_VIEW))
-        spread = sample.std(dim=0, correction=0)
+        spread = self.spread_of(sample)
         self.mean = nn.Buffer(sample.mean(dim=0))
         self.spread = nn.Buffer(torch.where(spread > SMALLEST_SPREAD, spread, 1))
         self.project = self.projection(vectors.shape[2], width)
+
+    def spread_of(self, sample: Tensor) -> Tensor:
+        return sample.std(dim=0, correction=0)
 
     def projection(self, length: int, width: int) -> nn.Module:
         linear = nn.Linear(length, width, bias=False)
@@ -61,3 +64,10 @@ class FrozenEmbedding(IdEmbedding):
 
     def projected(self, vectors: Tensor) -> Tensor:
         return self.project((vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5))
+
+
+class ProportionalEmbedding(FrozenEmbedding):
+    """Scales all numbers by one factor, so that the large ones are learnt from first."""
+
+    def spread_of(self, sample: Tensor) -> Tensor:
+        return sample.var(dim=0, correction=0).mean().sqrt().expand(sample.shape[1])

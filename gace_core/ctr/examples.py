@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config, InputWithFeatures
 from gace_core.ctr.features import FeatureSpace
-from gace_core.embedding.encoders import FULL_VIEW
+from gace_core.embedding.neighbourhoods import FULL_VIEW
 from gace_core.errors import InputError
 from gace_core.knowledge.statistics import scalers_of, user_fold
 from gace_core.scope import Scope

@@ -14,7 +14,7 @@ from gace_core.ctr.features import UNKNOWN, FeatureSpace
 from gace_core.ctr.fields import Fields
 from gace_core.ctr.models import MODELS
 from gace_core.ctr.models.base import Behaviour, Inputs, SequenceModel, Shape
-from gace_core.embedding.encoders import COLD_VIEW
+from gace_core.embedding.neighbourhoods import COLD_VIEW
 from gace_core.training.loop import Clock, Objective
 from gace_core.training.shards import Batch
 

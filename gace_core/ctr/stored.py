@@ -3,9 +3,10 @@
 from functools import partial
 
 from gace_core.config import CtrConfig
-from gace_core.ctr.ad_embedding import FrozenEmbedding
+from gace_core.ctr.ad_embedding import FrozenEmbedding, ProportionalEmbedding
 from gace_core.ctr.features import FeatureSpace
 from gace_core.ctr.network import ClickNetwork
+from gace_core.embedding.stored import encoder_type
 from gace_core.embedding.vectors import map_vectors
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
@@ -18,9 +19,8 @@ def network_on(folder: str, space: FeatureSpace, config: CtrConfig, seed: int) -
     """An untrained network that reads the vectors of the version in `folder`."""
     encoder = Manifest.load(folder)
     vectors = map_vectors(folder, encoder.ads)
-    return ClickNetwork(
-        space, partial(FrozenEmbedding, encoder.pool, vectors=vectors), config, seed
-    )
+    kind = ProportionalEmbedding if encoder_type(encoder).has_proportions else FrozenEmbedding
+    return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
 
 
 def load_network(folder: str) -> ClickNetwork:

@@ -6,16 +6,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.embedding.encoders import ENCODERS, Neighbourhoods
-from gace_core.embedding.versions import ENCODER_FILE, NODES_FOLDER, Manifest
+from gace_core.embedding.neighbourhoods import Neighbourhoods
+from gace_core.embedding.stored import load_encoder, load_pool
+from gace_core.embedding.versions import NODES_FOLDER, Manifest
 from gace_core.errors import InputError
 from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.ingest import values
 from gace_core.ingest.headers import locate
-from gace_core.knowledge.base import Nodes
 from gace_core.knowledge.text_model import TEXT_SEPARATOR
-from gace_core.training.shards import map_by_ad, stored_batches
-from gace_core.training.weights import load_weights
+from gace_core.training.shards import stored_batches
 
 SOURCE = "the ads given to the UDF"
 
@@ -25,10 +24,8 @@ class Embedder:
         manifest = Manifest.load(folder)
         self.knowledge = manifest.knowledge
         self.reading = manifest.configuration["ads"]
-        self.encoder = ENCODERS[manifest.method](manifest.knowledge, manifest.width)
-        load_weights(self.encoder, f"{folder}/{ENCODER_FILE}")
+        self.encoder, self.pool = load_encoder(folder, manifest), load_pool(folder, manifest)
         nodes = f"{folder}/{NODES_FOLDER}"
-        self.pool = Nodes(**map_by_ad(nodes, Nodes.columns(), manifest.pool))
         everyone = np.arange(manifest.pool)
         self.block = Block.of(everyone, self.pool.semantic, self.pool.page, manifest.neighbours)
         self.history = {
@@ -46,7 +43,7 @@ class Embedder:
         )
         ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
         known = [self.history.get(ad_id, (-1, None)) for ad_id in ids]
-        index = np.array([ad_index for ad_index, _ in known])
+        ads["_ad_index"] = index = np.array([ad_index for ad_index, _ in known])
         ads["_shown_on"] = _objects([pages for _, pages in known])
         ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
         booked = given["booked_on"] if "booked_on" in given else [None] * len(given)

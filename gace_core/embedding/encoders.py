@@ -1,55 +1,39 @@
-"""The two encoders. They share the attention layer and differ in what they read."""
+"""The two encoders. They share the attention layer and the auto-encoder's loss."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gace_core.arrays import distinct_indices
 from gace_core.embedding.attention import WeightedAttention
+from gace_core.embedding.lift import LiftHead
+from gace_core.embedding.neighbourhoods import (
+    ALL_VIEWS,
+    FULL_VIEW,
+    MappedGraph,
+    Neighbourhoods,
+    hidden_by,
+)
 from gace_core.embedding.node_vectors import Numbers, interaction_scale
 from gace_core.knowledge.base import KnowledgeBase, Nodes
-from gace_core.knowledge.interaction import FOLDS
+from gace_core.training.team import Team
 
 LOG_DEVIATION_RANGE = (-8.0, 2.0)
 # Training starts at σ = e^this. At σ = 1 the noise would drown a new encoder's small μ.
 INITIAL_LOG_DEVIATION = -2.0
-HIDDEN = 64
-# Views 0 to FOLDS - 1 leave out the counts of that fold of users.
-FULL_VIEW = FOLDS
-COLD_VIEW = FOLDS + 1
-ALL_VIEWS = range(COLD_VIEW + 1)
-
-
-def hidden_by(view: int, ads: int) -> tuple[int, np.ndarray]:
-    """The fold that a view leaves out, and which ads it shows cold."""
-    return min(view, FULL_VIEW), np.full(ads, view == COLD_VIEW)
-
-
-@dataclass(frozen=True)
-class Neighbourhoods:
-    own: Nodes
-    pool: Nodes
-    neighbours: np.ndarray
-    """[own, k] rows of `pool`."""
-    weights: np.ndarray
-    """[own, k], 0 where there is no edge."""
-
-    @classmethod
-    def gather(
-        cls, own: Nodes, pool: Nodes, neighbours: np.ndarray, weights: np.ndarray
-    ) -> "Neighbourhoods":
-        """Keep only the part of `pool` that `neighbours` points to."""
-        needed, rows = distinct_indices(neighbours.clip(min=0), len(pool))
-        return cls(own, pool.take(needed), rows, weights)
+# Beside a lift, which deviates by about 0.5. At full size, a CTR model would learn ads by heart.
+CONTENT_LENGTH = 0.1
 
 
 class Encoder(nn.Module):
     """By default an encoder reads x = [s, `Numbers`], and so has every view of an ad."""
 
-    has_views = True
-    learns_from_clicks = False
+    reads_views = True
+    """Whether μ differs between views."""
+    stored_views: Sequence[int] = ALL_VIEWS
+    has_proportions = False
+    """Whether the sizes of an embedding's numbers say how much each matters."""
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__()
@@ -71,20 +55,24 @@ class Encoder(nn.Module):
         mean, log_deviation = self.encode(*map(torch.from_numpy, inputs)).chunk(2, dim=1)
         return mean, (log_deviation + INITIAL_LOG_DEVIATION).clamp(*LOG_DEVIATION_RANGE)
 
-    @torch.no_grad()
-    def embed(self, ads: Neighbourhoods, view: int = FULL_VIEW) -> np.ndarray:
-        return self(ads, *hidden_by(view, len(ads.own)))[0].numpy()
+    def finish(self, graph: MappedGraph, team: Team) -> None:
+        """Fits what the auto-encoder's loss does not reach."""
 
-    def views(self, ads: Neighbourhoods) -> np.ndarray:
-        """[ads, views, width]."""
-        views = ALL_VIEWS if self.has_views else [FULL_VIEW]
-        return np.stack([self.embed(ads, view) for view in views], axis=1)
+    @torch.no_grad()
+    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+        """The embeddings, [ads, views, width]."""
+        means = [self(ads, *hidden_by(view, len(ads.own)))[0] for view in views]
+        return torch.stack(means, dim=1).numpy()
+
+    def embed(self, ads: Neighbourhoods, view: int = FULL_VIEW) -> np.ndarray:
+        return self.views(ads, [view])[:, 0]
 
 
 class PaperEncoder(Encoder):
     """One attention layer over x = [s, u, p]."""
 
-    has_views = False
+    reads_views = False
+    stored_views = (FULL_VIEW,)
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
@@ -100,18 +88,39 @@ class PaperEncoder(Encoder):
 
 
 class GaceEncoder(Encoder):
-    """Adds a path for the ad's own vector. The embedding's first number learns its click lift."""
+    """The click lift, then the paper's layer over [s, b], which reads no clicks."""
 
-    learns_from_clicks = True
+    reads_views = False
+    has_proportions = True
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.attention = WeightedAttention(self.inputs, HIDDEN)
-        self.own = nn.Linear(self.inputs, HIDDEN)
-        self.output = nn.Sequential(nn.ELU(), nn.Linear(HIDDEN, 2 * width))
+        inputs = knowledge.semantic_width + knowledge.booking_width
+        self.attention = WeightedAttention(inputs, 2 * (width - 1))
+        self.lift = LiftHead(knowledge)
+        self.content_scale = nn.Buffer(torch.tensor(1.0))
+
+    def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
+        return np.hstack([nodes.semantic, nodes.booking])
 
     def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
-        return self.output(self.attention(own, pool, neighbours, weights) + self.own(own))
+        return self.attention(own, pool, neighbours, weights)
+
+    def finish(self, graph: MappedGraph, team: Team) -> None:
+        self.lift.fit(graph, team)
+        content = self._content(graph.neighbourhoods(graph.sample(4096)))
+        length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
+        self.content_scale.fill_(float(team.from_first(CONTENT_LENGTH / length[None])))
+
+    @torch.no_grad()
+    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+        content, guesses = self.content_scale * self._content(ads), self.lift.guesses(ads)
+        lifts = (self.lift(ads, guesses, *hidden_by(view, len(content))) for view in views)
+        return torch.stack([torch.column_stack([lift, content]) for lift in lifts], dim=1).numpy()
+
+    @torch.no_grad()
+    def _content(self, ads: Neighbourhoods) -> Tensor:
+        return self(ads, *hidden_by(FULL_VIEW, len(ads.own)))[0]
 
 
 ENCODERS: dict[str, type[Encoder]] = {"gace": GaceEncoder, "gace-paper": PaperEncoder}

@@ -27,9 +27,13 @@ def fit_encoder(
     encoder = kind(shards.graph.knowledge, config.width)
     training, validation = shards.anchors(held_out=False), shards.anchors(held_out=True)
     history = fit(objective(encoder, graph, seed), training, validation, config, team, seed)
+    encoder.finish(graph, team)
     if team.rank == 0:
         save_weights(encoder, f"{folder}/{ENCODER_FILE}")
     write_vectors(
-        team, folder, len(graph.nodes), lambda ads: encoder.views(graph.neighbourhoods(ads))
+        team,
+        folder,
+        len(graph.nodes),
+        lambda ads: encoder.views(graph.neighbourhoods(ads), encoder.stored_views),
     )
     return history

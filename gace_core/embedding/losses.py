@@ -22,10 +22,3 @@ def reconstruction_loss(products: Tensor, target: Tensor, counted: Tensor) -> Te
 def prior_loss(mean: Tensor, log_deviation: Tensor) -> Tensor:
     """L_n = KL(N(μ, σ²) ‖ N(0, I))."""
     return 0.5 * (mean**2 + (2 * log_deviation).exp() - 1 - 2 * log_deviation).sum(dim=1)
-
-
-def click_loss(lift: Tensor, impressions: Tensor, clicks: Tensor, expected: Tensor) -> Tensor:
-    """Log loss per impression, when `lift` is added to the logit of the ad's pages' click rate."""
-    trials = impressions.clamp(min=1)
-    logits = torch.logit(expected / trials, eps=1e-4) + lift
-    return functional.binary_cross_entropy_with_logits(logits, clicks / trials, reduction="none")

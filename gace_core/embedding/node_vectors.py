@@ -1,13 +1,12 @@
-"""The node vector x that `gace` reads, in views that hide labels."""
+"""The node vector x without s, as numbers of like size."""
 
 import numpy as np
 
 from gace_core.arrays import unit_length
+from gace_core.embedding.neighbourhoods import visible_counts
 from gace_core.knowledge.base import KnowledgeBase, Nodes
 from gace_core.knowledge.interaction import (
-    FOLDS,
     STATISTICS,
-    by_fold,
     click_lift,
     interaction_vectors,
 )
@@ -32,14 +31,16 @@ class Numbers:
         self.page_spread = pages.std(axis=0).clip(min=SMALLEST_PAGE_SPREAD)
         self.width = len(STATISTICS) + 1 + pages.shape[1] + 2
 
+    def standardized(self, page: np.ndarray) -> np.ndarray:
+        return (page - self.page_mean) / self.page_spread
+
     def __call__(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
         """Without the counts of `fold`, and without any history for the `cold` ads."""
-        visible = (np.arange(FOLDS) != fold).astype(np.float32)
-        totals = np.einsum("afc,f->ac", by_fold(nodes.counts), visible) * ~cold[:, None]
+        totals = visible_counts(nodes, fold, cold)
         page = np.where(cold[:, None], nodes.cold_page, nodes.page)
         parts = [
             interaction_vectors(totals, self.priors) / self.scale,
-            (page - self.page_mean) / self.page_spread,
+            self.standardized(page),
             LIFT_SCALE * click_lift(totals),
             np.log1p(nodes.bookings),
         ]

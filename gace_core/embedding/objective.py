@@ -1,23 +1,20 @@
-"""L = L_r + λ L_n, plus the click loss for an encoder that learns from clicks."""
+"""L = L_r + λ L_n."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gace_core.arrays import distinct_indices
-from gace_core.embedding.encoders import FULL_VIEW, Encoder
-from gace_core.embedding.losses import click_loss, prior_loss, reconstruction_loss
-from gace_core.embedding.shards import MappedGraph
-from gace_core.knowledge.interaction import FOLDS, Count, by_fold
+from gace_core.embedding.encoders import Encoder
+from gace_core.embedding.losses import prior_loss, reconstruction_loss
+from gace_core.embedding.neighbourhoods import FULL_VIEW, MappedGraph
+from gace_core.knowledge.interaction import FOLDS
 from gace_core.training.loop import Clock, Objective
 from gace_core.training.shards import Batch
 
 PRIOR_WEIGHT = 0.003
-CLICK_WEIGHT = 30.0
 NON_NEIGHBOURS = 128
 COLD_SHARE = 0.5
-# An ad's say in the click loss levels off near this many impressions.
-SATURATION = 100.0
 # Random numbers are looked up by ad, so an ad gets the same ones in any batch of a step.
 RANDOM_ROWS = 2048
 
@@ -26,12 +23,10 @@ class VgaeObjective(Objective):
     def __init__(self, encoder: Encoder, graph: MappedGraph, seed: int) -> None:
         super().__init__()
         self.encoder, self.graph, self.seed = encoder, graph, seed
-        sample = graph.nodes.counts[: graph.pool : 1 + graph.pool // 10_000]
-        self.typical_say = _say(by_fold(sample)[..., Count.IMPRESSIONS].sum(axis=1)).mean()
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         folds = [clock.step % FOLDS] if self.training else range(FOLDS)
-        if not self.encoder.has_views:
+        if not self.encoder.reads_views:
             folds = [FULL_VIEW]
         losses = [self._losses(batch, clock.step, fold).sum() for fold in folds]
         return torch.stack(losses).mean(), len(batch["ad_index"])
@@ -70,23 +65,6 @@ class VgaeObjective(Objective):
         related = np.column_stack([anchors, targets])
         counted = np.hstack([targets >= 0, (related[:, :, None] != others).all(axis=1)])
         posterior = (part.index_select(0, anchor_rows) for part in (mean, log_deviation))
-        losses = self.graph_loss(
+        return self.graph_loss(
             products, torch.from_numpy(target), torch.from_numpy(counted), *posterior
         )
-        if self.encoder.learns_from_clicks:
-            lift = mean[:, 0].index_select(0, anchor_rows)
-            is_cold = cold[anchor_rows.numpy()]
-            losses = losses + CLICK_WEIGHT * self._click_losses(lift, anchors, is_cold, fold)
-        return losses
-
-    def _click_losses(self, lift: Tensor, ads: np.ndarray, cold: np.ndarray, fold: int) -> Tensor:
-        """The target is only what the input hid: the fold's clicks, or all of a cold ad's."""
-        counts = by_fold(self.graph.nodes.counts[ads])
-        hidden = np.where(cold[:, None], counts.sum(axis=1), counts[:, fold])
-        wanted = (Count.IMPRESSIONS, Count.CLICKS, Count.EXPECTED_CLICKS)
-        losses = click_loss(lift, *(torch.from_numpy(hidden[:, count]) for count in wanted))
-        return losses * torch.from_numpy(_say(hidden[:, Count.IMPRESSIONS]) / self.typical_say)
-
-
-def _say(impressions: np.ndarray) -> np.ndarray:
-    return impressions / (impressions + SATURATION)

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.embedding.encoders import Neighbourhoods
+from gace_core.embedding.neighbourhoods import MappedGraph
 from gace_core.graph.stage import Graph
 from gace_core.knowledge.base import Nodes
 from gace_core.scope import Scope, draw
@@ -19,18 +18,6 @@ MOST_HELD_OUT = 2000
 # With fewer ads, a held-out loss is noise, and all of them train.
 FEWEST_TO_HOLD_OUT = 50
 ADS_PER_SHARD = 50_000
-
-
-@dataclass(frozen=True)
-class MappedGraph:
-    nodes: Nodes
-    neighbours: np.ndarray
-    weights: np.ndarray
-    pool: int
-
-    def neighbourhoods(self, ads: np.ndarray) -> Neighbourhoods:
-        own = self.nodes.take(ads)
-        return Neighbourhoods.gather(own, self.nodes, self.neighbours[ads], self.weights[ads])
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gace_core.embedding.versions import (
 from gace_core.graph.stage import Graph, build_graph
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
+from gace_core.timeline import last_instant
 from gace_core.training.launch import check_launch, launch
 from gace_core.warehouse import Warehouse, fingerprint
 
@@ -64,6 +65,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         fingerprint=wanted,
         configuration=config.model_dump(mode="json"),
         table_versions=warehouse.versions(tables),
+        trained_until=last_instant(scope.impressions(spark)),
         method=config.vgae.method,
         width=config.vgae.width,
         neighbours=graph.neighbours,

@@ -13,7 +13,7 @@ from gace_core.knowledge.base import KnowledgeBase
 from gace_core.progress import Summary
 from gace_core.warehouse import Warehouse
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST_FILE = "manifest.json"
 ENCODER_FILE = "encoder.safetensors"
 NODES_FOLDER = "nodes"
@@ -30,6 +30,8 @@ class Manifest(BaseModel):
     fingerprint: str
     configuration: dict[str, Any]
     table_versions: dict[str, int | None]
+    trained_until: int | None = None
+    """The last impression that it has seen, in microseconds since 1970. Format 1 lacks it."""
     method: str
     width: int
     neighbours: int

@@ -32,22 +32,36 @@ class Arm:
     def is_done(self) -> bool:
         return is_done(self.folder)
 
-    def history(self) -> History:
-        return History(**storage.read_json(f"{self.folder}/{MARKER}"))
+
+@dataclass(frozen=True)
+class Fit:
+    """A job for the workers: a method's vectors, or with `arm` a CTR model on them."""
+
+    method: Method
+    arm: Arm | None = None
+
+    @property
+    def folder(self) -> str:
+        return (self.arm or self.method).folder
+
+    def __call__(self, team: Team) -> None:
+        history = _fit_arm(team, self.method, self.arm) if self.arm else self.method.fit(team)
+        team.wait_for_all()
+        if team.rank == 0:
+            storage.write_json(f"{self.folder}/{MARKER}", (history or History()).model_dump())
+
+    def announce(self) -> None:
+        what = f"{self.arm.settings.model} with" if self.arm else "vectors of"
+        if (history := history_in(self.folder)).steps:
+            log.info("  seed %d, %s %s: %s", self.method.data.seed, what, self.method.name, history)
 
 
 def is_done(folder: str) -> bool:
     return storage.exists(f"{folder}/{MARKER}")
 
 
-def fit_arms(team: Team, methods: dict[str, Method], unfitted: list[str], arms: list[Arm]) -> None:
-    """The workers' job: many fits in one launch."""
-    for name, method in methods.items():
-        if name in unfitted:
-            _finish(team, method.folder, f"{name} vectors", method.fit(team))
-        for arm in (arm for arm in arms if arm.embedding == name):
-            history = _fit_arm(team, method, arm)
-            _finish(team, arm.folder, f"{arm.settings.model} with {name}", history)
+def history_in(folder: str) -> History:
+    return History(**storage.read_json(f"{folder}/{MARKER}"))
 
 
 def fitted_network(team: Team, method: Method, settings: CtrConfig) -> tuple[ClickNetwork, History]:
@@ -82,11 +96,3 @@ def _fit_arm(team: Team, method: Method, arm: Arm) -> History:
         )
         storage.write_parquet(f"{arm.folder}/{name}/part-{team.rank}.parquet", labelled)
     return history
-
-
-def _finish(team: Team, folder: str, title: str, history: History | None) -> None:
-    team.wait_for_all()
-    if history:
-        log.info("  %s: %s", title, history)
-    if team.rank == 0:
-        storage.write_json(f"{folder}/{MARKER}", (history or History()).model_dump())

@@ -1,8 +1,7 @@
-"""One split's grid: planned before any work, run where unfinished, then read as scored rows."""
+"""One split's grid: planned before any work, then read as scored rows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 from pyspark.sql import DataFrame, SparkSession
@@ -10,14 +9,12 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.evaluation.arms import Arm, fit_arms, is_done
+from gace_core.evaluation.arms import Arm, Fit, is_done
 from gace_core.evaluation.prepared import ROW_COLUMNS, prepare, split_folder
 from gace_core.evaluation.split import Split
 from gace_core.knowledge.text_model import TextModel
 from gace_core.methods.base import Method
 from gace_core.methods.own_vectors import vector_files
-from gace_core.progress import step
-from gace_core.training.launch import launch
 from gace_core.warehouse import fingerprint
 
 BASELINE = "baseline"
@@ -27,6 +24,7 @@ BASELINE = "baseline"
 class Backtest:
     config: Config
     split: Split
+    text_model: TextModel | None
     folder: str
     methods: dict[str, tuple[type[Method], str]]
     """Each embedding's class and folder."""
@@ -57,24 +55,19 @@ class Backtest:
                 )
                 arm_folder = f"{home}/{model}-{fingerprint(settings, warms_up)[:12]}"
                 arms.append(Arm(name, settings, warms_up, arm_folder))
-        return cls(config, split, folder, methods, arms)
+        return cls(config, split, text_model, folder, methods, arms)
 
-    def run(self, spark: SparkSession) -> None:
-        data = prepare(spark, self.config, self.split, self.folder)
-        arms = [arm for arm in self.arms if not arm.is_done]
-        needed = {arm.embedding for arm in arms}
-        methods = {
-            name: kind(name, data, folder)
-            for name, (kind, folder) in self.methods.items()
-            if name in needed
-        }
-        unfitted = [name for name, method in methods.items() if not is_done(method.folder)]
-        if arms:
-            with step(f"Fitting {len(arms)} CTR model(s) on {', '.join(methods)}"):
-                for name in unfitted:
-                    methods[name].prepare(spark)
-                job = partial(fit_arms, methods=methods, unfitted=unfitted, arms=arms)
-                launch(spark, self.config.training, job)
+    def unfinished(self, spark: SparkSession) -> list[Fit]:
+        """Prepares the shared data, and lists the fits that are still to make."""
+        data = prepare(spark, self.config, self.split, self.folder, self.text_model)
+        fits = []
+        for name, (kind, folder) in self.methods.items():
+            method = kind(name, data, folder)
+            arms = [
+                Fit(method, arm) for arm in self.arms if arm.embedding == name and not arm.is_done
+            ]
+            fits += [Fit(method)] * (bool(arms) and not is_done(folder)) + arms
+        return fits
 
     def has_scored(self, part: str) -> bool:
         return any(storage.exists(f"{arm.folder}/{part}") for arm in self.arms)

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from torch import Tensor
 
 from gace_core.config import Config
-from gace_core.ctr.ad_embedding import FrozenEmbedding, IdEmbedding
+from gace_core.ctr.ad_embedding import IdEmbedding, ProportionalEmbedding
 from gace_core.embedding.vectors import map_vectors
 from gace_core.errors import InputError
 from gace_core.evaluation.backtest import BASELINE, Backtest
@@ -24,7 +24,7 @@ PER_PAGE = "gace-per-page"
 THIN_PAGE = "thin-page"
 
 
-class SharedIds(FrozenEmbedding):
+class SharedIds(ProportionalEmbedding):
     """An ad's nodes share one id vector, so that the arms differ in their graph alone."""
 
     def __init__(self, pool: int, width: int, vectors: np.ndarray, first_nodes: np.ndarray) -> None:

@@ -1,24 +1,27 @@
 """The whole backtest: every seed's grid and the cross-page study, and their figures."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
+from gace_core.evaluation.arms import Fit, history_in
 from gace_core.evaluation.backtest import BASELINE, Backtest
 from gace_core.evaluation.cross_page import CrossPageStudy
-from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, gains, metrics
+from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, compare
 from gace_core.evaluation.results import Comparison, Record, Results
 from gace_core.evaluation.samples import sample_neighbours
 from gace_core.evaluation.split import splits
 from gace_core.knowledge.text_model import TextModel
 from gace_core.methods import METHODS
 from gace_core.methods.own_vectors import OwnVectors
-from gace_core.progress import log
+from gace_core.parallel import side_by_side
+from gace_core.progress import log, step
 from gace_core.timeline import local_time
+from gace_core.training.launch import launch_many
 from gace_core.warehouse import Warehouse
 
 
@@ -45,21 +48,16 @@ class Grid:
         return cls(config, seeds, study)
 
     @property
-    def backtests(self) -> dict[str, Backtest]:
-        titled = {f"seed {backtest.split.seed}": backtest for backtest in self.seeds}
-        if self.study:
-            thinned = f"page {self.study.page!r} thinned"
-            titled[f"{thinned}, one graph"] = self.study.across
-            titled[f"{thinned}, a graph per page"] = self.study.apart
-        return titled
+    def backtests(self) -> list[Backtest]:
+        return self.seeds + ([self.study.across, self.study.apart] if self.study else [])
 
     @property
     def arm_folders(self) -> list[str]:
-        return [arm.folder for backtest in self.backtests.values() for arm in backtest.arms]
+        return [arm.folder for backtest in self.backtests for arm in backtest.arms]
 
     def announce(self) -> None:
         settings = self.config.evaluation
-        done = [arm.is_done for backtest in self.backtests.values() for arm in backtest.arms]
+        done = [arm.is_done for backtest in self.backtests for arm in backtest.arms]
         models, embeddings = len(settings.models), len(settings.all_embeddings)
         shape = f"{models} model(s) × {embeddings} embedding(s) × {settings.seeds} seed(s)"
         extra = len(done) - sum(len(backtest.arms) for backtest in self.seeds)
@@ -67,9 +65,16 @@ class Grid:
         log.info("The backtest has %d fits (%s): %d to make", len(done), shape, done.count(False))
 
     def run(self, spark: SparkSession) -> None:
-        for number, (title, backtest) in enumerate(self.backtests.items(), start=1):
-            log.info("Backtest %d of %d: %s", number, len(self.backtests), title)
-            backtest.run(spark)
+        config, (first, *others) = self.config, self.backtests
+        at_once = min(config.evaluation.at_once, max(2, spark.sparkContext.defaultParallelism))
+        # The first stores what the others share: text vectors, and without a hold-out the graph.
+        fits = first.unfinished(spark)
+        for more in side_by_side((partial(other.unfinished, spark) for other in others), at_once):
+            fits += more
+        vectors, arms = [fit for fit in fits if not fit.arm], [fit for fit in fits if fit.arm]
+        with step(f"Making {len(vectors)} embedding(s) and {len(arms)} CTR model(s)"):
+            side_by_side((partial(fit.method.prepare, spark) for fit in vectors), at_once)
+            launch_many(spark, config.training, [vectors, arms], at_once, Fit.announce)
 
     def predictions(self, spark: SparkSession, part: str = "test") -> DataFrame:
         parts = [
@@ -82,7 +87,6 @@ class Grid:
         embeddings = [BASELINE] * bool(
             config.impressions.columns.baseline_score
         ) + settings.all_embeddings
-        measured = metrics(by_age(predictions), per_page=True)
         arms = list(
             product(settings.models, embeddings, (backtest.split.seed for backtest in self.seeds))
         )
@@ -90,6 +94,15 @@ class Grid:
         if any(backtest.has_scored("warm-later") for backtest in self.seeds):
             steps = F.array(F.col("step").cast("string"))
             later = self.predictions(spark, "warm-later").withColumn("groups", steps)
+        test, validation, warm_up, thinned = side_by_side(
+            [
+                lambda: compare(by_age(predictions), per_page=True),
+                lambda: compare(by_age(self.predictions(spark, "validation")), paired=False),
+                lambda: compare(later) if later else Comparison(),
+                lambda: compare(self.study.scored(spark)) if self.study else Comparison(),
+            ]
+        )
+        test.metrics += _empty_groups(test.metrics, arms)
         return Results(
             models=settings.models,
             embeddings=embeddings,
@@ -97,13 +110,11 @@ class Grid:
             validation_from=local_time(first.scope.cutoff or 0, config.timezone),
             test_from=local_time(first.test_from, config.timezone),
             hold_out_ads=settings.hold_out_ads,
-            test=Comparison(
-                metrics=measured + _empty_groups(measured, arms), gains=gains(by_age(predictions))
-            ),
-            validation=Comparison(metrics=metrics(by_age(self.predictions(spark, "validation")))),
-            warm_up=_compared(later),
+            test=test,
+            validation=validation,
+            warm_up=warm_up,
             thinned_page=self.study.page if self.study else None,
-            thinned=_compared(self.study.scored(spark) if self.study else None),
+            thinned=thinned,
             calibration=calibration(predictions),
             losses=[
                 {
@@ -111,16 +122,12 @@ class Grid:
                     "embedding": arm.embedding,
                     "seed": backtest.split.seed,
                 }
-                | arm.history().model_dump()
+                | history_in(arm.folder).model_dump()
                 for backtest in self.seeds
                 for arm in backtest.arms
             ],
             samples=sample_neighbours(spark, config, first.scope),
         )
-
-
-def _compared(rows: DataFrame | None) -> Comparison:
-    return Comparison() if rows is None else Comparison(metrics=metrics(rows), gains=gains(rows))
 
 
 def _empty_groups(measured: list[Record], arms: list[tuple[str, str, int]]) -> list[Record]:

@@ -61,8 +61,8 @@ def measure(rows: Scored) -> dict[str, float | None]:
     }
 
 
-def influences(rows: Scored) -> tuple[float, np.ndarray, np.ndarray] | None:
-    """The AUC, the distinct ads, and the AUC's derivative by each ad's weight."""
+def influences(rows: Scored) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct ads, and the AUC's derivative by each ad's weight."""
     clicks, skips = rows.clicks.sum(), rows.skips.sum()
     if not (clicks and skips):
         return None
@@ -72,4 +72,4 @@ def influences(rows: Scored) -> tuple[float, np.ndarray, np.ndarray] | None:
     auc = float(rows.clicks @ beats / clicks)
     per_row = rows.clicks * (beats - auc) / clicks + rows.skips * (is_beaten - auc) / skips
     ads, ad = np.unique(rows.ad, return_inverse=True)
-    return auc, ads, np.bincount(ad, per_row)
+    return ads, np.bincount(ad, per_row)

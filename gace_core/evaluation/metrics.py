@@ -4,8 +4,9 @@ The rows have the columns of `predictions`, and `groups`: the names of the slice
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core.arrays import to_numpy
+from gace_core.caching import cached
 from gace_core.evaluation.measures import Scored, influences, measure
+from gace_core.evaluation.results import Comparison, Record
 
-Records = list[dict[str, Any]]
 ARM = ["model", "embedding", "seed"]
 NEW_TO_PAGE = "new-to-page"
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -26,7 +28,7 @@ FIGURES = pa.schema(
     {"page": pa.string(), "rows": pa.int64()}
     | dict.fromkeys(["auc", "gauc", "log_loss", "calibration"], pa.float64())
 )
-INFLUENCES = pa.schema({"auc": pa.float64(), "ad": pa.int64(), "influence": pa.float64()})
+INFLUENCES = pa.schema({"ad": pa.list_(pa.int64()), "influence": pa.list_(pa.float64())})
 CALIBRATION_BINS_PER_LOGIT = 4
 
 
@@ -39,46 +41,45 @@ def by_age(rows: DataFrame) -> DataFrame:
     return rows.withColumn("groups", F.array_compact(groups))
 
 
-def metrics(rows: DataFrame, per_page: bool = False) -> Records:
-    """For each arm and group of `ads`: overall, with `page` null, and if asked per page."""
-
-    def figures(scored: Scored, pages: pa.ChunkedArray) -> pa.Table:
-        found = [{"page": None, **measure(scored)}]
-        if per_page:
-            encoded = pages.combine_chunks().dictionary_encode()
-            codes = to_numpy(encoded.indices)
-            members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-            for page, member in zip(encoded.dictionary.to_pylist(), members, strict=True):
-                found.append({"page": page, **measure(scored.take(member))})
-        return pa.Table.from_pylist(found, FIGURES)
-
-    measured = [row.asDict() for row in _per_slice(rows, figures, FIGURES).collect()]
-    return sorted(measured, key=lambda row: (*map(row.get, ARM), row["ads"], row["page"] or ""))
+def compare(rows: DataFrame, per_page: bool = False, paired: bool = True) -> Comparison:
+    """Metrics for each arm and group of `ads`: overall, with `page` null, and if asked per page."""
+    with ExitStack() as cleanup:
+        slices = cached(_per_slice(rows, partial(_figures, per_page=per_page)), cleanup)
+        measured = [row.asDict() for row in slices.drop(*INFLUENCES.names).collect()]
+        measured.sort(key=lambda row: (*map(row.get, ARM), row["ads"], row["page"] or ""))
+        return Comparison(metrics=measured, gains=_gains(slices) if paired else [])
 
 
-def gains(rows: DataFrame) -> Records:
+def _figures(scored: Scored, pages: pa.ChunkedArray, per_page: bool) -> list[Record]:
+    found: list[Record] = [measure(scored)]
+    if influential := influences(scored):
+        found[0] |= dict(zip(INFLUENCES.names, influential, strict=True))
+    if per_page:
+        encoded = pages.combine_chunks().dictionary_encode()
+        codes = to_numpy(encoded.indices)
+        members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+        for page, member in zip(encoded.dictionary.to_pylist(), members, strict=True):
+            found.append({"page": page, **measure(scored.take(member))})
+    return found
+
+
+def _gains(slices: DataFrame) -> list[Record]:
     """For each model, group of ads and pair of embeddings: the AUC gain, as a mean over seeds.
 
     Its 95% interval resamples ads, in the closed form of the infinitesimal jackknife. An ad is one
     unit however many seeds test it.
     """
-
-    def per_ad(scored: Scored, _: pa.ChunkedArray) -> pa.Table:
-        auc, ads, influence = influences(scored) or (0, [], [])
-        return pa.table([[auc] * len(ads), ads, influence], schema=INFLUENCES)
-
-    found = _per_slice(rows, per_ad, INFLUENCES).persist()
+    per_seed = slices.where(F.isnotnull("ad"))
     arm = ["model", "ads", "embedding"]
-    per_seed = found.groupBy(*arm, "seed").agg(F.first("auc").alias("auc"))
     means = {
         row[:3]: row[3:] for row in per_seed.groupBy(*arm).agg(F.avg("auc"), F.count("*")).collect()
     }
+    found = per_seed.select(*arm, F.inline(F.arrays_zip(*INFLUENCES.names)))
     summed = found.groupBy(*arm, "ad").agg(F.sum("influence").alias("influence"))
     rival = summed.withColumnsRenamed({"embedding": "versus", "influence": "theirs"})
     paired = summed.join(rival, ["model", "ads", "ad"]).where("embedding != versus")
     spread = F.expr("sqrt(sum(pow(influence - theirs, 2)))")
     pairs = sorted(paired.groupBy(*arm, "versus").agg(spread, F.count("*")).collect())
-    found.unpersist()
     records = []
     for model, ads, embedding, versus, deviation, units in pairs:
         mean, seeds = means[model, ads, embedding]
@@ -91,7 +92,7 @@ def gains(rows: DataFrame) -> Records:
     return records
 
 
-def calibration(rows: DataFrame) -> Records:
+def calibration(rows: DataFrame) -> list[Record]:
     """Predicted and real click rate in bins of the score, over all seeds."""
     logit = F.log(F.col("score") + 1e-9) - F.log(1 + 1e-9 - F.col("score"))
     bins = rows.where("weight > 0").groupBy(
@@ -112,20 +113,21 @@ def calibration(rows: DataFrame) -> Records:
 
 
 def _per_slice(
-    rows: DataFrame, compute: Callable[[Scored, pa.ChunkedArray], pa.Table], result: pa.Schema
+    rows: DataFrame, compute: Callable[[Scored, pa.ChunkedArray], list[Record]]
 ) -> DataFrame:
     keys = pa.schema(
         {"model": pa.string(), "embedding": pa.string(), "seed": pa.int32(), "ads": pa.string()}
     )
-    schema = pa.unify_schemas([keys, result])
+    schema = pa.unify_schemas([keys, FIGURES, INFLUENCES])
 
     def apply(part: pa.Table) -> pa.Table:
         scored = Scored(
             *(to_numpy(part[name]) for name in ("score", "click", "weight", "user", "ad"))
         )
-        table = compute(scored, part["page_id"])
-        labels = [pa.repeat(part[name][0], len(table)) for name in keys.names]
-        return pa.table([*labels, *table.columns], schema=schema)
+        labels = {name: part[name][0].as_py() for name in keys.names}
+        return pa.Table.from_pylist(
+            [labels | row for row in compute(scored, part["page_id"])], schema
+        )
 
     slim = rows.select(
         *(*ARM, "page_id", "score", "click", "weight"),

@@ -14,7 +14,7 @@ from gace_core.ctr.shards import ClickShards
 from gace_core.embedding.shards import GraphShards
 from gace_core.evaluation.split import Split
 from gace_core.evaluation.warm_up import write_warm_up
-from gace_core.graph.stage import Graph, build_graph, graph_fingerprint
+from gace_core.graph.stage import Graph, build_scope, graph_fingerprint
 from gace_core.knowledge.text_model import TextModel
 from gace_core.methods.base import Prepared
 from gace_core.progress import step
@@ -36,9 +36,11 @@ def split_folder(config: Config, split: Split, text_model: TextModel | None) -> 
     return scope.output.scratch(f"seed-{split.seed}/{content[:12]}")
 
 
-def prepare(spark: SparkSession, config: Config, split: Split, folder: str) -> Prepared:
+def prepare(
+    spark: SparkSession, config: Config, split: Split, folder: str, text_model: TextModel | None
+) -> Prepared:
     scope, reader, workers = split.scope, config.training.reader, config.training.workers
-    build_graph(spark, config, scope)
+    build_scope(spark, config, scope, text_model)
     graph = GraphShards(Graph.load(scope), f"{folder}/nodes", f"{folder}/anchors", reader)
     marker = f"{folder}/features.json"
 

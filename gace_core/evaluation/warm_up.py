@@ -19,10 +19,10 @@ from gace_core.arrays import record_batch, to_numpy
 from gace_core.caching import cached
 from gace_core.ctr.ad_embedding import FrozenEmbedding
 from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.encoders import FULL_VIEW
+from gace_core.embedding.neighbourhoods import FULL_VIEW
 from gace_core.evaluation.split import Split
 from gace_core.knowledge.interaction import by_fold, interaction_vectors
-from gace_core.knowledge.statistics import ad_statistics
+from gace_core.knowledge.statistics import ad_statistics, base_rates
 from gace_core.methods.base import Method, Prepared
 from gace_core.training.shards import Batch, stored_batches, write_shards
 from gace_core.training.team import Team
@@ -50,7 +50,8 @@ def write_warm_up(rows: DataFrame, split: Split, data: Prepared, keep: Sequence[
 
         stepped = first.withColumn("step", F.explode(F.lit(list(STEPS)))).where("rank <= step")
         stepped = stepped.withColumn("ad_id", F.struct("step", "ad_index"))
-        counted = ad_statistics(stepped, rows.where(split.training), data.seed)
+        rates = base_rates(rows.where(split.training), data.knowledge.page_appeal)
+        counted = ad_statistics(stepped, rates, data.seed)
         write_shards(
             counted.select("ad_id.*", "_counts", "_shown_on"), data.clicks.path("warm-counts")
         )
@@ -90,7 +91,7 @@ def _refresh(method: Method, network: ClickNetwork, ads: np.ndarray, step: int) 
     )
     counted = pa.Table.from_batches(stored).sort_by("ad_index")
     counted = counted.filter(to_numpy(counted["step"]) == step)
-    knowledge, counts = data.graph.graph.knowledge, to_numpy(counted["_counts"])
+    knowledge, counts = data.knowledge, to_numpy(counted["_counts"])
     before = data.graph.mapped().neighbourhoods(ads)
     shown_on = knowledge.page_vectors(counted["_shown_on"].to_pylist())
     own = replace(

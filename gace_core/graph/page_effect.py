@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from gace_core.arrays import record_batch, to_numpy
+from gace_core.graph.search import heaviest
 from gace_core.graph.similarity import Block, indices_of, top_edges
 from gace_core.scope import draw
 
@@ -47,12 +47,8 @@ def page_effect(nodes: DataFrame, k: int) -> PageEffect:
             yield record_batch(found)
 
     schema = "ad_index int, paged array<bigint>, flat array<bigint>"
-    best = [
-        F.slice(F.sort_array(F.flatten(F.collect_list(name)), asc=False), 1, k).alias(name)
-        for name in ("paged", "flat")
-    ]
     candidates = nodes.where("has_history").select(*columns).mapInArrow(search, schema)
-    found = candidates.groupBy("ad_index").agg(*best).toArrow()
+    found = candidates.groupBy("ad_index").agg(heaviest("paged", k), heaviest("flat", k)).toArrow()
     paged, flat = (indices_of(to_numpy(found[name])) for name in ("paged", "flat"))
     changed = (paged >= 0) & ~(paged[:, :, None] == flat[:, None, :]).any(axis=2)
     return PageEffect(

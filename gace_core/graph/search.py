@@ -83,15 +83,19 @@ def nearest(
         .groupBy("graph", "low", "high")
         .applyInArrow(search_pair, "ad_index int, keys array<bigint>")
     )
-    best = F.slice(F.sort_array(F.flatten(F.collect_list("keys")), asc=False), 1, k)
     return (
         found.groupBy("ad_index")
-        .agg(best.alias("keys"))
+        .agg(heaviest("keys", k))
         .mapInArrow(
             lambda batches: map(_unpacked, batches),
             "ad_index int, neighbours array<int>, weights array<float>",
         )
     )
+
+
+def heaviest(column: str, k: int) -> Column:
+    """Merges lists of packed edges into one of the k heaviest."""
+    return F.slice(F.sort_array(F.flatten(F.collect_list(column)), asc=False), 1, k).alias(column)
 
 
 def _unpacked(batch: pa.RecordBatch) -> pa.RecordBatch:

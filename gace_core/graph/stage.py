@@ -28,7 +28,8 @@ class Graph(BaseModel):
     census: Census
     neighbours: int
     knowledge: KnowledgeBase
-    page_effect: PageEffect
+    page_effect: PageEffect | None
+    """Measured for the live graph alone."""
 
     @classmethod
     def load(cls, scope: Scope) -> "Graph":
@@ -45,36 +46,43 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
     )
 
 
-def build_graph(spark: SparkSession, config: Config, scope: Scope | None = None) -> Summary:
-    """Build the graph of a scope, by default the live one, unless it is up to date."""
-    scope = scope or Scope.production(config.warehouse, config.seed)
+def build_graph(spark: SparkSession, config: Config) -> Summary:
+    """Build the live graph, unless it is up to date."""
+    scope = Scope.production(config.warehouse, config.seed)
     with storage.sole_writer(config.warehouse):
-        summary = ingest(spark, config)
-        text_model = TextModel.of(config)
-        wanted = graph_fingerprint(config, scope, text_model)
-        page_stats, nodes, edges = tables = [scope.output.table(name) for name in OUTPUTS]
-        stamp = storage.read_json(scope.output.stamp("graph")) or {}
-        states = [table.state() for table in tables]
-        if (stamp.get("fingerprint"), stamp.get("table_states")) == (wanted, states):
-            return summary
+        return ingest(spark, config) + build_scope(spark, config, scope, TextModel.of(config))
 
-        texts = scope.inputs.table("text_vectors")
-        texts_before = texts.state()
-        knowledge = build_nodes(spark, config, scope, text_model)
-        rows = nodes.read(spark)
-        census = Census.of(rows)
-        with step(f"Comparing up to {census.pairs:,} pairs of ads"):
-            edges.replace(edge_rows(rows, nearest(rows, census, config.graph, scope.graph_id())))
-            effect = page_effect(rows, config.graph.neighbours)
-        graph = Graph(
-            fingerprint=wanted,
-            table_states=[table.state() for table in tables],
-            census=census,
-            neighbours=config.graph.neighbours,
-            knowledge=knowledge,
-            page_effect=effect,
-        )
-        storage.write_json(scope.output.stamp("graph"), graph.model_dump(mode="json"))
+
+def build_scope(
+    spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
+) -> Summary:
+    summary, wanted = Summary(), graph_fingerprint(config, scope, text_model)
+    page_stats, nodes, edges = tables = [scope.output.table(name) for name in OUTPUTS]
+    stamp = storage.read_json(scope.output.stamp("graph")) or {}
+    states = [table.state() for table in tables]
+    if (stamp.get("fingerprint"), stamp.get("table_states")) == (wanted, states):
+        return summary
+
+    texts = scope.inputs.table("text_vectors")
+    texts_before = texts.state()
+    knowledge = build_nodes(spark, config, scope, text_model)
+    rows = nodes.read(spark)
+    census = Census.of(rows)
+    is_live = scope.output == scope.inputs
+    with step(f"Comparing up to {census.pairs:,} pairs of ads"):
+        edges.replace(edge_rows(rows, nearest(rows, census, config.graph, scope.graph_id())))
+        effect = page_effect(rows, config.graph.neighbours) if is_live else None
+    graph = Graph(
+        fingerprint=wanted,
+        table_states=[table.state() for table in tables],
+        census=census,
+        neighbours=config.graph.neighbours,
+        knowledge=knowledge,
+        page_effect=effect,
+    )
+    storage.write_json(scope.output.stamp("graph"), graph.model_dump(mode="json"))
+    if not is_live:
+        return summary
 
     if texts.state() != texts_before:
         summary.wrote(texts.path, "one vector per distinct text")

@@ -36,6 +36,15 @@ def attribute_vectors(
     return unit_length(total)
 
 
+def booking_vectors(page_lists: Sequence[Sequence[str]]) -> np.ndarray:
+    """[ads, WIDTH] of unit length, such that shared pages raise the dot product."""
+    pages = pd.Series(page_lists, dtype=object).explode().dropna()
+    codes, values = pd.factorize(pages)
+    total = np.zeros((len(page_lists), WIDTH))
+    np.add.at(total, pages.index.to_numpy(), _directions("page_id", values)[codes])
+    return unit_length(total).astype(np.float32)
+
+
 def _directions(column: str, values: np.ndarray | pd.Index) -> np.ndarray:
     """One pseudo-random unit vector per value, from a hash so that no release changes it."""
     noise = b"".join(

@@ -22,12 +22,14 @@ ATTRIBUTE_SHARE = 0.25
 class Nodes:
     """Columns of the `nodes` table as arrays, with one row per ad."""
 
+    ad_index: np.ndarray
     semantic: np.ndarray
     interaction: np.ndarray
     page: np.ndarray
     cold_page: np.ndarray
     counts: np.ndarray
     bookings: np.ndarray
+    booking: np.ndarray
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -52,6 +54,9 @@ class KnowledgeBase(BaseModel, frozen=True):
     page_maxima: list[float]
     pages: dict[str, list[float]]
     """Each page's features, divided by `page_maxima`."""
+    page_appeal: dict[str, float] = {}
+    """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
+    has_bookings: bool = False
 
     @property
     def features(self) -> dict[str, str]:
@@ -65,22 +70,28 @@ class KnowledgeBase(BaseModel, frozen=True):
     def semantic_width(self) -> int:
         return self.text_width + attributes.WIDTH * self.uses_attributes
 
+    @property
+    def booking_width(self) -> int:
+        return attributes.WIDTH if self.has_bookings else 1
+
     @cached_property
     def page_matrix(self) -> np.ndarray:
         return np.array([self.pages[page] for page in sorted(self.pages)])
 
     def describe(self, ads: pd.DataFrame) -> Nodes:
-        """Reads the attributes, and `_text_vector`, `_booked_on`, `_shown_on` and `_counts`."""
+        """Reads attributes, `_ad_index`, `_text_vector`, `_booked_on`, `_shown_on`, `_counts`."""
         counts = _stacked(ads["_counts"], FOLDS * len(Count))
         booked = [self._known(pages) for pages in ads["_booked_on"]]
         pages = [first or second for first, second in zip(booked, ads["_shown_on"], strict=True)]
         return Nodes(
+            ad_index=ads["_ad_index"].to_numpy(np.int32),
             semantic=self._semantic(ads),
             interaction=interaction_vectors(by_fold(counts).sum(axis=1), self.priors),
             page=self.page_vectors(pages),
             cold_page=self.page_vectors(booked),
             counts=counts,
             bookings=np.array([len(pages) for pages in booked], np.int32),
+            booking=self._booking(booked),
         )
 
     def page_vectors(self, page_lists: Iterable[Iterable[str] | None]) -> np.ndarray:
@@ -95,6 +106,11 @@ class KnowledgeBase(BaseModel, frozen=True):
         return (
             [] if page_ids is None else sorted(page for page in set(page_ids) if page in self.pages)
         )
+
+    def _booking(self, booked: list[list[str]]) -> np.ndarray:
+        if not self.has_bookings:
+            return np.zeros((len(booked), 1), np.float32)
+        return attributes.booking_vectors(booked)
 
     def _semantic(self, ads: pd.DataFrame) -> np.ndarray:
         parts = []

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 FOLDS = 5
 # Rates are shrunk as if the ad had had this many further clicks at the prior rate.
 PRIOR_CLICKS = 4.0
+APPEAL_ROUNDS = 30
 STATISTICS = ("log_impressions", "log_users", "click_rate", "user_click_rate")
 
 
@@ -31,7 +32,7 @@ def by_fold(counts: np.ndarray) -> np.ndarray:
     return counts.reshape(len(counts), FOLDS, len(Count))
 
 
-def shrunk_rate(hits: np.ndarray, trials: np.ndarray, prior: float) -> np.ndarray:
+def shrunk_rate(hits: np.ndarray, trials: np.ndarray, prior: float | np.ndarray) -> np.ndarray:
     return (hits + PRIOR_CLICKS) / (trials + PRIOR_CLICKS / prior)
 
 
@@ -48,7 +49,22 @@ def interaction_vectors(totals: np.ndarray, priors: Priors) -> np.ndarray:
     return np.stack(columns, axis=1).astype(np.float32)
 
 
+def page_appeal(
+    ads: np.ndarray, pages: np.ndarray, impressions: np.ndarray, clicks: np.ndarray
+) -> np.ndarray:
+    """Fits click rate = the page's factor × the ad's, and gives each page its ads' mean factor.
+
+    One entry per pair of ad and page, both counted from 0. Ads on several pages tell them apart.
+    """
+    factors = np.ones(ads.max() + 1)
+    for _ in range(APPEAL_ROUNDS):
+        rates = np.bincount(pages, clicks) / np.bincount(pages, impressions * factors[ads])
+        expected = np.bincount(ads, impressions * rates[pages])
+        factors = (np.bincount(ads, clicks) + PRIOR_CLICKS) / (expected + PRIOR_CLICKS)
+    return np.bincount(pages, impressions * factors[ads]) / np.bincount(pages, impressions)
+
+
 def click_lift(totals: np.ndarray) -> np.ndarray:
-    """ln(clicks / the clicks that its pages' rates predict), shrunk towards 0."""
+    """ln(clicks / those of an average ad on its pages), shrunk towards 0."""
     clicks, expected = totals[:, Count.CLICKS], totals[:, Count.EXPECTED_CLICKS]
     return np.log((clicks + PRIOR_CLICKS) / (expected + PRIOR_CLICKS))

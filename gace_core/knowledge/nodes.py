@@ -35,7 +35,9 @@ def build_nodes(
 
     with step("Aggregating ads and pages"), ExitStack() as cleanup:
         training = impressions.where(scope.sees())
-        per_ad = statistics.ad_statistics(training, training, scope.seed)
+        appeal = statistics.appeal_of_pages(training)
+        rates = statistics.base_rates(training, appeal)
+        per_ad = statistics.ad_statistics(training, rates, scope.seed)
         ads = cached(ads.join(per_ad, "ad_id", "left"), cleanup)
         with_history = ads.where(F.isnotnull("_counts"))
         priors = statistics.priors_of(with_history)
@@ -55,6 +57,8 @@ def build_nodes(
             priors=priors,
             page_maxima=maxima.tolist(),
             pages={page: (values / maxima).tolist() for page, values in pages.items()},
+            page_appeal=appeal,
+            has_bookings=config.placements is not None,
         )
         scope.output.table("nodes").replace(
             _described(ads.drop(*text.keys() - categorical), knowledge)

@@ -1,7 +1,8 @@
 """Spark's aggregates over the training part: per ad, per page and per numeric column."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -15,10 +16,12 @@ from gace_core.knowledge.interaction import (
     Priors,
     by_fold,
     interaction_vectors,
+    page_appeal,
 )
 from gace_core.scope import draw
 
 MAX_PAGES = 100_000
+APPEAL_SAMPLE = 200_000
 SMALLEST_DEVIATION = 1e-6
 # Expected clicks are summed as whole numbers, so that the order of rows cannot change them.
 FIXED_POINT = 2**24
@@ -29,14 +32,36 @@ def user_fold(seed: int) -> Column:
     return F.floor(draw(seed, F.lit("fold"), "user_id") * FOLDS).cast("int")
 
 
-def ad_statistics(impressions: DataFrame, training: DataFrame, seed: int) -> DataFrame:
-    """ad_id, `_counts` and `_shown_on` for every ad in `impressions`.
+def appeal_of_pages(training: DataFrame) -> dict[str, float]:
+    """`page_appeal` from a sample of whole ads."""
+    cells = training.groupBy("ad_id", "page_id").agg(F.count("*"), F.sum("click"))
+    sample = cells.orderBy(F.xxhash64("ad_id"), "page_id").limit(APPEAL_SAMPLE).toArrow()
+    if not len(sample):
+        return {}
+    ads, pages, impressions, clicks = map(to_numpy, sample.columns)
+    names, pages = np.unique(pages, return_inverse=True)
+    appeal = page_appeal(np.unique(ads, return_inverse=True)[1], pages, impressions, clicks)
+    return dict(zip(names, appeal.round(6).tolist(), strict=True))
 
-    Expected clicks follow the pages' rates in `training`.
-    """
-    rate = F.round(F.avg("click") * FIXED_POINT).cast("bigint").alias("rate")
+
+def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
+    """page_id, and the click `rate` of an average ad there, in FIXED_POINT."""
+    known = pa.table(
+        {
+            "page_id": pa.array(appeal.keys(), pa.string()),
+            "appeal": pa.array(appeal.values(), pa.float64()),
+        }
+    )
+    rates = training.groupBy("page_id").agg(F.avg("click").alias("rate"))
+    rates = rates.join(F.broadcast(training.sparkSession.createDataFrame(known)), "page_id", "left")
+    rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
+    return rates.select("page_id", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
+
+
+def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFrame:
+    """ad_id, `_counts` and `_shown_on` for every ad in `impressions`, given `base_rates`."""
     rows = impressions.select("ad_id", "user_id", "page_id", "click")
-    rows = rows.join(F.broadcast(training.groupBy("page_id").agg(rate)), "page_id", "left")
+    rows = rows.join(F.broadcast(rates), "page_id", "left")
     # A page that training never saw gives no reason to expect other clicks than there were.
     rows = rows.withColumn("rate", F.coalesce("rate", F.col("click") * FIXED_POINT))
     per_user = rows.groupBy("ad_id", "user_id").agg(

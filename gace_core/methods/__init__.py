@@ -9,6 +9,7 @@ from gace_core.methods import (
     meta_embedding,
     mf,
     neighbours,
+    priors,
     walks,
 )
 from gace_core.methods.base import Method
@@ -24,6 +25,7 @@ METHODS: dict[str, type[Method]] = {
     "graphsage": graphsage.GraphSage,
     "meta-embedding": meta_embedding.MetaEmbedding,
     "autodis": autodis.AutoDis,
+    "priors": priors.ClickPriors,
     "gace-paper": encoders.GacePaper,
     "gace": encoders.Gace,
 }

@@ -9,10 +9,11 @@ from gace_core.config import Config
 from gace_core.ctr.ad_embedding import FrozenEmbedding, IdEmbedding
 from gace_core.ctr.network import ClickNetwork
 from gace_core.ctr.shards import ClickShards
-from gace_core.embedding.encoders import Neighbourhoods
+from gace_core.embedding.neighbourhoods import Neighbourhoods
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.vectors import map_vectors
 from gace_core.graph.search import Census
+from gace_core.knowledge.base import KnowledgeBase
 from gace_core.scope import Scope
 from gace_core.training.loop import History
 from gace_core.training.team import Team
@@ -31,6 +32,10 @@ class Prepared:
     @property
     def census(self) -> Census:
         return self.graph.graph.census
+
+    @property
+    def knowledge(self) -> KnowledgeBase:
+        return self.graph.graph.knowledge
 
     def nodes(self, spark: SparkSession) -> DataFrame:
         return spark.read.parquet(self.graph.nodes_folder)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from gace_core.embedding.encoders import Encoder, GaceEncoder, Neighbourhoods, PaperEncoder
+from gace_core.ctr.ad_embedding import ProportionalEmbedding
+from gace_core.embedding.encoders import Encoder, GaceEncoder, PaperEncoder
 from gace_core.embedding.fit import fit_encoder
+from gace_core.embedding.neighbourhoods import Neighbourhoods
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.versions import ENCODER_FILE
 from gace_core.methods.base import FrozenMethod
@@ -23,13 +25,14 @@ class EncoderMethod(FrozenMethod):
         )
 
     def refreshed(self, ads: Neighbourhoods) -> np.ndarray:
-        encoder = self.encoder(self.data.graph.graph.knowledge, self.data.config.vgae.width)
+        encoder = self.encoder(self.data.knowledge, self.data.config.vgae.width)
         load_weights(encoder, f"{self.folder}/{ENCODER_FILE}")
         return encoder.embed(ads)
 
 
 class Gace(EncoderMethod):
     encoder = GaceEncoder
+    embedding = ProportionalEmbedding
 
 
 class GacePaper(EncoderMethod):

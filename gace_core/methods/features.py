@@ -1,11 +1,11 @@
-"""`features`: the node vector that `gace` reads, without the graph."""
+"""`features`: the node vector, without the graph."""
 
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
-from gace_core.embedding.encoders import ALL_VIEWS, FULL_VIEW, Neighbourhoods, hidden_by
+from gace_core.embedding.neighbourhoods import ALL_VIEWS, FULL_VIEW, Neighbourhoods, hidden_by
 from gace_core.embedding.node_vectors import Numbers
 from gace_core.embedding.vectors import write_vectors
 from gace_core.knowledge.base import Nodes
@@ -29,7 +29,7 @@ class Features(FrozenMethod):
 
     @cached_property
     def _numbers(self) -> Numbers:
-        return Numbers(self.data.graph.graph.knowledge)
+        return Numbers(self.data.knowledge)
 
     @cached_property
     def _components(self) -> np.ndarray:

@@ -6,11 +6,12 @@ from torch.nn import functional
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import SAGEConv
 
-from gace_core.embedding.encoders import HIDDEN, Encoder
+from gace_core.embedding.encoders import Encoder
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.knowledge.base import KnowledgeBase
 from gace_core.methods.encoders import EncoderMethod
 
+HIDDEN = 64
 NEGATIVES_PER_EDGE = 5
 
 

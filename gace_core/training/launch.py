@@ -1,16 +1,20 @@
-"""Runs a training job in this process, or on Horovod's workers."""
+"""Runs a training job in this process, in a Spark task, or on Horovod's workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from typing import TypeVar
 
 from pyspark.sql import SparkSession
 
 from gace_core.config import TrainingConfig
 from gace_core.errors import InputError
+from gace_core.parallel import side_by_side
 from gace_core.training.team import Team
 
 Result = TypeVar("Result")
+Job = TypeVar("Job", bound=Callable[[Team], None])
 
 
 def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
@@ -38,3 +42,35 @@ def launch(
     from gace_core.training import horovod_team
 
     return horovod_team.run(spark, config, job)
+
+
+def launch_many(
+    spark: SparkSession,
+    config: TrainingConfig,
+    rounds: Sequence[Sequence[Job]],
+    at_once: int,
+    after_each: Callable[[Job], None],
+) -> None:
+    """Independent jobs, round after round.
+
+    A launch of Horovod is slow, so one serves all. With one worker, each job is a Spark task: a
+    small model gains little from a second core, and much from sharing the machine with another.
+    """
+
+    def in_turn(team: Team) -> None:
+        for job in chain(*rounds):
+            job(team)
+            if team.rank == 0:
+                after_each(job)
+
+    def as_task(job: Job) -> None:
+        spark.sparkContext.parallelize([0], 1).foreach(lambda _: job(Team()))
+        after_each(job)
+
+    if not any(rounds):
+        return
+    if config.workers > 1 or at_once == 1:
+        launch(spark, config, in_turn)
+        return
+    for jobs in rounds:
+        side_by_side((partial(as_task, job) for job in jobs), at_once)

@@ -101,7 +101,7 @@ def stored_batches(folder: str, columns: Sequence[str]) -> Iterator[pa.RecordBat
 def map_by_ad(folder: str, columns: Sequence[str], ads: int) -> Batch:
     """The rows with ad_index below `ads`, in that order, in temporary memory-mapped files."""
     mapped: Batch = {}
-    for batch in stored_batches(folder, ["ad_index", *columns]):
+    for batch in stored_batches(folder, list({"ad_index", *columns})):
         index = to_numpy(batch["ad_index"])
         for name in columns:
             values = to_numpy(batch[name])

@@ -4,37 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from gace_core.embedding.encoders import (
-    COLD_VIEW,
-    FULL_VIEW,
-    GaceEncoder,
-    Neighbourhoods,
-    PaperEncoder,
-)
-from gace_core.knowledge.base import KnowledgeBase, Nodes
-from gace_core.knowledge.interaction import FOLDS, Count, Priors, by_fold
-
-KNOWLEDGE = KnowledgeBase(
-    text_model=None,
-    text_width=1,
-    text={},
-    categorical={},
-    numeric={},
-    scalers={},
-    priors=Priors(click_rate=0.1, user_click_rate=0.1),
-    page_maxima=[1, 2, 2, 2, 2],
-    pages={"home": [1, 1, 1, 1, 1]},
-)
-
-
-def nodes(*semantic):
-    ones = np.ones((len(semantic), 5), np.float32)
-    counts = np.tile(np.float32([20, 2, 10, 2, 2]), (len(semantic), FOLDS))
-    return Nodes(np.float32(semantic)[:, None], ones, ones, ones, counts, np.ones(len(ones), int))
+from gace_core.embedding.encoders import GaceEncoder, PaperEncoder
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, Neighbourhoods
+from gace_core.knowledge.interaction import Count, by_fold
+from tests.embedding.by_hand import KNOWLEDGE, nodes
 
 
 def pair():
-    return Neighbourhoods(nodes(1), nodes(4), np.array([[0]]), np.float32([[0.5]]))
+    return Neighbourhoods(nodes([1]), nodes([4]), np.array([[0]]), np.float32([[0.5]]))
 
 
 def test_the_papers_encoder_by_hand():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gace_core.embedding.attention import WeightedAttention, normalized_weights
-from gace_core.embedding.losses import click_loss, prior_loss, reconstruction_loss
+from gace_core.embedding.losses import prior_loss, reconstruction_loss
 
 
 def test_theta_has_a_self_loop():
@@ -46,9 +46,3 @@ def test_a_missed_edge_has_a_finite_loss_and_a_gradient():
 def test_prior_loss_by_hand():
     loss = prior_loss(torch.tensor([[0.0, 0], [1, 0]]), torch.tensor([[0.0, 0], [0, log(2)]]))
     assert loss.tolist() == pytest.approx([0, 0.5 + (4 - 1) / 2 - log(2)])
-
-
-def test_click_loss_by_hand():
-    # The pages' rate of ¼ has odds of ⅓. Times 9 they are 3, a rate of ¾.
-    loss = click_loss(*torch.tensor([[log(9)], [8], [1], [2]]))
-    assert loss.item() == pytest.approx(-(log(0.75) + 7 * log(0.25)) / 8)

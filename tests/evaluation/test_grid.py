@@ -150,7 +150,7 @@ def test_the_report_is_offline_and_users_text_stays_text(folder, results):
 
 
 def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog):
-    config = settings(folder, "evaluation.models=[deepfm, dcn]")
+    config = settings(folder, "evaluation.models=[deepfm, dcn]", "evaluation.at_once=1")
     fit_arm, fitted = arms._fit_arm, []
 
     def interrupted(team, method, arm):

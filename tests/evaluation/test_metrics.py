@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from gace_core.evaluation.metrics import by_age, calibration, gains, metrics
+from gace_core.evaluation.metrics import by_age, calibration, compare
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def weighted_auc(part, weights=1):
 
 
 def test_metrics_equal_scikit_learns(spark, rows):
-    measured = metrics(frame(spark, rows), per_page=True)
+    measured = compare(frame(spark, rows), per_page=True).metrics
     measured = {(m["page"], m["ads"]): m for m in measured if m["embedding"] == "gace"}
     rows = rows[rows["embedding"] == "gace"]
     slices = {
@@ -70,7 +70,7 @@ def test_metrics_equal_scikit_learns(spark, rows):
 
 def test_the_interval_is_that_of_a_bootstrap_over_ads(spark, rows):
     # A second seed with the same result is no new evidence.
-    found = gains(frame(spark, pd.concat([rows, rows.assign(seed=1)])))
+    found = compare(frame(spark, pd.concat([rows, rows.assign(seed=1)]))).gains
     found = {gain["ads"]: gain for gain in found if gain["embedding"] == "gace"}
     ours, theirs = (rows[rows["embedding"] == name] for name in ("gace", "id"))
     assert found["all"]["gain"] == pytest.approx(weighted_auc(ours) - weighted_auc(theirs))

@@ -4,8 +4,8 @@ import pytest
 from sentence_transformers import SentenceTransformer
 
 from gace_core.graph.stage import Graph
-from gace_core.knowledge.attributes import attribute_vectors
-from gace_core.knowledge.interaction import by_fold
+from gace_core.knowledge.attributes import attribute_vectors, booking_vectors
+from gace_core.knowledge.interaction import by_fold, page_appeal
 from gace_core.scope import Scope
 from tests.helpers import TEXT_MODEL, matrix, table
 
@@ -17,7 +17,8 @@ def nodes(spark, config):
 
 def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, finished, nodes):
     log = pd.read_csv(finished / "impressions.csv")
-    log["expected"] = log.groupby("page_id")["click"].transform("mean")
+    appeal = Graph.load(Scope.production(config.warehouse, 0)).knowledge.page_appeal
+    log["expected"] = log.groupby("page_id")["click"].transform("mean") / log["page_id"].map(appeal)
     ads = log.groupby("ad_id").agg(
         shown=("click", "size"),
         clicks=("click", "sum"),
@@ -52,7 +53,7 @@ def test_an_unbooked_ad_takes_the_pages_it_was_shown_on_only_when_warm(config):
         ["category", "price", "_text_vector", "_counts", "_booked_on", "_shown_on"]
     )
     ads = [nothing | {"_shown_on": ["home"]}, nothing | {"_booked_on": ["home"]}, nothing]
-    described = knowledge.describe(pd.DataFrame(ads))
+    described = knowledge.describe(pd.DataFrame(ads).assign(_ad_index=-1))
     assert (described.page[0] == described.page[1]).all()
     assert (described.cold_page[0] == described.page[2]).all()
     assert (described.page[0] != described.page[2]).any()
@@ -84,3 +85,15 @@ def test_shared_values_and_near_numbers_are_similar_but_near_ids_are_not():
     assert vectors[0] @ vectors[1] > 0.95
     assert abs(vectors[0] @ vectors[2]) < 0.3
     assert not vectors[3].any()
+
+
+def test_shared_bookings_are_similar():
+    vectors = booking_vectors([["a", "b"], ["b", "a"], ["b", "c"], ["d"], []])
+    assert vectors[1:] @ vectors[0] == pytest.approx([1, 0.5, 0, 0], abs=0.2)
+
+
+def test_a_page_of_good_ads_is_told_from_a_good_page():
+    # Both pages show ads 0 to 49. Page 1 also shows 50 more, which are three times as good.
+    ads, pages = np.r_[0:50, 0:100], np.repeat([0, 1], [50, 100])
+    appeal = page_appeal(ads, pages, np.full(150, 1000), np.where(ads < 50, 100, 300))
+    assert appeal[1] / appeal[0] == pytest.approx(2, rel=0.05)

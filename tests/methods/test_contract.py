@@ -7,7 +7,7 @@ import torch
 from gace_core.ctr.features import UNKNOWN
 from gace_core.ctr.models import MODELS
 from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.encoders import COLD_VIEW, FULL_VIEW
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW
 from gace_core.evaluation.arms import fitted_network
 from gace_core.methods import METHODS
 from gace_core.training.team import Team

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from gace_core import InputError
-from gace_core.embedding.encoders import COLD_VIEW, FULL_VIEW
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW
 from gace_core.embedding.vectors import map_vectors
 from gace_core.methods import METHODS
 from gace_core.methods.neighbours import NeighbourMean

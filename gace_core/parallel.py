@@ -1,0 +1,16 @@
+"""Small Spark jobs spend most of their time on one core of the driver, so several run at once."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def side_by_side(calls: Iterable[Callable[[], Result]], at_once: int = 4) -> list[Result]:
+    """Their results, in order. After an error, those that have begun finish and no other starts."""
+    pool = ThreadPoolExecutor(at_once)
+    try:
+        return list(pool.map(lambda call: call(), calls))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit, logit
+
+from gace_core.embedding.lift import LiftHead
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, MappedGraph, hidden_by
+from gace_core.embedding.ridge import Evidence, LiftRidge
+from gace_core.training.team import Team
+from tests.embedding.by_hand import KNOWLEDGE, nodes
+
+ADS = 600
+LOOKS = np.random.default_rng(0).normal(size=ADS)
+# Ads 2i and 2i + 1 are each other's only neighbour.
+TWINS = np.arange(ADS)[:, None] ^ 1
+
+
+def graph_with(lifts, shown=1000):
+    clicks = np.random.default_rng(1).binomial(shown, expit(logit(0.1) + lifts))
+    return MappedGraph(nodes(LOOKS, clicks, shown), TWINS, np.ones((ADS, 1), np.float32), ADS)
+
+
+def lifts_of(graph, view):
+    head, ads = LiftHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
+    head.fit(graph, Team())
+    return head(ads, head.guesses(ads), *hidden_by(view, ADS)).numpy()
+
+
+def test_evidence_moves_a_guess_as_far_as_the_counts_warrant():
+    shown = np.array([0, 10, 100_000])
+    seen = Evidence.of(np.column_stack([shown, 0.2 * shown, shown, shown, 0.1 * shown]))
+    none, few, many = seen.correction(torch.zeros(3), 0.2)
+    assert none == 0
+    assert 0.1 < few < 0.25
+    assert many == pytest.approx(logit(0.2) - logit(0.1), abs=1e-3)
+
+
+def test_the_ridge_finds_what_looks_are_worth():
+    np.testing.assert_allclose(lifts_of(graph_with(0.5 * LOOKS), COLD_VIEW), 0.5 * LOOKS, atol=0.15)
+
+
+def test_neighbours_count_where_the_log_shows_that_they_should():
+    own = np.random.default_rng(2).normal(0, 0.5, ADS)
+    shared = own[np.arange(ADS) // 2]
+    assert np.corrcoef(lifts_of(graph_with(shared), COLD_VIEW), shared)[0, 1] > 0.9
+    assert lifts_of(graph_with(shared), COLD_VIEW).std() > 0.4
+    assert lifts_of(graph_with(own), COLD_VIEW).std() < 0.1
+    assert np.corrcoef(lifts_of(graph_with(own), FULL_VIEW), own)[0, 1] > 0.95
+
+
+def test_a_log_of_two_impressions_an_ad_gives_no_wild_lifts():
+    assert abs(lifts_of(graph_with(np.zeros(ADS), shown=2), FULL_VIEW)).max() < 0.5
+
+
+def test_an_old_ads_estimate_has_not_seen_its_clicks():
+    def estimates(graph):
+        ridge = LiftRidge(KNOWLEDGE)
+        ridge.fit(graph, Team())
+        return ridge(graph.nodes).gather(1, ridge.fit_for(graph.nodes))[:, 0]
+
+    graph = graph_with(0.5 * LOOKS)
+    counts = graph.nodes.counts.copy()
+    counts[0, 1::5] += 30
+    moved = estimates(graph) - estimates(replace(graph, nodes=replace(graph.nodes, counts=counts)))
+    assert abs(moved[0]) < 1e-6 < 1e-4 < abs(moved[1])
