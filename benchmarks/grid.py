@@ -1,6 +1,6 @@
-"""Runs one of the manual's two grids on a log, and prints its tables as Markdown.
+"""Runs one of the manual's grids on a log, and prints its tables as Markdown.
 
-python benchmarks/grid.py embeddings|models CONFIG [KEY.PATH=VALUE ...]
+python benchmarks/grid.py embeddings|history|models|thinned CONFIG [KEY.PATH=VALUE ...]
 """
 
 import logging
@@ -8,28 +8,46 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 from tabulate import tabulate
 
+from gace_core.config import Config
 from gace_core.config_file import load_config
 from gace_core.ctr.models import MODELS
 from gace_core.evaluation.cross_page import PER_PAGE
+from gace_core.evaluation.metrics import NEW_TO_PAGE
 from gace_core.evaluation.results import Results, gain_text
 from gace_core.evaluation.stage import evaluate
 from gace_core.evaluation.verdict import verdict
 from gace_core.evaluation.warm_up import STEPS
+from gace_core.ingest.stage import ingest
 from gace_core.methods import METHODS
+from gace_core.scope import draw
 from gace_core.session import start_spark
 from gace_core.warehouse import Warehouse
 
-# DeepFM comes first in both, so that they share its fits and the cross-page study.
+# The encoder was developed on the validation rows of lower seeds.
+SEEDS = ["seed=10", "evaluation.seeds=5"]
+# DeepFM comes first in each, so that they share its fits and the cross-page study.
 GRIDS = {
-    "embeddings": ["evaluation.seeds=3", f"evaluation.embeddings={list(METHODS)}"],
+    "embeddings": [f"evaluation.embeddings={list(METHODS)}"],
+    "history": [
+        "evaluation.models=[deepfm, din]",
+        "evaluation.embeddings=[features, priors, gace]",
+    ],
     "models": [
         "evaluation.seeds=1",
         f"evaluation.models={['deepfm', *MODELS]}",
         "evaluation.embeddings=[id, node2vec, gace]",
     ],
+    "thinned": [
+        "evaluation.embeddings=[id, gace]",
+        "evaluation.warm_up=false",
+        "evaluation.cross_page=false",
+    ],
 }
+THINNED_SHARE = 0.1
 
 
 def show(headers: Sequence[str], lines: Sequence[Sequence[Any]]) -> None:
@@ -40,66 +58,92 @@ def show(headers: Sequence[str], lines: Sequence[Sequence[Any]]) -> None:
 
 
 def show_embeddings(results: Results) -> None:
-    test, lines = results.test, []
+    test, model, lines = results.test, results.models[-1], []
     for name in results.embeddings:
-        new, old = ({"embedding": name, "ads": ads} for ads in ("new", "old"))
-        warm = [results.warm_up.mean("auc", embedding=name, ads=str(step)) for step in STEPS]
-        lines.append(
-            [
-                name,
-                test.mean("auc", **new),
-                gain_text(test.gain(name, embedding="gace", ads="new")),
-                test.mean("log_loss", **new),
-                test.mean("auc", **old),
-                " / ".join("–" if auc is None else f"{auc:.3f}" for auc in warm),
+        line: list[Any] = [name]
+        for ads in ("new", "old"):
+            arm = {"model": model, "ads": ads}
+            line += [
+                test.mean("auc", embedding=name, **arm),
+                gain_text(test.gain(name, embedding="gace", **arm)),
             ]
+            line += [test.mean("log_loss", embedding=name, **arm)] if ads == "new" else []
+        lines.append(line)
+    show([model, "New AUC", "gace minus it", "Log loss", "Old AUC", "gace minus it"], lines)
+
+
+def show_warm_up(results: Results) -> None:
+    warm_up, steps = results.warm_up, list(map(str, STEPS))
+    lines = [
+        [name, *(warm_up.mean("auc", embedding=name, ads=step) for step in steps)]
+        for name in results.embeddings
+    ]
+    gains = [gain_text(warm_up.gain(embedding="gace", ads=step)) for step in steps]
+    show(["AUC after", *steps], [*lines, ["gace minus id", *gains]])
+
+
+def show_pages(results: Results) -> None:
+    thinned, lines = results.thinned, []
+    for ads in sorted({row["ads"] for row in thinned.metrics}):
+        gains = (
+            gain_text(thinned.gain(name, embedding="gace", ads=ads)) for name in ("id", PER_PAGE)
         )
-    steps = " / ".join(map(str, STEPS))
-    show(
-        ["Embedding", "New AUC", "gace minus it", "New log loss", "Old AUC", f"After {steps}"],
-        lines,
-    )
-    thinned, names = results.thinned, ["id", PER_PAGE, "gace"]
-    show(
-        ["Test rows", "Rows", *names, "One graph minus per page"],
-        [
-            [
-                ads,
-                round(thinned.mean("rows", ads=ads) or 0),
-                *(thinned.mean("auc", embedding=name, ads=ads) for name in names),
-                gain_text(thinned.gain(PER_PAGE, embedding="gace", ads=ads)),
-            ]
-            for ads in sorted({row["ads"] for row in thinned.metrics})
-        ],
+        rows = round(thinned.mean("rows", ads=ads) or 0)
+        lines.append([ads, rows, thinned.mean("auc", embedding="gace", ads=ads), *gains])
+    show(["Test rows", "Rows", "gace", "minus id", "minus a graph per page"], lines)
+    print(
+        "New to a page, unthinned:", gain_text(results.test.gain(embedding="gace", ads=NEW_TO_PAGE))
     )
 
 
 def show_models(results: Results) -> None:
-    columns = [(ads, name) for ads in ("new", "old") for name in results.embeddings]
-    show(
-        ["Model", *(f"{ads}: {name}" for ads, name in columns)],
-        [
-            [
-                model,
-                *(
-                    results.test.mean("auc", model=model, embedding=name, ads=ads)
-                    for ads, name in columns
-                ),
-            ]
-            for model in results.models
-        ],
+    test, lines = results.test, []
+    for model in results.models:
+        new, old = (
+            [test.mean("auc", model=model, embedding=name, ads=ads) for name in results.embeddings]
+            for ads in ("new", "old")
+        )
+        lines.append(
+            [model, *new, gain_text(test.gain(model=model, embedding="gace", ads="new")), *old]
+        )
+    new_names, old_names = (
+        [f"{ads}: {name}" for name in results.embeddings] for ads in ("New", "Old")
     )
+    show(["Model", *new_names, "gace minus id", *old_names], lines)
+
+
+def thinned_log(spark: SparkSession, config: Config) -> Config:
+    """The same settings on a tenth of the rows, in a warehouse of its own."""
+    ingest(spark, config)
+    source, folder = config.impressions, f"{config.warehouse}/thinned"
+    rows = Warehouse(config.warehouse).table("impressions").read(spark)
+    names = {name: column for name, column in source.columns.model_dump().items() if column}
+    names |= source.features("categorical", "numeric")
+    kept = rows.where(draw(0, "user_id", "ad_id", "time") < THINNED_SHARE)
+    kept.select(*(F.col(name).alias(column) for name, column in names.items())).coalesce(
+        1
+    ).write.mode("ignore").parquet(f"{folder}/log")
+    thinned = source.model_copy(update={"path": f"{folder}/log"})
+    thinned_config = config.model_copy(update={"warehouse": folder, "impressions": thinned})
+    texts = Warehouse(config.warehouse).table("text_vectors")
+    if texts.exists():
+        Warehouse(folder).table("text_vectors").replace(texts.read(spark))
+    return thinned_config
 
 
 def main() -> None:
     grid, path, *overrides = sys.argv[1:]
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("gace").setLevel(logging.INFO)
-    config = load_config(path, [*GRIDS[grid], *overrides])
+    config = load_config(path, [*SEEDS, *GRIDS[grid], *overrides])
     with start_spark() as spark:
+        config = thinned_log(spark, config) if grid == "thinned" else config
         evaluate(spark, config)
     results = Results.load(Warehouse(config.warehouse))
-    (show_embeddings if grid == "embeddings" else show_models)(results)
+    (show_models if grid == "models" else show_embeddings)(results)
+    if grid == "embeddings":
+        show_warm_up(results)
+        show_pages(results)
     print(verdict(results))
 
 

@@ -1,0 +1,204 @@
+"""`gace` with one part taken away at a time, by the backtest's protocol.
+
+    python benchmarks/ablation.py CONFIG [KEY.PATH=VALUE ...]
+
+Each variant is an embedding method of its own, and shares the rows and seeds of the others.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from tabulate import tabulate
+from torch import Tensor
+
+from gace_core.config_file import load_config
+from gace_core.ctr.ad_embedding import FrozenEmbedding
+from gace_core.embedding.attention import WeightedAttention
+from gace_core.embedding.encoders import GaceEncoder
+from gace_core.embedding.lift import LiftHead
+from gace_core.embedding.losses import reconstruction_loss
+from gace_core.embedding.neighbourhoods import MappedGraph
+from gace_core.embedding.objective import VgaeObjective
+from gace_core.embedding.shards import GraphShards
+from gace_core.evaluation.backtest import Backtest
+from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.metrics import by_age, compare
+from gace_core.evaluation.results import gain_text
+from gace_core.evaluation.split import splits
+from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.ingest.stage import ingest
+from gace_core.knowledge.base import KnowledgeBase
+from gace_core.knowledge.statistics import ad_statistics, base_rates
+from gace_core.knowledge.text_model import TextModel
+from gace_core.methods.encoders import Gace
+from gace_core.session import start_spark
+from gace_core.training.loop import History
+from gace_core.training.shards import map_by_ad, write_shards
+from gace_core.training.team import Team
+from gace_core.warehouse import Warehouse
+
+
+@dataclass(frozen=True)
+class ChangedShards(GraphShards):
+    change: Callable[[MappedGraph], MappedGraph]
+
+    def mapped(self) -> MappedGraph:
+        return self.change(super().mapped())
+
+
+class OtherInput(Gace):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        raise NotImplementedError
+
+    def fit(self, team: Team) -> History:
+        given = {item.name: getattr(self.data.graph, item.name) for item in fields(GraphShards)}
+        data = replace(self.data, graph=ChangedShards(**given, change=self.change))
+        return Gace(self.name, data, self.folder).fit(team)
+
+
+def zeroed(graph: MappedGraph, *columns: str) -> MappedGraph:
+    zeros = {name: np.zeros_like(getattr(graph.nodes, name)) for name in columns}
+    return replace(graph, nodes=replace(graph.nodes, **zeros))
+
+
+class NoText(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        return replace(zeroed(graph, "semantic"), weights=0 * graph.weights)
+
+
+class NoInteraction(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        return zeroed(graph, "counts")
+
+
+class NoPage(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        nodes, k = zeroed(graph, "booking", "bookings").nodes, graph.weights.shape[1]
+        flat = np.ones((len(nodes), 1), np.float32)
+        ads, pool = (
+            Block.of(nodes.ad_index[:end], nodes.semantic[:end], flat[:end], k)
+            for end in (None, graph.pool)
+        )
+        keys = top_edges(ads, pool)[0]
+        nodes = replace(nodes, cold_page=0 * nodes.page + nodes.page.mean(axis=0))
+        return MappedGraph(nodes, indices_of(keys), weights_of(keys), graph.pool)
+
+
+class NoGraph(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        return replace(graph, weights=0 * graph.weights)
+
+
+class NoEdgeWeights(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        return replace(graph, weights=np.sign(graph.weights))
+
+
+class NoBookingVector(OtherInput):
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        return zeroed(graph, "booking")
+
+
+class NoPageAppeal(OtherInput):
+    def prepare(self, spark: SparkSession) -> None:
+        scope = self.data.scope
+        training = scope.impressions(spark).where(scope.sees())
+        counted = ad_statistics(training, base_rates(training, {}), scope.seed)
+        counted = counted.join(self.data.nodes(spark), "ad_id").select("ad_index", "_counts")
+        write_shards(counted, f"{self.folder}/counts")
+
+    def change(self, graph: MappedGraph) -> MappedGraph:
+        counts = map_by_ad(f"{self.folder}/counts", ["_counts"], len(graph.nodes))["_counts"]
+        return replace(graph, nodes=replace(graph.nodes, counts=counts))
+
+
+class MeanLift(LiftHead):
+    def attention(self, weights: Tensor, sharpness: Tensor, nobody: Tensor) -> Tensor:
+        return weights / (1 + weights.sum(dim=1, keepdim=True))
+
+
+class Unattending(GaceEncoder):
+    """Both heads weigh neighbours by Θ alone."""
+
+    attention: WeightedAttention
+
+    def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
+        super().__init__(knowledge, width)
+        self.attention.attend.requires_grad_(False).zero_()
+        self.lift = MeanLift(knowledge)
+
+
+class Deterministic(VgaeObjective):
+    def latent(self, mean: Tensor, log_deviation: Tensor, noise: Tensor) -> Tensor:
+        return mean
+
+    def graph_loss(
+        self, products: Tensor, target: Tensor, counted: Tensor, mean: Tensor, log_deviation: Tensor
+    ) -> Tensor:
+        return reconstruction_loss(products, target, counted)
+
+
+def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
+    """`gace`, with its encoder changed once it has been fitted."""
+
+    class Altered(GaceEncoder):
+        def finish(self, graph: MappedGraph, team: Team) -> None:
+            super().finish(graph, team)
+            change(self)
+
+    return type("Altered", (Gace,), {"encoder": Altered})
+
+
+class Ridgeless(GaceEncoder):
+    def finish(self, graph: MappedGraph, team: Team) -> None:
+        self.lift.ridge.fit = lambda graph, team: None  # type: ignore[method-assign]
+        super().finish(graph, team)
+
+
+VARIANTS: dict[str, type[Gace]] = {
+    "no-text": NoText,
+    "no-interaction": NoInteraction,
+    "no-page": NoPage,
+    "no-graph": NoGraph,
+    "no-attention": type("NoAttention", (Gace,), {"encoder": Unattending}),
+    "no-edge-weights": NoEdgeWeights,
+    "no-variational-term": type("NotVariational", (Gace,), {"objective": Deterministic}),
+    "no-auto-encoder": altered(lambda encoder: encoder.content_scale.zero_()),
+    "no-ridge": type("NoRidge", (Gace,), {"encoder": Ridgeless}),
+    "no-cross-fitting": altered(lambda encoder: encoder.lift.ridge.fitted_ads.zero_()),
+    "no-booking-vector": NoBookingVector,
+    "no-page-appeal": NoPageAppeal,
+    "no-proportions": type("Standardised", (Gace,), {"embedding": FrozenEmbedding}),
+}
+
+
+def main() -> None:
+    config = load_config(sys.argv[1], ["seed=10", "evaluation.seeds=5", *sys.argv[2:]])
+    spark, text_model = start_spark(), TextModel.of(config)
+    ingest(spark, config)
+    backtests = []
+    for split in splits(Warehouse(config.warehouse).table("impressions").read(spark), config):
+        backtest = Backtest.plan(config, split, text_model, ["deepfm"], {"gace": Gace} | VARIANTS)
+        arms = [
+            replace(arm, warms_up=False) if arm.embedding in VARIANTS else arm
+            for arm in backtest.arms
+        ]
+        backtests.append(replace(backtest, arms=arms))
+    grid = Grid(config, backtests, None)
+    grid.run(spark)
+    found = compare(
+        by_age(grid.predictions(spark)).withColumn("groups", F.array_remove("groups", "all"))
+    )
+    lines = [
+        [name, *(gain_text(found.gain("gace", embedding=name, ads=ads)) for ads in ("new", "old"))]
+        for name in VARIANTS
+    ]
+    print(tabulate(lines, ["Variant", "New AUC minus gace's", "Old AUC minus gace's"], "github"))
+
+
+if __name__ == "__main__":
+    main()
