@@ -6,7 +6,9 @@ from typing import Any
 # Resolved on first use, so that `gace --help` does not wait for Spark and torch.
 _HOMES = {
     "InputError": "errors",
+    "assign_arm": "experiments.assignment",
     "embedding_udf": "embedding.new_ads",
+    "join_as_of": "nightly.history",
     "load_config": "config_file",
     "start_spark": "session",
 }

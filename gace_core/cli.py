@@ -10,7 +10,8 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO
+from datetime import date
+from typing import IO, Any
 
 from gace_core.errors import InputError
 
@@ -23,6 +24,46 @@ COMMANDS = {
     "train-ctr": ("ctr.stage:train_ctr", "train the CTR model for scoring"),
     "evaluate": ("evaluation.stage:evaluate", "backtest CTR models × embeddings"),
     "embed-new-ads": ("embedding.new_ads:embed_new_ads", "embed new and edited ads"),
+    "nightly": ("nightly.stage:nightly", "ingest, refresh, embed, score and export through a day"),
+    "backfill": ("nightly.stage:backfill", "write embedding history for days before the nights"),
+    "promote": ("nightly.releases:promote", "make the candidate live if it passes validation"),
+    "rollback": ("nightly.releases:rollback", "return to the version that was live before"),
+    "status": ("nightly.status:status", "show versions, freshness, coverage and rejects"),
+    "score": ("serving.stage:score", "score given rows, or each user's top new ads"),
+    "export": ("serving.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
+    "similar": ("serving.similar:similar", "show the neighbours of an ad or a text"),
+    "ab-test": ("experiments.stage:ab_test", "measure the CTR lift of an online experiment"),
+}
+
+
+def day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2025-03-31") from None
+
+
+VERSION = {"help": "a version's name, or `candidate`"}
+# Each goes to the command's function, as the argument of its name or `dest`.
+OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "nightly": {
+        "--date": {"dest": "day", "type": day, "help": "the last day to use (yesterday)"},
+        "--accept": {"action": "store_true", "help": "publish although the night is unusual"},
+    },
+    "backfill": {
+        "--from": {"dest": "since", "type": day, "required": True, "help": "the first day"},
+        "--version": VERSION,
+    },
+    "promote": {
+        "--version": VERSION,
+        "--force": {"action": "store_true", "help": "skip the validation"},
+    },
+    "rollback": {"--version": VERSION},
+    "status": {"--json": {"dest": "as_json", "action": "store_true", "help": "print JSON"}},
+    "score": {"--pairs": {"metavar": "PATH", "help": "a table of user, ad and page"}},
+    "export": {"--version": VERSION},
+    "similar": {"--ad": {"help": "an ad's id"}, "--text": {"help": "a text, instead of an ad"}},
+    "ab-test": {"--log": {"metavar": "PATH", "help": "its log, if not the configured one"}},
 }
 
 
@@ -35,6 +76,8 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument("--out", default="gace-demo", help="the folder (%(default)s)")
         else:
             command.add_argument("config", metavar="CONFIG", help="the YAML configuration")
+        own = [command.add_argument(flag, **how) for flag, how in OPTIONS.get(name, {}).items()]
+        command.set_defaults(own=[option.dest for option in own])
         command.add_argument(
             "--set",
             action="extend",
@@ -78,19 +121,26 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     from gace_core.config_file import load_config
 
     started = time.monotonic()
+    own = {name: getattr(options, name) for name in options.own}
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
+        paths = []
     else:
-        arguments = (load_config(options.config, options.set),)
+        config = load_config(options.config, options.set)
+        arguments, paths = (config,), [*config.paths, own.get("pairs"), own.get("log")]
     stage = pkgutil.resolve_name(f"gace_core.{COMMANDS[options.command][0]}")
     from gace_core.session import start_spark
 
     with _stderr_to(sys.stderr if options.verbose else spark_messages):
-        spark = start_spark(options.master)
+        spark = start_spark(
+            options.master, s3=any(str(path).startswith(("s3://", "s3a://")) for path in paths)
+        )
     logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
     with spark:
         spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
-        summary = stage(spark, *arguments)
+        summary = stage(spark, *arguments, **own)
+    if isinstance(summary, str):  # An answer, which a program may be reading.
+        return summary
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
 
 

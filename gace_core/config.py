@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import Annotated, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
 PositiveFloat = Annotated[float, Field(gt=0)]
+FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
 EncoderName = Literal["gace", "gace-paper"]
 BOOKKEEPING_COLUMNS = (
@@ -79,6 +80,13 @@ class PlacementColumns(Section):
     """If named, from when the booking is known. A backtest uses those before its cut-off."""
 
 
+class PairColumns(Section):
+    user_id: str
+    ad_id: str
+    page_id: str | None
+    baseline_score: str | None
+
+
 class VectorColumns(Section):
     ad_id: str = "ad_id"
     """The ad."""
@@ -90,7 +98,7 @@ class Input(Section):
     table: ClassVar[str]
 
     path: str
-    """A file, folder or glob of CSV or Parquet files, or a Delta table."""
+    """A file, folder or glob of CSV or Parquet files, or a Delta table; local or `s3://`."""
     columns: Section
     encoding: str = "utf-8"
     """The encoding of CSV files."""
@@ -169,6 +177,13 @@ class PlacementsInput(Input):
     columns: PlacementColumns = PlacementColumns()
 
 
+class PairsInput(InputWithFeatures):
+    """The rows of `score --pairs`."""
+
+    table = "--pairs"
+    columns: PairColumns
+
+
 class VectorsInput(Input):
     table = "evaluation.vectors"
     columns: VectorColumns = VectorColumns()
@@ -202,6 +217,8 @@ class TrainingConfig(Section):
     """The library that reads the training shards."""
     timeout: Positive = 600
     """Seconds that Horovod waits for a worker to start or answer before the job fails."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 120
+    """How often `train-vgae` and `train-ctr` save their state, from which a rerun resumes."""
 
 
 class FitConfig(Section):
@@ -270,7 +287,7 @@ class EvaluationConfig(Section):
     """The CTR models to compare."""
     embeddings: Annotated[list[str], Field(min_length=1)] = ["id", "gace-paper", "gace"]
     """The ad embeddings to compare."""
-    vectors: dict[Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")], VectorsInput] = {}
+    vectors: dict[FolderName, VectorsInput] = {}
     """Your own tables of vectors by name. Each joins `embeddings`."""
     warm_up: bool = True
     """Measure new ads after their first impressions, with the first of `models`."""
@@ -291,9 +308,51 @@ class EvaluationConfig(Section):
         return list(dict.fromkeys([*self.embeddings, *self.vectors]))
 
 
+class NightlyConfig(Section):
+    window_days: Annotated[int, Field(gt=0, le=3660)] = 28
+    """The days, up to the night's own, over which an ad's statistics are counted."""
+    warm_after: Positive = 5
+    """The impressions in that window from which an ad's vector holds its statistics."""
+    max_change: Annotated[float, Field(gt=1)] = 2
+    """A night fails if catalogue size, volume or CTR changes by this factor, beyond chance."""
+    retention_days: Annotated[int, Field(ge=0)] = 7
+    """How long a table's replaced files are kept, for running readers and time travel."""
+
+
+class ScoringConfig(Section):
+    top: Annotated[int, Field(ge=0, le=1000)] = 5
+    """How many new ads each user is recommended per page. With 0, `nightly` does not score."""
+    candidates: Annotated[int, Field(gt=0, le=10_000)] = 100
+    """The most new ads scored per user and page: those that score best for an unknown user."""
+    pages: list[str] = []
+    """The pages to score, if not all."""
+    audience: Literal["visitors", "everyone"] = "visitors"
+    """A page's own visitors in the window, or all users of the window and of `users`."""
+
+
+class PromotionConfig(Section):
+    max_auc_loss: Annotated[float, Field(ge=0)] = 0.005
+    """How far a candidate's AUC may lie below the live version's."""
+    max_log_loss_rise: Annotated[float, Field(ge=0)] = 0.02
+    """By what share its log loss may lie above."""
+
+
+class ExperimentConfig(Section):
+    name: FolderName = "ab-test"
+    """The folder under `experiments/` for the results."""
+    arm: str = "arm"
+    """The log's column that names each row's arm. A row without one is outside the experiment."""
+    control: Annotated[str, AfterValidator(str.lower)] = "control"
+    """The arm that the others are compared with. Letter case does not count in arms."""
+    start: datetime | None = None
+    """When the experiment began, if not with the first row that has an arm."""
+    shares: dict[Annotated[str, AfterValidator(str.lower)], PositiveFloat] | None = None
+    """Each arm's planned share of users, if not equal."""
+
+
 class Config(Section):
     warehouse: str
-    """The folder that holds all tables, models and results."""
+    """The folder or `s3://` URI that holds all tables, models and results."""
     timezone: str = "UTC"
     """The IANA zone of day boundaries, and of times that carry no zone."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
@@ -309,6 +368,10 @@ class Config(Section):
     vgae: VgaeConfig = VgaeConfig()
     ctr: CtrConfig = CtrConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    nightly: NightlyConfig = NightlyConfig()
+    scoring: ScoringConfig = ScoringConfig()
+    promotion: PromotionConfig = PromotionConfig()
+    experiment: ExperimentConfig = ExperimentConfig()
 
     @field_validator("timezone")
     @classmethod
@@ -320,11 +383,14 @@ class Config(Section):
     @field_validator("warehouse")
     @classmethod
     def _plain_folder(cls, path: str) -> str:
-        if "://" in path:
-            raise ValueError("must be a folder, local or mounted on every executor")
         if re.search(r"[*?\[\]{}\\]", path):
             raise ValueError(f"Spark would read {path!r} as a pattern: avoid * ? [ ] {{ }} and \\")
         return path
+
+    @property
+    def paths(self) -> list[str]:
+        sources = [*self.inputs(), *self.evaluation.vectors.values()]
+        return [self.warehouse, *(source.path for source in sources)]
 
     def inputs(self) -> list[Input]:
         return [part for part in (self.impressions, self.ads, self.placements, self.users) if part]

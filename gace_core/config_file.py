@@ -9,6 +9,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 
@@ -81,13 +82,17 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
-    if isinstance(path := settings.get("warehouse"), str) and "://" not in path:
-        settings["warehouse"] = str((folder / Path(path).expanduser()).resolve())
+    if isinstance(path := settings.get("warehouse"), str):
+        settings["warehouse"] = storage.canonical(
+            path if "://" in path else folder / Path(path).expanduser()
+        )
     evaluation = settings.get("evaluation")
     vectors = evaluation.get("vectors") if isinstance(evaluation, dict) else None
     for section in [*settings.values(), *(vectors.values() if isinstance(vectors, dict) else [])]:
         path = section.get("path") if isinstance(section, dict) else None
-        if isinstance(path, str) and "://" not in path:
+        if isinstance(path, str) and "://" in path:
+            section["path"] = storage.canonical(path)
+        elif isinstance(path, str):
             literal = folder / Path(path).expanduser()
             pattern = Path(glob.escape(str(folder))) / Path(path).expanduser()
             section["path"] = str(literal if literal.exists() else pattern)

@@ -2,15 +2,15 @@
 
 from pyspark.sql import SparkSession
 
-from gace_core import storage
 from gace_core.config import Config
 from gace_core.ctr.stage import train_ctr
 from gace_core.evaluation.stage import check_evaluation, evaluate
 from gace_core.progress import Summary
+from gace_core.warehouse import Warehouse
 
 
 def run(spark: SparkSession, config: Config) -> Summary:
     check_evaluation(spark, config)
-    with storage.sole_writer(config.warehouse):
+    with Warehouse(config.warehouse).writing():
         # Training the CTR model brings ingest, graph and encoder up to date first.
         return train_ctr(spark, config, replace_pair=True) + evaluate(spark, config)

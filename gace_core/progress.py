@@ -33,6 +33,11 @@ class Summary:
         return "\n\n".join([*self.notes, "\n".join(lines)])
 
 
+def printable(text: str) -> str:
+    """Users' text for a terminal, which would act on control characters."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 @contextmanager
 def step(title: str) -> Iterator[None]:
     """Announce a piece of work, and say how far Spark is for as long as it lasts."""

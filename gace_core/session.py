@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
@@ -12,23 +13,36 @@ from pyspark.sql import SparkSession
 from gace_core import spark_setup
 from gace_core.errors import InputError
 
+S3_CLASS = "org/apache/hadoop/fs/s3a/S3AFileSystem.class"
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
 
 
-def start_spark(master: str | None = None, conf: Mapping[str, str] | None = None) -> SparkSession:
-    """A session on `master`, or on the one that `spark-submit` or Spark's defaults name."""
+def start_spark(
+    master: str | None = None, conf: Mapping[str, str] | None = None, s3: bool = False
+) -> SparkSession:
+    """A session on `master`, or on the one that `spark-submit` or Spark's defaults name.
+
+    With `s3` it can also reach S3, at the address that the AWS variables give.
+    """
     builder = SparkSession.builder.appName("gace").config(map=dict(DELTA))
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
-        builder = _prepare_launch(builder, master)
+        builder = _prepare_launch(builder, master, s3)
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
+    builder = builder.config(map=dict(_s3_settings() if s3 else {}))
     spark = builder.config(map=dict(conf or {})).getOrCreate()
     _require_delta(spark)
+    if s3:
+        _require_s3(spark)
     context = spark.sparkContext
     defaults = {"spark.sql.session.timeZone": "UTC"}
+    # A vacuum would list its table's files in 10,000 tasks.
+    defaults["spark.sql.sources.parallelPartitionDiscovery.parallelism"] = str(
+        max(2, 2 * context.defaultParallelism)
+    )
     if str(context.master).startswith("local"):
         # Spark's 200 and Delta's 50 suit a cluster; on one machine they are mostly overhead.
         cores = str(max(2, context.defaultParallelism))
@@ -41,15 +55,37 @@ def start_spark(master: str | None = None, conf: Mapping[str, str] | None = None
     return spark
 
 
-def _prepare_launch(builder: SparkSession.Builder, master: str | None) -> SparkSession.Builder:
+def _prepare_launch(
+    builder: SparkSession.Builder, master: str | None, s3: bool
+) -> SparkSession.Builder:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise InputError("Spark needs Java 17 or 21, e.g. `apt-get install default-jre-headless`")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if spark_setup.uses_own_spark():
-        spark_setup.configure_own_spark()
+        spark_setup.configure_own_spark(s3)
     if master:
         builder = builder.master(master)
     return builder
+
+
+def _s3_settings() -> dict[str, str]:
+    """Hadoop reads the variables for keys and region by itself, but not that for the address."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if not endpoint:
+        return {}
+    return {
+        "spark.hadoop.fs.s3a.endpoint": endpoint,
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+    }
+
+
+def _require_s3(spark: SparkSession) -> None:
+    jvm: Any = spark._jvm
+    if not jvm.Thread.currentThread().getContextClassLoader().getResource(S3_CLASS):
+        raise InputError(
+            "this Spark cannot reach S3: run `infra/install --s3`, or give spark-submit "
+            f"`--packages {spark_setup.s3_package()}` (in the version of its Hadoop)"
+        )
 
 
 def _require_delta(spark: SparkSession) -> None:

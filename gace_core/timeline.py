@@ -1,7 +1,7 @@
 """Finds where to cut a log in time."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from pyspark.sql import DataFrame, Window
@@ -35,6 +35,19 @@ def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) ->
 
 def last_instant(rows: DataFrame) -> int:
     return rows.agg(F.unix_micros(F.max("time"))).collect()[0][0]
+
+
+def days_from(first: date, last: date) -> list[date]:
+    return [first + timedelta(days) for days in range((last - first).days + 1)]
+
+
+def midnight(day: date, zone: str) -> int:
+    """When the day begins, in microseconds since 1970."""
+    return int(datetime.combine(day, time(), ZoneInfo(zone)).timestamp()) * MICROSECONDS
+
+
+def local_day(microseconds: int, zone: str) -> date:
+    return datetime.fromtimestamp(microseconds // MICROSECONDS, ZoneInfo(zone)).date()
 
 
 def local_time(microseconds: int, zone: str) -> str:

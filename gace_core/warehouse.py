@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -15,6 +16,18 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.locks import sole_writer
+
+FORMAT_VERSION = 2
+
+
+def require_known_format(version: int, place: str) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{place} has format version {version}, and this gace reads up to {FORMAT_VERSION}: "
+            "upgrade gace"
+        )
 
 
 class Schema(BaseModel):
@@ -31,6 +44,11 @@ class Schema(BaseModel):
 def schema_of(table: str) -> Schema:
     source = resources.files("gace_schemas").joinpath(f"{table}.yaml").read_bytes()
     return Schema.model_validate(yaml.safe_load(source))
+
+
+def table_names() -> list[str]:
+    files = (file.name for file in resources.files("gace_schemas").iterdir())
+    return sorted(name.removesuffix(".yaml") for name in files if name.endswith(".yaml"))
 
 
 def fingerprint(*parts: Any) -> str:
@@ -68,6 +86,11 @@ class Table:
     def read(self, spark: SparkSession) -> DataFrame:
         return spark.read.format("delta").load(self.path)
 
+    def snapshot(self, spark: SparkSession, version: int | None = None) -> DataFrame:
+        """Unlike `read`, these rows stay as they are when the table changes."""
+        version = self.version() if version is None else version
+        return spark.read.format("delta").option("versionAsOf", version).load(self.path)
+
     def delta(self, spark: SparkSession) -> DeltaTable:
         return DeltaTable.forPath(spark, self.path)
 
@@ -96,6 +119,19 @@ class Table:
 class Warehouse:
     root: str
 
+    def format_version(self) -> int:
+        """Refuses one that is too new."""
+        version = (storage.read_json(self.stamp("format")) or {}).get("format_version", 1)
+        require_known_format(version, self.root)
+        return version
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with sole_writer(self.root):
+            if self.format_version() < FORMAT_VERSION:
+                storage.write_json(self.stamp("format"), {"format_version": FORMAT_VERSION})
+            yield
+
     def table(self, name: str) -> Table:
         return Table(name, f"{self.root}/tables/{name}")
 
@@ -115,6 +151,12 @@ class Warehouse:
 
     def model(self, version: str) -> str:
         return f"{self.models}/{version}"
+
+    def export(self, name: str) -> str:
+        return f"{self.root}/exports/{name}"
+
+    def experiment(self, name: str) -> str:
+        return f"{self.root}/experiments/{name}"
 
     def evaluation(self, name: str) -> str:
         return f"{self.root}/evaluation/{name}"

@@ -1,6 +1,8 @@
 about: The live embeddings. One row per ad, and one `model_version` in any snapshot.
 columns:
   ad_id: [string, The ad.]
-  embedding: [array<float>, The encoder's mean μ.]
+  embedding: [array<float>, Its vector.]
   model_version: [string, The folder under `models/` that made it.]
   content_hash: [string, "Checksum of the text, attributes and bookings it was made from."]
+  is_active: [boolean, Whether the ad is in the catalogue.]
+  is_warm: [boolean, Whether the vector holds the ad's own statistics.]

@@ -2,6 +2,7 @@ import os
 import shutil
 
 import pytest
+import torch
 
 from gace_core.pipeline import run
 from gace_core.session import start_spark
@@ -11,6 +12,17 @@ from tests.helpers import ROOT, full_config, prepared_for, write_log
 os.environ["JAVA_TOOL_OPTIONS"] = (
     "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
 )
+# Threads that wait for each other by spinning are many times slower beside another process.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """With `-n 2`, only one of the two processes has to make `finished`."""
+    sharing = {item.path for item in items if "finished" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("finished" if item.path in sharing else "own"))
 
 
 @pytest.fixture(scope="session")

@@ -90,6 +90,10 @@ def table(spark, config, name):
     return Warehouse(config.warehouse).table(name).read(spark).toPandas()
 
 
+def embeddings(spark, config):
+    return table(spark, config, "embeddings").set_index("ad_id").sort_index()
+
+
 def matrix(column):
     return np.stack(column.to_numpy())
 

@@ -69,7 +69,13 @@ def test_the_jobs_run_by_spark_submit_on_separate_executors(spark, tmp_path):
 
 
 def test_the_demo(spark, tmp_path):
-    summary = str(demo(spark, str(tmp_path), ["vgae.epochs=2", "evaluation.embeddings=[id]"]))
+    summary = str(
+        demo(
+            spark,
+            str(tmp_path),
+            ["vgae.epochs=2", "evaluation.embeddings=[id]", "evaluation.warm_up=false"],
+        )
+    )
     assert "simulated" in summary
     assert "25 new and 0 edited ads" in summary
     config = load_config(tmp_path / "gace.yaml")

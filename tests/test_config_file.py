@@ -33,7 +33,7 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
         ("impressions.numeric=[Click]", "is the label"),
         ("evaluation.test_from=soon", "evaluation.test_from: .*valid number.*valid datetime"),
         ("ads.encoding=klingon", "not a text encoding"),
-        ("warehouse=s3://bucket/gace", "must be a folder"),
+        ("warehouse=gs://bucket/gace", "or an s3:// URI"),
         ("seed", "expected key.path=value"),
         ("warehouse.inner=1", "has no keys under it"),
     ],

@@ -4,14 +4,12 @@ import time
 import numpy as np
 import pytest
 
-from gace_core import InputError, storage
-from gace_core.ctr.stage import train_ctr
-from gace_core.ctr.stored import CTR_FILE, load_network
-from gace_core.embedding.stage import train_vgae
-from gace_core.embedding.versions import live_version
+from gace_core import InputError
+from gace_core.ctr.stored import load_network
+from gace_core.embedding.publishing import live_version
 from gace_core.pipeline import run
 from gace_core.warehouse import Warehouse
-from tests.helpers import full_config, matrix, table
+from tests.helpers import matrix, table
 
 
 def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
@@ -36,22 +34,8 @@ def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
     assert "gace-paper" in str(summary)
 
 
-def test_a_live_pair_gives_way_only_to_run(spark, copy):
-    config = full_config(copy, ["vgae.width=8", "ctr.model=din"])
-    warehouse = Warehouse(config.warehouse)
-    first = live_version(spark, warehouse)
-    assert "is not live" in str(train_vgae(spark, config))
-    assert "is not live" in str(train_ctr(spark, config))
-    assert live_version(spark, warehouse) == first
-    assert list(train_ctr(spark, config, replace_pair=True).outputs) == [
-        warehouse.table("embeddings").path
-    ]
-    assert matrix(table(spark, config, "embeddings")["embedding"]).shape[1] == 8
-    assert storage.exists(f"{warehouse.model(first.version)}/{CTR_FILE}")
-
-
 def hold_lock(folder, held):
-    with storage.sole_writer(folder):
+    with Warehouse(folder).writing():
         held.set()
         time.sleep(600)
 

@@ -14,6 +14,11 @@ SCALER_SAMPLE = 20_000
 SMALLEST_SPREAD = 1e-6
 
 
+def looked_up(mapped: Tensor, rows: Tensor) -> Tensor:
+    """Rows of a memory-mapped tensor, which stays on the CPU wherever the model is."""
+    return mapped.index_select(0, rows.cpu()).to(rows.device)
+
+
 class IdEmbedding(nn.Module):
     """A learnt vector per ad. A new ad, like one in the cold view, gets the one that all share."""
 
@@ -60,7 +65,7 @@ class FrozenEmbedding(IdEmbedding):
     def stored(self, ads: Tensor, views: Tensor) -> Tensor:
         count = self.vectors.shape[1]
         slots = torch.where(views == COLD_VIEW, count - 1, views.clamp(max=max(count - 2, 0)))
-        return self.vectors.flatten(0, 1).index_select(0, ads.long() * count + slots)
+        return looked_up(self.vectors.flatten(0, 1), ads.long() * count + slots)
 
     def projected(self, vectors: Tensor) -> Tensor:
         return self.project((vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5))

@@ -17,8 +17,9 @@ MAX_VOCABULARY = 100_000
 BUCKETS_PER_USER = 16
 
 
-def _fields(source: InputWithFeatures | None, *kinds: str) -> dict[str, str]:
+def field_columns(source: InputWithFeatures | None, *kinds: str) -> dict[str, str]:
     """A field's name, such as `ads__brand`, to its column in the source's table."""
+    kinds = kinds or ("categorical", "numeric")
     return {f"{source.table}__{name}": name for name in source.features(*kinds)} if source else {}
 
 
@@ -26,7 +27,7 @@ def examples(spark: SparkSession, config: Config, scope: Scope) -> DataFrame:
     """Every impression with its fields, its ad's index, and the `view` of the ad that it gets."""
 
     def chosen(rows: DataFrame, source: InputWithFeatures) -> DataFrame:
-        fields = _fields(source, "categorical", "numeric").items()
+        fields = field_columns(source).items()
         return rows.select(
             *type(source.columns).model_fields, *(F.col(c).alias(f) for f, c in fields)
         )
@@ -49,8 +50,11 @@ def feature_space(
     training: DataFrame, config: Config, scope: Scope, ads_with_history: int
 ) -> FeatureSpace:
     sources = (config.impressions, config.ads, config.users)
-    categorical = ["page_id", *(name for part in sources for name in _fields(part, "categorical"))]
-    numeric = [name for part in sources for name in _fields(part, "numeric")]
+    categorical = [
+        "page_id",
+        *(name for part in sources for name in field_columns(part, "categorical")),
+    ]
+    numeric = [name for part in sources for name in field_columns(part, "numeric")]
     users, rows, clicks, weight, weighted_clicks = training.agg(
         F.approx_count_distinct("user_id"),
         F.count("*"),

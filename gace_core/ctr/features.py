@@ -1,6 +1,7 @@
 """The ordinary fields of a CTR model, and how a row's values become indices and numbers."""
 
 import zlib
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -33,16 +34,20 @@ class FeatureSpace(BaseModel, frozen=True):
     def table_rows(self) -> int:
         return 1 + self.user_buckets + sum(map(len, self.vocabularies.values()))
 
+    @property
+    def first_rows(self) -> dict[str, int]:
+        """Where each vocabulary begins in the table."""
+        starts = accumulate(map(len, self.vocabularies.values()), initial=1 + self.user_buckets)
+        return dict(zip(self.vocabularies, starts, strict=False))
+
     def encode(self, rows: pa.RecordBatch) -> dict[str, np.ndarray]:
         """`categories` [rows, fields] with the user first, and `numbers`, NaN where missing."""
         users = rows["user_id"].dictionary_encode()
         hashes = np.array([zlib.crc32(user.encode()) for user in users.dictionary.to_pylist()])
         columns = [1 + hashes[to_numpy(users.indices)] % self.user_buckets]
-        first = 1 + self.user_buckets
-        for name, values in self.vocabularies.items():
-            position = pc.index_in(rows[name], pa.array(values, pa.string()))
+        for name, first in self.first_rows.items():
+            position = pc.index_in(rows[name], pa.array(self.vocabularies[name], pa.string()))
             columns.append(to_numpy(pc.fill_null(pc.add(position, first), UNKNOWN)))
-            first += len(values)
         encoded = {"categories": np.column_stack(columns).astype(np.int32)}
         if self.scalers:
             numbers = [standardize(to_numpy(rows[name]), by) for name, by in self.scalers.items()]

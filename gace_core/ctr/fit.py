@@ -5,6 +5,7 @@ from torch import Tensor
 
 from gace_core.ctr.models.bert4rec import BERT4Rec
 from gace_core.ctr.network import ClickNetwork
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.loop import Clock, History, Objective, fit
 from gace_core.training.shards import Batch, Shards
 from gace_core.training.team import Team
@@ -34,18 +35,23 @@ class MaskedItems(Objective):
         masked[:, 0] = True
         masked &= batch["history"] >= 0
         losses = self.model.masked_item_losses(
-            self.network.behaviour(batch), torch.from_numpy(masked)
+            self.network.behaviour(batch), torch.as_tensor(masked)
         )
         return losses.sum(), len(losses)
 
 
 def fit_network(
-    team: Team, network: ClickNetwork, training: Shards, validation: Shards | None
+    team: Team,
+    network: ClickNetwork,
+    training: Shards,
+    validation: Shards | None,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     config = network.config
     size = min(config.batch_size, max(SMALLEST_BATCH, training.rows() // FEWEST_STEPS_PER_EPOCH))
     config = config.model_copy(update={"batch_size": size})
     if isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
-        fit(MaskedItems(network, network.model), training, None, briefly, team, network.seed)
-    return fit(network, training, validation, config, team, network.seed)
+        own = checkpoint.of("masked") if checkpoint else None
+        fit(MaskedItems(network, network.model), training, None, briefly, team, network.seed, own)
+    return fit(network, training, validation, config, team, network.seed, checkpoint)

@@ -22,6 +22,7 @@ from gace_core.training.shards import Batch
 UNKNOWN_SHARE = 0.03
 # Random numbers are looked up by a row's key, so a row gets the same ones on any worker.
 RANDOM_ROWS = 1021
+SCORING_BATCH = 4096
 
 
 def reads_behaviour(model: str) -> bool:
@@ -55,12 +56,17 @@ class ClickNetwork(Objective):
         """[rows] logits. `shift` is added to the candidate ads' vectors."""
         ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(batch["view"]))
         ad = ad if shift is None else ad + shift
-        categories = torch.tensor(batch["categories"])
         numbers = [torch.tensor(batch[name]) for name in ("numbers", "activity") if name in batch]
+        behaviour = self.behaviour(batch) if self.reads_behaviour else None
+        logits = self.logits(ad, torch.tensor(batch["categories"]), numbers, behaviour)
+        return torch.tensor(batch["offset"]) + logits
+
+    def logits(
+        self, ad: Tensor, categories: Tensor, numbers: list[Tensor], behaviour: Behaviour | None
+    ) -> Tensor:
         vectors = torch.cat([ad[:, None], self.fields(categories, numbers)], dim=1)
         inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), categories)
-        behaviour = [self.behaviour(batch)] if self.reads_behaviour else []
-        return torch.tensor(batch["offset"]) + self.model(inputs, *behaviour)
+        return self.model(inputs, behaviour) if behaviour else self.model(inputs)
 
     def behaviour(self, batch: Batch) -> Behaviour:
         """The clicked ads through the same embedding as the candidate."""
@@ -70,10 +76,10 @@ class ClickNetwork(Objective):
         # An ad is in many histories, and is embedded once per view.
         codes = (ads.astype(np.int64) * (COLD_VIEW + 1) + views).ravel()[slots]
         distinct, positions = np.unique(codes, return_inverse=True)
-        embedded = self.ads(*map(torch.from_numpy, np.divmod(distinct, COLD_VIEW + 1)))[:, :-1]
+        embedded = self.ads(*map(torch.as_tensor, np.divmod(distinct, COLD_VIEW + 1)))[:, :-1]
         rows = np.zeros(ads.size, np.int64)
         rows[slots] = 1 + positions
-        vectors = functional.pad(embedded, (0, 0, 1, 0)).index_select(0, torch.from_numpy(rows))
+        vectors = functional.pad(embedded, (0, 0, 1, 0)).index_select(0, torch.as_tensor(rows))
         vectors = vectors.view(*ads.shape, self.config.width)
         return Behaviour(torch.tensor(ads), vectors, torch.tensor(batch["gaps"]))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.arrays import to_arrow
@@ -17,6 +17,17 @@ ROWS_PER_SHARD = 500_000
 # Keeps the logit of a baseline score of 0 or 1 finite.
 SCORE_MARGIN = 1e-6
 PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "say")
+
+
+def row_identity() -> Column:
+    """It depends neither on the label nor on how the input was split into files."""
+    return F.xxhash64("user_id", "ad_id", "page_id", "time")
+
+
+def offset_of(baseline_score: Column, space: FeatureSpace) -> Column:
+    """The logit from which a row's score starts."""
+    score = baseline_score * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
+    return F.coalesce(F.log(score / (1 - score)), F.lit(space.base_logit)).cast("float")
 
 
 @dataclass(frozen=True)
@@ -37,21 +48,17 @@ class ClickShards:
     def write(self, name: str, rows: DataFrame, workers: int, keep: Sequence[str] = ()) -> None:
         """Also stores the columns in `keep`, and a `row` number to join scores on."""
         space = self.space
-        # The order must not depend on the label, nor on how the input was split into files.
-        order = F.xxhash64("user_id", "ad_id", "page_id", "time")
-        score = F.col("baseline_score") * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
-        offset = F.coalesce(F.log(score / (1 - score)), F.lit(space.base_logit))
         inputs = ["user_id", *space.vocabularies, *space.scalers]
         shards = workers * max(1, math.ceil(rows.count() / (workers * ROWS_PER_SHARD)))
         derived = {
             "key": F.pmod("order", F.lit(2**31 - 1)).cast("int"),
-            "offset": offset.cast("float"),
+            "offset": offset_of(F.col("baseline_score"), space),
             "label": F.col("click").cast("float"),
             "say": F.col("weight").cast("float"),
             "row": F.monotonically_increasing_id(),
         }
         ordered = (
-            rows.withColumn("order", order)
+            rows.withColumn("order", row_identity())
             .repartition(shards, "order")
             .sortWithinPartitions("order", *inputs, "baseline_score", "weight", "click")
             .withColumns(derived)

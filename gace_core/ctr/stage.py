@@ -7,6 +7,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.arrays import record_batch
 from gace_core.caching import cached
 from gace_core.config import Config
 from gace_core.ctr.behaviour import with_behaviour
@@ -14,23 +15,25 @@ from gace_core.ctr.examples import examples, feature_space
 from gace_core.ctr.features import FeatureSpace
 from gace_core.ctr.fit import fit_network
 from gace_core.ctr.models import MODELS
-from gace_core.ctr.network import reads_behaviour
+from gace_core.ctr.network import SCORING_BATCH, reads_behaviour
 from gace_core.ctr.shards import ClickShards
 from gace_core.ctr.stored import CTR_FILE, network_on
+from gace_core.embedding.publishing import publish
 from gace_core.embedding.stage import current_encoder
 from gace_core.embedding.versions import (
     ENCODER_FILE,
+    HELD_OUT_FOLDER,
     NODES_FOLDER,
     VECTORS_FOLDER,
     Manifest,
     begin_version,
     find_version,
-    publish,
 )
 from gace_core.errors import require_known
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import cut_points
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.launch import launch
 from gace_core.training.loop import History
 from gace_core.training.team import Team
@@ -44,7 +47,7 @@ def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -
     """Train the model unless it is up to date. Only the first goes live without `replace_pair`."""
     require_known("ctr.model", [config.ctr.model], MODELS)
     warehouse = Warehouse(config.warehouse)
-    with storage.sole_writer(warehouse.root):
+    with warehouse.writing():
         encoder, summary = current_encoder(spark, config)
         users = config.users and warehouse.table("users").state()
         wanted = fingerprint(encoder.version, users, config.ctr)
@@ -52,8 +55,9 @@ def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -
         if manifest is None:
             version = begin_version(warehouse, wanted)
             folder = warehouse.model(version)
+            checkpoint = Checkpoint.of_training(config, wanted)
             with step(f"Training {config.ctr.model} on the whole log"):
-                space, history = _train(spark, config, encoder, f"{folder}/{CTR_FILE}")
+                space, history = _train(spark, config, encoder, folder, checkpoint)
             encoder_files = [ENCODER_FILE, NODES_FOLDER, VECTORS_FOLDER]
             storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
             changes = {
@@ -71,12 +75,13 @@ def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -
             }
             manifest = encoder.model_copy(update=changes)
             manifest.save(warehouse)
+            storage.remove_folder(checkpoint.folder)
             summary.wrote(folder, f"that encoder with {config.ctr.model}: {history}")
         return summary + publish(spark, warehouse, manifest, replace_pair)
 
 
 def _train(
-    spark: SparkSession, config: Config, encoder: Manifest, path: str
+    spark: SparkSession, config: Config, encoder: Manifest, folder: str, checkpoint: Checkpoint
 ) -> tuple[FeatureSpace, History]:
     scope = Scope.production(config.warehouse, config.seed)
     with ExitStack() as cleanup:
@@ -89,14 +94,19 @@ def _train(
         shards = ClickShards(scope.output.scratch("clicks"), space, config.training.reader)
         cleanup.callback(storage.remove_folder, shards.folder)
         shards.write("early", rows.where(is_early), config.training.workers)
-        shards.write("late", rows.where(~is_early), config.training.workers)
-        folder = scope.output.model(encoder.version)
-        job = partial(_fit, shards=shards, encoder_folder=folder, config=config, path=path)
+        shards.write("late", rows.where(~is_early), config.training.workers, ["order"])
+        encoder_folder = scope.output.model(encoder.version)
+        job = partial(_fit, shards, encoder_folder, config, folder, checkpoint)
         return space, launch(spark, config.training, job)[0]
 
 
 def _fit(
-    team: Team, shards: ClickShards, encoder_folder: str, config: Config, path: str
+    shards: ClickShards,
+    encoder_folder: str,
+    config: Config,
+    folder: str,
+    checkpoint: Checkpoint,
+    team: Team,
 ) -> History:
     """The newest rows tell how long to train. They matter most, so the model then gets them too."""
     settings, trial = config.ctr, None
@@ -104,10 +114,18 @@ def _fit(
     early, late, both = (shards.part(name, behaviour) for name in ("early", "late", ""))
     untrained = partial(network_on, encoder_folder, shards.space, seed=config.seed)
     if settings.epochs > 1 and late.rows():
-        trial = fit_network(team, untrained(settings), early, late)
+        network = untrained(settings)
+        trial = fit_network(team, network, early, late, checkpoint.of("trial"))
+        # What `promote` judges this version by, until there are later rows.
+        held_out = shards.part("late", behaviour, ["order"]).batches(team, SCORING_BATCH)
+        scores = (
+            record_batch({"identity": rows["order"], "score": network.score(rows)})
+            for rows in held_out
+        )
+        storage.write_parquet(f"{folder}/{HELD_OUT_FOLDER}/part-{team.rank}.parquet", scores)
         settings = settings.model_copy(update={"epochs": trial.best_epoch})
     network = untrained(settings)
-    final = fit_network(team, network, both, None)
+    final = fit_network(team, network, both, None, checkpoint)
     if team.rank == 0:
-        save_weights(network, path)
+        save_weights(network, f"{folder}/{CTR_FILE}")
     return trial or final

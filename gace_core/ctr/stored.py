@@ -1,6 +1,9 @@
 """The CTR model inside a model version."""
 
 from functools import partial
+from typing import Any
+
+import numpy as np
 
 from gace_core.config import CtrConfig
 from gace_core.ctr.ad_embedding import FrozenEmbedding, ProportionalEmbedding
@@ -15,19 +18,33 @@ from gace_core.training.weights import load_weights
 CTR_FILE = "ctr.safetensors"
 
 
-def network_on(folder: str, space: FeatureSpace, config: CtrConfig, seed: int) -> ClickNetwork:
-    """An untrained network that reads the vectors of the version in `folder`."""
+def network_on(
+    folder: str,
+    space: FeatureSpace,
+    config: CtrConfig,
+    seed: int,
+    vectors: np.ndarray | None = None,
+) -> ClickNetwork:
+    """An untrained network on the version in `folder`: its stored vectors, or newer ones."""
     encoder = Manifest.load(folder)
-    vectors = map_vectors(folder, encoder.ads)
+    vectors = map_vectors(folder, encoder.ads) if vectors is None else vectors
     kind = ProportionalEmbedding if encoder_type(encoder).has_proportions else FrozenEmbedding
     return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
 
 
-def load_network(folder: str) -> ClickNetwork:
+def space_of(manifest: Manifest) -> FeatureSpace:
+    return FeatureSpace(**_ctr_part(manifest)["features"])
+
+
+def load_network(folder: str, vectors: np.ndarray | None = None) -> ClickNetwork:
     manifest = Manifest.load(folder)
-    if manifest.ctr is None:
-        raise InputError(f"{folder} holds no CTR model: run `gace train-ctr`")
-    space, config = FeatureSpace(**manifest.ctr["features"]), CtrConfig(**manifest.ctr["settings"])
-    network = network_on(folder, space, config, seed=0)
+    config = CtrConfig(**_ctr_part(manifest)["settings"])
+    network = network_on(folder, space_of(manifest), config, 0, vectors)
     load_weights(network, f"{folder}/{CTR_FILE}")
     return network
+
+
+def _ctr_part(manifest: Manifest) -> dict[str, Any]:
+    if manifest.ctr is None:
+        raise InputError(f"version {manifest.version} has no CTR model: run `gace train-ctr`")
+    return manifest.ctr

@@ -35,21 +35,32 @@ class WeightedAttention(MessagePassing):
         neighbours: Tensor,  # [ads, k], rows of `pool`
         weights: Tensor,  # [ads, k], 0 where there is no edge
     ) -> Tensor:  # [ads, outputs]
-        ads = len(own)
+        hidden = torch.cat([self.transform(own), self.transform(pool)])
+        edges, gamma = self._attend(hidden, neighbours, weights)
+        return self.propagate(edges, hidden=hidden, gamma=gamma)
+
+    def shares(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+        """γ as [ads, k]; the rest of each row goes to the ad itself."""
+        _, gamma = self._attend(self.transform(torch.cat([own, pool])), neighbours, weights)
+        theta = normalized_weights(weights)
+        return theta.masked_scatter(theta > 0, gamma)[:, 1:]
+
+    def _attend(
+        self, hidden: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> tuple[EdgeIndex, Tensor]:
+        ads = len(neighbours)
         theta = normalized_weights(weights)
         targets = torch.arange(ads)[:, None]
         sources = torch.cat([targets, ads + neighbours], dim=1)
         is_edge = theta > 0
         source, target = sources[is_edge], targets.expand_as(sources)[is_edge]
-        hidden = torch.cat([self.transform(own), self.transform(pool)])
         listening, speaking = self.attend @ hidden.T
         scores = listening.index_select(0, target) + speaking.index_select(0, source)
         logits = functional.leaky_relu(scores, LEAKY_SLOPE) + theta[is_edge].log()
-        gamma = softmax(logits, target, num_nodes=ads)
         edges = EdgeIndex(
             torch.stack([source, target]), sparse_size=(len(hidden), ads), sort_order="col"
         )
-        return self.propagate(edges, hidden=hidden, gamma=gamma)
+        return edges, softmax(logits, target, num_nodes=ads)
 
     def message(self, hidden_j: Tensor, gamma: Tensor) -> Tensor:
         return gamma[:, None] * hidden_j

@@ -1,6 +1,6 @@
 """From text to neighbours to embedding, with nothing but a model version's folder."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from gace_core.errors import InputError
 from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.ingest import values
 from gace_core.ingest.headers import locate
+from gace_core.knowledge.base import Nodes
 from gace_core.knowledge.text_model import TEXT_SEPARATOR
 from gace_core.training.shards import stored_batches
 
@@ -25,37 +26,66 @@ class Embedder:
         self.knowledge = manifest.knowledge
         self.reading = manifest.configuration["ads"]
         self.encoder, self.pool = load_encoder(folder, manifest), load_pool(folder, manifest)
-        nodes = f"{folder}/{NODES_FOLDER}"
-        everyone = np.arange(manifest.pool)
-        self.block = Block.of(everyone, self.pool.semantic, self.pool.page, manifest.neighbours)
-        self.history = {
+        self.folder, self.k = folder, manifest.neighbours
+
+    @cached_property
+    def block(self) -> Block:
+        return Block.of(self.pool.ad_index, self.pool.semantic, self.pool.page, self.k)
+
+    @cached_property
+    def history(self) -> dict[str, tuple[int, list[str]]]:
+        """The index and pages of each ad in the pool."""
+        columns = ["ad_id", "ad_index", "shown_on"]
+        return {
             ad["ad_id"]: (ad["ad_index"], ad["shown_on"])
-            for batch in stored_batches(nodes, ["ad_id", "ad_index", "shown_on"])
+            for batch in stored_batches(f"{self.folder}/{NODES_FOLDER}", columns)
             for ad in batch.to_pylist()
-            if ad["ad_index"] < manifest.pool
+            if ad["ad_index"] < len(self.pool)
         }
 
     def embed(self, given: pd.DataFrame) -> np.ndarray:
-        """[ads, width]. An edited ad keeps the history that it had when the encoder was trained."""
+        """[ads, width]."""
+        return self.encode(*self.place(given))
+
+    def encode(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.encoder.embed(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
+
+    def place(self, given: pd.DataFrame) -> tuple[Nodes, np.ndarray, np.ndarray]:
+        """The ads as nodes, with neighbours and weights, searched where they are not given."""
+        nodes = self._nodes(given)
+        neighbours = np.full((len(given), self.k), -1, np.int32)
+        weights, is_known = np.zeros(neighbours.shape, np.float32), np.zeros(len(given), bool)
+        if "_neighbours" in given and (is_known := given["_neighbours"].notna().to_numpy()).any():
+            neighbours[is_known], weights[is_known] = (
+                np.stack(given[name][is_known]) for name in ("_neighbours", "_weights")
+            )
+        if not is_known.all():
+            new = nodes.take(~is_known)
+            keys = top_edges(Block.of(new.ad_index, new.semantic, new.page, self.k), self.block)[0]
+            neighbours[~is_known], weights[~is_known] = indices_of(keys), weights_of(keys)
+        return nodes, neighbours, weights
+
+    def _nodes(self, given: pd.DataFrame) -> Nodes:
+        """Without `_counts`, a known ad has the history that the encoder was trained on."""
         ads = self._features(given)
         id_column = next(
             (name for name in ("ad_id", self.reading["columns"]["ad_id"]) if name in given), None
         )
         ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
-        known = [self.history.get(ad_id, (-1, None)) for ad_id in ids]
+        known = [self.history.get(ad_id or "", (-1, None)) for ad_id in ids]
         ads["_ad_index"] = index = np.array([ad_index for ad_index, _ in known])
-        ads["_shown_on"] = _objects([pages for _, pages in known])
-        ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
+        if "_counts" in given:
+            ads["_counts"], ads["_shown_on"] = (
+                given[name].to_numpy() for name in ("_counts", "_shown_on")
+            )
+        else:
+            ads["_shown_on"] = _objects([pages for _, pages in known])
+            ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
         booked = given["booked_on"] if "booked_on" in given else [None] * len(given)
         ads["_booked_on"] = _objects([None if on is None else _cleaned(on) for on in booked])
         stored = given.get("_text_vector")
         ads["_text_vector"] = self._text_vectors(ads) if stored is None else stored.to_numpy()
-
-        nodes = self.knowledge.describe(ads)
-        keys = top_edges(Block.of(index, nodes.semantic, nodes.page, self.block.k), self.block)[0]
-        return self.encoder.embed(
-            Neighbourhoods.gather(nodes, self.pool, indices_of(keys), weights_of(keys))
-        )
+        return self.knowledge.describe(ads)
 
     def _features(self, given: pd.DataFrame) -> pd.DataFrame:
         """The configured columns, found by their stored or configured name, read as ingest does."""

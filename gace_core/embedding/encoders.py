@@ -29,6 +29,7 @@ CONTENT_LENGTH = 0.1
 class Encoder(nn.Module):
     """By default an encoder reads x = [s, `Numbers`], and so has every view of an ad."""
 
+    attention: WeightedAttention
     reads_views = True
     """Whether μ differs between views."""
     stored_views: Sequence[int] = ALL_VIEWS
@@ -49,10 +50,7 @@ class Encoder(nn.Module):
 
     def forward(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> tuple[Tensor, Tensor]:
         """μ and log σ without the counts of `fold`, and with the `cold` ads' own history hidden."""
-        own = self.node_vectors(ads.own, fold, cold)
-        pool = self.node_vectors(ads.pool, fold, np.zeros(len(ads.pool), bool))
-        inputs = (own, pool, ads.neighbours, ads.weights)
-        mean, log_deviation = self.encode(*map(torch.from_numpy, inputs)).chunk(2, dim=1)
+        mean, log_deviation = self.encode(*self._tensors(ads, fold, cold)).chunk(2, dim=1)
         return mean, (log_deviation + INITIAL_LOG_DEVIATION).clamp(*LOG_DEVIATION_RANGE)
 
     def finish(self, graph: MappedGraph, team: Team) -> None:
@@ -66,6 +64,18 @@ class Encoder(nn.Module):
 
     def embed(self, ads: Neighbourhoods, view: int = FULL_VIEW) -> np.ndarray:
         return self.views(ads, [view])[:, 0]
+
+    @torch.no_grad()
+    def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
+        """[ads, k]: how much each ad listens to each neighbour."""
+        return self.attention.shares(
+            *self._tensors(ads, *hidden_by(FULL_VIEW, len(ads.own)))
+        ).numpy()
+
+    def _tensors(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> list[Tensor]:
+        own = self.node_vectors(ads.own, fold, cold)
+        pool = self.node_vectors(ads.pool, fold, np.zeros(len(ads.pool), bool))
+        return [torch.as_tensor(part) for part in (own, pool, ads.neighbours, ads.weights)]
 
 
 class PaperEncoder(Encoder):
@@ -117,6 +127,12 @@ class GaceEncoder(Encoder):
         content, guesses = self.content_scale * self._content(ads), self.lift.guesses(ads)
         lifts = (self.lift(ads, guesses, *hidden_by(view, len(content))) for view in views)
         return torch.stack([torch.column_stack([lift, content]) for lift in lifts], dim=1).numpy()
+
+    def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
+        """That of the click lift, which matters most."""
+        return self.lift.attention(
+            torch.from_numpy(ads.weights), *self.lift.dials[:2].exp()
+        ).numpy()
 
     @torch.no_grad()
     def _content(self, ads: Neighbourhoods) -> Tensor:

@@ -8,6 +8,7 @@ from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.vectors import write_vectors
 from gace_core.embedding.versions import ENCODER_FILE
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.loop import History, fit
 from gace_core.training.team import Team
 from gace_core.training.weights import save_weights
@@ -21,12 +22,15 @@ def fit_encoder(
     seed: int,
     folder: str,
     objective: type[VgaeObjective] = VgaeObjective,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
     graph = shards.mapped()
     torch.manual_seed(seed)
     encoder = kind(shards.graph.knowledge, config.width)
     training, validation = shards.anchors(held_out=False), shards.anchors(held_out=True)
-    history = fit(objective(encoder, graph, seed), training, validation, config, team, seed)
+    history = fit(
+        objective(encoder, graph, seed), training, validation, config, team, seed, checkpoint
+    )
     encoder.finish(graph, team)
     if team.rank == 0:
         save_weights(encoder, f"{folder}/{ENCODER_FILE}")

@@ -47,14 +47,14 @@ class VgaeObjective(Objective):
         others = random.choice(self.graph.pool, min(NON_NEIGHBOURS, self.graph.pool), replace=False)
         needed = np.r_[anchors, others, targets.clip(min=0).ravel()]
         ads, rows = distinct_indices(needed, self.graph.pool)
-        anchor_rows, other_rows, target_rows = torch.from_numpy(rows).split(
+        anchor_rows, other_rows, target_rows = torch.as_tensor(rows).split(
             [len(anchors), len(others), targets.size]
         )
 
         cold = (random.random(RANDOM_ROWS) < COLD_SHARE)[ads % RANDOM_ROWS]
         mean, log_deviation = self.encoder(self.graph.neighbourhoods(ads), fold, cold)
         noise = random.standard_normal((RANDOM_ROWS, mean.shape[1]), np.float32)
-        z = self.latent(mean, log_deviation, torch.from_numpy(noise[ads % RANDOM_ROWS]))
+        z = self.latent(mean, log_deviation, torch.as_tensor(noise[ads % RANDOM_ROWS]))
 
         own = z.index_select(0, anchor_rows)
         linked = z.index_select(0, target_rows).view(*targets.shape, -1)
@@ -66,5 +66,5 @@ class VgaeObjective(Objective):
         counted = np.hstack([targets >= 0, (related[:, :, None] != others).all(axis=1)])
         posterior = (part.index_select(0, anchor_rows) for part in (mean, log_deviation))
         return self.graph_loss(
-            products, torch.from_numpy(target), torch.from_numpy(counted), *posterior
+            products, torch.as_tensor(target), torch.as_tensor(counted), *posterior
         )

@@ -8,25 +8,26 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.embedding.encoders import ENCODERS
 from gace_core.embedding.fit import fit_encoder
+from gace_core.embedding.publishing import publish
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.versions import (
     NODES_FOLDER,
     Manifest,
     begin_version,
     find_version,
-    publish,
 )
 from gace_core.graph.stage import Graph, build_graph
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import last_instant
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.launch import check_launch, launch
 from gace_core.warehouse import Warehouse, fingerprint
 
 
 def train_vgae(spark: SparkSession, config: Config) -> Summary:
     """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
-    with storage.sole_writer(config.warehouse):
+    with Warehouse(config.warehouse).writing():
         manifest, summary = current_encoder(spark, config)
         return summary + publish(spark, Warehouse(config.warehouse), manifest, replace_pair=False)
 
@@ -55,6 +56,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
             config=config.vgae,
             seed=config.seed,
             folder=folder,
+            checkpoint=Checkpoint.of_training(config, wanted),
         )
         history = launch(spark, config.training, job)[0]
     storage.remove_folder(shards.anchors_folder)
@@ -75,5 +77,6 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         encoder_training=history.model_dump(),
     )
     manifest.save(warehouse)
+    storage.remove_folder(Checkpoint.of_training(config, wanted).folder)
     summary.wrote(folder, f"the {config.vgae.method} encoder: {history}")
     return manifest, summary

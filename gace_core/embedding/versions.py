@@ -1,23 +1,23 @@
-"""Model versions: immutable folders, of which one commit of `embeddings` makes one live."""
+"""Model versions: folders that never change once they have their manifest."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.knowledge.base import KnowledgeBase
-from gace_core.progress import Summary
-from gace_core.warehouse import Warehouse
+from gace_core.timeline import last_instant
+from gace_core.warehouse import FORMAT_VERSION, Warehouse, require_known_format
 
-FORMAT_VERSION = 2
+NAME_FORMAT = "%Y%m%dT%H%M%S"
 MANIFEST_FILE = "manifest.json"
 ENCODER_FILE = "encoder.safetensors"
 NODES_FOLDER = "nodes"
 VECTORS_FOLDER = "vectors"
+HELD_OUT_FOLDER = "held-out"
 
 
 class Manifest(BaseModel):
@@ -46,11 +46,7 @@ class Manifest(BaseModel):
         stored = storage.read_json(f"{folder}/{MANIFEST_FILE}")
         if stored is None:
             raise InputError(f"{folder} holds no finished model: it has no {MANIFEST_FILE}")
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{folder} has format version {stored['format_version']}, and this gace reads up "
-                f"to {FORMAT_VERSION}: upgrade gace"
-            )
+        require_known_format(stored["format_version"], folder)
         return cls.model_validate(stored)
 
     def save(self, warehouse: Warehouse) -> None:
@@ -70,37 +66,29 @@ def begin_version(warehouse: Warehouse, fingerprint: str) -> str:
     for version in storage.names_in(warehouse.models):
         if version.endswith(fingerprint[:12]) and not _is_finished(warehouse, version):
             storage.remove_folder(warehouse.model(version))
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{fingerprint[:12]}"
+    # Names sort by age, even if two are made in one second or the clock has gone back.
+    begun = datetime.now(UTC)
+    for newest in finished_versions(warehouse)[-1:]:
+        then = datetime.strptime(newest.partition("-")[0], NAME_FORMAT).replace(tzinfo=UTC)
+        begun = max(begun, then + timedelta(seconds=1))
+    return f"{begun:{NAME_FORMAT}}-{fingerprint[:12]}"
 
 
 def _is_finished(warehouse: Warehouse, version: str) -> bool:
     return storage.exists(f"{warehouse.model(version)}/{MANIFEST_FILE}")
 
 
-def live_version(spark: SparkSession, warehouse: Warehouse) -> Manifest | None:
-    table = warehouse.table("embeddings")
-    rows = table.read(spark).select("model_version").head(1) if table.exists() else []
-    return Manifest.load(warehouse.model(rows[0].model_version)) if rows else None
+def finished_versions(warehouse: Warehouse) -> list[str]:
+    """The oldest first."""
+    return [name for name in storage.names_in(warehouse.models) if _is_finished(warehouse, name)]
 
 
-def publish(
-    spark: SparkSession, warehouse: Warehouse, manifest: Manifest, replace_pair: bool
-) -> Summary:
-    """Make a version live. A live CTR model and its encoder give way only with `replace_pair`."""
-    summary = Summary()
-    live = live_version(spark, warehouse)
-    if live and manifest.version in (live.version, live.encoder_version):
-        return summary
-    if live and live.ctr and not replace_pair:
-        summary.notes.append(
-            f"Version {manifest.version} is not live: {live.version} stays, with its CTR model. "
-            "`gace run` replaces both together."
-        )
-        return summary
-    folder, table = warehouse.model(manifest.version), warehouse.table("embeddings")
-    ads = spark.read.parquet(f"{folder}/{NODES_FOLDER}")
-    rows = ads.join(spark.read.parquet(f"{folder}/{VECTORS_FOLDER}"), "ad_index")
-    table.replace(rows.withColumn("model_version", F.lit(manifest.version)))
-    size = f"{manifest.ads:,} ads × {manifest.width} numbers"
-    summary.wrote(table.path, f"{size}, from version {manifest.version}")
-    return summary
+def trained_until(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> int:
+    """Format 1 left this to the log's old snapshot, which a vacuum may delete: so it is noted."""
+    if manifest.trained_until is not None:
+        return manifest.trained_until
+    note = warehouse.stamp(f"trained-until-{manifest.version}")
+    if not storage.exists(note):
+        log = warehouse.table("impressions").snapshot(spark, manifest.table_versions["impressions"])
+        storage.write_json(note, last_instant(log))
+    return storage.read_json(note)

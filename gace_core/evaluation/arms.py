@@ -10,14 +10,13 @@ from gace_core import storage
 from gace_core.arrays import record_batch
 from gace_core.config import CtrConfig
 from gace_core.ctr.fit import fit_network
-from gace_core.ctr.network import ClickNetwork
+from gace_core.ctr.network import SCORING_BATCH, ClickNetwork
 from gace_core.evaluation.warm_up import warm_up_scores
 from gace_core.methods.base import Method
 from gace_core.progress import log
 from gace_core.training.loop import History
 from gace_core.training.team import Team
 
-SCORING_BATCH = 4096
 MARKER = "history.json"
 
 

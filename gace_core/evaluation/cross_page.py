@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from torch import Tensor
 
 from gace_core.config import Config
-from gace_core.ctr.ad_embedding import IdEmbedding, ProportionalEmbedding
+from gace_core.ctr.ad_embedding import IdEmbedding, ProportionalEmbedding, looked_up
 from gace_core.embedding.vectors import map_vectors
 from gace_core.errors import InputError
 from gace_core.evaluation.backtest import BASELINE, Backtest
@@ -32,7 +32,7 @@ class SharedIds(ProportionalEmbedding):
         self.first_nodes = torch.from_numpy(first_nodes)
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        ids = IdEmbedding.forward(self, self.first_nodes.index_select(0, ads), views)
+        ids = IdEmbedding.forward(self, looked_up(self.first_nodes, ads), views)
         return ids + self.projected(self.stored(ads, views))
 
 

@@ -42,7 +42,7 @@ def check_evaluation(spark: SparkSession, config: Config) -> None:
 def evaluate(spark: SparkSession, config: Config) -> Summary:
     check_evaluation(spark, config)
     warehouse = Warehouse(config.warehouse)
-    with storage.sole_writer(warehouse.root):
+    with warehouse.writing():
         summary = ingest(spark, config)
         grid = Grid.plan(spark, config)
         wanted = fingerprint([folder.removeprefix(warehouse.root) for folder in grid.arm_folders])

@@ -62,10 +62,10 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     ]
     source = work.validator.source
     if rejected > max_rejects * total:
+        limit = f", more than {100 * max_rejects:g}% (ingest.max_rejects)" if max_rejects else ""
         raise InputError(
-            f"{work.table}: {rejected:,} of {total:,} rows are unusable, more than "
-            f"{100 * max_rejects:g}% (ingest.max_rejects). Nothing was changed.\n  "
-            + "\n  ".join(reasons)
+            f"{work.table}: {rejected:,} of {total:,} rows are unusable{limit}. "
+            "Nothing was changed.\n  " + "\n  ".join(reasons)
         )
     if not total and work.replaced is None:
         raise InputError(f"{work.table}: {source.path} holds no rows. Nothing was changed.")

@@ -42,8 +42,6 @@ class SourceFile(BaseModel, frozen=True):
 def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[SourceFile]:
     """The input's files. One whose marker is as in `known` is not read again for its checksum."""
     source = validator.source
-    if "://" in source.path:
-        raise InputError(f"{source.table}.path: {source.path} must be a local or mounted path")
     files = []
     try:
         for match in storage.matches(source.path):
@@ -63,8 +61,8 @@ def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> So
     marker = storage.change_marker(path)
     if known and known.marker == marker:
         return known
-    for folder in PurePath(path).parents:
-        if last_commit(str(folder)):
+    for folder in storage.parents(path):
+        if last_commit(folder):
             raise InputError(
                 f"{path} is part of the Delta table {folder}, whose files include deleted rows. "
                 "Give the table's folder as the path."

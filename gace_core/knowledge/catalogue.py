@@ -15,10 +15,12 @@ def catalogue(
     has_placements: bool,
     unlisted: DataFrame | None = None,
 ) -> DataFrame:
-    """ad_id, the features, `_booked_on` and `_content_hash`, also for the ad ids in `unlisted`."""
-    ads = scope.ads(spark).select("ad_id", *features)
+    """ad_id, the features, `_listed`, `_booked_on` and `_content_hash`, also for `unlisted` ids."""
+    ads = scope.ads(spark).select("ad_id", *features, F.lit(True).alias("_listed"))
     if unlisted is not None:
-        ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full")
+        ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full").fillna(
+            {"_listed": False}
+        )
     if scope.graph_per_page:
         ads = ads.withColumn("_booked_on", F.array(scope.graph_id()))
     elif has_placements:

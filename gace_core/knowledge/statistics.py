@@ -85,13 +85,13 @@ def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFr
     return counts.join(impressions.groupBy("ad_id").agg(shown_on), "ad_id")
 
 
-def priors_of(statistics: DataFrame) -> Priors:
-    def total(count: Count) -> Column:
-        return F.sum(
-            F.expr(" + ".join(f"double(_counts[{f * len(Count) + count}])" for f in range(FOLDS)))
-        )
+def total_of(count: Count) -> Column:
+    """Over the folds in `_counts`."""
+    return F.expr(" + ".join(f"double(_counts[{f * len(Count) + count}])" for f in range(FOLDS)))
 
-    totals = statistics.agg(*map(total, Count)).collect()[0]
+
+def priors_of(statistics: DataFrame) -> Priors:
+    totals = statistics.agg(*(F.sum(total_of(count)) for count in Count)).collect()[0]
     if totals[Count.IMPRESSIONS] is None:
         raise InputError("the training part holds no impressions")
     # Smoothed, so that a log without clicks still has a rate to divide by.

@@ -1,12 +1,16 @@
 """A sentence model, pinned to one revision."""
 
+import shutil
+import tempfile
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel
+from pyspark import SparkFiles, TaskContext
+from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.config import Config, TextConfig
@@ -48,6 +52,22 @@ class TextModel(BaseModel, frozen=True):
                 "Restore it, or train a new encoder with `gace run`."
             )
 
+    @property
+    def archive_name(self) -> str:
+        return f"text-model-{self.revision}"
+
+    def ship(self, spark: SparkSession) -> None:
+        """Executors on other machines may reach neither the driver's folders nor the hub."""
+        context = spark.sparkContext
+        is_local = str(context.master).partition("[")[0] == "local"
+        if is_local or any(self.archive_name in archive for archive in context.listArchives):
+            return
+        # Spark serves the file from here for as long as the session lasts.
+        folder = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
+        _loaded(self).save(f"{folder}/model", create_model_card=False)
+        archive = shutil.make_archive(f"{folder}/{self.archive_name}", "tar", folder, "model")
+        context.addArchive(f"{archive}#{self.archive_name}")
+
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Unit-length vectors, [texts, width]."""
         return _loaded(self).encode(
@@ -69,8 +89,10 @@ def _loaded(model: TextModel) -> Any:
     import torch
     from sentence_transformers import SentenceTransformer
 
+    load = partial(SentenceTransformer, model_kwargs={"dtype": torch.float32})
+    if TaskContext.get() and storage.exists(shipped := SparkFiles.get(model.archive_name)):
+        return load(f"{shipped}/model")
     model.check_unchanged()
-    revision = None if model.revision.startswith(LOCAL_PREFIX) else model.revision
-    return SentenceTransformer(
-        model.name, revision=revision, device="cpu", model_kwargs={"dtype": torch.float32}
+    return load(
+        model.name, revision=None if model.revision.startswith(LOCAL_PREFIX) else model.revision
     )

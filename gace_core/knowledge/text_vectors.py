@@ -31,6 +31,7 @@ def with_text_vectors(
         cores = min(spark.sparkContext.defaultParallelism, 1 + count // FEWEST_TEXTS_PER_TASK)
         tasks = cores * (1 + count // (cores * TEXTS_PER_TASK))
         with step(f"Encoding {count:,} distinct texts with {model.name}"):
+            model.ship(spark)
             # A fixed order, since a vector's last digits depend on the other texts in its batch.
             ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
             labels = {"model": F.lit(model.name), "revision": F.lit(model.revision)}

@@ -51,9 +51,9 @@ class MetaLoss(Objective):
             "view": np.full_like(batch["view"], COLD_VIEW),
             "history_views": batch["view"][:, None],
         }
-        is_first = torch.from_numpy(self.network.draws(batch, clock, 1)[:, 0] < 0.5)
+        is_first = torch.as_tensor(self.network.draws(batch, clock, 1)[:, 0] < 0.5)
         ads, rows = (
-            torch.from_numpy(part) for part in np.unique(batch["ad_index"], return_inverse=True)
+            torch.as_tensor(part) for part in np.unique(batch["ad_index"], return_inverse=True)
         )
         start = torch.zeros(len(ads), len(self.network.ads.shared), requires_grad=True)
         first = (self.network.row_losses(cold, start.index_select(0, rows)) * is_first).sum()

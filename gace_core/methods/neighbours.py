@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gace_core.ctr.ad_embedding import IdEmbedding
+from gace_core.ctr.ad_embedding import IdEmbedding, looked_up
 from gace_core.ctr.features import UNKNOWN
 from gace_core.methods.base import Method
 from gace_core.training.shards import map_by_ad
@@ -20,7 +20,7 @@ class NeighbourMean(IdEmbedding):
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
         # Detached, or an ad's labels would train its neighbours' ids and come back as a feature.
-        rows = 1 + self.neighbours.index_select(0, ads)
+        rows = 1 + looked_up(self.neighbours, ads)
         mean = functional.embedding_bag(rows, self.ids.weight.detach(), padding_idx=UNKNOWN)
         return super().forward(ads, views) + self.trust * mean * ~self.is_known(ads, views)[:, None]
 

@@ -1,13 +1,20 @@
 """Runs a function on several workers with Horovod on Spark. No other module imports Horovod."""
 
+import faulthandler
 import logging
+import signal
 import sys
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from threading import Event
+from typing import Any, TypeVar
+from unittest.mock import patch
 
 import horovod.spark
 import horovod.torch as hvd
 import torch
+from horovod.spark import gloo_run
 from pyspark.sql import SparkSession
 from torch import Tensor
 
@@ -19,21 +26,33 @@ Result = TypeVar("Result")
 
 
 class HorovodTeam(Team):
-    def __init__(self) -> None:
+    """Its Gloo build exchanges tensors on the CPU."""
+
+    def __init__(self, timeout: int) -> None:
         hvd.init()
-        self.rank, self.size = hvd.rank(), hvd.size()
+        self.rank, self.size, self.local_rank = hvd.rank(), hvd.size(), hvd.local_rank()
+        self.timeout = timeout
 
     def sum(self, tensor: Tensor) -> Tensor:
-        return hvd.allreduce(tensor, op=hvd.Sum)
+        return self._exchanged(partial(hvd.allreduce, op=hvd.Sum), tensor)
 
     def concatenate(self, tensor: Tensor) -> Tensor:
-        return hvd.allgather(tensor)
+        return self._exchanged(hvd.allgather, tensor)
 
     def from_first(self, tensor: Tensor) -> Tensor:
-        return hvd.broadcast(tensor, root_rank=0)
+        return self._exchanged(partial(hvd.broadcast, root_rank=0), tensor)
 
     def wait_for_all(self) -> None:
         self.sum(torch.zeros(1))
+
+    def _exchanged(self, collective: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+        # Horovod's own stall shutdown leaves this call spinning. This ends the process, with no
+        # help from the interpreter.
+        faulthandler.dump_traceback_later(self.timeout, exit=True)
+        try:
+            return collective(tensor.cpu()).to(tensor.device)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def run(spark: SparkSession, config: TrainingConfig, job: Callable[[Team], Result]) -> list[Result]:
@@ -42,25 +61,48 @@ def run(spark: SparkSession, config: TrainingConfig, job: Callable[[Team], Resul
 
     def work() -> Result:
         torch.set_num_threads(threads)
-        team = HorovodTeam()
+        team = HorovodTeam(config.timeout)
         if team.rank == 0:
             log.addHandler(logging.StreamHandler(sys.stderr))
             log.setLevel(level)
         return job(team)
 
-    # By default Horovod waits for a stalled worker for ever.
+    # The first has Horovod name the worker that the others are waiting for.
     variables = {
         "HOROVOD_STALL_CHECK_TIME_SECONDS": str(max(1, config.timeout // 2)),
         "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": str(config.timeout),
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(config.timeout),
     }
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    return horovod.spark.run(
-        work,
-        num_proc=config.workers,
-        use_gloo=True,
-        nics={loopback} if str(spark.sparkContext.master).startswith("local") else None,
-        start_timeout=config.timeout,
-        env=variables,
-        verbose=0,
-    )
+    with _supervised():
+        return horovod.spark.run(
+            work,
+            num_proc=config.workers,
+            use_gloo=True,
+            nics={loopback} if str(spark.sparkContext.master).startswith("local") else None,
+            start_timeout=config.timeout,
+            env=variables,
+            verbose=0,
+            executable=spark.sparkContext.pythonExec,
+        )
+
+
+@contextmanager
+def _supervised() -> Iterator[None]:
+    """Horovod would wait for a stalled worker when all others have failed, and keep SIGTERM."""
+    make_starter = gloo_run._exec_command_fn
+
+    def make_strict_starter(*settings: Any) -> Callable[..., tuple[int, float]]:
+        def start(command: str, slot: Any, abort_all: list[Event]) -> tuple[int, float]:
+            status, ended = make_starter(*settings)(command, slot, abort_all)
+            if status:
+                abort_all[0].set()
+            return status, ended
+
+        return start
+
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            restore.callback(signal.signal, number, signal.getsignal(number))
+        restore.enter_context(patch.object(gloo_run, "_exec_command_fn", make_strict_starter))
+        yield

@@ -3,7 +3,10 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import torch
 from pydantic import BaseModel
@@ -11,6 +14,7 @@ from torch import Tensor, nn
 
 from gace_core.config import FitConfig
 from gace_core.progress import HEARTBEAT_SECONDS, log
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.optimizer import TeamOptimizer
 from gace_core.training.shards import Batch, Shards
 from gace_core.training.team import Team
@@ -50,6 +54,18 @@ class History(BaseModel):
         )
 
 
+class Progress(BaseModel):
+    """How far the current epoch has come."""
+
+    steps: int = 0
+    loss: float = 0
+    weight: float = 0
+
+    @property
+    def mean_loss(self) -> float:
+        return self.loss / (self.weight or 1)
+
+
 def fit(
     objective: Objective,
     training: Shards,
@@ -57,50 +73,102 @@ def fit(
     config: FitConfig,
     team: Team,
     seed: int,
+    checkpoint: Checkpoint | None = None,
 ) -> History:
-    """Train in place. With validation rows, stop early and keep the best epoch's weights."""
-    optimizer = TeamOptimizer(objective, config, team)
-    size = math.ceil(config.batch_size / team.size)
-    history, best = History(), None
-    started = reported = time.monotonic()
-    for epoch in range(config.epochs):
-        objective.train()
-        if epoch:
-            optimizer.swap_averages()
-        batches = training.batches(team, size, seed * 1000 + epoch)
-        total = weight = 0.0
-        while history.steps != config.max_steps:
-            sums = _accumulate(objective, batches, Clock(epoch, history.steps), config.full_batch)
-            # A worker whose rows have run out adds zeros, so all take the same number of steps.
-            step_total, step_weight, batches_read = optimizer.step(sums)
-            if not batches_read:
+    """Train in place. With validation rows, stop early and keep the best epoch's weights.
+
+    The model is on the team's device only meanwhile.
+    """
+    # The context costs every torch call some time, which a CPU need not pay.
+    with team.device if team.device.type != "cpu" else nullcontext():
+        run = _Run(objective.to(team.device), config, team, checkpoint)
+        run.train(training, validation, seed)
+    objective.cpu().eval()
+    return run.history
+
+
+class _Run:
+    def __init__(
+        self, objective: Objective, config: FitConfig, team: Team, checkpoint: Checkpoint | None
+    ) -> None:
+        self.objective, self.config = objective, config
+        self.team, self.checkpoint = team, checkpoint
+        self.optimizer = TeamOptimizer(objective, config, team)
+        self.history, self.progress = History(), Progress()
+        self.best: dict[str, Tensor] = {}
+        self.started = self.reported = time.monotonic()
+        if saved := checkpoint and checkpoint.load():
+            objective.load_state_dict(saved["weights"])
+            self.optimizer.restore(saved["optimizer"])
+            self.history, self.progress = History(**saved["history"]), Progress(**saved["progress"])
+            self.best = saved["best"]
+            log.info("  resuming after step %d", self.history.steps)
+        # Nobody saves before all have loaded.
+        team.wait_for_all()
+
+    def train(self, training: Shards, validation: Shards | None, seed: int) -> None:
+        objective, config, team, history = self.objective, self.config, self.team, self.history
+        size = math.ceil(config.batch_size / team.size)
+        for epoch in range(len(history.training_loss), config.epochs):
+            self._epoch(training.batches(team, size, seed * 1000 + epoch), epoch)
+            _average_buffers(objective, team)
+            self.optimizer.swap_averages()
+            history.training_loss.append(self.progress.mean_loss)
+            self.progress = Progress()
+            self._judge(mean_loss(objective, validation, size, team) if validation else None, epoch)
+            is_stale = epoch + 1 - history.best_epoch >= config.patience
+            if is_stale or history.steps == config.max_steps or epoch + 1 == config.epochs:
                 break
-            total, weight = total + step_total, weight + step_weight
+            self.optimizer.swap_averages()
+        if self.best:
+            objective.load_state_dict(self.best)
+        history.seconds = time.monotonic() - self.started
+
+    def _epoch(self, batches: Iterator[Batch], epoch: int) -> None:
+        config, history, progress = self.config, self.history, self.progress
+        self.objective.train()
+        if progress.steps:
+            batches = iter(()) if config.full_batch else islice(batches, progress.steps, None)
+        while history.steps != config.max_steps:
+            sums = _accumulate(
+                self.objective, batches, Clock(epoch, history.steps), config.full_batch
+            )
+            # A worker whose rows have run out adds zeros, so all take the same number of steps.
+            loss, weight, batches_read = self.optimizer.step(sums)
+            if not batches_read:
+                return
+            progress.loss += loss
+            progress.weight += weight
+            progress.steps += 1
             history.steps += 1
-            _require_finite(total, epoch)
-            if time.monotonic() - reported > HEARTBEAT_SECONDS:
-                reported = time.monotonic()
-                mean = total / (weight or 1)
-                log.info("  epoch %d, step %d, loss %.4f", epoch + 1, history.steps, mean)
-        _average_buffers(objective, team)
-        optimizer.swap_averages()
-        history.training_loss.append(total / (weight or 1))
-        loss = mean_loss(objective, validation, size, team) if validation else None
+            _require_finite(loss, epoch)
+            if time.monotonic() - self.reported > HEARTBEAT_SECONDS:
+                self.reported = time.monotonic()
+                log.info(
+                    "  epoch %d, step %d, loss %.4f", epoch + 1, history.steps, progress.mean_loss
+                )
+            if self.checkpoint and self.team.rank == 0 and self.checkpoint.is_due:
+                self.checkpoint.save(self._state())
+
+    def _judge(self, loss: float | None, epoch: int) -> None:
+        history = self.history
         if loss is None:
             history.best_epoch = epoch + 1
-        else:
-            _require_finite(loss, epoch)
-            if loss < min(history.validation_loss, default=math.inf):
-                history.best_epoch = epoch + 1
-                best = {name: value.clone() for name, value in objective.state_dict().items()}
-            history.validation_loss.append(loss)
-        if epoch + 1 - history.best_epoch >= config.patience or history.steps == config.max_steps:
-            break
-    if best:
-        objective.load_state_dict(best)
-    objective.eval()
-    history.seconds = time.monotonic() - started
-    return history
+            return
+        _require_finite(loss, epoch)
+        if loss < min(history.validation_loss, default=math.inf):
+            history.best_epoch = epoch + 1
+            self.best = {name: value.clone() for name, value in self.objective.state_dict().items()}
+        history.validation_loss.append(loss)
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "weights": self.objective.state_dict(),
+            "optimizer": self.optimizer.state(),
+            "best": self.best,
+            "history": self.history.model_dump(),
+            "progress": self.progress.model_dump(),
+        }
 
 
 @torch.no_grad()

@@ -1,5 +1,7 @@
 """Adam over a team: dense gradients in one allreduce, sparse ones by allgather."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -58,6 +60,17 @@ class TeamOptimizer:
         for table in self.sparse:
             table.grad = None
         return totals
+
+    def state(self) -> dict[str, Any]:
+        moments = [optimizer.state_dict() for optimizer in self.optimizers]
+        return {"moments": moments, "averages": self.averages, "steps": self.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
+            optimizer.load_state_dict(moments)
+        for average, saved in zip(self.averages, state["averages"], strict=True):
+            average.copy_(saved)
+        self.steps = state["steps"]
 
     def swap_averages(self) -> None:
         """Exchange the dense weights with their moving averages."""

@@ -23,6 +23,11 @@ def read_row_groups(
     # It calls parts of Arrow that warn of their deprecation, at every row group.
     warnings.filterwarnings("ignore", category=FutureWarning, module="petastorm")
     from petastorm import make_batch_reader
+    from pyarrow.filesystem import S3FSWrapper
+
+    # Petastorm works only on Arrow's old file systems, and does not wrap S3 in one itself.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        store = S3FSWrapper(storage.filesystem(files[0])) if storage.is_remote(files[0]) else None
 
     with make_batch_reader(
         [storage.url(file) for file in files],
@@ -32,6 +37,7 @@ def read_row_groups(
         shuffle_row_groups=random is not None,
         seed=int(random.integers(2**31)) if random else None,
         reader_pool_type="dummy",
+        filesystem=store,
     ) as reader:
         for chunk in reader:
             yield chunk._asdict()

@@ -1,5 +1,6 @@
 """What the training loop needs to know about the workers around it."""
 
+import torch
 from torch import Tensor
 
 
@@ -8,6 +9,13 @@ class Team:
 
     rank = 0
     size = 1
+    local_rank = 0
+
+    @property
+    def device(self) -> torch.device:
+        """Workers on one machine share out its GPUs."""
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return torch.device("cuda", self.local_rank % gpus) if gpus else torch.device("cpu")
 
     def sum(self, tensor: Tensor) -> Tensor:
         return tensor

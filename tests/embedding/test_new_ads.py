@@ -9,11 +9,7 @@ import gace_core
 from gace_core.embedding.new_ads import embed_new_ads
 from gace_core.embedding.versions import Manifest
 from gace_core.warehouse import Warehouse
-from tests.helpers import configure, full_config, matrix, table
-
-
-def live(spark, config):
-    return table(spark, config, "embeddings").set_index("ad_id").sort_index()
+from tests.helpers import configure, embeddings, full_config, matrix
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +24,7 @@ def ads(spark, finished):
 def assert_udf_equals_batch(spark, config, ads, columns):
     embed = gace_core.embedding_udf(spark, config.warehouse)
     result = ads.select("ad_id", embed(F.struct(*columns)).alias("embedding")).toPandas()
-    expected = matrix(live(spark, config).loc[result["ad_id"], "embedding"])
+    expected = matrix(embeddings(spark, config).loc[result["ad_id"], "embedding"])
     np.testing.assert_allclose(matrix(result["embedding"]), expected, atol=1e-4)
 
 
@@ -44,7 +40,7 @@ def test_the_udf_equals_the_batch_job_for_a_new_ad_alone(spark, config, ads, ad)
 
 def test_a_night_embeds_new_and_edited_ads_and_moves_no_other(spark, copy):
     config = full_config(copy)
-    before = live(spark, config)
+    before = embeddings(spark, config)
     ads = pd.read_csv(copy / "ads.csv").set_index("ad_id").drop("ad-00006")
     ads.loc["twin"] = ads.loc["unshown-copy"]
     ads.loc["ad-00005", "title"] = "Something else entirely"
@@ -53,7 +49,7 @@ def test_a_night_embeds_new_and_edited_ads_and_moves_no_other(spark, copy):
         placements.write("unshown-no-text,home\n")
 
     assert "1 new and 2 edited ads" in str(embed_new_ads(spark, config))
-    after = live(spark, config)
+    after = embeddings(spark, config)
     assert set(after["model_version"]) == set(before["model_version"])
     assert list(after.index) == sorted([*before.index, "twin"])
     twin, original = after.loc["twin", "embedding"], before.loc["unshown-copy", "embedding"]
@@ -63,18 +59,16 @@ def test_a_night_embeds_new_and_edited_ads_and_moves_no_other(spark, copy):
     )
     assert set(before.index[moved]) == {"ad-00005", "unshown-no-text"}
 
-    embeddings = Warehouse(config.warehouse).table("embeddings")
-    version = embeddings.version()
+    stored = Warehouse(config.warehouse).table("embeddings")
+    version = stored.version()
     assert "No ad is new or edited" in str(embed_new_ads(spark, config))
-    assert embeddings.version() == version
+    assert stored.version() == version
 
 
 def test_a_night_needs_an_encoder_and_its_columns(spark, finished, tmp_path):
     with pytest.raises(gace_core.InputError, match="no live encoder"):
         embed_new_ads(spark, configure(tmp_path))
-    with pytest.raises(
-        gace_core.InputError, match=r"ads\.text: the live encoder reads \['title'\]"
-    ):
+    with pytest.raises(gace_core.InputError, match=r"ads\.text: the encoder reads \['title'\]"):
         embed_new_ads(spark, full_config(finished, ["ads.text=[]"]))
 
 

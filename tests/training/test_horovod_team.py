@@ -1,6 +1,8 @@
 """Real Horovod on Spark. These tests never skip: `infra/test` builds it."""
 
 import os
+import signal
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -133,9 +135,24 @@ def die(team):
 
 
 def test_a_dead_worker_fails_the_job(spark):
+    handler = signal.getsignal(signal.SIGTERM)
     with pytest.raises(RuntimeError, match="exited with non-zero status"):
         launch(spark, TrainingConfig(workers=2), die)
     assert spark.range(3).count() == 3
+    assert signal.getsignal(signal.SIGTERM) == handler
+
+
+def stall(team, awake):
+    if team.rank == 1:
+        time.sleep(600)
+        awake.touch()
+    team.wait_for_all()
+
+
+def test_a_stalled_worker_fails_the_job_and_is_not_waited_for(spark, tmp_path):
+    with pytest.raises(RuntimeError, match="exited with non-zero status"):
+        launch(spark, TrainingConfig(workers=2, timeout=30), partial(stall, awake=tmp_path / "a"))
+    assert not (tmp_path / "a").exists()
 
 
 def test_more_workers_than_cores_are_refused(spark):

@@ -1,8 +1,10 @@
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from gace_core.config import FitConfig
+from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.loop import Objective, fit
 from gace_core.training.shards import Shards
 from gace_core.training.team import Team
@@ -43,3 +45,38 @@ def test_max_steps_ends_an_epoch_early(tmp_path):
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     with pytest.raises(FloatingPointError, match="epoch 1"):
         fit(Constant(), shards(tmp_path / "a", float("inf")), None, CONFIG, Team(), 0)
+
+
+class Interrupted(Objective):
+    """Dense and sparse weights, and a failure at one step."""
+
+    def __init__(self, fails_at=None):
+        super().__init__()
+        self.bias = torch.nn.Parameter(torch.zeros(()))
+        self.ids = torch.nn.Embedding(7, 1, sparse=True, _weight=torch.zeros(7, 1))
+        self.fails_at, self.steps = fails_at, []
+
+    def loss(self, batch, clock):
+        if self.training:
+            self.steps.append(clock.step)
+            if clock.step == self.fails_at:
+                raise KeyboardInterrupt
+        guess = self.bias + self.ids(torch.tensor(batch["id"]))[:, 0]
+        return (guess - torch.tensor(batch["y"])).square().sum(), len(guess)
+
+
+@pytest.mark.parametrize(("step", "full_batch"), [(3, False), (5, False), (12, False), (2, True)])
+def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
+    rows = {"id": np.arange(50) % 7, "y": np.random.default_rng(0).normal(1, 1, 50)}
+    pd.DataFrame(rows).to_parquet(tmp_path / "rows")
+    data = Shards(str(tmp_path / "rows"), list(rows))
+    changes = {"epochs": 4, "averaged_steps": 3, "full_batch": full_batch}
+    arguments = (data, data, CONFIG.model_copy(update=changes), Team(), 0)
+    whole, resumed, checkpoint = Interrupted(), Interrupted(), Checkpoint(str(tmp_path), 0)
+    expected = fit(whole, *arguments)
+    with pytest.raises(KeyboardInterrupt):
+        fit(Interrupted(fails_at=step), *arguments, checkpoint)
+    history = fit(resumed, *arguments, checkpoint)
+    assert resumed.steps[0] == step
+    assert history.model_dump(exclude={"seconds"}) == expected.model_dump(exclude={"seconds"})
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)

@@ -36,13 +36,19 @@ class ActivationUnit(nn.Module):
         )
 
     def forward(self, candidate: Tensor, behaviour: Behaviour) -> Tensor:
+        if torch.compiler.is_exporting():  # A graph has fixed shapes, and padding is zero.
+            ads = candidate[:, None].expand_as(behaviour.vectors)
+            weighted = self._weighted(behaviour.vectors.flatten(0, 1), ads.flatten(0, 1))
+            return weighted.view_as(behaviour.vectors).sum(dim=1)
         # Padding is left out: it would cost time and distort Dice's statistics.
         slots = behaviour.present.flatten().nonzero()[:, 0]
         rows = slots // behaviour.ads.shape[1]
         clicked = behaviour.vectors.flatten(0, 1).index_select(0, slots)
-        ad = candidate.index_select(0, rows)
-        weights = self.weigh(torch.cat([clicked, ad, clicked - ad, clicked * ad], dim=1))
-        return torch.zeros_like(candidate).index_add(0, rows, weights * clicked)
+        weighted = self._weighted(clicked, candidate.index_select(0, rows))
+        return torch.zeros_like(candidate).index_add(0, rows, weighted)
+
+    def _weighted(self, clicked: Tensor, ad: Tensor) -> Tensor:
+        return self.weigh(torch.cat([clicked, ad, clicked - ad, clicked * ad], dim=1)) * clicked
 
 
 class DIN(SequenceModel):

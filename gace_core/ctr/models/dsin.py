@@ -16,8 +16,9 @@ MASKED_LOGIT = -1e4
 def sessions_of(gaps: Tensor) -> tuple[Tensor, Tensor]:
     """Each click's session and its place in that session, both counted from the newest."""
     starts = functional.pad(gaps.diff(dim=1) > SESSION_GAP_SECONDS, (1, 0))
-    slots = torch.arange(gaps.shape[1])
-    return starts.cumsum(dim=1), slots - (starts * slots).cummax(dim=1).values
+    session = starts.long().cumsum(dim=1)
+    newer = (session[:, None, :] < session[:, :, None]).sum(dim=2)
+    return session, torch.arange(gaps.shape[1]) - newer
 
 
 class BiasEncoding(nn.Module):

@@ -39,6 +39,8 @@ class Transformer(nn.Module):
         `segments` is [rows, slots], with PADDING after a row's real slots, where the output is 0.
         """
         slots, is_real = items.shape[1], segments != PADDING
+        if torch.compiler.is_exporting():  # A graph cannot group its rows.
+            return self._encode(items, segments) * (OUTPUT_SCALE * is_real[..., None])
         limits = [*(length for length in LENGTHS if length < slots), slots]
         group = torch.bucketize(is_real.sum(dim=1), torch.tensor(limits))
         order = group.argsort(stable=True)

@@ -1,0 +1,75 @@
+"""`promote` and `rollback`."""
+
+from pyspark.sql import SparkSession
+
+from gace_core.config import Config
+from gace_core.embedding.applying import require_same_inputs, trained_and_new_rows
+from gace_core.embedding.publishing import (
+    candidate_for,
+    chosen_version,
+    note_release,
+    replaced_versions,
+    require_live,
+    trained_rows,
+)
+from gace_core.embedding.versions import Manifest
+from gace_core.errors import InputError
+from gace_core.nightly.ledger import Nights
+from gace_core.nightly.refresh import Refresh
+from gace_core.nightly.stage import finish_night
+from gace_core.nightly.validation import validate
+from gace_core.progress import Summary
+from gace_core.serving.scorer import require_same_users
+from gace_core.warehouse import Warehouse
+
+
+def promote(
+    spark: SparkSession, config: Config, version: str | None = None, force: bool = False
+) -> Summary:
+    """Make a version, by default the candidate, live if it is no worse than the live one."""
+    warehouse = Warehouse(config.warehouse)
+    with warehouse.writing():
+        live = require_live(spark, warehouse)
+        new = (
+            chosen_version(spark, warehouse, version) if version else candidate_for(warehouse, live)
+        )
+        if new is None or new.version == live.version:
+            return Summary(
+                notes=[f"Version {live.version} is live, and there is no other candidate."]
+            )
+        if live.ctr and not new.ctr:
+            raise InputError(f"version {new.version} has no CTR model: run `gace train-ctr`")
+        summary = Summary()
+        if live.ctr and not force:
+            summary.notes.append(validate(spark, config, new, live))
+        note_release(warehouse, new, live)
+        return summary + _switch(spark, config, new)
+
+
+def rollback(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
+    """Return to a version, by default the one that the live one replaced."""
+    warehouse = Warehouse(config.warehouse)
+    with warehouse.writing():
+        live = require_live(spark, warehouse)
+        version = version or replaced_versions(warehouse).get(live.version)
+        if version is None:
+            raise InputError(f"version {live.version} replaced no other: name one with --version")
+        old = chosen_version(spark, warehouse, version)
+        if old.version == live.version:
+            return Summary(notes=[f"Version {live.version} is live."])
+        return _switch(spark, config, old)
+
+
+def _switch(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
+    """The version goes live as up to date as the one that it replaces."""
+    warehouse, summary = Warehouse(config.warehouse), Summary()
+    require_same_inputs(config, manifest)
+    require_same_users(config, manifest)
+    summary.notes.append(f"Version {manifest.version} is live.")
+    if night := Nights.load(warehouse).last:
+        refresh = Refresh(spark, config, manifest, trained_rows(spark, warehouse, manifest))
+        return summary + finish_night(refresh, night)
+    table = warehouse.table("embeddings")
+    table.replace(trained_and_new_rows(spark, config, manifest))
+    summary.wrote(table.path, f"version {manifest.version}")
+    return summary

@@ -1,0 +1,129 @@
+"""`nightly` and `backfill`. Neither changes the encoder."""
+
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.embedding.applying import require_same_inputs, text_model_notes
+from gace_core.embedding.publishing import chosen_version, live_rows, require_live, trained_rows
+from gace_core.embedding.versions import Manifest
+from gace_core.errors import InputError
+from gace_core.ingest.stage import ingest
+from gace_core.nightly.guard import count_is_off, daily_traffic, traffic_alarms
+from gace_core.nightly.ledger import Nights
+from gace_core.nightly.refresh import DAY, Refresh
+from gace_core.nightly.tidying import TIDY_EVERY, tidy
+from gace_core.progress import Summary, step
+from gace_core.serving.export import export_version
+from gace_core.serving.recommending import (
+    recommend,
+    why_no_recommendations,
+    withdraw_other_versions,
+)
+from gace_core.serving.scorer import require_same_users
+from gace_core.warehouse import Warehouse, fingerprint
+
+
+def nightly(
+    spark: SparkSession, config: Config, day: date | None = None, accept: bool = False
+) -> Summary:
+    """Bring all that is served up to the end of `day`, by default yesterday."""
+    today = datetime.now(ZoneInfo(config.timezone)).date()
+    day = day or today - DAY
+    if day > today:
+        raise InputError(f"--date {day} lies in the future")
+    warehouse = Warehouse(config.warehouse)
+    with warehouse.writing():
+        live, nights = require_live(spark, warehouse), Nights.load(warehouse)
+        if nights.last and day < nights.last:
+            return Summary(notes=[f"The night of {nights.last} is done, and with it {day}."])
+        require_same_inputs(config, live)
+        require_same_users(config, live)
+        summary = ingest(spark, config)
+        summary.notes += text_model_notes(config, live)
+        if (nights.last, nights.fingerprint) == (day, _fingerprint(config, live)):
+            return summary
+
+        refresh = Refresh(spark, config, live, live_rows(spark, warehouse, live))
+        first = min(day, nights.last + DAY if nights.last else refresh.history.start)
+        alarms = _alarms(spark, config, refresh.before, first, day)
+        if alarms and not accept:
+            raise InputError(
+                "\n  ".join([f"the night of {day} published nothing:", *alarms[:10]])
+                + "\nMend the files, or run it with --accept. The limit is nightly.max_change."
+            )
+        summary.notes += [f"Accepted: {alarm}." for alarm in alarms[:10]]
+        return summary + finish_night(refresh, day)
+
+
+def finish_night(refresh: Refresh, day: date) -> Summary:
+    """Make the refreshed version live as of `day`, with its recommendations and its export."""
+    spark, config, manifest = refresh.spark, refresh.config, refresh.manifest
+    warehouse, nights = refresh.warehouse, Nights.load(refresh.warehouse)
+    summary = refresh.through(day, nights.by_version.get(manifest.version))
+    if reason := why_no_recommendations(config, manifest):
+        summary.notes.append(f"No recommendations: {reason}.")
+        withdraw_other_versions(spark, warehouse, manifest)
+    else:
+        summary += recommend(spark, config, manifest, day)
+    summary += export_version(spark, config, manifest, is_live=True)
+    nights.tidied = nights.tidied or day
+    if day - nights.tidied >= TIDY_EVERY:
+        with step("Compacting and vacuuming"):
+            since = nights.tidied - timedelta(config.nightly.window_days)
+            tidy(spark, warehouse, config.nightly, since)
+        nights.tidied = day
+    nights.last = nights.by_version[manifest.version] = day
+    nights.fingerprint = _fingerprint(config, manifest)
+    nights.save(warehouse)
+    return summary
+
+
+def backfill(
+    spark: SparkSession, config: Config, since: date, version: str | None = None
+) -> Summary:
+    """Extend a version's history back over days that it was trained on."""
+    warehouse = Warehouse(config.warehouse)
+    with warehouse.writing():
+        manifest = chosen_version(spark, warehouse, version)
+        require_same_inputs(config, manifest)
+        summary = ingest(spark, config)
+        refresh = Refresh(spark, config, manifest, trained_rows(spark, warehouse, manifest))
+        start = refresh.history.start
+        if since >= start:
+            raise InputError(
+                f"--from {since}: `gace nightly` writes this version's history from {start} on"
+            )
+        since = max(
+            since, warehouse.table("impressions").read(spark).agg(F.min("day")).collect()[0][0]
+        )
+        refresh.backfill(since)
+    summary.wrote(
+        refresh.history.table.path, f"version {manifest.version}, {since} to {start - DAY}"
+    )
+    summary.notes.append(
+        "The encoder was trained on these days. Each vector holds only earlier clicks of its own "
+        f"ad, but other ads' from all of them: measure a ranker on days from {start} on."
+    )
+    return summary
+
+
+def _alarms(
+    spark: SparkSession, config: Config, before: DataFrame, first: date, last: date
+) -> list[str]:
+    warehouse, factor = Warehouse(config.warehouse), config.nightly.max_change
+    listed, active = warehouse.table("ads").read(spark).count(), before.where("is_active").count()
+    alarms = [f"the catalogue has {listed:,} ads, against {active:,} before"] * count_is_off(
+        listed, active, factor
+    )
+    traffic = daily_traffic(warehouse.table("impressions").read(spark), first, last)
+    return [*alarms, *traffic_alarms(traffic, first, last, factor)]
+
+
+def _fingerprint(config: Config, manifest: Manifest) -> str:
+    tables = [*(part.table for part in config.inputs()), "embeddings"]
+    states = [Warehouse(config.warehouse).table(name).state() for name in tables]
+    return fingerprint(manifest.version, states, config.nightly, config.scoring)

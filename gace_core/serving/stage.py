@@ -1,0 +1,80 @@
+"""`score`: the live CTR model on given rows, or each user's best new ads."""
+
+from contextlib import ExitStack
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput
+from gace_core.ctr.examples import field_columns
+from gace_core.embedding.applying import require_same_inputs
+from gace_core.embedding.publishing import live_rows, require_live
+from gace_core.embedding.versions import Manifest
+from gace_core.errors import InputError
+from gace_core.ingest.stage import read_once, reads
+from gace_core.progress import Summary, step
+from gace_core.serving.recommending import recommend, why_no_recommendations
+from gace_core.serving.scorer import Scorer
+from gace_core.timeline import last_instant
+from gace_core.warehouse import Warehouse
+
+
+def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summary:
+    warehouse = Warehouse(config.warehouse)
+    with warehouse.writing():
+        live = require_live(spark, warehouse)
+        require_same_inputs(config, live)
+        if pairs:
+            return _score_pairs(spark, config, live, pairs)
+        if reason := why_no_recommendations(config, live):
+            raise InputError(reason)
+        return recommend(spark, config, live, None)
+
+
+def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str) -> Summary:
+    warehouse = Warehouse(config.warehouse)
+    table = warehouse.table("scores")
+    with step("Scoring"), ExitStack() as cleanup:
+        log = Config.model_validate(live.configuration).impressions
+        source = _pairs_input(spark, config, log, storage.canonical(path))
+        rows, lines = read_once(spark, source, config.timezone, 0, cleanup)
+        scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
+        stored = {name: own for own, name in source.features("categorical", "numeric").items()}
+        wanted = log.features("categorical", "numeric")
+        context = {
+            field: F.col(stored[wanted[name]])
+            for field, name in field_columns(log).items()
+            if wanted[name] in stored
+        }
+        now = F.timestamp_micros(
+            F.lit(last_instant(warehouse.table("impressions").read(spark)) + 1)
+        )
+        keep = ["user_id", "ad_id", "page_id", "source_file", "source_row"]
+        scored = scorer.scored(rows.withColumns(context | {"time": now}), keep)
+        table.replace(scored.withColumn("model_version", F.lit(live.version)))
+    if absent := [name for name in wanted.values() if name not in stored]:
+        lines.append(f"the rows lack {absent}, which were scored as unknown")
+    if unknown := table.read(spark).where(F.isnull("score")).count():
+        lines.append(f"{unknown:,} rows have no score: their ads are not embedded yet")
+    return Summary({table.path: tuple(lines)})
+
+
+def _pairs_input(
+    spark: SparkSession, config: Config, log: ImpressionsInput, path: str
+) -> PairsInput:
+    """Columns go by the log's names, or else by gace's. Its context is read if it is there."""
+    own = log.columns.model_dump(include=set(PairColumns.model_fields))
+    plain = {role: name and role for role, name in own.items()}
+    reading = log.model_dump(include={"encoding", "decimal"})
+    namings = [
+        PairsInput(path=path, columns=PairColumns(**names), **reading) for names in (own, plain)
+    ]
+    source = next(
+        (naming for naming in namings if reads(spark, naming, config.timezone)), namings[0]
+    )
+    for kind in ("categorical", "numeric"):
+        for name in getattr(log, kind):
+            more = source.model_copy(update={kind: [*getattr(source, kind), name]})
+            source = more if reads(spark, more, config.timezone) else source
+    return source

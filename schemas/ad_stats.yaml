@@ -1,0 +1,11 @@
+about: Each ad's statistics over the last night's window.
+columns:
+  ad_id: [string, An ad shown in the window.]
+  impressions: [bigint, Its rows.]
+  clicks: [bigint, Its clicks.]
+  users: [bigint, Its distinct users.]
+  is_warm: [boolean, It has at least `nightly.warm_after` impressions.]
+  counts: [array<float>, As in `nodes`.]
+  shown_on: [array<string>, As in `nodes`.]
+  night: [date, The window's last day.]
+  model_version: [string, The version whose page appeal gave the expected clicks.]

@@ -1,0 +1,12 @@
+about: Every ad's vector as it was known at each time. Of two rows with one `valid_from`, `daily` wins.
+partitioned_by: [model_version, kind]
+columns:
+  ad_id: [string, The ad.]
+  valid_from: [timestamp, A midnight. The ad's statistics in the vector are all from before it.]
+  model_version: [string, Join on one version only.]
+  embedding: [array<float>, The vector.]
+  kind: [string, "`cold`: without the ad's statistics, once per content. `daily`: of an ad lately shown."]
+  night: [date, The night that the row belongs to.]
+  content_hash: [string, As in `embeddings`.]
+  neighbours: [array<int>, "Of a cold row: its edges, as `ad_index` in the version's `nodes/`; -1 for none."]
+  weights: [array<float>, Their weights.]

@@ -1,0 +1,55 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gace_core import InputError
+from gace_core.ctr.stage import train_ctr
+from gace_core.embedding.publishing import chosen_version, live_version
+from gace_core.nightly.releases import promote, rollback
+from gace_core.serving.export import export
+from gace_core.warehouse import Warehouse
+from tests.helpers import embeddings, full_config, matrix, table
+from tests.nightly.conftest import SETTINGS
+
+
+def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, nights, later):
+    changes = ["vgae.width=8", "ctr.model=din", "promotion.max_auc_loss=0.05"]
+    config = full_config(later, [*SETTINGS, *changes])
+    warehouse, exports = Warehouse(config.warehouse), later / "warehouse/exports"
+
+    def served():
+        pointer = json.loads((exports / "live.json").read_text())
+        stored = (table(spark, config, name) for name in ("embeddings", "recommendations"))
+        return {pointer["model_version"], *pd.concat(stored)["model_version"]}
+
+    first = live_version(spark, warehouse).version
+    assert "no other candidate" in str(promote(spark, config))
+    with pytest.raises(InputError, match="replaced no other"):
+        rollback(spark, config)
+    assert "`gace promote` replaces it" in str(train_ctr(spark, config))
+    second = chosen_version(spark, warehouse, "candidate").version
+    export(spark, config, "candidate")
+    (vectors,) = (exports / second).glob("embeddings-*")
+    assert matrix(pd.read_parquet(vectors)["embedding"]).shape == (len(nights.fourteenth), 8)
+
+    (held_out,) = (later / "warehouse/models" / second / "held-out").iterdir()
+    scores = pd.read_parquet(held_out)
+    scores.assign(score=scores["score"] / 10).to_parquet(held_out)
+    with pytest.raises(InputError, match="fails validation"):
+        promote(spark, config)
+    assert served() == {first}
+
+    scores.to_parquet(held_out)
+    assert "passes validation: on 1,1" in str(promote(spark, config))
+    assert served() == {second}
+    assert matrix(embeddings(spark, config)["embedding"]).shape[1] == 8
+
+    rollback(spark, full_config(later, [*SETTINGS, "scoring.top=0"]))
+    restored = embeddings(spark, config).query("is_active")
+    expected = nights.fourteenth.query("is_active")
+    np.testing.assert_allclose(
+        matrix(restored["embedding"]), matrix(expected["embedding"]), atol=1e-5
+    )
+    assert served() == {first}

@@ -1,0 +1,58 @@
+from functools import partial
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from gace_core.config import CtrConfig
+from gace_core.ctr.ad_embedding import ProportionalEmbedding
+from gace_core.ctr.features import FeatureSpace
+from gace_core.ctr.models import MODELS
+from gace_core.ctr.network import ClickNetwork
+from gace_core.embedding.neighbourhoods import FULL_VIEW
+from gace_core.serving.onnx_model import to_onnx
+
+SPACE = FeatureSpace(
+    user_buckets=8,
+    vocabularies={"page_id": ["home", "search"]},
+    scalers={"ads__price": (0, 1)},
+    ads_with_history=10,
+    click_rate=0.1,
+    base_logit=-2,
+)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_onnx_scores_equal_torchs(model):
+    random, size = np.random.default_rng(0), 50
+    vectors = random.standard_normal((15, 1, 6), np.float32)
+    embedding = partial(ProportionalEmbedding, 10, vectors=vectors)
+    network = ClickNetwork(SPACE, embedding, CtrConfig(model=model, history=8), 0).eval()
+    for name, weight in network.named_parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+        if name.endswith(("ids.weight", "values.weight", "crosses.weight")):
+            weight.data[0] = 0
+    ads = random.integers(15, size=size)
+    rows = {
+        "categories": random.integers(11, size=(size, 2)),
+        "numbers": np.float32(random.choice([np.nan, -1, 2], (size, 1))),
+        "offset": random.standard_normal(size, np.float32),
+    }
+    served = {"ad_row": np.where(ads < 10, ads + 1, 0), "ad_embedding": vectors[ads, 0]}
+    own = {"ad_index": ads, "view": np.full(size, FULL_VIEW)}
+    if network.reads_behaviour:
+        is_real = np.arange(8) < random.integers(9, size=(size, 1))
+        own["history"] = history = np.where(is_real, random.integers(15, size=(size, 8)), -1)
+        rows["gaps"] = np.float32(random.exponential(2000, (size, 8)).cumsum(axis=1) * is_real)
+        rows["activity"] = random.standard_normal((size, 2), np.float32)
+        served["history_rows"] = np.where(is_real, np.where(history < 10, history + 1, 0), -1)
+        served["history_embeddings"] = vectors[history, 0]
+
+    graph = to_onnx(network, SPACE, width=6)
+    session = onnxruntime.InferenceSession(graph)
+    expected = network.score(rows | own)
+    for part in (slice(None), slice(1)):
+        inputs = {name: column[part] for name, column in (rows | served).items()}
+        np.testing.assert_allclose(session.run(None, inputs)[0], expected[part], atol=1e-5)
+    assert b"site-packages" not in graph
