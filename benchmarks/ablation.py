@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
+import safetensors.torch
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
@@ -17,13 +18,14 @@ from torch import Tensor
 
 from gace_core.config_file import load_config
 from gace_core.ctr.ad_embedding import FrozenEmbedding
-from gace_core.embedding.attention import WeightedAttention
 from gace_core.embedding.encoders import GaceEncoder
 from gace_core.embedding.lift import LiftHead
 from gace_core.embedding.losses import reconstruction_loss
 from gace_core.embedding.neighbourhoods import MappedGraph
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.shards import GraphShards
+from gace_core.embedding.vectors import write_vectors
+from gace_core.embedding.versions import ENCODER_FILE
 from gace_core.evaluation.backtest import Backtest
 from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.metrics import by_age, compare
@@ -60,6 +62,29 @@ class OtherInput(Gace):
         return Gace(self.name, data, self.folder).fit(team)
 
 
+class SameAutoEncoder(Gace):
+    """Saves the time of training it again, for a variant that would end with the same weights."""
+
+    def fit(self, team: Team) -> History:
+        home, _, rest = self.folder.rpartition(f"/{self.name}-")
+        trained = safetensors.torch.load_file(f"{home}/gace-{rest}/{ENCODER_FILE}")
+        graph, config = self.changed(self.data.graph.mapped()), self.data.config.vgae
+        encoder = self.encoder(self.data.knowledge, config.width)
+        own = {name: value for name, value in trained.items() if name.startswith("attention.")}
+        encoder.load_state_dict(own, strict=False)
+        encoder.eval().finish(graph, team)
+        write_vectors(
+            team,
+            self.folder,
+            len(graph.nodes),
+            lambda ads: encoder.views(graph.neighbourhoods(ads), encoder.stored_views),
+        )
+        return History()
+
+    def changed(self, graph: MappedGraph) -> MappedGraph:
+        return graph
+
+
 def zeroed(graph: MappedGraph, *columns: str) -> MappedGraph:
     zeros = {name: np.zeros_like(getattr(graph.nodes, name)) for name in columns}
     return replace(graph, nodes=replace(graph.nodes, **zeros))
@@ -70,8 +95,8 @@ class NoText(OtherInput):
         return replace(zeroed(graph, "semantic"), weights=0 * graph.weights)
 
 
-class NoInteraction(OtherInput):
-    def change(self, graph: MappedGraph) -> MappedGraph:
+class NoInteraction(SameAutoEncoder):
+    def changed(self, graph: MappedGraph) -> MappedGraph:
         return zeroed(graph, "counts")
 
 
@@ -103,7 +128,7 @@ class NoBookingVector(OtherInput):
         return zeroed(graph, "booking")
 
 
-class NoPageAppeal(OtherInput):
+class NoPageAppeal(SameAutoEncoder):
     def prepare(self, spark: SparkSession) -> None:
         scope = self.data.scope
         training = scope.impressions(spark).where(scope.sees())
@@ -111,7 +136,7 @@ class NoPageAppeal(OtherInput):
         counted = counted.join(self.data.nodes(spark), "ad_id").select("ad_index", "_counts")
         write_shards(counted, f"{self.folder}/counts")
 
-    def change(self, graph: MappedGraph) -> MappedGraph:
+    def changed(self, graph: MappedGraph) -> MappedGraph:
         counts = map_by_ad(f"{self.folder}/counts", ["_counts"], len(graph.nodes))["_counts"]
         return replace(graph, nodes=replace(graph.nodes, counts=counts))
 
@@ -123,8 +148,6 @@ class MeanLift(LiftHead):
 
 class Unattending(GaceEncoder):
     """Both heads weigh neighbours by Θ alone."""
-
-    attention: WeightedAttention
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
@@ -150,7 +173,7 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
             super().finish(graph, team)
             change(self)
 
-    return type("Altered", (Gace,), {"encoder": Altered})
+    return type("Altered", (SameAutoEncoder,), {"encoder": Altered})
 
 
 class Ridgeless(GaceEncoder):
@@ -168,11 +191,11 @@ VARIANTS: dict[str, type[Gace]] = {
     "no-edge-weights": NoEdgeWeights,
     "no-variational-term": type("NotVariational", (Gace,), {"objective": Deterministic}),
     "no-auto-encoder": altered(lambda encoder: encoder.content_scale.zero_()),
-    "no-ridge": type("NoRidge", (Gace,), {"encoder": Ridgeless}),
+    "no-ridge": type("NoRidge", (SameAutoEncoder,), {"encoder": Ridgeless}),
     "no-cross-fitting": altered(lambda encoder: encoder.lift.ridge.fitted_ads.zero_()),
     "no-booking-vector": NoBookingVector,
     "no-page-appeal": NoPageAppeal,
-    "no-proportions": type("Standardised", (Gace,), {"embedding": FrozenEmbedding}),
+    "no-proportions": type("Standardised", (SameAutoEncoder,), {"embedding": FrozenEmbedding}),
 }
 
 
@@ -188,6 +211,8 @@ def main() -> None:
             for arm in backtest.arms
         ]
         backtests.append(replace(backtest, arms=arms))
+    # `gace` comes first, since some variants start from its weights.
+    Grid(config, [replace(one, arms=one.arms[:1]) for one in backtests], None).run(spark)
     grid = Grid(config, backtests, None)
     grid.run(spark)
     found = compare(
