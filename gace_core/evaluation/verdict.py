@@ -9,6 +9,7 @@ from gace_core.evaluation.results import Results, gain_sign, gain_text
 # With fewer validation rows of new ads, choosing by them is chance.
 FEWEST_ROWS = 1000
 RIVALS = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
+EFFECTS = {1: "gains", 0: "makes no measurable difference", -1: "LOSES"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,14 @@ def verdict(results: Results) -> Verdict:
             "The test period has too few new ads: set evaluation.hold_out_ads, e.g. to 0.2."
         )
     elif old := test.gain(rivals[0], ads="old", **arm):
-        effect = {1: "gains", 0: "makes no measurable difference", -1: "LOSES"}[gain_sign(old)]
+        effect = EFFECTS[gain_sign(old)]
         reasons.append(f"On old ads it {effect}: {gain_text(old)} over {RIVALS[rivals[0]]}.")
+    own = test.gain(rivals[0], ads=ads, model=model, embedding="gace")
+    if own and embedding != "gace":
+        reasons.append(
+            f"gace, which the nightly job serves by default, {EFFECTS[gain_sign(own)]} on {ads} "
+            f"ads: {gain_text(own)} over {RIVALS[rivals[0]]}."
+        )
     others = {
         name: test.gain(name, ads=ads, **arm)
         for name in results.embeddings

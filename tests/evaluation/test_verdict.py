@@ -72,3 +72,10 @@ def test_without_new_ads_or_without_a_rival():
     given = results({"id": 0.5, "gace": 0.6}, [("gace", "id", "all", 0.02, 0.01, 0.03)], ads="all")
     assert "set evaluation.hold_out_ads" in render_report(given)
     assert "No verdict" in render_report(results({"gace": 0.6}, []))
+
+
+def test_what_gace_itself_does_is_told_when_a_rival_is_chosen():
+    gains = [("mf", "id", "new", 0.02, 0.01, 0.03), ("gace", "id", "new", 0, -0.01, 0.01)]
+    choice = verdict(results({"id": 0.5, "mf": 0.7, "gace": 0.6}, gains))
+    assert choice.embedding == "mf"
+    assert "serves by default, makes no measurable difference on new ads" in str(choice)
