@@ -19,12 +19,12 @@ from torch import Tensor
 from gace_core.config_file import load_config
 from gace_core.ctr.ad_embedding import FrozenEmbedding
 from gace_core.embedding.encoders import GaceEncoder
+from gace_core.embedding.fit import finish_encoder
 from gace_core.embedding.lift import LiftHead
 from gace_core.embedding.losses import reconstruction_loss
 from gace_core.embedding.neighbourhoods import MappedGraph
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.shards import GraphShards
-from gace_core.embedding.vectors import write_vectors
 from gace_core.embedding.versions import ENCODER_FILE
 from gace_core.evaluation.backtest import Backtest
 from gace_core.evaluation.grid import Grid
@@ -54,7 +54,7 @@ class ChangedShards(GraphShards):
 
 class OtherInput(Gace):
     def change(self, graph: MappedGraph) -> MappedGraph:
-        raise NotImplementedError
+        return graph
 
     def fit(self, team: Team) -> History:
         given = {item.name: getattr(self.data.graph, item.name) for item in fields(GraphShards)}
@@ -62,27 +62,18 @@ class OtherInput(Gace):
         return Gace(self.name, data, self.folder).fit(team)
 
 
-class SameAutoEncoder(Gace):
+class SameAutoEncoder(OtherInput):
     """Saves the time of training it again, for a variant that would end with the same weights."""
 
     def fit(self, team: Team) -> History:
         home, _, rest = self.folder.rpartition(f"/{self.name}-")
         trained = safetensors.torch.load_file(f"{home}/gace-{rest}/{ENCODER_FILE}")
-        graph, config = self.changed(self.data.graph.mapped()), self.data.config.vgae
+        graph, config = self.change(self.data.graph.mapped()), self.data.config.vgae
         encoder = self.encoder(self.data.knowledge, config.width)
         own = {name: value for name, value in trained.items() if name.startswith("attention.")}
         encoder.load_state_dict(own, strict=False)
-        encoder.eval().finish(graph, team)
-        write_vectors(
-            team,
-            self.folder,
-            len(graph.nodes),
-            lambda ads: encoder.views(graph.neighbourhoods(ads), encoder.stored_views),
-        )
+        finish_encoder(team, encoder.eval(), graph, self.folder)
         return History()
-
-    def changed(self, graph: MappedGraph) -> MappedGraph:
-        return graph
 
 
 def zeroed(graph: MappedGraph, *columns: str) -> MappedGraph:
@@ -96,7 +87,7 @@ class NoText(OtherInput):
 
 
 class NoInteraction(SameAutoEncoder):
-    def changed(self, graph: MappedGraph) -> MappedGraph:
+    def change(self, graph: MappedGraph) -> MappedGraph:
         return zeroed(graph, "counts")
 
 
@@ -136,7 +127,7 @@ class NoPageAppeal(SameAutoEncoder):
         counted = counted.join(self.data.nodes(spark), "ad_id").select("ad_index", "_counts")
         write_shards(counted, f"{self.folder}/counts")
 
-    def changed(self, graph: MappedGraph) -> MappedGraph:
+    def change(self, graph: MappedGraph) -> MappedGraph:
         counts = map_by_ad(f"{self.folder}/counts", ["_counts"], len(graph.nodes))["_counts"]
         return replace(graph, nodes=replace(graph.nodes, counts=counts))
 

@@ -3,8 +3,9 @@
 from pyspark.sql import SparkSession
 
 from gace_core.config import Config
-from gace_core.ctr.stage import train_ctr
+from gace_core.ctr.stage import current_pair
 from gace_core.evaluation.stage import check_evaluation, evaluate
+from gace_core.nightly.releases import release
 from gace_core.progress import Summary
 from gace_core.warehouse import Warehouse
 
@@ -13,4 +14,5 @@ def run(spark: SparkSession, config: Config) -> Summary:
     check_evaluation(spark, config)
     with Warehouse(config.warehouse).writing():
         # Training the CTR model brings ingest, graph and encoder up to date first.
-        return train_ctr(spark, config, replace_pair=True) + evaluate(spark, config)
+        manifest, summary = current_pair(spark, config)
+        return summary + release(spark, config, manifest) + evaluate(spark, config)

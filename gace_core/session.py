@@ -55,6 +55,11 @@ def start_spark(
     return spark
 
 
+def runs_in_driver(spark: SparkSession) -> bool:
+    """Whether the master is `local[…]`, which has no executors of its own."""
+    return str(spark.sparkContext.master).partition("[")[0] == "local"
+
+
 def _prepare_launch(
     builder: SparkSession.Builder, master: str | None, s3: bool
 ) -> SparkSession.Builder:

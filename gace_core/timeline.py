@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 MICROSECONDS = 10**6
@@ -39,6 +39,11 @@ def last_instant(rows: DataFrame) -> int:
 
 def days_from(first: date, last: date) -> list[date]:
     return [first + timedelta(days) for days in range((last - first).days + 1)]
+
+
+def in_windows(first: date, last: date, days: int) -> Column:
+    """Whether an impression lies in a trailing window that ends from `first` to `last`."""
+    return F.col("day").between(first - timedelta(days - 1), last)
 
 
 def midnight(day: date, zone: str) -> int:

@@ -4,12 +4,13 @@ import time
 import numpy as np
 import pytest
 
-from gace_core import InputError
+from gace_core import InputError, pipeline, storage
 from gace_core.ctr.stored import load_network
-from gace_core.embedding.publishing import live_version
+from gace_core.embedding.publishing import live_version, replaced_versions
 from gace_core.pipeline import run
+from gace_core.progress import Summary
 from gace_core.warehouse import Warehouse
-from tests.helpers import matrix, table
+from tests.helpers import full_config, matrix, table
 
 
 def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
@@ -32,6 +33,18 @@ def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
     summary = run(spark, config)
     assert not summary.outputs
     assert "gace-paper" in str(summary)
+
+
+def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
+    monkeypatch.setattr(pipeline, "evaluate", lambda *_: Summary())
+    config = full_config(copy, ["ctr.epochs=1"])
+    warehouse = Warehouse(config.warehouse)
+    first = live_version(spark, warehouse).version
+    storage.write_json(warehouse.export("live.json"), {"model_version": first})
+    run(spark, config)
+    second = live_version(spark, warehouse).version
+    assert replaced_versions(warehouse)[second] == first
+    assert storage.read_json(warehouse.export("live.json"))["model_version"] == second
 
 
 def hold_lock(folder, held):

@@ -43,41 +43,45 @@ from gace_core.warehouse import Warehouse, fingerprint
 VALIDATION_FROM = 0.9
 
 
-def train_ctr(spark: SparkSession, config: Config, replace_pair: bool = False) -> Summary:
-    """Train the model unless it is up to date. Only the first goes live without `replace_pair`."""
+def train_ctr(spark: SparkSession, config: Config) -> Summary:
+    """Train the model unless it is up to date. The first goes live; a later one is a candidate."""
+    with Warehouse(config.warehouse).writing():
+        manifest, summary = current_pair(spark, config)
+        return summary + publish(spark, Warehouse(config.warehouse), manifest)
+
+
+def current_pair(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:
+    """The encoder and CTR model that fit today's inputs and settings, trained now if need be."""
     require_known("ctr.model", [config.ctr.model], MODELS)
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
-        encoder, summary = current_encoder(spark, config)
-        users = config.users and warehouse.table("users").state()
-        wanted = fingerprint(encoder.version, users, config.ctr)
-        manifest = find_version(warehouse, wanted)
-        if manifest is None:
-            version = begin_version(warehouse, wanted)
-            folder = warehouse.model(version)
-            checkpoint = Checkpoint.of_training(config, wanted)
-            with step(f"Training {config.ctr.model} on the whole log"):
-                space, history = _train(spark, config, encoder, folder, checkpoint)
-            encoder_files = [ENCODER_FILE, NODES_FOLDER, VECTORS_FOLDER]
-            storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
-            changes = {
-                "version": version,
-                "fingerprint": wanted,
-                "configuration": config.model_dump(mode="json"),
-                "table_versions": warehouse.versions(
-                    [*(i.table for i in config.inputs()), "nodes"]
-                ),
-                "ctr": {
-                    "features": space.model_dump(),
-                    "settings": config.ctr.model_dump(),
-                    "training": history.model_dump(),
-                },
-            }
-            manifest = encoder.model_copy(update=changes)
-            manifest.save(warehouse)
-            storage.remove_folder(checkpoint.folder)
-            summary.wrote(folder, f"that encoder with {config.ctr.model}: {history}")
-        return summary + publish(spark, warehouse, manifest, replace_pair)
+    encoder, summary = current_encoder(spark, config)
+    users = config.users and warehouse.table("users").state()
+    wanted = fingerprint(encoder.version, users, config.ctr)
+    if manifest := find_version(warehouse, wanted):
+        return manifest, summary
+
+    version = begin_version(warehouse, wanted)
+    folder, checkpoint = warehouse.model(version), Checkpoint.of_training(config, wanted)
+    with step(f"Training {config.ctr.model} on the whole log"):
+        space, history = _train(spark, config, encoder, folder, checkpoint)
+    encoder_files = [ENCODER_FILE, NODES_FOLDER, VECTORS_FOLDER]
+    storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
+    changes = {
+        "version": version,
+        "fingerprint": wanted,
+        "configuration": config.model_dump(mode="json"),
+        "table_versions": warehouse.versions([*(part.table for part in config.inputs()), "nodes"]),
+        "ctr": {
+            "features": space.model_dump(),
+            "settings": config.ctr.model_dump(),
+            "training": history.model_dump(),
+        },
+    }
+    manifest = encoder.model_copy(update=changes)
+    manifest.save(warehouse)
+    storage.remove_folder(checkpoint.folder)
+    summary.wrote(folder, f"that encoder with {config.ctr.model}: {history}")
+    return manifest, summary
 
 
 def _train(

@@ -91,9 +91,9 @@ def embedded(ads: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFr
 def changed_rows(
     ads: DataFrame, rows: DataFrame, warehouse: Warehouse, manifest: Manifest
 ) -> DataFrame:
-    """Rows of `embeddings` for the `described_ads` that `rows` lacks or has outdated."""
+    """Rows of `embeddings` for the `described_ads` that `rows` lacks, or has as they were."""
     changed = ads.join(
-        rows.selectExpr("ad_id", "content_hash AS _content_hash"),
+        rows.where("is_active").selectExpr("ad_id", "content_hash AS _content_hash"),
         ["ad_id", "_content_hash"],
         "anti",
     )

@@ -4,6 +4,7 @@ import torch
 
 from gace_core.config import VgaeConfig
 from gace_core.embedding.encoders import Encoder
+from gace_core.embedding.neighbourhoods import MappedGraph
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.vectors import write_vectors
@@ -31,6 +32,11 @@ def fit_encoder(
     history = fit(
         objective(encoder, graph, seed), training, validation, config, team, seed, checkpoint
     )
+    finish_encoder(team, encoder, graph, folder)
+    return history
+
+
+def finish_encoder(team: Team, encoder: Encoder, graph: MappedGraph, folder: str) -> None:
     encoder.finish(graph, team)
     if team.rank == 0:
         save_weights(encoder, f"{folder}/{ENCODER_FILE}")
@@ -40,4 +46,3 @@ def fit_encoder(
         len(graph.nodes),
         lambda ads: encoder.views(graph.neighbourhoods(ads), encoder.stored_views),
     )
-    return history

@@ -50,7 +50,10 @@ def embedding_udf(
 
 
 def embed_new_ads(spark: SparkSession, config: Config) -> Summary:
-    """Embed the ads whose text, attributes or bookings are not those of their live embedding."""
+    """Embed the ads that are new, edited or listed again.
+
+    Only a night marks an ad inactive, because only a night checks that the catalogue is whole.
+    """
     scope = Scope.production(config.warehouse, config.seed)
     warehouse = scope.inputs
     with warehouse.writing(), ExitStack() as cleanup:
@@ -61,11 +64,15 @@ def embed_new_ads(spark: SparkSession, config: Config) -> Summary:
         before, ads = live_rows(spark, warehouse, live), described_ads(spark, scope, live)
         with step("Embedding new and edited ads"):
             changed = cached(changed_rows(ads, before, warehouse, live), cleanup)
-            total, edited = changed.count(), changed.join(before, "ad_id", "semi").count()
+            known = changed.join(before.selectExpr("ad_id", "true AS had"), "ad_id", "left")
+            total, edited = known.agg(F.count("*"), F.count("had")).collect()[0]
             if not total:
                 summary.notes.append("No ad is new or edited.")
                 return summary
-            table.replace(before.join(changed, "ad_id", "anti").unionByName(changed))
+            if edited or table.read(spark).columns != changed.columns:
+                table.replace(before.join(changed, "ad_id", "anti").unionByName(changed))
+            else:
+                table.append(changed)
     summary.wrote(
         table.path, f"{total - edited:,} new and {edited:,} edited ads, version {live.version}"
     )

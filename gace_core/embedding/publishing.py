@@ -83,15 +83,13 @@ def note_release(warehouse: Warehouse, new: Manifest, old: Manifest) -> None:
     storage.write_json(warehouse.stamp("releases"), releases)
 
 
-def publish(
-    spark: SparkSession, warehouse: Warehouse, manifest: Manifest, replace_pair: bool
-) -> Summary:
-    """Make a version live. A live CTR model and its encoder give way only with `replace_pair`."""
+def publish(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> Summary:
+    """Make a newly trained version live, unless that would replace a CTR model."""
     summary = Summary()
     live = live_version(spark, warehouse)
     if live and manifest.version in (live.version, live.encoder_version):
         return summary
-    if live and live.ctr and not replace_pair:
+    if live and live.ctr:
         summary.notes.append(
             f"Version {manifest.version} is not live: {live.version} stays, with its CTR model. "
             + ("`gace promote` replaces it." if manifest.ctr else "`gace train-ctr` comes next.")

@@ -29,7 +29,7 @@ def train_vgae(spark: SparkSession, config: Config) -> Summary:
     """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
     with Warehouse(config.warehouse).writing():
         manifest, summary = current_encoder(spark, config)
-        return summary + publish(spark, Warehouse(config.warehouse), manifest, replace_pair=False)
+        return summary + publish(spark, Warehouse(config.warehouse), manifest)
 
 
 def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:
@@ -43,7 +43,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         return manifest, summary
 
     version = begin_version(warehouse, wanted)
-    folder = warehouse.model(version)
+    folder, checkpoint = warehouse.model(version), Checkpoint.of_training(config, wanted)
     shards = GraphShards(
         graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"), config.training.reader
     )
@@ -56,7 +56,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
             config=config.vgae,
             seed=config.seed,
             folder=folder,
-            checkpoint=Checkpoint.of_training(config, wanted),
+            checkpoint=checkpoint,
         )
         history = launch(spark, config.training, job)[0]
     storage.remove_folder(shards.anchors_folder)
@@ -77,6 +77,6 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         encoder_training=history.model_dump(),
     )
     manifest.save(warehouse)
-    storage.remove_folder(Checkpoint.of_training(config, wanted).folder)
+    storage.remove_folder(checkpoint.folder)
     summary.wrote(folder, f"the {config.vgae.method} encoder: {history}")
     return manifest, summary

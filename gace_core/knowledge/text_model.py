@@ -15,6 +15,7 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.config import Config, TextConfig
 from gace_core.errors import InputError
+from gace_core.session import runs_in_driver
 from gace_core.warehouse import fingerprint
 
 TEXT_SEPARATOR = ". "
@@ -59,8 +60,7 @@ class TextModel(BaseModel, frozen=True):
     def ship(self, spark: SparkSession) -> None:
         """Executors on other machines may reach neither the driver's folders nor the hub."""
         context = spark.sparkContext
-        is_local = str(context.master).partition("[")[0] == "local"
-        if is_local or any(self.archive_name in archive for archive in context.listArchives):
+        if runs_in_driver(spark) or any(self.archive_name in one for one in context.listArchives):
             return
         # Spark serves the file from here for as long as the session lasts.
         folder = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())

@@ -40,11 +40,19 @@ class VersionHistory:
 
     def latest_cold(self, spark: SparkSession, before: date) -> DataFrame:
         """Each ad's cold row as the nights before a day left it."""
-        if not self.table.exists():
-            return spark.createDataFrame([], schema_of(self.table.name).ddl).limit(0)
-        rows = self.table.snapshot(spark).where(self._own("cold", is_backfill=False))
-        rank = F.row_number().over(Window.partitionBy("ad_id").orderBy(F.desc("night")))
-        return rows.where(F.col("night") < before).withColumn("rank", rank).where("rank = 1")
+        return _latest(self._nightly(spark, "cold").where(F.col("night") < before), "night")
+
+    def as_last_served(self, trained: DataFrame) -> DataFrame:
+        """The version's rows of `embeddings` from training, with what its nights made of them."""
+        spark = trained.sparkSession
+        cold = self.latest_cold(spark, date.max).selectExpr("ad_id", "embedding AS _cold")
+        served = _latest(self._nightly(spark, None), "valid_from", "kind").join(cold, "ad_id")
+        flags = {"is_active": F.lit(True), "is_warm": F.col("embedding") != F.col("_cold")}
+        served = served.withColumns(flags).select(*trained.columns)
+        return trained.join(served, "ad_id", "anti").unionByName(served)
+
+    def no_rows(self, spark: SparkSession) -> DataFrame:
+        return spark.createDataFrame([], schema_of(self.table.name).ddl).limit(0)
 
     def cold_rows(self, rows: DataFrame, night: date, valid_from: Column) -> DataFrame:
         return self._labelled(rows, "cold", night, valid_from)
@@ -60,6 +68,10 @@ class VersionHistory:
         where = f"{self._own(kind, is_backfill)} AND night = DATE '{night}'"
         self.table.replace(rows, where=where)
 
+    def _nightly(self, spark: SparkSession, kind: str | None) -> DataFrame:
+        rows = self.table.snapshot(spark) if self.table.exists() else self.no_rows(spark)
+        return rows.where(self._own(kind, is_backfill=False))
+
     def _own(self, kind: str | None, is_backfill: bool) -> str:
         start = f"timestamp_micros({midnight(self.start, self.zone)})"
         side = "<" if is_backfill else ">="
@@ -70,6 +82,11 @@ class VersionHistory:
         labels = {"model_version": self.version, "kind": kind, "night": night}
         columns = {name: F.lit(label) for name, label in labels.items()}
         return self.table.conform(rows.withColumns(columns | {"valid_from": valid_from}))
+
+
+def _latest(rows: DataFrame, *order: str) -> DataFrame:
+    rank = F.row_number().over(Window.partitionBy("ad_id").orderBy(*map(F.desc, order)))
+    return rows.withColumn("rank", rank).where("rank = 1")
 
 
 def join_as_of(

@@ -9,12 +9,15 @@ from gace_core.warehouse import Warehouse
 
 
 class Nights(BaseModel):
-    last: date | None = None
     fingerprint: str = ""
     """Of the inputs and settings with which the last night ran."""
     by_version: dict[str, date] = {}
     """How far each version's history reaches."""
     tidied: date | None = None
+
+    @property
+    def last(self) -> date | None:
+        return max(self.by_version.values(), default=None)
 
     @classmethod
     def load(cls, warehouse: Warehouse) -> "Nights":

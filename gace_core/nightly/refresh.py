@@ -18,7 +18,7 @@ from gace_core.knowledge.statistics import ad_statistics, base_rates, total_of
 from gace_core.nightly.history import VersionHistory
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
-from gace_core.timeline import days_from, midnight
+from gace_core.timeline import days_from, in_windows, midnight
 from gace_core.warehouse import Warehouse
 
 DAY = timedelta(1)
@@ -90,9 +90,7 @@ class Refresh:
         history, eve = self.history, first - DAY
         last = history.start - 2 * DAY
         with ExitStack() as cleanup:
-            ads = self._placed(
-                eve, last + DAY, history.latest_cold(self.spark, eve).limit(0), cleanup
-            )
+            ads = self._placed(eve, last + DAY, history.no_rows(self.spark), cleanup)
             history.write(
                 history.cold_rows(_cold(ads), eve, history.dawn(first)),
                 eve,
@@ -105,13 +103,8 @@ class Refresh:
                     history.write(self._daily(vectors, day), day, "daily", is_backfill=True)
 
     def _shown(self, first: date, last: date) -> DataFrame:
-        """The rows of the windows that end on those days."""
-        oldest = first - timedelta(self.config.nightly.window_days - 1)
-        return (
-            self.warehouse.table("impressions")
-            .read(self.spark)
-            .where(F.col("day").between(oldest, last))
-        )
+        log = self.warehouse.table("impressions").read(self.spark)
+        return log.where(in_windows(first, last, self.config.nightly.window_days))
 
     def _statistics(self, day: date) -> DataFrame:
         """The rows of `ad_stats`."""

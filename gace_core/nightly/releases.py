@@ -7,18 +7,23 @@ from gace_core.embedding.applying import require_same_inputs, trained_and_new_ro
 from gace_core.embedding.publishing import (
     candidate_for,
     chosen_version,
+    live_version,
     note_release,
+    publish,
     replaced_versions,
     require_live,
     trained_rows,
 )
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
+from gace_core.nightly.history import VersionHistory
 from gace_core.nightly.ledger import Nights
 from gace_core.nightly.refresh import Refresh
 from gace_core.nightly.stage import finish_night
 from gace_core.nightly.validation import validate
 from gace_core.progress import Summary
+from gace_core.serving.export import export_version, is_exported
+from gace_core.serving.recommending import withdraw_other_versions
 from gace_core.serving.scorer import require_same_users
 from gace_core.warehouse import Warehouse
 
@@ -42,8 +47,17 @@ def promote(
         summary = Summary()
         if live.ctr and not force:
             summary.notes.append(validate(spark, config, new, live))
-        note_release(warehouse, new, live)
-        return summary + _switch(spark, config, new)
+        return summary + release(spark, config, new)
+
+
+def release(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
+    """Make a version live without validation, in a way that `rollback` undoes."""
+    warehouse = Warehouse(config.warehouse)
+    live = live_version(spark, warehouse)
+    if live is None or live.version == manifest.version:
+        return publish(spark, warehouse, manifest)
+    note_release(warehouse, manifest, live)
+    return _switch(spark, config, manifest)
 
 
 def rollback(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
@@ -67,9 +81,13 @@ def _switch(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
     require_same_users(config, manifest)
     summary.notes.append(f"Version {manifest.version} is live.")
     if night := Nights.load(warehouse).last:
-        refresh = Refresh(spark, config, manifest, trained_rows(spark, warehouse, manifest))
-        return summary + finish_night(refresh, night)
+        history = VersionHistory.of(spark, warehouse, manifest, config.timezone)
+        before = history.as_last_served(trained_rows(spark, warehouse, manifest))
+        return summary + finish_night(Refresh(spark, config, manifest, before), night)
     table = warehouse.table("embeddings")
     table.replace(trained_and_new_rows(spark, config, manifest))
     summary.wrote(table.path, f"version {manifest.version}")
+    withdraw_other_versions(spark, warehouse, manifest)
+    if is_exported(warehouse):
+        summary += export_version(spark, config, manifest, is_live=True)
     return summary

@@ -76,7 +76,7 @@ def finish_night(refresh: Refresh, day: date) -> Summary:
             since = nights.tidied - timedelta(config.nightly.window_days)
             tidy(spark, warehouse, config.nightly, since)
         nights.tidied = day
-    nights.last = nights.by_version[manifest.version] = day
+    nights.by_version[manifest.version] = day
     nights.fingerprint = _fingerprint(config, manifest)
     nights.save(warehouse)
     return summary

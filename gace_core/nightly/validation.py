@@ -30,8 +30,7 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
     with step("Validating the candidate"), ExitStack() as cleanup:
         new = cached(_unfitted_scores(log, config, candidate, cleanup), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
-        rows = rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0).persist()
-        cleanup.callback(rows.unpersist)
+        rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
         old = _unfitted_scores(rows, config, live, cleanup).withColumnRenamed("score", "live")
         kept = ["user_id", "ad_id", "page_id", "click", "weight"]
         arms = rows.join(old, "identity").unpivot(

@@ -22,9 +22,13 @@ LIVE_POINTER = "live.json"
 def export(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
     warehouse = Warehouse(config.warehouse)
     with warehouse.writing():
-        manifest = chosen_version(spark, warehouse, version)
-        is_live = manifest.version == require_live(spark, warehouse).version
-        return export_version(spark, config, manifest, is_live)
+        live = require_live(spark, warehouse)
+        manifest = chosen_version(spark, warehouse, version) if version else live
+        return export_version(spark, config, manifest, manifest.version == live.version)
+
+
+def is_exported(warehouse: Warehouse) -> bool:
+    return storage.exists(warehouse.export(LIVE_POINTER))
 
 
 def export_version(

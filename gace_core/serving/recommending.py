@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from gace_core.errors import require_known
 from gace_core.knowledge.statistics import MAX_PAGES
 from gace_core.progress import Summary, step
 from gace_core.serving.scorer import Model, Scorer
-from gace_core.timeline import last_instant
+from gace_core.timeline import in_windows, last_instant
 from gace_core.training.shards import Batch
 from gace_core.warehouse import Warehouse
 
@@ -59,7 +59,7 @@ def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | N
     warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
     log = warehouse.table("impressions").read(spark)
     day = day or log.agg(F.max("day")).collect()[0][0]
-    recent = log.where(F.col("day").between(day - timedelta(config.nightly.window_days - 1), day))
+    recent = log.where(in_windows(day, day, config.nightly.window_days))
     now = F.timestamp_micros(F.lit((last_instant(recent) or 0) + 1))
     pages = sorted(
         {

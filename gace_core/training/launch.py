@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from gace_core.config import TrainingConfig
 from gace_core.errors import InputError
 from gace_core.parallel import side_by_side
+from gace_core.session import runs_in_driver
 from gace_core.training.team import Team
 
 Result = TypeVar("Result")
@@ -26,7 +27,7 @@ def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
     if not find_spec("horovod"):
         raise InputError("training.workers above 1 needs Horovod: run `infra/install --horovod`")
     context = spark.sparkContext
-    if str(context.master).split("[")[0] == "local" and config.workers > context.defaultParallelism:
+    if runs_in_driver(spark) and config.workers > context.defaultParallelism:
         raise InputError(
             f"training.workers is {config.workers}, but the master {context.master} runs only "
             f"{context.defaultParallelism} task(s) at once"

@@ -7,6 +7,8 @@ import pytest
 from gace_core import InputError
 from gace_core.ctr.stage import train_ctr
 from gace_core.embedding.publishing import chosen_version, live_version
+from gace_core.embedding.stage import train_vgae
+from gace_core.ingest.stage import ingest
 from gace_core.nightly.releases import promote, rollback
 from gace_core.serving.export import export
 from gace_core.warehouse import Warehouse
@@ -28,6 +30,7 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     assert "no other candidate" in str(promote(spark, config))
     with pytest.raises(InputError, match="replaced no other"):
         rollback(spark, config)
+    assert "is not live" in str(train_vgae(spark, config))
     assert "`gace promote` replaces it" in str(train_ctr(spark, config))
     second = chosen_version(spark, warehouse, "candidate").version
     export(spark, config, "candidate")
@@ -46,9 +49,12 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     assert served() == {second}
     assert matrix(embeddings(spark, config)["embedding"]).shape[1] == 8
 
+    # `fresh` came after the first version's training, and leaves before that version returns.
+    pd.read_csv(later / "ads.csv").query("ad_id != 'fresh'").to_csv(later / "ads.csv", index=False)
+    ingest(spark, config, [config.ads])
     rollback(spark, full_config(later, [*SETTINGS, "scoring.top=0"]))
-    restored = embeddings(spark, config).query("is_active")
-    expected = nights.fourteenth.query("is_active")
+    assert not embeddings(spark, config).loc["fresh", "is_active"]
+    restored, expected = embeddings(spark, config), nights.fourteenth
     np.testing.assert_allclose(
         matrix(restored["embedding"]), matrix(expected["embedding"]), atol=1e-5
     )
