@@ -48,6 +48,7 @@ def start_s3(folder: Path, cleanup: ExitStack) -> None:
     )
     folder.mkdir(parents=True)
     command = ["weed", "server", "-s3", f"-s3.port={S3_PORT}", f"-dir={folder}", "-ip=127.0.0.1"]
+    command += ["-s3.port.iceberg=0", "-volume.max=50"]
     command += ["-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=256", "-master.telemetry=false"]
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)

@@ -1,6 +1,6 @@
 """Replays a log night by night, as a scheduler would see it, and checks it against a fresh build.
 
-    python benchmarks/replay.py CONFIG EMPTY_FOLDER
+    python benchmarks/replay.py CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 The first day trains a version, and the seventh a candidate that is then promoted. Day 3 comes
 twice, a fifth of day 5 comes a night late, and night 10 is skipped.
@@ -96,7 +96,7 @@ def main() -> None:
 
     def settings(name: str, files: str | None) -> Config:
         own = [f"impressions.path={folder / files}"] if files else []
-        return gace_core.load_config(path, [f"warehouse={folder / name}", *own])
+        return gace_core.load_config(path, [f"warehouse={folder / name}", *own, *sys.argv[3:]])
 
     spark, source = gace_core.start_spark(), settings("source", None)
     ingest(spark, source)
