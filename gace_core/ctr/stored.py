@@ -9,7 +9,6 @@ from gace_core.config import CtrConfig
 from gace_core.ctr.ad_embedding import FrozenEmbedding, ProportionalEmbedding
 from gace_core.ctr.features import FeatureSpace
 from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.stored import encoder_type
 from gace_core.embedding.vectors import map_vectors
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
@@ -28,7 +27,7 @@ def network_on(
     """An untrained network on the version in `folder`: its stored vectors, or newer ones."""
     encoder = Manifest.load(folder)
     vectors = map_vectors(folder, encoder.ads) if vectors is None else vectors
-    kind = ProportionalEmbedding if encoder_type(encoder).has_proportions else FrozenEmbedding
+    kind = ProportionalEmbedding if encoder.has_proportions else FrozenEmbedding
     return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
 
 

@@ -33,8 +33,6 @@ class Encoder(nn.Module):
     reads_views = True
     """Whether μ differs between views."""
     stored_views: Sequence[int] = ALL_VIEWS
-    has_proportions = False
-    """Whether the sizes of an embedding's numbers say how much each matters."""
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__()
@@ -101,7 +99,6 @@ class GaceEncoder(Encoder):
     """The click lift, then the paper's layer over [s, b], which reads no clicks."""
 
     reads_views = False
-    has_proportions = True
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)

@@ -26,13 +26,10 @@ class Format1Encoder(Encoder):
         return self.output(self.attention(own, pool, neighbours, weights) + self.own(own))
 
 
-def encoder_type(manifest: Manifest) -> type[Encoder]:
-    is_first = (manifest.method, manifest.format_version) == ("gace", 1)
-    return Format1Encoder if is_first else ENCODERS[manifest.method]
-
-
 def load_encoder(folder: str, manifest: Manifest) -> Encoder:
-    encoder = encoder_type(manifest)(manifest.knowledge, manifest.width)
+    is_first = (manifest.method, manifest.format_version) == ("gace", 1)
+    kind = Format1Encoder if is_first else ENCODERS[manifest.method]
+    encoder = kind(manifest.knowledge, manifest.width)
     load_weights(encoder, f"{folder}/{ENCODER_FILE}")
     return encoder
 

@@ -41,6 +41,11 @@ class Manifest(BaseModel):
     encoder_training: dict[str, Any]
     ctr: dict[str, Any] | None = None
 
+    @property
+    def has_proportions(self) -> bool:
+        """Whether the sizes of an embedding's numbers say how much each matters."""
+        return self.method == "gace" and self.format_version > 1
+
     @classmethod
     def load(cls, folder: str) -> "Manifest":
         stored = storage.read_json(f"{folder}/{MANIFEST_FILE}")

@@ -2,12 +2,15 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from pathlib import PurePath
+from importlib import metadata
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 import numpy as np
+from filelock import FileLock
+from huggingface_hub import cached_assets_path, hf_hub_download
 from pydantic import BaseModel
 from pyspark import SparkFiles, TaskContext
 from pyspark.sql import SparkSession
@@ -15,6 +18,8 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.config import Config, TextConfig
 from gace_core.errors import InputError
+from gace_core.knowledge.text_runtime import GRAPH_FILE, OnnxSentences, convert
+from gace_core.progress import log, step
 from gace_core.session import runs_in_driver
 from gace_core.warehouse import fingerprint
 
@@ -34,8 +39,6 @@ class TextModel(BaseModel, frozen=True):
     def _resolve(cls, config: TextConfig) -> Self:
         if PurePath(config.model).is_absolute():
             return cls(name=config.model, revision=_folder_revision(config.model))
-        from huggingface_hub import hf_hub_download
-
         try:
             # Answers from the local cache when the hub cannot be reached.
             file = hf_hub_download(config.model, "config.json", revision=config.revision)
@@ -57,22 +60,41 @@ class TextModel(BaseModel, frozen=True):
     def archive_name(self) -> str:
         return f"text-model-{self.revision}"
 
+    def folder(self) -> Path:
+        """The model with its ONNX form, made once and kept in the hub's cache."""
+        if TaskContext.get() and storage.exists(shipped := SparkFiles.get(self.archive_name)):
+            return Path(shipped)
+        makers = [metadata.version(name) for name in ("gace", "sentence-transformers")]
+        folder = _cache() / fingerprint(self, makers)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                with step(f"Preparing {self.name}, once"):
+                    self._write(folder.with_suffix(".partial")).rename(folder)
+        return folder
+
     def ship(self, spark: SparkSession) -> None:
         """Executors on other machines may reach neither the driver's folders nor the hub."""
-        context = spark.sparkContext
+        context, folder = spark.sparkContext, self.folder()
         if runs_in_driver(spark) or any(self.archive_name in one for one in context.listArchives):
             return
         # Spark serves the file from here for as long as the session lasts.
-        folder = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
-        _loaded(self).save(f"{folder}/model", create_model_card=False)
-        archive = shutil.make_archive(f"{folder}/{self.archive_name}", "tar", folder, "model")
+        served = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
+        archive = shutil.make_archive(f"{served}/{self.archive_name}", "tar", folder)
         context.addArchive(f"{archive}#{self.archive_name}")
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Unit-length vectors, [texts, width]."""
-        return _loaded(self).encode(
-            list(texts), batch_size=16, normalize_embeddings=True, show_progress_bar=False
-        )
+        return _encoder(self)(list(texts))
+
+    def _write(self, folder: Path) -> Path:
+        self.check_unchanged()
+        revision = None if self.revision.startswith(LOCAL_PREFIX) else self.revision
+        model = _sentence_transformer(self.name, revision=revision, device="cpu")
+        storage.remove_folder(str(folder))
+        model.save(str(folder), create_model_card=False)
+        if reason := convert(model, folder):
+            log.info("  it will run on torch, not on the faster ONNX Runtime: %s", reason)
+        return folder
 
 
 def _folder_revision(folder: str) -> str:
@@ -83,16 +105,36 @@ def _folder_revision(folder: str) -> str:
     return LOCAL_PREFIX + fingerprint(contents)
 
 
-@lru_cache(maxsize=1)
-def _loaded(model: TextModel) -> Any:
-    """Once per worker process: a model captured in a closure would travel with every task."""
-    import torch
-    from sentence_transformers import SentenceTransformer
+@lru_cache
+def _cache() -> Path:
+    try:
+        return cached_assets_path("gace", "text-models")
+    except OSError:  # A container may have no home to write to.
+        return Path(tempfile.mkdtemp())
 
-    load = partial(SentenceTransformer, model_kwargs={"dtype": torch.float32})
-    if TaskContext.get() and storage.exists(shipped := SparkFiles.get(model.archive_name)):
-        return load(f"{shipped}/model")
-    model.check_unchanged()
-    return load(
-        model.name, revision=None if model.revision.startswith(LOCAL_PREFIX) else model.revision
-    )
+
+@lru_cache(maxsize=1)
+def _encoder(model: TextModel) -> Callable[[list[str]], np.ndarray]:
+    """Once per worker process: a model captured in a closure would travel with every task."""
+    folder, task = model.folder(), TaskContext.get()
+    if (folder / GRAPH_FILE).exists() and not _has_gpu():
+        return OnnxSentences(folder, task.cpus() if task else 0).encode
+    encode = _sentence_transformer(str(folder)).encode
+    return partial(encode, normalize_embeddings=True, show_progress_bar=False)
+
+
+def _has_gpu() -> bool:
+    # The driver's tool is looked for first, since importing torch takes seconds.
+    if not shutil.which("nvidia-smi"):
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _sentence_transformer(name: str, **options: Any) -> Any:
+    from sentence_transformers import SentenceTransformer
+    from transformers.utils import logging
+
+    logging.disable_progress_bar()
+    return SentenceTransformer(name, model_kwargs={"dtype": "float32"}, **options)

@@ -10,7 +10,7 @@ from gace_core.knowledge.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.progress import step
 from gace_core.warehouse import Table
 
-TEXTS_PER_TASK = 2000
+TEXTS_PER_TASK = 10_000
 # Below this, a second task spends longer on loading the model than it saves.
 FEWEST_TEXTS_PER_TASK = 200
 
@@ -30,8 +30,8 @@ def with_text_vectors(
     if count:
         cores = min(spark.sparkContext.defaultParallelism, 1 + count // FEWEST_TEXTS_PER_TASK)
         tasks = cores * (1 + count // (cores * TEXTS_PER_TASK))
+        model.ship(spark)
         with step(f"Encoding {count:,} distinct texts with {model.name}"):
-            model.ship(spark)
             # A fixed order, since a vector's last digits depend on the other texts in its batch.
             ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
             labels = {"model": F.lit(model.name), "revision": F.lit(model.revision)}

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.models import StaticEmbedding
+
+from gace_core.config import TextConfig
+from gace_core.knowledge import text_model
+from gace_core.knowledge.text_model import TextModel
+from gace_core.knowledge.text_runtime import GRAPH_FILE
+from tests.helpers import TEXT_MODEL
+
+TEXTS = ["Dog food", "x", "Wool coat, 30% OFF this week", "Cat tree", "word " * 600, "ÉTÉ 鞋"]
+
+
+@pytest.fixture(scope="module")
+def original():
+    return SentenceTransformer(TEXT_MODEL, device="cpu")
+
+
+def test_onnx_gives_the_models_own_vectors_in_order(original):
+    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+    assert (model.folder() / GRAPH_FILE).exists()
+    np.testing.assert_allclose(model.encode(TEXTS), original.encode(TEXTS), atol=1e-5)
+
+
+def test_a_model_that_cannot_be_converted_runs_on_torch(original, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_model, "_cache", lambda: tmp_path)
+    static = SentenceTransformer(modules=[StaticEmbedding(original.tokenizer, embedding_dim=8)])
+    static.save(str(tmp_path / "static"), create_model_card=False)
+    model = TextModel(name=str(tmp_path / "static"), revision="unchecked")
+    assert not (model.folder() / GRAPH_FILE).exists()
+    expected = static.encode(TEXTS, normalize_embeddings=True)
+    np.testing.assert_allclose(model.encode(TEXTS), expected, atol=1e-6)
