@@ -2,6 +2,7 @@
 
 import faulthandler
 import logging
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from gace_core.progress import log
 from gace_core.training.team import Team
 
 Result = TypeVar("Result")
+ONE_MACHINE = re.compile(r"local|spark://(localhost|127\.0\.0\.1):")
 
 
 class HorovodTeam(Team):
@@ -79,7 +81,7 @@ def run(spark: SparkSession, config: TrainingConfig, job: Callable[[Team], Resul
             work,
             num_proc=config.workers,
             use_gloo=True,
-            nics={loopback} if str(spark.sparkContext.master).startswith("local") else None,
+            nics={loopback} if ONE_MACHINE.match(str(spark.sparkContext.master)) else None,
             start_timeout=config.timeout,
             env=variables,
             verbose=0,
