@@ -1,75 +1,140 @@
-"""The similarity stage beside faiss's exact search, on the same vectors and cores.
+"""The similarity stage beside faiss and Spark ML, on the same vectors and cores.
 
-    python benchmarks/similarity.py [--ads 100000] [--width 384]
+    python benchmarks/similarity.py exact|approximate VECTORS.npy [--ads N] [--lsh]
 
 gace is timed from the `nodes` table on disk to the committed `edges` table; faiss from an array in
-memory to an array in memory. All ads share one page vector, so both compute the same graph.
+memory to an array in memory. All ads share one page vector, so all compute the same graph. Each
+peer's search is timed on QUERIES ads and scaled to all, which is how its cost grows.
 """
 
 import argparse
+import math
 import tempfile
 import time
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import faiss
 import numpy as np
 import pyarrow as pa
+from pyspark.ml.feature import BucketedRandomProjectionLSH
+from pyspark.ml.functions import array_to_vector
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.arrays import record_batch, to_numpy, unit_length
 from gace_core.config import GraphConfig
-from gace_core.graph.search import Census, edge_rows, nearest
+from gace_core.graph.search import Census
+from gace_core.graph.stage import write_edges
+from gace_core.scope import Scope
 from gace_core.session import start_spark
-from gace_core.warehouse import Warehouse
 
-TOPICS = 200
+K, QUERIES, LSH_QUERIES = 16, 8192, 50
+# Titles that differ only in what the tokenizer drops tie, and either one is right.
+TIE = 1e-6
 
 
-def clustered_vectors(ads: int, width: int) -> np.ndarray:
-    random = np.random.default_rng(0)
-    topics = random.standard_normal((TOPICS, width), np.float32)
-    noise = random.standard_normal((ads, width), np.float32)
-    return unit_length(topics[random.integers(TOPICS, size=ads)] + noise)
+class Truth:
+    """The exact edges of the first QUERIES ads."""
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        self.vectors, flat = vectors, faiss.IndexFlatIP(vectors.shape[1])
+        flat.add(vectors)
+        self.seconds, (weights, _) = self.searched(flat)
+        self.lightest = weights[:, -1]
+
+    def searched(self, index: Any) -> tuple[float, tuple[np.ndarray, np.ndarray]]:
+        seconds, found = timed(lambda: index.search(self.vectors[:QUERIES], K + 1))
+        return seconds * len(self.vectors) / QUERIES, found
+
+    def recall(self, source: np.ndarray, target: np.ndarray, queries: int = QUERIES) -> float:
+        counted = (source < queries) & (target >= 0) & (source != target)
+        source, target = source[counted], target[counted]
+        weights = np.einsum("ij,ij->i", self.vectors[source], self.vectors[target])
+        hits = np.bincount(source, weights >= self.lightest[source] - TIE)
+        return hits.clip(max=K).sum() / (K * queries)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def stored_nodes(spark: SparkSession, scope: Scope, vectors: np.ndarray) -> DataFrame:
+    page, path = unit_length(np.ones((len(vectors), 5), np.float32)), f"{scope.output.root}/given"
+    given = {"ad_index": np.arange(len(vectors), dtype=np.int32), "semantic": vectors, "page": page}
+    batches = pa.Table.from_batches([record_batch(given)]).to_batches(20_000)
+    storage.write_parquet(path, iter(batches))
+    rows = spark.read.parquet(path).selectExpr("*", "string(ad_index) ad_id", "true has_history")
+    rows.write.format("delta").save(scope.output.table("nodes").path)
+    return scope.output.table("nodes").read(spark)
+
+
+def tuned(truth: Truth, index: Any, dial: str, values: Iterable[int], recall: float) -> str:
+    """The index at the first value that reaches the recall; only that value's search is counted."""
+    building, _ = timed(lambda: (index.train(truth.vectors), index.add(truth.vectors)))
+    for value in values:
+        faiss.ParameterSpace().set_index_parameter(index, dial, value)
+        searching, (_, found) = truth.searched(index)
+        reached = truth.recall(np.arange(QUERIES).repeat(K + 1), found.ravel())
+        if reached >= recall:
+            break
+    return f"{building + searching:6.1f} s ({building:.0f} to build), {dial} {value}: {reached:.3f}"
+
+
+def lsh(nodes: DataFrame, truth: Truth, length: float, tables: int) -> str:
+    points = nodes.select("ad_index", array_to_vector(F.col("semantic")).alias("point"))
+    model = BucketedRandomProjectionLSH(
+        inputCol="point", outputCol="hash", bucketLength=length, numHashTables=tables, seed=0
+    ).fit(points)
+
+    def edges(queries: int) -> pa.Table:
+        asking = points.where(F.col("ad_index") < queries)
+        pairs = model.approxSimilarityJoin(asking, points, 1.0).selectExpr(
+            "datasetA.ad_index AS src", "datasetB.ad_index AS dst", "distCol"
+        )
+        rank = F.row_number().over(Window.partitionBy("src").orderBy("distCol"))
+        return pairs.withColumn("rank", rank).where(F.col("rank") <= K + 1).toArrow()
+
+    (fixed, _), (seconds, found) = timed(lambda: edges(1)), timed(lambda: edges(LSH_QUERIES))
+    recall = truth.recall(to_numpy(found["src"]), to_numpy(found["dst"]), LSH_QUERIES)
+    whole = fixed + (seconds - fixed) * len(truth.vectors) / LSH_QUERIES
+    measured = f"{seconds:.0f} s for {LSH_QUERIES} ads and {fixed:.0f} s for one"
+    return f"{whole:,.0f} s, scaled from {measured}: {recall:.3f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ads", type=int, default=100_000)
-    parser.add_argument("--width", type=int, default=384)
+    parser.add_argument("search", choices=["exact", "approximate"])
+    parser.add_argument("vectors")
+    parser.add_argument("--ads", type=int)
+    parser.add_argument("--lsh", action="store_true")
     options = parser.parse_args()
-    vectors, config = clustered_vectors(options.ads, options.width), GraphConfig()
-    index = np.arange(options.ads, dtype=np.int32)
+    vectors, config = np.load(options.vectors)[: options.ads], GraphConfig(search=options.search)
+    truth, (ads, width) = Truth(vectors), vectors.shape
 
-    started = time.perf_counter()
-    spark = start_spark()
-    start_up = time.perf_counter() - started
-    cores = spark.sparkContext.defaultParallelism
-    with tempfile.TemporaryDirectory() as folder:
-        nodes, edges = (Warehouse(folder).table(name) for name in ("nodes", "edges"))
-        page = unit_length(np.ones((options.ads, 5), np.float32))
-        given = record_batch({"ad_index": index, "semantic": vectors, "page": page})
-        rows = spark.createDataFrame(pa.Table.from_batches([given]))
-        rows = rows.selectExpr("*", "string(ad_index) AS ad_id", "true AS has_history")
-        rows.write.format("delta").save(nodes.path)
-
-        started = time.perf_counter()
-        rows = nodes.read(spark)
-        edges.replace(edge_rows(rows, nearest(rows, Census.of(rows), config)))
-        ours = time.perf_counter() - started
-        found = edges.read(spark).selectExpr("int(src)", "int(dst)").toArrow()
-    spark.stop()
-
-    faiss.omp_set_num_threads(cores)
-    started = time.perf_counter()
-    flat = faiss.IndexFlatIP(options.width)
-    flat.add(vectors)
-    _, neighbours = flat.search(vectors, config.neighbours + 1)
-    theirs = time.perf_counter() - started
-
-    agreement = (neighbours[to_numpy(found["src"])] == to_numpy(found["dst"])[:, None]).any(axis=1)
-    print(f"{options.ads:,} × {options.width}, top {config.neighbours}, {cores} cores")
-    print(f"gace   {ours:6.1f} s, after {start_up:.1f} s of Spark start-up")
-    print(f"faiss  {theirs:6.1f} s (IndexFlatIP {faiss.__version__})")
-    print(f"ratio  {theirs / ours:6.2f}, or {theirs / (ours + start_up):.2f} with start-up")
-    print(f"{len(found):,} edges, of which faiss has {agreement.mean():.4%}")
+    start_up, spark = timed(start_spark)
+    with spark, tempfile.TemporaryDirectory() as folder:
+        scope = Scope.production(folder, 0)
+        nodes = stored_nodes(spark, scope, vectors)
+        ours, probing = timed(lambda: write_edges(nodes, Census.of(nodes), config, scope))
+        edges = scope.output.table("edges").read(spark).selectExpr("int(src)", "int(dst)").toArrow()
+        recall = truth.recall(to_numpy(edges["src"]), to_numpy(edges["dst"]))
+        print(f"{ads:,} × {width}, top {K}, {probing or 'exact'}")
+        print(f"gace        {ours:6.1f} s, after {start_up:.1f} s of start-up: recall {recall:.4f}")
+        print(f"faiss flat  {truth.seconds:6.1f} s, {truth.seconds / ours:.2f} times as long")
+        if options.lsh:
+            print("Spark's LSH", lsh(nodes, truth, length=0.05, tables=5))
+    if probing:
+        cells = f"IVF{round(2 * math.sqrt(ads))},Flat"
+        ivf, hnsw = (
+            faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
+            for name in (cells, "HNSW16")
+        )
+        print("faiss IVF  ", tuned(truth, ivf, "nprobe", [4, 6, 8, 11, 14, 18, 24, 32, 48], recall))
+        print("faiss HNSW ", tuned(truth, hnsw, "efSearch", [17, 24, 32, 48, 64, 96, 128], recall))
 
 
 if __name__ == "__main__":

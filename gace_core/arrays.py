@@ -22,6 +22,17 @@ def to_arrow(array: np.ndarray) -> pa.Array:
     return pa.ListArray.from_arrays(pa.array(offsets), pa.array(array.reshape(-1)))
 
 
+def to_bytes(rows: np.ndarray) -> pa.Array:
+    """Float32 rows as a binary column, which Spark copies whole and not number by number."""
+    values = pa.py_buffer(np.ascontiguousarray(rows, np.float32))
+    kind = pa.binary(4 * rows.shape[1])
+    return pa.Array.from_buffers(kind, len(rows), [None, values]).cast(pa.binary())
+
+
+def from_bytes(column: pa.ChunkedArray) -> np.ndarray:
+    return np.frombuffer(b"".join(column.to_pylist()), np.float32).reshape(len(column), -1)
+
+
 def record_batch(columns: dict[str, np.ndarray]) -> pa.RecordBatch:
     return pa.RecordBatch.from_pydict({name: to_arrow(array) for name, array in columns.items()})
 

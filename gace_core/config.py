@@ -12,6 +12,13 @@ Positive = Annotated[int, Field(gt=0)]
 PositiveFloat = Annotated[float, Field(gt=0)]
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
+TABLE_PREFIX = "table:"
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+ONLY_CLICKS = (
+    "A CTR model learns from unclicked impressions too, so a log of clicks alone will not do. "
+    "Export all impressions, or set `impressions.negatives: 4` to have unclicked ones made up"
+)
+
 EncoderName = Literal["gace", "gace-paper"]
 BOOKKEEPING_COLUMNS = (
     "day",
@@ -29,7 +36,7 @@ BOOKKEEPING_COLUMNS = (
 
 def header_key(name: str) -> str:
     """What is compared when a configured column is looked up in a file."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s_-]+", "_", RECBOLE_TYPE.sub("", name.strip().casefold()))
 
 
 class Section(BaseModel):
@@ -51,8 +58,8 @@ class ImpressionColumns(Section):
     """The page or slot. `null` says that the log has one page."""
     time: str = "time"
     """When it was shown."""
-    click: str = "click"
-    """The label: 0/1, true/false or yes/no."""
+    click: str | None = "click"
+    """The label: 0/1, true/false or yes/no. `null` says that every row is a click."""
     impression_id: str | None = None
     """If named, the latest row of each id wins."""
     weight: str | None = None
@@ -98,10 +105,10 @@ class Input(Section):
     table: ClassVar[str]
 
     path: str
-    """A file, folder or glob of CSV or Parquet files, or a Delta table; local or `s3://`."""
+    """A file, folder, glob or Delta table, local or `s3://`; or Spark's `table:NAME`."""
     columns: Section
     encoding: str = "utf-8"
-    """The encoding of CSV files."""
+    """The encoding of text files."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed where numbers have a decimal comma or grouped digits."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
@@ -152,11 +159,18 @@ class InputWithFeatures(Input):
 class ImpressionsInput(InputWithFeatures):
     table = "impressions"
     columns: ImpressionColumns = ImpressionColumns()
+    negatives: Annotated[int, Field(ge=0, le=100)] = 0
+    """For a log of clicks alone: how many unclicked rows to make up for each."""
 
     @model_validator(mode="after")
-    def _label_is_no_feature(self) -> Self:
-        if header_key(self.columns.click) in map(header_key, self.categorical + self.numeric):
-            raise ValueError(f"column {self.columns.click!r} is the label and cannot be a feature")
+    def _label_fits(self) -> Self:
+        click, columns = self.columns.click, self.columns
+        if click and header_key(click) in map(header_key, self.categorical + self.numeric):
+            raise ValueError(f"column {click!r} is the label and cannot be a feature")
+        if not (click or self.negatives):
+            raise ValueError(f"columns.click is null. {ONLY_CLICKS}")
+        if self.negatives and (columns.impression_id or columns.baseline_score):
+            raise ValueError("made-up negatives can have no impression_id and no baseline_score")
         return self
 
 
@@ -204,10 +218,12 @@ class TextConfig(Section):
 class GraphConfig(Section):
     neighbours: Annotated[int, Field(gt=0, le=256)] = 16
     """How many edges each ad keeps."""
-    search: Literal["auto", "exact"] = "auto"
-    """How neighbours are found. Both are exact."""
+    search: Literal["auto", "exact", "approximate"] = "auto"
+    """How neighbours are found. `auto` is exact up to 100,000 ads."""
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The share of the exact edges that the approximate search must find, on a sample of ads."""
     block_size: Positive = 25_000
-    """The most ads in a block; a task holds two blocks. Changes only speed and memory."""
+    """The ads in a block; a task holds two blocks. It changes no edge of an exact graph."""
 
 
 class TrainingConfig(Section):
@@ -353,6 +369,8 @@ class ExperimentConfig(Section):
 class Config(Section):
     warehouse: str
     """The folder or `s3://` URI that holds all tables, models and results."""
+    preset: Literal["aliec", "recbole"] | None = None
+    """Fills in the usual paths and columns of AliEC's raw files or RecBole's atomic files."""
     timezone: str = "UTC"
     """The IANA zone of day boundaries, and of times that carry no zone."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0

@@ -20,6 +20,7 @@ from gace_core.errors import InputError
 from gace_core.locks import sole_writer
 
 FORMAT_VERSION = 2
+INDEX_FOLDER = "index"
 
 
 def require_known_format(version: int, place: str) -> None:
@@ -144,6 +145,11 @@ class Warehouse:
 
     def scratch(self, name: str) -> str:
         return f"{self.root}/scratch/{name}"
+
+    @property
+    def index(self) -> str:
+        """That of the graph, if its search was approximate."""
+        return f"{self.root}/{INDEX_FOLDER}"
 
     @property
     def models(self) -> str:

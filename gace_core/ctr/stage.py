@@ -38,7 +38,7 @@ from gace_core.training.launch import launch
 from gace_core.training.loop import History
 from gace_core.training.team import Team
 from gace_core.training.weights import save_weights
-from gace_core.warehouse import Warehouse, fingerprint
+from gace_core.warehouse import INDEX_FOLDER, Warehouse, fingerprint
 
 VALIDATION_FROM = 0.9
 
@@ -64,7 +64,7 @@ def current_pair(spark: SparkSession, config: Config) -> tuple[Manifest, Summary
     folder, checkpoint = warehouse.model(version), Checkpoint.of_training(config, wanted)
     with step(f"Training {config.ctr.model} on the whole log"):
         space, history = _train(spark, config, encoder, folder, checkpoint)
-    encoder_files = [ENCODER_FILE, NODES_FOLDER, VECTORS_FOLDER]
+    encoder_files = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
     storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
     changes = {
         "version": version,

@@ -5,17 +5,20 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gace_core.embedding.neighbourhoods import Neighbourhoods
 from gace_core.embedding.stored import load_encoder, load_pool
 from gace_core.embedding.versions import NODES_FOLDER, Manifest
 from gace_core.errors import InputError
+from gace_core.graph.index import CellIndex
 from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.ingest import values
 from gace_core.ingest.headers import locate
 from gace_core.knowledge.base import Nodes
 from gace_core.knowledge.text_model import TEXT_SEPARATOR
 from gace_core.training.shards import stored_batches
+from gace_core.warehouse import INDEX_FOLDER
 
 SOURCE = "the ads given to the UDF"
 
@@ -27,21 +30,17 @@ class Embedder:
         self.reading = manifest.configuration["ads"]
         self.encoder, self.pool = load_encoder(folder, manifest), load_pool(folder, manifest)
         self.folder, self.k = folder, manifest.neighbours
+        self.index = CellIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
 
     @cached_property
     def block(self) -> Block:
         return Block.of(self.pool.ad_index, self.pool.semantic, self.pool.page, self.k)
 
     @cached_property
-    def history(self) -> dict[str, tuple[int, list[str]]]:
-        """The index and pages of each ad in the pool."""
-        columns = ["ad_id", "ad_index", "shown_on"]
-        return {
-            ad["ad_id"]: (ad["ad_index"], ad["shown_on"])
-            for batch in stored_batches(f"{self.folder}/{NODES_FOLDER}", columns)
-            for ad in batch.to_pylist()
-            if ad["ad_index"] < len(self.pool)
-        }
+    def history(self) -> pa.Table:
+        """ad_id and shown_on of each ad in the pool, in the order of their indices."""
+        batches = stored_batches(f"{self.folder}/{NODES_FOLDER}", ["ad_id", "ad_index", "shown_on"])
+        return pa.Table.from_batches(batches).sort_by("ad_index")[: len(self.pool)].combine_chunks()
 
     def embed(self, given: pd.DataFrame) -> np.ndarray:
         """[ads, width]."""
@@ -61,7 +60,8 @@ class Embedder:
             )
         if not is_known.all():
             new = nodes.take(~is_known)
-            keys = top_edges(Block.of(new.ad_index, new.semantic, new.page, self.k), self.block)[0]
+            ads = Block.of(new.ad_index, new.semantic, new.page, self.k)
+            keys = self.index.search(ads) if self.index else top_edges(ads, self.block)[0]
             neighbours[~is_known], weights[~is_known] = indices_of(keys), weights_of(keys)
         return nodes, neighbours, weights
 
@@ -72,14 +72,14 @@ class Embedder:
             (name for name in ("ad_id", self.reading["columns"]["ad_id"]) if name in given), None
         )
         ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
-        known = [self.history.get(ad_id or "", (-1, None)) for ad_id in ids]
-        ads["_ad_index"] = index = np.array([ad_index for ad_index, _ in known])
+        known = pc.index_in(pa.array(ids, pa.string()), self.history["ad_id"])
+        ads["_ad_index"] = index = known.fill_null(-1).to_numpy()
         if "_counts" in given:
             ads["_counts"], ads["_shown_on"] = (
                 given[name].to_numpy() for name in ("_counts", "_shown_on")
             )
         else:
-            ads["_shown_on"] = _objects([pages for _, pages in known])
+            ads["_shown_on"] = _objects(self.history["shown_on"].take(known).to_pylist())
             ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
         booked = given["booked_on"] if "booked_on" in given else [None] * len(given)
         ads["_booked_on"] = _objects([None if on is None else _cleaned(on) for on in booked])

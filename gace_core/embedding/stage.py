@@ -22,7 +22,7 @@ from gace_core.scope import Scope
 from gace_core.timeline import last_instant
 from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.launch import check_launch, launch
-from gace_core.warehouse import Warehouse, fingerprint
+from gace_core.warehouse import INDEX_FOLDER, Warehouse, fingerprint
 
 
 def train_vgae(spark: SparkSession, config: Config) -> Summary:
@@ -60,6 +60,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         )
         history = launch(spark, config.training, job)[0]
     storage.remove_folder(shards.anchors_folder)
+    storage.copy_files(warehouse.root, folder, [INDEX_FOLDER])
     tables = [*(part.table for part in config.inputs()), "nodes", "edges"]
     manifest = Manifest(
         version=version,

@@ -1,6 +1,7 @@
-"""Spreads the neighbour search over Spark tasks, one pair of blocks to a task."""
+"""Spreads the exact neighbour search over Spark tasks, one pair of blocks to a task."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.arrays import record_batch, to_numpy
+from gace_core.arrays import from_bytes, record_batch, to_bytes, to_numpy
 from gace_core.config import GraphConfig
 from gace_core.graph.similarity import (
     Block,
@@ -19,6 +20,7 @@ from gace_core.graph.similarity import (
 
 # Spark places pairs by hash. With spare partitions, few of them have to share a task.
 PARTITIONS_PER_PAIR = 8
+FOUND = "ad_index int, keys array<bigint>"
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Census:
 def nearest(
     nodes: DataFrame, census: Census, config: GraphConfig, graph_id: Column | None = None
 ) -> DataFrame:
-    """One row per ad: ad_index, and k `neighbours` (-1 for none) with their `weights`.
+    """One row per ad: ad_index, and its k packed edges as `keys`.
 
     With `graph_id`, only ads that agree in it are compared.
     """
@@ -53,20 +55,19 @@ def nearest(
     )
     # A block with history meets every block; one without meets only those with history.
     partners = F.when(index < census.pool, pool_blocks + other_blocks).otherwise(pool_blocks)
-    copies = nodes.select(
-        "ad_index",
-        "semantic",
-        "page",
-        block.alias("block"),
-        (F.lit("") if graph_id is None else graph_id).alias("graph"),
-        F.explode(F.sequence(F.lit(0), partners - 1)).alias("partner"),
-    ).withColumns({"low": F.least("block", "partner"), "high": F.greatest("block", "partner")})
+    labelled = nodes.withColumn("graph", F.lit("") if graph_id is None else graph_id)
+    packed = labelled.select("ad_index", "graph", "semantic", "page").mapInArrow(
+        _with_packed_semantic, "ad_index int, graph string, semantic binary, page array<float>"
+    )
+    partner = F.explode(F.sequence(F.lit(0), partners - 1))
+    copies = packed.withColumns({"block": block, "partner": partner}).withColumns(
+        {"low": F.least("block", "partner"), "high": F.greatest("block", "partner")}
+    )
 
     def search_pair(rows: pa.Table) -> pa.Table:
         low, high = rows["low"][0].as_py(), rows["high"][0].as_py()
-        indices, semantic, page = (
-            to_numpy(rows[name]) for name in ("ad_index", "semantic", "page")
-        )
+        indices, page = to_numpy(rows["ad_index"]), to_numpy(rows["page"])
+        semantic = from_bytes(rows["semantic"])
         in_low = to_numpy(rows["block"]) == low
         left = right = Block.of(indices[in_low], semantic[in_low], page[in_low], k)
         if low != high:
@@ -81,16 +82,17 @@ def nearest(
     found = (
         copies.repartition(PARTITIONS_PER_PAIR * tasks, "graph", "low", "high")
         .groupBy("graph", "low", "high")
-        .applyInArrow(search_pair, "ad_index int, keys array<bigint>")
+        .applyInArrow(search_pair, FOUND)
     )
-    return (
-        found.groupBy("ad_index")
-        .agg(heaviest("keys", k))
-        .mapInArrow(
-            lambda batches: map(_unpacked, batches),
-            "ad_index int, neighbours array<int>, weights array<float>",
+    return found.groupBy("ad_index").agg(heaviest("keys", k))
+
+
+def _with_packed_semantic(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+        yield pa.RecordBatch.from_pydict(
+            columns | {"semantic": to_bytes(to_numpy(batch["semantic"]))}
         )
-    )
 
 
 def heaviest(column: str, k: int) -> Column:
@@ -111,6 +113,8 @@ def _unpacked(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def edge_rows(nodes: DataFrame, found: DataFrame) -> DataFrame:
     """The rows of `edges`, from the result of `nearest`."""
+    lists = "ad_index int, neighbours array<int>, weights array<float>"
+    found = found.mapInArrow(lambda batches: map(_unpacked, batches), lists)
     pairs = found.select("ad_index", F.inline(F.arrays_zip("neighbours", "weights")))
     sources = nodes.select("ad_index", F.col("ad_id").alias("src"))
     targets = nodes.select(F.col("ad_index").alias("neighbours"), F.col("ad_id").alias("dst"))

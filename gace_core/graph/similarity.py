@@ -12,6 +12,9 @@ import numpy as np
 TILE = 1024
 # Finalists beyond k, for pairs that float32 puts in the wrong order.
 SLACK = 4
+# More than a float32 product of unit vectors is ever off.
+ROUNDING = np.float32(1e-5)
+SETTLED_AT_ONCE = 128
 INDEX_BITS = 32
 INDEX_MASK = 2**INDEX_BITS - 1
 NO_EDGE = 0
@@ -54,6 +57,11 @@ class Block:
         _, first = np.unique(group, return_index=True)
         return cls(index, group, semantic[first], page[first], k)
 
+    def reordered(self, order: np.ndarray) -> "Block":
+        """The same ads, with the distinct vectors in that order."""
+        group = np.argsort(order)[self.group]
+        return Block(self.index, group, self.semantic[order], self.page[order], self.k)
+
     @cached_property
     def members(self) -> np.ndarray:
         """[distinct, at most k + 1]: each vector's lowest indices. No later copy is ever chosen."""
@@ -65,52 +73,105 @@ class Block:
         return members
 
 
-def edge_weights(left: Block, rows: slice, right: Block, columns: slice) -> np.ndarray:
-    """α β for a tile of pairs."""
-    weights = left.semantic[rows] @ right.semantic[columns].T
-    weights *= left.page[rows] @ right.page[columns].T
-    return weights
-
-
 def top_edges(left: Block, right: Block, both_ways: bool = False) -> list[np.ndarray]:
     """Packed edges [ads, k], heaviest first, of left to right and, if asked, of right to left.
 
     A pair is multiplied once and serves both directions, also where `left is right`.
     """
-    forward = _Shortlist(left)
-    backward = forward if left is right else _Shortlist(right) if both_ways else None
-    for row in range(0, len(left.semantic), TILE):
-        for column in range(row if left is right else 0, len(right.semantic), TILE):
-            tile = edge_weights(left, slice(row, row + TILE), right, slice(column, column + TILE))
-            forward.offer(tile, row, column)
-            if backward and not (left is right and row == column):
-                backward.offer(tile.T, column, row)
-    edges = [_settle(forward.keys, left, right)]
+    forward = Shortlist(left)
+    backward = forward if left is right else Shortlist(right) if both_ways else None
+    for rows in tiles(0, len(left.semantic)):
+        for columns in tiles(rows.start if left is right else 0, len(right.semantic)):
+            alpha = left.semantic[rows] @ right.semantic[columns].T
+            forward.offer(alpha, rows, right, columns)
+            if backward and not (left is right and rows == columns):
+                backward.offer(alpha.T, columns, left, rows)
+    edges = [forward.edges_after(right)]
     if backward and left is not right:
-        edges.append(_settle(backward.keys, right, left))
+        edges.append(backward.edges_after(left))
     return edges
 
 
-class _Shortlist:
-    """The running best candidates of each distinct vector. One of them may be the vector itself."""
+def tiles(start: int, end: int) -> list[slice]:
+    return [slice(first, min(first + TILE, end)) for first in range(start, end, TILE)]
+
+
+class Shortlist:
+    """The best edges so far of a block's distinct vectors, which meet one other block at a time."""
 
     def __init__(self, block: Block) -> None:
-        self.size = block.k + 1 + SLACK
-        self.keys = np.full((len(block.semantic), self.size), NO_EDGE, np.int64)  # ascending
+        self.block, self.size = block, block.k + 1 + SLACK
+        # Both ascend. The first holds rows of the block being met, the second ads weighed exactly.
+        self.candidates = np.full((len(block.semantic), self.size), NO_EDGE, np.int64)
+        self.settled = np.full((len(block.semantic), block.k + 1), NO_EDGE, np.int64)
+        self.floor = np.zeros(len(block.semantic), np.float32)
 
-    def offer(self, tile: np.ndarray, first_row: int, first_column: int) -> None:
-        kept = self.keys[first_row : first_row + len(tile)]
-        # Comparing with the lightest kept edge discards nearly every pair without sorting it.
-        beats = tile > weights_of(kept[:, :1])
-        if np.count_nonzero(beats) > 4 * kept.size:
-            best = np.argpartition(tile, -self.size, axis=1)[:, -self.size :]
-            offered = pack(np.take_along_axis(tile, best, axis=1), best + first_column)
+    def offer(
+        self, alpha: np.ndarray, rows: slice | np.ndarray, other: Block, columns: slice
+    ) -> None:
+        """`alpha` is α of this block's `rows` with the other's `columns`."""
+        own_pages, pages, floor = self.block.page[rows], other.page[columns], self.floor[rows, None]
+        many = 4 * self.size * len(alpha)
+        # β is at most 1, so α alone rules out nearly every pair, without a product or a sort.
+        beats = alpha > floor
+        if np.count_nonzero(beats) <= many:
+            at, column = _true_cells(beats)
+            beta = np.einsum("ij,ij->i", own_pages[at], pages[column])
+            weights = alpha[at, column] * beta
         else:
-            rows, columns = _true_cells(beats)
-            rank = _rank_within_runs(rows)
-            offered = np.full((len(tile), rank.max(initial=-1) + 1), NO_EDGE, np.int64)
-            offered[rows, rank] = pack(tile[rows, columns], columns + first_column)
-        kept[:] = np.sort(np.hstack([offered, kept]), axis=1)[:, -self.size :]
+            tile = np.multiply(alpha, own_pages @ pages.T, order="C")
+            if np.count_nonzero(beats := tile > floor) > many:
+                lightest = np.partition(tile, -self.size, axis=1)[:, -self.size, None]
+                beats &= tile >= lightest
+            at, column = _true_cells(beats)
+            weights = tile[at, column]
+        changed, keys = _by_row(at, pack(weights, column + columns.start))
+        changed = changed + rows.start if isinstance(rows, slice) else rows[changed]
+        kept = self.candidates[changed] = _heaviest(self.candidates[changed], keys)
+        self.floor[changed] = np.maximum(self.floor[changed], weights_of(kept[:, 0]))
+
+    def settle(self, other: Block) -> None:
+        """Weigh the candidates from that block exactly, and expand them to their copies."""
+        own = self.block
+        for first in range(0, len(self.candidates), SETTLED_AT_ONCE):
+            rows = slice(first, first + SETTLED_AT_ONCE)
+            at, slot = _true_cells(self.candidates[rows] != NO_EDGE)
+            if not len(at):
+                continue
+            theirs = indices_of(self.candidates[rows][at, slot])
+            alpha, beta = (
+                np.einsum("ij,ij->i", mine[rows][at], yours[theirs], dtype=float)
+                for mine, yours in ((own.semantic, other.semantic), (own.page, other.page))
+            )
+            members = other.members[theirs]
+            pair, copy = _true_cells(members >= 0)
+            keys = pack((alpha * beta).astype(np.float32)[pair], members[pair, copy])
+            changed, keys = _by_row(at[pair], keys)
+            self.settled[first + changed] = _heaviest(self.settled[first + changed], keys)
+        self.candidates[:] = NO_EDGE
+        self.floor = (weights_of(self.settled[:, 0]) - ROUNDING).clip(min=0)
+
+    def edges(self) -> np.ndarray:
+        """[ads, k], heaviest first, without each ad's edge to itself."""
+        per_ad = self.settled[self.block.group]
+        per_ad[indices_of(per_ad) == self.block.index[:, None]] = NO_EDGE
+        return np.sort(per_ad, axis=1)[:, :0:-1]
+
+    def edges_after(self, other: Block) -> np.ndarray:
+        self.settle(other)
+        return self.edges()
+
+
+def _heaviest(kept: np.ndarray, offered: np.ndarray) -> np.ndarray:
+    return np.sort(np.hstack([offered, kept]), axis=1)[:, -kept.shape[1] :]
+
+
+def _by_row(rows: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct ones of ascending `rows`, and a matrix with each one's keys."""
+    occurs, rank = np.bincount(rows) > 0, _rank_within_runs(rows)
+    matrix = np.full((occurs.sum(), rank.max(initial=-1) + 1), NO_EDGE, np.int64)
+    matrix[np.cumsum(occurs)[rows] - 1, rank] = keys
+    return np.flatnonzero(occurs), matrix
 
 
 def _true_cells(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,22 +186,3 @@ def _true_cells(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _rank_within_runs(ordered: np.ndarray) -> np.ndarray:
     sizes = np.bincount(ordered)
     return np.arange(len(ordered)) - (np.cumsum(sizes) - sizes)[ordered]
-
-
-def _settle(shortlist: np.ndarray, left: Block, right: Block) -> np.ndarray:
-    """Weigh the finalists exactly, expand them to their copies, and drop each ad's self edge."""
-    k = left.k
-    if not len(right.index):
-        return np.full((len(left.index), k), NO_EDGE, np.int64)
-    best = np.empty((len(shortlist), k + 1), np.int64)
-    for start in range(0, len(shortlist), 64):
-        rows = slice(start, start + 64)
-        finalists = indices_of(shortlist[rows])
-        alpha = right.semantic[finalists].astype(float) @ left.semantic[rows, :, None].astype(float)
-        beta = right.page[finalists].astype(float) @ left.page[rows, :, None].astype(float)
-        members = np.where(finalists[..., None] >= 0, right.members[finalists], -1)
-        keys = pack((alpha * beta).astype(np.float32), members).reshape(len(finalists), -1)
-        best[rows] = np.sort(keys, axis=1)[:, -k - 1 :]
-    per_ad = best[left.group]
-    per_ad[indices_of(per_ad) == left.index[:, None]] = NO_EDGE
-    return np.sort(per_ad, axis=1)[:, :0:-1]

@@ -3,10 +3,13 @@
 from importlib import metadata
 
 from pydantic import BaseModel
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config
+from gace_core.config import Config, GraphConfig
+from gace_core.graph.approximate import LISTENERS, nearest_by_index
+from gace_core.graph.index import Probing
 from gace_core.graph.page_effect import PageEffect, page_effect
 from gace_core.graph.search import Census, edge_rows, nearest
 from gace_core.ingest.stage import ingest
@@ -18,6 +21,7 @@ from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse, fingerprint
 
 OUTPUTS = ("page_stats", "nodes", "edges")
+MOST_EXACT = 100_000
 
 
 class Graph(BaseModel):
@@ -30,6 +34,8 @@ class Graph(BaseModel):
     knowledge: KnowledgeBase
     page_effect: PageEffect | None
     """Measured for the live graph alone."""
+    probing: Probing | None = None
+    """Of an approximate search."""
 
     @classmethod
     def load(cls, scope: Scope) -> "Graph":
@@ -41,9 +47,7 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
     states = [scope.inputs.table(part.table).state() for part in sources]
     # All later stages build on this, so an upgrade reuses nothing that older code made.
     release = metadata.version("gace")
-    return fingerprint(
-        release, states, config.ads.text, text_model, config.graph.neighbours, scope.limits
-    )
+    return fingerprint(release, states, config.ads.text, text_model, config.graph, scope.limits)
 
 
 def build_graph(spark: SparkSession, config: Config) -> Summary:
@@ -70,7 +74,7 @@ def build_scope(
     census = Census.of(rows)
     is_live = scope.output == scope.inputs
     with step(f"Comparing up to {census.pairs:,} pairs of ads"):
-        edges.replace(edge_rows(rows, nearest(rows, census, config.graph, scope.graph_id())))
+        probing = write_edges(rows, census, config.graph, scope)
         effect = page_effect(rows, config.graph.neighbours) if is_live else None
     graph = Graph(
         fingerprint=wanted,
@@ -79,6 +83,7 @@ def build_scope(
         neighbours=config.graph.neighbours,
         knowledge=knowledge,
         page_effect=effect,
+        probing=probing,
     )
     storage.write_json(scope.output.stamp("graph"), graph.model_dump(mode="json"))
     if not is_live:
@@ -88,9 +93,42 @@ def build_scope(
         summary.wrote(texts.path, "one vector per distinct text")
     summary.wrote(page_stats.path, f"{len(knowledge.pages):,} pages")
     summary.wrote(nodes.path, f"{census.ads:,} ads, {census.pool:,} with history")
-    summary.wrote(edges.path, f"{edges.read(spark).count():,} edges", str(effect))
+    count = edges.read(spark).count()
+    summary.wrote(edges.path, f"{count:,} edges, {probing or 'exact'}", str(effect))
     if not knowledge.features:
         summary.notes.append(
             "The graph has no edges: name ads.text, ads.categorical or ads.numeric."
         )
     return summary
+
+
+def write_edges(
+    nodes: DataFrame, census: Census, config: GraphConfig, scope: Scope
+) -> Probing | None:
+    """Also writes the scope's index, where the search is approximate."""
+    storage.remove_folder(scope.output.index)
+    is_large, probing = config.search != "exact" and census.ads > MOST_EXACT, None
+    if scope.graph_per_page and is_large:
+        found = _nearest_per_page(nodes, census, config, scope)
+    elif is_large or (config.search == "approximate" and not scope.graph_per_page):
+        found, probing = nearest_by_index(nodes, census, config, scope.output.index)
+    else:
+        found = nearest(nodes, census, config, scope.graph_id())
+    scope.output.table("edges").replace(edge_rows(nodes, found))
+    storage.remove_folder(f"{scope.output.index}/{LISTENERS}")
+    return probing
+
+
+def _nearest_per_page(
+    nodes: DataFrame, census: Census, config: GraphConfig, scope: Scope
+) -> DataFrame:
+    """Each large page has an index of its own."""
+    nodes = nodes.withColumn("graph", scope.graph_id())
+    sizes = nodes.groupBy("graph").agg(F.count("*").alias("ads"), F.count_if("has_history"))
+    large = sizes.where(F.col("ads") > MOST_EXACT).collect()
+    small = nodes.where(~F.col("graph").isin([page for page, *_ in large]))
+    found = nearest(small, census, config, F.col("graph"))
+    for number, (page, *size) in enumerate(large):
+        own, folder = nodes.where(F.col("graph") == page), f"{scope.output.index}/{number}"
+        found = found.union(nearest_by_index(own, Census(*size), config, folder)[0])
+    return found

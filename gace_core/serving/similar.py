@@ -51,8 +51,7 @@ def similar(
     theirs = embedder.pool.take(neighbours[0, is_edge])
     if not len(theirs):
         return "It has no neighbours: no ad with history is like it in text or attributes."
-    names = {index: name for name, (index, _) in embedder.history.items()}
-    ids = [names[index] for index in theirs.ad_index]
+    ids = embedder.history["ad_id"].take(theirs.ad_index).to_pylist()
     shown = F.concat_ws(" · ", *(knowledge.text or knowledge.features))
     texts = dict(map(tuple, ads.where(F.col("ad_id").isin(ids)).select("ad_id", shown).collect()))
     figures = [

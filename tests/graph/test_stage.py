@@ -1,14 +1,25 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from gace_core.config import GraphConfig
+from gace_core.embedding.embedder import Embedder
 from gace_core.embedding.stage import train_vgae
 from gace_core.graph.search import Census, edge_rows, nearest
 from gace_core.graph.stage import Graph
 from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse
-from tests.helpers import QUICK, brute_force_edges, configure, matrix, table
+from tests.helpers import (
+    QUICK,
+    brute_force_edges,
+    configure,
+    embeddings,
+    full_config,
+    matrix,
+    table,
+)
 
 
 def expected_edges(nodes, k=16, flat_pages=False):
@@ -68,3 +79,31 @@ def test_two_very_different_pages_are_linked(spark, tmp_path):
     embeddings = matrix(table(spark, config, "embeddings")["embedding"])
     assert embeddings.shape == (7, 32)
     assert np.isfinite(embeddings).all()
+
+
+def test_order_of_files_rows_and_partitions_changes_no_edge_and_new_ads_use_the_index(
+    spark, config, finished, tmp_path, request
+):
+    """Its search is approximate, with a recall that this graph reaches only by being exact."""
+    random = np.random.default_rng(0)
+    for name in ("impressions", "ads", "placements"):
+        rows = pd.read_csv(finished / f"{name}.csv", dtype=str).sample(frac=1, random_state=random)
+        (tmp_path / name).mkdir()
+        for number, part in rows.groupby(random.integers(3, size=len(rows))):
+            part.to_csv(tmp_path / name / f"{number}.csv", index=False)
+    paths = [f"{name}.path={name}" for name in ("impressions", "ads", "placements")]
+    search = ["graph.search=approximate", "graph.recall=1", "graph.block_size=40", "users=null"]
+    shuffled = full_config(tmp_path, [*paths, *search])
+    partitions = "spark.sql.shuffle.partitions"
+    request.addfinalizer(partial(spark.conf.set, partitions, spark.conf.get(partitions)))
+    spark.conf.set(partitions, "3")
+    assert "100.0% of a sample's exact edges" in str(train_vgae(spark, shuffled))
+    expected = as_dict(table(spark, config, "edges"))
+    assert as_dict(table(spark, shuffled, "edges")) == pytest.approx(expected, abs=1e-6)
+
+    (version,) = (tmp_path / "warehouse/models").iterdir()
+    embedder, ads = Embedder(str(version)), pd.read_csv(finished / "ads.csv").tail(3)
+    ads["booked_on"] = [None, None, ["search", "never-shown"]]
+    stored = embeddings(spark, shuffled).loc[ads["ad_id"], "embedding"]
+    np.testing.assert_allclose(embedder.embed(ads), matrix(stored), atol=1e-4)
+    assert "block" not in vars(embedder)
