@@ -1,7 +1,9 @@
 """From a YAML file and `--set` overrides to a `Config`, with messages that name the key."""
 
+import copy
 import difflib
 import glob
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -10,8 +12,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from gace_core import storage
-from gace_core.config import Config
+from gace_core.config import TABLE_PREFIX, Config
 from gace_core.errors import InputError
+from gace_core.presets import PRESETS, overlaid
 
 MAX_CONFIG_BYTES = 100_000
 
@@ -20,10 +23,11 @@ class _StrictLoader(yaml.SafeLoader):
     """Refuses a repeated key, of which YAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in names[:position]:
+        names = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in names:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats key {key.value!r}")
+            names.add(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -36,12 +40,18 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
         settings = yaml.load(path.read_bytes(), _StrictLoader)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):
         raise InputError(f"{path}: expected the keys warehouse, impressions and ads")
     for override in overrides:
         _apply(override, settings)
+    return config_from(settings, path)
+
+
+def config_from(settings: dict[str, Any], path: Path = Path("settings")) -> Config:
+    """Relative paths start beside `path`, which messages name."""
+    settings = copy.deepcopy(overlaid(PRESETS.get(str(settings.get("preset")), {}), settings))
     _anchor_paths(settings, path.resolve().parent)
     try:
         return Config.model_validate(settings)
@@ -82,7 +92,8 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
 
 
 def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
-    if isinstance(path := settings.get("warehouse"), str):
+    if isinstance(path := settings.get("warehouse"), str | os.PathLike):
+        path = os.fspath(path)
         settings["warehouse"] = storage.canonical(
             path if "://" in path else folder / Path(path).expanduser()
         )
@@ -92,7 +103,7 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         path = section.get("path") if isinstance(section, dict) else None
         if isinstance(path, str) and "://" in path:
             section["path"] = storage.canonical(path)
-        elif isinstance(path, str):
+        elif isinstance(path, str) and not path.startswith(TABLE_PREFIX):
             literal = folder / Path(path).expanduser()
             pattern = Path(glob.escape(str(folder))) / Path(path).expanduser()
             section["path"] = str(literal if literal.exists() else pattern)

@@ -18,6 +18,7 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
 
 S3 = "s3a://"
@@ -29,6 +30,8 @@ def is_remote(path: str) -> bool:
 
 def canonical(path: str | os.PathLike[str]) -> str:
     """A path as the user gave it, in the form that this module and Spark take."""
+    if str(path).startswith(TABLE_PREFIX):
+        return str(path)
     scheme, is_uri, rest = str(path).partition("://")
     if not is_uri:
         return str(Path(path).expanduser().resolve())

@@ -34,6 +34,7 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
         ("evaluation.test_from=soon", "evaluation.test_from: .*valid number.*valid datetime"),
         ("ads.encoding=klingon", "not a text encoding"),
         ("warehouse=gs://bucket/gace", "or an s3:// URI"),
+        ("impressions.columns.click=null", "clicks alone will not do.*impressions.negatives"),
         ("seed", "expected key.path=value"),
         ("warehouse.inner=1", "has no keys under it"),
     ],
@@ -50,6 +51,7 @@ def test_a_bad_setting_is_named(tmp_path, override, message):
         ("", "expected the keys"),
         ("a: [", "not valid YAML"),
         ("warehouse: w\nads: {path: a}\n", "impressions: Field required"),
+        pytest.param("[" * 5000, "not valid YAML", id="deep"),
         pytest.param("#" * 200_000, "at most 100,000 bytes", id="huge"),
     ],
 )
@@ -57,6 +59,14 @@ def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "gace.yaml").write_text(content)
     with pytest.raises(InputError, match=message):
         load_config(tmp_path / "gace.yaml")
+
+
+def test_a_preset_fills_in_what_the_file_leaves_out(tmp_path):
+    (tmp_path / "gace.yaml").write_text("{preset: aliec, warehouse: w, ads: {numeric: []}}")
+    config = load_config(tmp_path / "gace.yaml")
+    assert config.impressions.path == str(tmp_path / "raw_sample.csv")
+    assert (config.timezone, config.impressions.columns.click) == ("Asia/Shanghai", "clk")
+    assert (config.ads.numeric, config.ads.categorical[-1]) == ([], "brand")
 
 
 def test_feature_names_are_made_fit_for_delta(tmp_path):

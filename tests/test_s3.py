@@ -45,7 +45,7 @@ def test_inputs_are_listed_and_read(tmp_path):
         storage.write_bytes(f"{ROOT}/in/{name}", f"ad_id\n{name}\n".encode())
     for path, expected in {"in/": ["a.csv", "more/b.csv"], "in/*.csv": ["a.csv"]}.items():
         validator = Validator(configure(tmp_path, [f"ads.path=s3://ads/{path}"]).ads, "UTC")
-        pieces = [pieces_of(file.path, validator)[0] for file in list_files(validator, {})]
+        pieces = [pieces_of(file.path, ["ad_id"], "utf-8")[0] for file in list_files(validator, {})]
         assert [next(piece.batches()).columns["ad_id"][0].as_py() for piece in pieces] == expected
 
 

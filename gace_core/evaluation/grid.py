@@ -127,6 +127,7 @@ class Grid:
                 for arm in backtest.arms
             ],
             samples=sample_neighbours(spark, config, first.scope),
+            sampled_negatives=config.impressions.negatives,
         )
 
 

@@ -43,11 +43,16 @@ class Results(BaseModel):
     calibration: list[Record]
     losses: list[Record]
     samples: list[Record]
+    sampled_negatives: int = 0
+    """Per click, where the log had no unclicked rows of its own."""
+
+    @property
+    def by_age(self) -> list[Record]:
+        return [row for row in self.test.metrics if row["ads"] in ("new", "old", "all")]
 
     def save(self, warehouse: Warehouse) -> None:
         storage.write_json(warehouse.evaluation(DETAILS_FILE), self.model_dump())
-        by_age = [row for row in self.test.metrics if row["ads"] in ("new", "old", "all")]
-        storage.write_json(warehouse.evaluation(METRICS_FILE), by_age)
+        storage.write_json(warehouse.evaluation(METRICS_FILE), self.by_age)
 
     @classmethod
     def load(cls, warehouse: Warehouse) -> "Results":

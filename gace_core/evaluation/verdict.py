@@ -29,9 +29,14 @@ def verdict(results: Results) -> Verdict:
     arms = list(
         product(results.models, [name for name in results.embeddings if name not in RIVALS])
     )
+    caveats = [
+        f"The log holds clicks alone, and up to {results.sampled_negatives} sampled negatives per "
+        "click stand in for unclicked impressions. So AUC says how well a clicked ad is told from "
+        "a random one, and scores are no click rates."
+    ] * bool(results.sampled_negatives)
     if not (arms and rivals):
         advice = "No verdict: evaluation.embeddings needs `id` and at least one other embedding."
-        return Verdict(results.models[0], results.embeddings[0], False, advice, [])
+        return Verdict(results.models[0], results.embeddings[0], False, advice, caveats)
 
     has_enough = (results.validation.mean("rows", ads="new") or 0) * results.seeds >= FEWEST_ROWS
     chosen_on = "new" if has_enough else "all"
@@ -83,4 +88,4 @@ def verdict(results: Results) -> Verdict:
     ]:
         if names := [name for name, gain in others.items() if gain_sign(gain) == sign]:
             reasons.append(f"{wording}: {', '.join(names)}.")
-    return Verdict(model, embedding, helps, headline, reasons)
+    return Verdict(model, embedding, helps, headline, caveats + reasons)

@@ -31,6 +31,8 @@ Record = dict[str, Any]
 def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summary:
     """From `log`, which has the configured log's columns, or else from that one itself."""
     settings, summary = config.experiment, Summary()
+    if config.impressions.negatives:
+        raise InputError("impressions.negatives: a log of clicks alone has no CTR to compare")
     with step("Measuring the experiment"), ExitStack() as cleanup:
         rows, earlier, lines = _read(spark, config, log, cleanup)
         assigned = rows.where(F.isnotnull("arm"))

@@ -1,29 +1,22 @@
 """Reads delimited text by RFC 4180, strictly: a stray quote must not swallow the rows after it."""
 
-import codecs
 import csv
-import gzip
-import io
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from gace_core import storage
-from gace_core.config import header_key
+from gace_core.config import RECBOLE_TYPE, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.headers import locate
 from gace_core.ingest.rows import RawBatch
+from gace_core.ingest.text_files import BATCH_ROWS, MAX_LINE_LENGTH, lines_of
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
-MAX_LINE_LENGTH = 1_000_000
-BATCH_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -38,13 +31,16 @@ class CsvPiece:
     positions: dict[str, int]
 
     def batches(self) -> Iterator[RawBatch]:
-        with _lines(self.path, self.encoding) as lines:
+        with lines_of(self.path, self.encoding) as lines:
             rows = self._rows(itertools.islice(lines, self.header_line, None))
             while chunk := list(itertools.islice(rows, BATCH_ROWS)):
                 yield self._batch(chunk)
 
     def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
-        reader = _reader(lines, self.separator, strict=True)
+        # RecBole's atomic files quote nothing, so a title there may begin with a quote.
+        is_atomic = all(RECBOLE_TYPE.search(name) for name in self.header)
+        quoting = csv.QUOTE_NONE if is_atomic else csv.QUOTE_MINIMAL
+        reader = _reader(lines, self.separator, strict=True, quoting=quoting)
         line = self.header_line + 1
         try:
             for cells in reader:
@@ -73,14 +69,21 @@ class CsvPiece:
 
 
 def csv_pieces(path: str, wanted: Sequence[str], encoding: str) -> list[CsvPiece]:
-    """The header is the first line that, under some separator, names the configured columns."""
-    with _lines(path, encoding) as lines:
+    line, separator, header = csv_header(path, wanted, encoding)
+    if not header:
+        return []
+    return [CsvPiece(path, encoding, separator, line, header, locate(wanted, header, path))]
+
+
+def csv_header(path: str, wanted: Sequence[str], encoding: str) -> tuple[int, str, list[str]]:
+    """Line, separator and names of the first line that names the most wanted columns."""
+    with lines_of(path, encoding) as lines:
         top = list(itertools.islice(lines, HEADER_WITHIN_LINES))
         if not any(map(str.strip, top)) and not any(map(str.strip, lines)):
-            return []
+            return 0, "", []
     keys = set(map(header_key, wanted))
     candidates: list[tuple[int, str, list[str]]] = [
-        (number, separator, next(_reader([line], separator, strict=False), []))
+        (number, separator, next(_reader([line], separator), []) or [""])
         for number, line in enumerate(top, start=1)
         for separator in SEPARATORS
     ]
@@ -89,34 +92,9 @@ def csv_pieces(path: str, wanted: Sequence[str], encoding: str) -> list[CsvPiece
         number, _, cells = candidate
         return len(keys & set(map(header_key, cells))), len(cells) > 1, -number
 
-    number, separator, header = max(candidates, key=fit)
-    return [CsvPiece(path, encoding, separator, number, header, locate(wanted, header, path))]
+    return max(candidates, key=fit)
 
 
-def _reader(lines: Any, separator: str, strict: bool) -> Any:
+def _reader(lines: Any, separator: str, **dialect: Any) -> Any:
     csv.field_size_limit(MAX_LINE_LENGTH)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-@contextmanager
-def _lines(path: str, encoding: str) -> Iterator[Iterator[str]]:
-    def bounded(text: io.TextIOWrapper) -> Iterator[str]:
-        while line := text.readline(MAX_LINE_LENGTH):
-            if len(line) == MAX_LINE_LENGTH:
-                raise InputError(f"{path}: a line reaches the limit of {len(line):,} characters")
-            if "\0" in line:
-                raise UnicodeError("it holds zero bytes")
-            yield line
-
-    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-    try:
-        with storage.open_bytes(path) as raw:
-            content: Any = gzip.GzipFile(fileobj=raw) if path.lower().endswith(".gz") else raw
-            yield bounded(io.TextIOWrapper(content, codec, newline=""))
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}). Save it as UTF-8, or set `encoding` for "
-            "this input, such as cp1252, gbk or utf-16."
-        ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read: {error}") from None
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from gace_core.config import header_key
+from gace_core.config import ONLY_CLICKS, header_key
 from gace_core.errors import InputError
 
 MAX_NAMES_SHOWN = 30
@@ -31,4 +31,6 @@ def _missing(name: str, header: Sequence[str], path: str) -> str:
     advice = "Give the file's own names in the configuration"
     if name == "page_id":
         advice += ", or `columns: {page_id: null}` for a log with one page"
+    if name in ("click", "label") and not nearest:
+        advice += f". {ONLY_CLICKS}, with `columns: {{click: null}}`"
     return f"{path}: no column {name!r}{guess}. It has {listing}. {advice}."

@@ -52,6 +52,12 @@ class Plan:
     gone: int
     """Files read earlier that are no longer at the path. Their rows stay."""
 
+    @classmethod
+    def of_all(cls, validator: Validator, before: Ledger, after: Ledger) -> "Plan":
+        """Reads every file of `after`, and of copies the first."""
+        distinct = list({file.checksum: file for file in reversed(after.files)}.values())
+        return cls(validator, before, after, distinct, None, len(after.files) - len(distinct), 0)
+
     @property
     def table(self) -> str:
         return self.validator.source.table
@@ -77,17 +83,17 @@ def plan(warehouse: Warehouse, validator: Validator) -> Plan:
     reading = source.model_dump(
         include={"columns", "encoding", "decimal", "time_unit", "time_format"}
     )
+    reading |= source.model_dump(include={"negatives"}, exclude_defaults=True)
     settings = fingerprint(reading, features, validator.zone)
     same_settings = settings == before.settings
 
     present = list_files(validator, {file.path: file for file in before.files})
     paths = {file.path for file in present}
     before = before.moved_to(warehouse.root, paths)
-    distinct = {file.checksum: file for file in reversed(present)}
-    held = {file.checksum for file in before.files}
-    copies = len(present) - len(distinct)
     after = Ledger(root=warehouse.root, settings=settings, files=present)
-    rewrite = Plan(validator, before, after, list(distinct.values()), None, copies, 0)
+    rewrite = Plan.of_all(validator, before, after)
+    distinct, copies = {file.checksum: file for file in rewrite.read}, rewrite.copies
+    held = {file.checksum for file in before.files}
 
     if not isinstance(source, ImpressionsInput):
         unchanged = same_settings and held == set(distinct) and not before.unfinished

@@ -38,15 +38,19 @@ class ParquetPiece:
                 first += len(batch)
 
 
-def partition_values(path: str, wanted: Sequence[str]) -> dict[str, str]:
-    """The configured columns that folders such as `page=home` stand for."""
-    keys = set(map(header_key, wanted))
+def partition_values(path: str, wanted: Sequence[str] | None = None) -> dict[str, str]:
+    """The columns, or the wanted ones, that folders such as `page=home` stand for."""
     folders = (folder.partition("=") for folder in path.split("/")[:-1])
     return {
         name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
         for name, equals, value in folders
-        if equals and header_key(name) in keys
+        if equals and (wanted is None or header_key(name) in map(header_key, wanted))
     }
+
+
+def parquet_header(path: str) -> list[str]:
+    with _naming(path), storage.open_parquet(path) as file:
+        return list(dict.fromkeys([*file.schema_arrow.names, *partition_values(path)]))
 
 
 def parquet_pieces(path: str, wanted: Sequence[str]) -> list[ParquetPiece]:

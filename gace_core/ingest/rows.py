@@ -14,6 +14,7 @@ from gace_core.errors import InputError
 from gace_core.ingest import times, values
 
 ONLY_PAGE = "all"
+TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?$"
 MAX_RECORD_LENGTH = 200_000
 PROVENANCE = pa.schema(
     {
@@ -63,7 +64,7 @@ class Validator:
         out = {}
         for item in self.fields:
             if item.column is None:
-                constant = ONLY_PAGE if item.name == "page_id" else None
+                constant = {"page_id": ONLY_PAGE, "click": 1}.get(item.name)
                 out[item.name] = pa.repeat(pa.scalar(constant, item.type), size)
                 continue
             parsed = _parse(item, batch.columns[item.column], path)
@@ -71,6 +72,9 @@ class Validator:
             for cause, rows in parsed.faults.items():
                 reasons[rows & usable] = f"column {item.column!r}: {cause}"
                 usable &= ~rows
+        for cause, rows in self._misplaced(out).items():
+            reasons[rows & usable] = cause
+            usable &= ~rows
         if isinstance(self.source, ImpressionsInput):
             out["day"] = times.local_days(out["time"], self.zone)
         out["source"] = pa.repeat(checksum, size)
@@ -83,6 +87,17 @@ class Validator:
     def refusal(self, error: InputError) -> pa.RecordBatch:
         """A fault of a whole file, as a row: an exception would reach the user as a stack trace."""
         return self._batch({"reason": pa.array([str(error)]), "fatal": pa.array([True])}, 1)
+
+    def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
+        """For each cause, the readable rows that are no record of this input."""
+        source, key = self.source, self.fields[0]
+        if isinstance(source, ImpressionsInput):
+            cause = "an unclicked row, though impressions.negatives says that all are clicks"
+            return {cause: values.mask(pc.equal(columns["click"], 0))} if source.negatives else {}
+        is_total = values.matching(columns[key.name], TOTAL)
+        for name in source.features("text", "categorical"):
+            is_total = is_total & values.mask(columns[name].is_null())
+        return {f"column {key.column!r}: a row of totals; delete it": is_total}
 
     def _batch(self, columns: dict[str, pa.Array], size: int) -> pa.RecordBatch:
         arrays = [columns.get(item.name, pa.nulls(size, item.type)) for item in self.schema]

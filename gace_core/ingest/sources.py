@@ -10,29 +10,26 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core import storage
+from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
-from gace_core.ingest.csv_files import CsvPiece, csv_pieces
-from gace_core.ingest.headers import locate
-from gace_core.ingest.parquet_files import ParquetPiece, parquet_pieces, partition_values
+from gace_core.ingest.csv_files import CsvPiece, csv_header, csv_pieces
+from gace_core.ingest.json_files import JsonPiece, json_header, json_pieces
+from gace_core.ingest.parquet_files import (
+    ParquetPiece,
+    parquet_header,
+    parquet_pieces,
+    partition_values,
+)
 from gace_core.ingest.rows import RawBatch, Validator
+from gace_core.ingest.tables import chosen_columns, is_table, open_table, table_checksum
 from gace_core.warehouse import fingerprint, last_commit
 
-OTHER_FORMATS = {
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".zip",
-    ".avro",
-    ".orc",
-    ".bz2",
-    ".zst",
-}
+JSON_FORMATS = {".jsonl", ".ndjson", ".json"}
+OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".zip", ".avro", ".orc", ".bz2", ".zst"}
 
 
 class SourceFile(BaseModel, frozen=True):
-    """A file, or a whole Delta table."""
+    """A file, or a whole table."""
 
     path: str
     marker: str
@@ -44,9 +41,10 @@ def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[So
     source = validator.source
     files = []
     try:
-        for match in storage.matches(source.path):
-            if commit := last_commit(match):
-                files.append(SourceFile(path=match, marker="", checksum=storage.checksum(commit)))
+        for match in _matches(source.path):
+            if is_table(match):
+                checksum = table_checksum(match, validator.columns)
+                files.append(SourceFile(path=match, marker="", checksum=checksum))
                 continue
             paths = storage.files_under(match)
             files += [_identify(path, known.get(path), validator.columns) for path in paths]
@@ -55,6 +53,10 @@ def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[So
     if not files:
         raise InputError(f"{source.table}.path: no file at {source.path}")
     return sorted(set(files), key=lambda file: file.path)
+
+
+def _matches(path: str) -> list[str]:
+    return [path] if path.startswith(TABLE_PREFIX) else storage.matches(path)
 
 
 def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> SourceFile:
@@ -71,25 +73,51 @@ def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> So
     return SourceFile(path=path, marker=marker, checksum=checksum)
 
 
-def pieces_of(path: str, validator: Validator) -> Sequence[CsvPiece | ParquetPiece]:
+def pieces_of(
+    path: str, wanted: Sequence[str], encoding: str
+) -> Sequence[CsvPiece | JsonPiece | ParquetPiece]:
+    kind = _format_of(path)
+    if kind == "parquet":
+        return parquet_pieces(path, wanted)
+    return (json_pieces if kind == "json" else csv_pieces)(path, wanted, encoding)
+
+
+def header_of(file: str, likely: Sequence[str], encoding: str) -> list[str]:
+    """A file's column names. The `likely` ones tell a CSV file's header from a title."""
+    kind = _format_of(file)
+    if kind == "parquet":
+        return parquet_header(file)
+    return json_header(file, encoding) if kind == "json" else csv_header(file, likely, encoding)[2]
+
+
+def first_header(path: str, likely: Sequence[str], encoding: str) -> list[str]:
+    """That of an input's first file or table, if it has one."""
+    for match in _matches(path):
+        if is_table(match):
+            return open_table(match).columns
+        for file in storage.files_under(match):
+            return header_of(file, likely, encoding)
+    return []
+
+
+def _format_of(path: str) -> str:
     suffix = PurePath(path.lower().removesuffix(".gz")).suffix
     if suffix in OTHER_FORMATS:
         raise InputError(f"{path}: {suffix} files are not read. Export it as CSV or Parquet.")
     with storage.open_bytes(path) as file:
-        is_parquet = file.read(4) == b"PAR1" or suffix == ".parquet"
-    if is_parquet:
-        return parquet_pieces(path, validator.columns)
-    return csv_pieces(path, validator.columns, validator.source.encoding)
+        if file.read(4) == b"PAR1" or suffix == ".parquet":
+            return "parquet"
+    return "json" if suffix in JSON_FORMATS else "csv"
 
 
 def read_files(spark: SparkSession, files: Sequence[SourceFile], validator: Validator) -> DataFrame:
     """Every row of the files, usable or not, in the validator's schema."""
-    tables = [file for file in files if last_commit(file.path)]
+    tables = [file for file in files if is_table(file.path)]
     work = [
         (piece, file.checksum)
         for file in files
         if file not in tables
-        for piece in pieces_of(file.path, validator)
+        for piece in pieces_of(file.path, validator.columns, validator.source.encoding)
     ]
 
     def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -101,24 +129,22 @@ def read_files(spark: SparkSession, files: Sequence[SourceFile], validator: Vali
     rows = spark.range(len(work), numPartitions=tasks)
     rows = rows.mapInArrow(validate, from_arrow_schema(validator.schema))
     for table in tables:
-        rows = rows.unionByName(_read_delta(spark, table, validator))
+        rows = rows.unionByName(_read_table(table, validator))
     return rows
 
 
-def _read_delta(spark: SparkSession, table: SourceFile, validator: Validator) -> DataFrame:
-    rows = spark.read.format("delta").load(table.path)
-    positions = locate(validator.columns, rows.columns, table.path)
-
+def _read_table(table: SourceFile, validator: Validator) -> DataFrame:
     def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         raw = (
-            RawBatch(dict(zip(positions, batch.columns, strict=True)), np.zeros(len(batch), int))
+            RawBatch(
+                dict(zip(validator.columns, batch.columns, strict=True)), np.zeros(len(batch), int)
+            )
             for batch in batches
         )
         return _checked(validator, raw, table.path, table.checksum)
 
-    plain = rows.toDF(*(f"c{index}" for index in range(len(rows.columns))))
-    chosen = plain.select(*(f"c{index}" for index in positions.values()))
-    return chosen.mapInArrow(validate, from_arrow_schema(validator.schema))
+    rows = chosen_columns(table.path, validator.columns)
+    return rows.mapInArrow(validate, from_arrow_schema(validator.schema))
 
 
 def _checked(

@@ -6,17 +6,15 @@ from contextlib import ExitStack
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core import storage
 from gace_core.caching import cached
 from gace_core.config import Config, ImpressionsInput, Input
-from gace_core.errors import InputError
 from gace_core.ingest.audit import audit, mark_repeats
 from gace_core.ingest.ledger import Ledger, Plan, plan
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.sources import SourceFile, list_files, read_files
+from gace_core.ingest.sources import list_files, read_files
 from gace_core.ingest.writing import write_tables
 from gace_core.progress import Summary, step
-from gace_core.warehouse import Warehouse, last_commit
+from gace_core.warehouse import Warehouse
 
 
 def ingest(spark: SparkSession, config: Config, inputs: Sequence[Input] | None = None) -> Summary:
@@ -49,30 +47,10 @@ def read_once(
 ) -> tuple[DataFrame, list[str]]:
     """The usable rows of an input that is not stored, and what became of all its rows."""
     validator = Validator(source, zone)
-    files = list_files(validator, {})
-    distinct = list({file.checksum: file for file in reversed(files)}.values())
-    work = Plan(validator, Ledger(), Ledger(), distinct, None, len(files) - len(distinct), 0)
-    rows = read_files(spark, distinct, validator)
+    work = Plan.of_all(validator, Ledger(), Ledger(files=list_files(validator, {})))
+    rows = read_files(spark, work.read, validator)
     has_ids = isinstance(source, ImpressionsInput) and source.columns.impression_id
     rows = cached(
         mark_repeats(rows, work) if has_ids else rows.withColumn("repeat", F.lit(False)), cleanup
     )
     return rows.where("reason IS NULL AND NOT repeat"), audit(rows, work, max_rejects)
-
-
-def reads(spark: SparkSession, source: Input, zone: str) -> bool:
-    """Whether the input's first file has its columns."""
-    validator = Validator(source, zone)
-    try:
-        first = storage.matches(source.path)[:1]
-        files = [
-            path
-            for match in first
-            for path in ([match] if last_commit(match) else storage.files_under(match)[:1])
-        ]
-        read_files(
-            spark, [SourceFile(path=path, marker="", checksum="") for path in files], validator
-        )
-    except InputError:
-        return False
-    return True

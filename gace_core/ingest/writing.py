@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 from gace_core.config import ImpressionsInput
 from gace_core.ingest.audit import RECENCY
 from gace_core.ingest.ledger import Plan
+from gace_core.ingest.negatives import sampled_negatives
 from gace_core.warehouse import Table, Warehouse
 
 
@@ -41,6 +42,13 @@ def _write_usable(table: Table, work: Plan, rows: DataFrame) -> None:
     keeps_repeats = isinstance(source, ImpressionsInput) and not source.columns.impression_id
     if not keeps_repeats:
         rows = rows.where(~F.col("repeat"))
+    if isinstance(source, ImpressionsInput) and source.negatives:
+        stored = None
+        if work.replaced is not None:
+            stored = table.snapshot(rows.sparkSession).where(
+                f"NOT {_among('source', work.replaced)}"
+            )
+        rows = rows.unionByName(sampled_negatives(rows, stored, source.negatives))
     if work.replaced is None:
         table.replace(rows, features)
     elif keeps_repeats:

@@ -8,6 +8,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.arrays import to_numpy
+from gace_core.config import ONLY_CLICKS
 from gace_core.errors import InputError
 from gace_core.knowledge.interaction import (
     FOLDS,
@@ -90,10 +91,16 @@ def total_of(count: Count) -> Column:
     return F.expr(" + ".join(f"double(_counts[{f * len(Count) + count}])" for f in range(FOLDS)))
 
 
+def require_unclicked(impressions: float, clicks: float) -> None:
+    if impressions == clicks:
+        raise InputError(f"impressions: all {impressions:,.0f} rows are clicks. {ONLY_CLICKS}.")
+
+
 def priors_of(statistics: DataFrame) -> Priors:
     totals = statistics.agg(*(F.sum(total_of(count)) for count in Count)).collect()[0]
     if totals[Count.IMPRESSIONS] is None:
         raise InputError("the training part holds no impressions")
+    require_unclicked(totals[Count.IMPRESSIONS], totals[Count.CLICKS])
     # Smoothed, so that a log without clicks still has a rate to divide by.
     return Priors(
         click_rate=(totals[Count.CLICKS] + 1) / (totals[Count.IMPRESSIONS] + 2),

@@ -6,13 +6,14 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput
+from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput, header_key
 from gace_core.ctr.examples import field_columns
 from gace_core.embedding.applying import require_same_inputs
 from gace_core.embedding.publishing import live_rows, require_live
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
-from gace_core.ingest.stage import read_once, reads
+from gace_core.ingest.sources import first_header
+from gace_core.ingest.stage import read_once
 from gace_core.progress import Summary, step
 from gace_core.serving.recommending import recommend, why_no_recommendations
 from gace_core.serving.scorer import Scorer
@@ -37,7 +38,7 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
     table = warehouse.table("scores")
     with step("Scoring"), ExitStack() as cleanup:
         log = Config.model_validate(live.configuration).impressions
-        source = _pairs_input(spark, config, log, storage.canonical(path))
+        source = _pairs_input(log, storage.canonical(path))
         rows, lines = read_once(spark, source, config.timezone, 0, cleanup)
         scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
         stored = {name: own for own, name in source.features("categorical", "numeric").items()}
@@ -60,21 +61,18 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
     return Summary({table.path: tuple(lines)})
 
 
-def _pairs_input(
-    spark: SparkSession, config: Config, log: ImpressionsInput, path: str
-) -> PairsInput:
+def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
     """Columns go by the log's names, or else by gace's. Its context is read if it is there."""
     own = log.columns.model_dump(include=set(PairColumns.model_fields))
-    plain = {role: name and role for role, name in own.items()}
+    likely = [*own, *filter(None, own.values())]
+    header = set(map(header_key, first_header(path, likely, log.encoding)))
+    names = {
+        role: role if name and header_key(name) not in header and role in header else name
+        for role, name in own.items()
+    }
+    context = {
+        kind: [name for name in getattr(log, kind) if header_key(name) in header]
+        for kind in ("categorical", "numeric")
+    }
     reading = log.model_dump(include={"encoding", "decimal"})
-    namings = [
-        PairsInput(path=path, columns=PairColumns(**names), **reading) for names in (own, plain)
-    ]
-    source = next(
-        (naming for naming in namings if reads(spark, naming, config.timezone)), namings[0]
-    )
-    for kind in ("categorical", "numeric"):
-        for name in getattr(log, kind):
-            more = source.model_copy(update={kind: [*getattr(source, kind), name]})
-            source = more if reads(spark, more, config.timezone) else source
-    return source
+    return PairsInput.model_validate({"path": path, "columns": names} | context | reading)

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gace_core import InputError
-from gace_core.config import AdsInput
+from gace_core.config import AdsInput, PlacementsInput
 from gace_core.ingest import parquet_files
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import pieces_of
@@ -19,7 +19,8 @@ EXPECTED = [("007", 'Say "hi", then\nleave', 1.5, None), ("8", "C:\\new\\", None
 def read(path, columns=("ad_id", "title", "price", "reason"), **settings):
     source = AdsInput(path=str(path), text=["title"], numeric=["price"], **settings)
     validator = Validator(source, "UTC")
-    batches = [batch for piece in pieces_of(str(path), validator) for batch in piece.batches()]
+    pieces = pieces_of(str(path), validator.columns, source.encoding)
+    batches = [batch for piece in pieces for batch in piece.batches()]
     rows = [row for batch in batches for row in validator.check(batch, str(path), "").to_pylist()]
     return [tuple(row[name] for name in columns) for row in rows]
 
@@ -47,6 +48,42 @@ def test_ordinary_variation_reads_like_the_clean_file(tmp_path, name):
     assert read(saved(tmp_path, VARIANTS[name])) == EXPECTED
 
 
+JSON_LINES = (
+    '\ufeff{"Ad ID": "007", "title": "Say \\"hi\\", then\\nleave", "price": 1.50}\r\n\n'
+    '{"ad_id": 8.0, "title": "C:\\\\new\\\\", "other": {"deep": [1]}}'
+)
+ATOMIC = 'ad_id:token\ttitle:token_seq\tprice:float\n1\t"Heat" 2\t3\n'
+
+
+def test_json_lines_read_like_the_clean_file(tmp_path):
+    assert read(saved(tmp_path, gzip.compress(JSON_LINES.encode()), "ads.jsonl.gz")) == EXPECTED
+
+
+def test_json_keeps_long_ids_and_rejects_a_broken_line_alone(tmp_path):
+    lines = '{"ad_id": 12345678901234567890, "title": ["a", 2], "price": null}\n{"ad_id": 2, "ti'
+    assert read(saved(tmp_path, lines, "ads.ndjson")) == [
+        ("12345678901234567890", "a, 2", None, None),
+        (None, None, None, "not one JSON object"),
+    ]
+
+
+def test_an_atomic_file_has_typed_names_and_no_quoting(tmp_path):
+    assert read(saved(tmp_path, ATOMIC, "shop.item")) == [("1", '"Heat" 2', 3, None)]
+
+
+def test_a_row_of_totals_is_no_ad(tmp_path):
+    rows = read(saved(tmp_path, "ad_id,title,price\ntotal,Fuel card,1\nTotal,,1\n"), ["reason"])
+    assert rows == [(None,), ("column 'ad_id': a row of totals; delete it",)]
+
+
+def test_nanosecond_times_in_parquet(tmp_path):
+    times = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns"))
+    pq.write_table(pa.table({"ad_id": ["a"], "page_id": ["p"], "at": times}), tmp_path / "p")
+    validator = Validator(PlacementsInput(path="", columns={"time": "at"}), "UTC")
+    (batch,) = pieces_of(str(tmp_path / "p"), validator.columns, "")[0].batches()
+    assert validator.check(batch, "", "")["time"][0].value == 1_700_000_000_123_456
+
+
 def test_gzip_and_a_named_encoding(tmp_path):
     assert read(saved(tmp_path, gzip.compress(CLEAN.encode()), "ads.csv.gz")) == EXPECTED
     assert read(saved(tmp_path, CLEAN.encode("utf-16")), encoding="utf-16") == EXPECTED
@@ -69,6 +106,7 @@ def test_a_row_that_does_not_line_up_is_rejected_with_its_line(tmp_path):
         (CLEAN.encode("utf-16-le"), "a.csv", "set `encoding`"),
         pytest.param("x" * 2_000_000, "a.csv", "limit of 1,000,000", id="endless line"),
         (gzip.compress(CLEAN.encode())[:-12], "a.csv.gz", "cannot be read"),
+        ('[\n{"ad_id": 1, "title": "", "price": 1}\n]', "a.json", "is not JSON Lines"),
         ("PK", "a.xlsx", "Export it as CSV or Parquet"),
         ("PAR1 cut short", "a.parquet", "cannot be read as Parquet"),
     ],
@@ -92,5 +130,5 @@ def test_parquet_is_cut_at_row_groups_and_takes_columns_from_its_folders(tmp_pat
 def test_an_attribute_may_be_called_time(tmp_path):
     path = saved(tmp_path, "ad_id,time\n1,evening\n")
     validator = Validator(AdsInput(path=str(path), categorical=["time"]), "UTC")
-    (batch,) = pieces_of(str(path), validator)[0].batches()
+    (batch,) = pieces_of(str(path), validator.columns, "utf-8")[0].batches()
     assert validator.check(batch, str(path), "")["time"].to_pylist() == ["evening"]

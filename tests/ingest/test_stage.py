@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -140,3 +141,52 @@ def test_delta_is_read_as_one_snapshot(spark, folder):
     assert (row.ad_id, row.page_id, str(row.day)) == ("7", "all", "2024-03-06")
     with pytest.raises(InputError, match="part of the Delta table"):
         ingest(spark, configure(folder, impressions={"path": "source/*.parquet"} | single_page))
+
+
+def test_negatives_are_ads_clicked_earlier_on_the_page(spark, folder):
+    clicks = pd.DataFrame({"user_id": "u", "time": 1_700_000_000 + np.arange(200) // 2})
+    clicks["ad_id"], clicks["page_id"] = np.arange(200) // 8, np.resize(["a", "a", "b"], 200)
+    source = {"path": "logs", "columns": {"click": None}, "negatives": 3}
+    for name, rows in {"1.csv": clicks[:180], "2.csv": clicks[180:]}.items():
+        rows.to_csv(folder / "logs" / name)
+        ingested(spark, config := configure(folder, impressions=source))
+    rows = table(spark, config, "impressions").astype({"ad_id": int})
+    real, made_up = rows[rows["click"] == 1], rows[rows["click"] == 0]
+    assert len(real) == 200
+    assert 480 < len(made_up) <= 600
+    firsts = real.groupby(["page_id", "ad_id"])["time"].min().rename("first")
+    assert made_up.join(firsts, on=["page_id", "ad_id"]).eval("first < time").all()
+    assert made_up[made_up["source_file"].str.endswith("2.csv")]["ad_id"].min() < 5
+
+
+def test_every_row_is_kept_replaced_or_rejected(spark, folder):
+    random, size = np.random.default_rng(0), 3000
+
+    def spoilt(cells, *faults):
+        return np.where(random.random(size) < 0.05, random.choice(faults, size), cells.astype(str))
+
+    rows = pd.DataFrame(
+        {
+            "user_id": spoilt(random.integers(50, size=size), "", "NULL"),
+            "ad_id": spoilt(random.integers(50, size=size), "1.2E+19", " "),
+            "page_id": random.choice(["a", 'b,"c"', "d\ne"], size),
+            "time": spoilt(1_700_000_000 + random.permutation(size), "soon", "01/02/2024"),
+            "click": spoilt(random.integers(2, size=size), "2", "maybe"),
+            "id": random.integers(2000, size=size).astype(str),
+        }
+    )
+    rows[:1000].to_csv(folder / "logs/a.tsv.gz", sep="\t", index=False)
+    rows[1000:2000].to_json(folder / "logs/b.jsonl", orient="records", lines=True)
+    rows[2000:].to_parquet(folder / "logs/c.parquet")
+    source = {"path": "logs", "columns": {"impression_id": "id"}}
+    config = configure(folder, ["ingest.max_rejects=0.5"], impressions=source)
+    summary = ingested(spark, config)[1]
+
+    is_number = rows[["user_id", "ad_id", "time"]].apply(lambda cells: cells.str.isdigit())
+    usable = rows[is_number.all(axis=1) & rows["click"].isin(["0", "1"])]
+    latest = usable.sort_values("time").drop_duplicates("id", keep="last")
+    rejected, replaced = size - len(usable), len(usable) - len(latest)
+    assert f"3,000 rows read, {rejected} rejected, {replaced:,} replaced" in summary
+    assert len(table(spark, config, "rejects")) == rejected
+    kept = table(spark, config, "impressions")[["impression_id", "user_id", "ad_id", "page_id"]]
+    assert sorted(kept.values.tolist()) == sorted(latest[["id", *kept.columns[1:]]].values.tolist())

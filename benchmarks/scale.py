@@ -1,0 +1,90 @@
+"""A simulated log of AliEC's shape, or a share of it, through each stage.
+
+    python benchmarks/footprint.py python benchmarks/scale.py EMPTY_FOLDER [SHARE]
+
+Campaigns belong to customers, who keep to a few categories and brands. Popularity is long-tailed,
+and every ad is shown at least once.
+"""
+
+import logging
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+import gace_core
+from gace_core.ctr.stage import train_ctr
+from gace_core.embedding.new_ads import embed_new_ads
+from gace_core.embedding.stage import train_vgae
+from gace_core.graph.stage import build_graph
+from gace_core.ingest.stage import ingest
+from gace_core.presets import PRESETS
+
+ROWS, USERS, ADS, NEW_ADS = 26_557_961, 1_141_729, 846_811, 10_000
+FIRST_SECOND, DAYS = 1_494_000_000, 8
+
+
+def simulate(folder: Path, share: float) -> pa.Table:
+    """Writes the log and the profiles. Returns the ads, of which the last NEW_ADS have not run."""
+    random = np.random.default_rng(0)
+    rows, users, shown = (round(share * count) for count in (ROWS, USERS, ADS))
+
+    def skewed(choices: int, size: int) -> np.ndarray:
+        return (choices * random.random(size) ** 3).astype(int)
+
+    ads, customers, categories = shown + NEW_ADS, shown // 3, 6769
+    campaign = random.integers(shown // 2, size=ads)
+    customer = skewed(customers, shown // 2)[campaign]
+    category = (skewed(categories, customers)[customer] + skewed(4, ads)) % categories
+    brand = skewed(shown // 8, customers)[customer]
+    ad = random.permutation(np.r_[np.arange(shown), skewed(shown, rows - shown)])
+    user, page = skewed(users, rows), random.integers(2, size=rows)
+    logit = random.normal(-3.1, 0.4, categories)[category[ad]] + random.normal(0, 0.4, users)[user]
+    log = {
+        "user": user,
+        "time_stamp": FIRST_SECOND + random.integers(DAYS * 86_400, size=rows),
+        "adgroup_id": ad,
+        "pid": pa.array(["430548_1007", "430539_1007"]).take(page),
+        "clk": (logit + random.logistic(size=rows) > 0).astype(int),
+    }
+    pyarrow.csv.write_csv(pa.table(log), folder / "raw_sample.csv")
+    profiles = {
+        name: random.integers(7, size=users) for name in PRESETS["aliec"]["users"]["categorical"]
+    }
+    pyarrow.csv.write_csv(
+        pa.table({"userid": np.arange(users)} | profiles), folder / "user_profile.csv"
+    )
+    return pa.table(
+        {
+            "adgroup_id": np.arange(ads),
+            "cate_id": category,
+            "campaign_id": campaign,
+            "customer": customer,
+            "brand": pa.array(brand, mask=random.random(ads) < 0.29),
+            "price": random.lognormal(5, 1.3, ads).round(),
+        }
+    )
+
+
+def main() -> None:
+    folder, share = Path(sys.argv[1]), float([*sys.argv, "1"][2])
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("gace").setLevel(logging.INFO)
+    folder.mkdir(parents=True, exist_ok=True)
+    ads = simulate(folder, share)
+    (folder / "gace.yaml").write_text("{preset: aliec, warehouse: warehouse, ctr: {epochs: 1}}")
+    pyarrow.csv.write_csv(ads[:-NEW_ADS], folder / "ad_feature.csv")
+    spark, config = gace_core.start_spark(), gace_core.load_config(folder / "gace.yaml")
+    for stage in (ingest, build_graph, train_vgae, train_ctr, embed_new_ads):
+        if stage is embed_new_ads:
+            pyarrow.csv.write_csv(ads, folder / "ad_feature.csv")
+        started = time.monotonic()
+        summary = stage(spark, config)
+        print(f"{summary}\n{stage.__name__}: {time.monotonic() - started:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()
