@@ -15,7 +15,7 @@ from gace_core.knowledge import statistics
 from gace_core.knowledge.base import KnowledgeBase
 from gace_core.knowledge.catalogue import catalogue
 from gace_core.knowledge.text_model import TextModel
-from gace_core.knowledge.text_vectors import with_text_vectors
+from gace_core.knowledge.text_vectors import require_readable, with_text_vectors
 from gace_core.progress import step
 from gace_core.scope import Scope
 from gace_core.warehouse import schema_of
@@ -29,6 +29,7 @@ def build_nodes(
     features = list(text | categorical | numeric)
     ads = catalogue(spark, scope, features, config.placements is not None, unlisted=impressions)
     if text_model:
+        require_readable(scope.inputs.table("ads").read(spark), text, text_model)
         ads = with_text_vectors(ads, list(text), text_model, scope.inputs.table("text_vectors"))
     else:
         ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))

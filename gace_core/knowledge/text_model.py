@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.config import Config, TextConfig
 from gace_core.errors import InputError
-from gace_core.knowledge.text_runtime import GRAPH_FILE, OnnxSentences, convert
+from gace_core.knowledge.text_runtime import GRAPH_FILE, OnnxSentences, convert, unknown_shares
 from gace_core.progress import log, step
 from gace_core.session import runs_in_driver
 from gace_core.warehouse import fingerprint
@@ -85,6 +85,11 @@ class TextModel(BaseModel, frozen=True):
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Unit-length vectors, [texts, width]."""
         return _encoder(self)(list(texts))
+
+    def unknown_shares(self, texts: Sequence[str]) -> list[float]:
+        """Each text's share of characters that the model has no token for."""
+        file = self.folder() / "tokenizer.json"
+        return unknown_shares(file, texts) if file.exists() else [0] * len(texts)
 
     def _write(self, folder: Path) -> Path:
         self.check_unchanged()

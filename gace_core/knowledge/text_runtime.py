@@ -1,5 +1,6 @@
 """Runs a sentence model on ONNX Runtime, which starts in a second and pads nothing."""
 
+import json
 import logging
 import warnings
 from collections.abc import Sequence
@@ -46,6 +47,17 @@ class OnnxSentences:
             for start in range(0, len(alike), size):
                 vectors += self.session.run(None, {"tokens": alike[start : start + size]})
         return unit_length(np.concatenate(vectors))[np.argsort(np.argsort(lengths, kind="stable"))]
+
+
+def unknown_shares(tokenizer_file: Path, texts: Sequence[str]) -> list[float]:
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    model = json.loads(tokenizer_file.read_bytes())["model"]
+    unknown = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or "\0"))
+    shares = []
+    for text in tokenizer.encode_batch(list(texts)):
+        lengths = np.array([end - start for start, end in text.offsets])
+        shares.append(lengths[np.array(text.ids) == unknown].sum() / max(lengths.sum(), 1))
+    return shares
 
 
 def convert(model: Any, folder: Path) -> str | None:

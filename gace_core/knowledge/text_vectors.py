@@ -1,11 +1,13 @@
 """Runs the sentence model once per distinct text, and keeps the vectors in Delta."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from gace_core.config import TextConfig
+from gace_core.errors import InputError
 from gace_core.knowledge.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.progress import step
 from gace_core.warehouse import Table
@@ -13,14 +15,37 @@ from gace_core.warehouse import Table
 TEXTS_PER_TASK = 10_000
 # Below this, a second task spends longer on loading the model than it saves.
 FEWEST_TEXTS_PER_TASK = 200
+READABILITY_SAMPLE = 2000
+# A text is unreadable with this share of unknown characters, and so many such texts are refused.
+MOST_UNKNOWN, MOST_UNREADABLE = 1 / 3, 0.1
+
+
+def require_readable(ads: DataFrame, columns: Mapping[str, str], model: TextModel) -> None:
+    """A model gives all the texts that it cannot read nearly one vector, and does not say so."""
+    texts = ads.select(_joined(list(columns)).alias("text")).dropna()
+    texts = texts.select(F.left("text", F.lit(500)).alias("text")).distinct()
+    sample = [row.text for row in texts.orderBy(F.xxhash64("text")).head(READABILITY_SAMPLE)]
+    shares = zip(sample, model.unknown_shares(sample), strict=True)
+    unreadable = [text for text, share in shares if share >= MOST_UNKNOWN]
+    if len(unreadable) > MOST_UNREADABLE * len(sample):
+        default = TextConfig().model
+        advice = "" if model.name == default else f", such as the default, {default}"
+        raise InputError(
+            f"text.model: {model.name} cannot read {len(unreadable) / len(sample):.0%} of the "
+            f"texts in {list(columns.values())}: it maps much of {unreadable[0][:40]!r} and others "
+            f"to unknown tokens. Choose a multilingual model that knows their language{advice}."
+        )
+
+
+def _joined(columns: Sequence[str]) -> Column:
+    return F.nullif(F.concat_ws(TEXT_SEPARATOR, *columns), F.lit(""))
 
 
 def with_text_vectors(
     ads: DataFrame, columns: Sequence[str], model: TextModel, table: Table
 ) -> DataFrame:
     """Add `_text_vector`, null for an ad without text. Only texts not yet stored are encoded."""
-    spark = ads.sparkSession
-    text = F.nullif(F.concat_ws(TEXT_SEPARATOR, *columns), F.lit(""))
+    spark, text = ads.sparkSession, _joined(columns)
     is_from_model = (F.col("model") == model.name) & (F.col("revision") == model.revision)
     texts = ads.select(text.alias("text")).dropna().distinct()
     texts = texts.withColumn("text_hash", F.sha2("text", 256))

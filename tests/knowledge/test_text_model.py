@@ -1,12 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.models import StaticEmbedding
 
+from gace_core import InputError
 from gace_core.config import TextConfig
 from gace_core.knowledge import text_model
 from gace_core.knowledge.text_model import TextModel
 from gace_core.knowledge.text_runtime import GRAPH_FILE
+from gace_core.knowledge.text_vectors import require_readable
 from tests.helpers import TEXT_MODEL
 
 TEXTS = ["Dog food", "x", "Wool coat, 30% OFF this week", "Cat tree", "word " * 600, "ÉTÉ 鞋"]
@@ -31,3 +34,15 @@ def test_a_model_that_cannot_be_converted_runs_on_torch(original, tmp_path, monk
     assert not (model.folder() / GRAPH_FILE).exists()
     expected = static.encode(TEXTS, normalize_embeddings=True)
     np.testing.assert_allclose(model.encode(TEXTS), expected, atol=1e-6)
+
+
+def test_an_english_model_is_refused_for_chinese_but_not_for_emoji(spark):
+    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+
+    def check(*titles):
+        ads = spark.createDataFrame(pd.DataFrame({"title": titles}))
+        require_readable(ads, {"title": "Title"}, model)
+
+    check("Dog food 🐶", "Crème brûlée 🙂🙂", None)
+    with pytest.raises(InputError, match=r"cannot read 50%.*Title.*unknown tokens.*multilingual"):
+        check("Dog food", "男士跑步鞋 透气运动鞋")
