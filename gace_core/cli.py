@@ -17,6 +17,8 @@ from gace_core.errors import InputError
 
 COMMANDS = {
     "demo": ("demo.stage:demo", "run everything on a simulated log"),
+    "init": ("onboarding.init:init", "write a configuration from a look at your files"),
+    "check": ("onboarding.check:check", "show what the inputs hold, before any long job"),
     "run": ("pipeline:run", "ingest, build-graph, train-vgae, train-ctr and evaluate"),
     "ingest": ("ingest.stage:ingest", "read the input files into validated Delta tables"),
     "build-graph": ("graph.stage:build_graph", "build text vectors, page aggregates and the graph"),
@@ -41,6 +43,14 @@ def day(text: str) -> date:
         return date.fromisoformat(text.strip())
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2025-03-31") from None
+
+
+def encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding") from None
+    return name
 
 
 VERSION = {"help": "a version's name, or `candidate`"}
@@ -72,6 +82,11 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, about) in COMMANDS.items():
         command = commands.add_parser(name, help=about, description=about)
+        if name == "init":
+            command.add_argument("files", nargs="+", metavar="FILE", help="a file, folder or glob")
+            command.add_argument("--out", default="gace.yaml", help="the result (%(default)s)")
+            command.add_argument("--encoding", default="utf-8", type=encoding, help="of text files")
+            continue
         if name == "demo":
             command.add_argument("--out", default="gace-demo", help="the folder (%(default)s)")
         else:
@@ -120,7 +135,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     from gace_core.config_file import load_config
 
-    started = time.monotonic()
+    started, place = time.monotonic(), f"gace_core.{COMMANDS[options.command][0]}"
+    if options.command == "init":
+        return pkgutil.resolve_name(place)(options.files, options.out, options.encoding)
     own = {name: getattr(options, name) for name in options.own}
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
@@ -128,7 +145,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     else:
         config = load_config(options.config, options.set)
         arguments, paths = (config,), [*config.paths, own.get("pairs"), own.get("log")]
-    stage = pkgutil.resolve_name(f"gace_core.{COMMANDS[options.command][0]}")
+    stage = pkgutil.resolve_name(place)
     from gace_core.session import start_spark
 
     with _stderr_to(sys.stderr if options.verbose else spark_messages):

@@ -1,0 +1,119 @@
+"""`init`: a commented configuration, from a look at the user's files. It needs no Spark."""
+
+import glob
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gace_core import storage
+from gace_core.config import header_key
+from gace_core.errors import InputError
+from gace_core.onboarding.guesses import ROLES, Guess, guess, table_of
+from gace_core.onboarding.samples import Sample
+from gace_core.presets import PRESETS
+
+HEAD = """\
+# Written by `gace init` from the first rows of each file. Check its guesses, then run `gace check`.
+warehouse: warehouse  # for all tables, models and reports; paths start at this file
+timezone: {timezone}  # of day boundaries, and of times that carry no zone
+"""
+TAIL = """\
+evaluation:
+  hold_out_ads: 0.2  # ads hidden until the test; 0 will do if `gace check` finds many new ads
+"""
+
+
+def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") -> str:
+    target = Path(out).resolve()
+    if target.exists():
+        raise InputError(f"{out} exists: delete it, or choose another name with --out")
+    samples: dict[str, list[Sample]] = {}
+    for path in dict.fromkeys(map(storage.canonical, files)):
+        sample = Sample.of(path, encoding)
+        samples.setdefault(table_of(sample), []).append(sample)
+    for table in ("impressions", "ads"):
+        if table not in samples:
+            raise InputError(_missing(table, samples))
+
+    found = [
+        guess(table, samples[table][0], _one_path(table, samples[table], target.parent))
+        for table in ROLES
+        if table in samples
+    ]
+    is_aliec = {one.table: _take_aliec(one, samples[one.table][0]) for one in found}
+    if encoding != "utf-8":
+        for one in found:
+            one.settings["encoding"] = encoding
+    head = HEAD.format(timezone=PRESETS["aliec"]["timezone"] if is_aliec["impressions"] else "UTC")
+    content = "\n".join([head, *map(_section, found), TAIL])
+    storage.write_bytes(str(target), content.encode())
+    gaps = [f"  {one.table}: {gap}" for one in found for gap in one.gaps]
+    advice = ["First settle, where it says TO DO:", *gaps] if gaps else []
+    return "\n".join([content, f"Wrote {out}.", *advice, f"Next: gace check {out}"])
+
+
+def _missing(table: str, samples: dict[str, list[Sample]]) -> str:
+    needs = "a user, an ad, a time and a click" if table == "impressions" else "one row per ad"
+    lines = [f"none of the files looks like `{table}`, which has {needs}. They were taken for:"]
+    for kind, alike in samples.items():
+        lines += [f"{kind}: {sample.path}, with {list(sample.columns)[:30]}" for sample in alike]
+    return "\n  ".join(lines)
+
+
+def _one_path(table: str, samples: list[Sample], home: Path) -> str:
+    """A glob, where an input has several files."""
+    paths = sorted(sample.path for sample in samples)
+    pattern = paths[0]
+    if len(paths) > 1:
+        # Numbers are dates or parts, so that later days match too.
+        folder, _, name = pattern.rpartition("/")
+        parts = re.split(r"\d[\d_-]*", name)
+        pattern = f"{glob.escape(folder)}/{'*'.join(map(glob.escape, parts))}"
+        if storage.matches(pattern) != paths:
+            raise InputError(
+                f"these all look like `{table}`, and no pattern matches them alone: {paths}. "
+                "Move them into one folder, and give that."
+            )
+    is_near = not storage.is_remote(pattern) and Path(pattern).is_relative_to(home)
+    return str(Path(pattern).relative_to(home)) if is_near else pattern
+
+
+def _take_aliec(found: Guess, sample: Sample) -> bool:
+    """Its attributes are numbers that stand for categories, which no guess can tell."""
+    preset = PRESETS["aliec"].get(found.table, {"columns": {"": ""}})
+    names = [
+        *preset["columns"].values(),
+        *preset.get("categorical", []),
+        *preset.get("numeric", []),
+    ]
+    if not set(names) <= set(map(header_key, sample.columns)):
+        return False
+    found.settings = preset | {"path": found.settings["path"]}
+    found.notes, found.gaps = ["recognised as a file of AliEC"], []
+    return True
+
+
+def _section(found: Guess) -> str:
+    lines = [f"{found.table}:", *(f"  {key}: {_flow(own)}" for key, own in found.settings.items())]
+    for remark in [*(f"TO DO: {gap}" for gap in found.gaps), *found.notes]:
+        capitalised = remark[0].upper() + remark[1:]
+        lines += textwrap.wrap(capitalised, 100, initial_indent="  # ", subsequent_indent="  # ")
+    return "\n".join(lines) + "\n"
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML, in which a column's name stays text whatever it looks like."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if value is None:
+        return "null"
+    if re.fullmatch(r"[A-Za-z/][\w./-]*", value) and yaml.safe_load(value) == value:
+        return value
+    return json.dumps(value, ensure_ascii=not value.isprintable())
