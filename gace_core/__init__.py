@@ -7,10 +7,13 @@ from typing import Any
 _HOMES = {
     "InputError": "errors",
     "assign_arm": "experiments.assignment",
+    "backtest": "api",
+    "embed": "api",
     "embedding_udf": "embedding.new_ads",
     "join_as_of": "nightly.history",
     "load_config": "config_file",
     "start_spark": "session",
+    "train": "api",
 }
 __all__ = list(_HOMES)
 

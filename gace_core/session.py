@@ -34,7 +34,7 @@ def start_spark(
         raise InputError("give --master to spark-submit itself, before the job file")
     builder = builder.config(map=dict(_s3_settings() if s3 else {}))
     spark = builder.config(map=dict(conf or {})).getOrCreate()
-    _require_delta(spark)
+    require_delta(spark)
     if s3:
         _require_s3(spark)
     context = spark.sparkContext
@@ -93,7 +93,7 @@ def _require_s3(spark: SparkSession) -> None:
         )
 
 
-def _require_delta(spark: SparkSession) -> None:
+def require_delta(spark: SparkSession) -> None:
     try:
         spark.catalog.currentDatabase()
     except (Py4JJavaError, PySparkException) as error:

@@ -1,0 +1,76 @@
+"""gace on DataFrames, in the caller's Spark session."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from os import PathLike
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.config import TABLE_PREFIX, Config
+from gace_core.config_file import config_from
+from gace_core.embedding.new_ads import embedding_udf
+from gace_core.embedding.publishing import publish, trained_rows
+from gace_core.embedding.stage import current_encoder
+from gace_core.errors import InputError, require_known
+from gace_core.evaluation.results import Results
+from gace_core.evaluation.stage import evaluate
+from gace_core.session import require_delta
+from gace_core.warehouse import Warehouse
+
+METRICS = (
+    "model string, embedding string, seed int, page string, ads string, rows bigint, "
+    "auc double, gauc double, log_loss double"
+)
+
+
+def train(
+    settings: Mapping[str, Any], impressions: DataFrame, ads: DataFrame, **inputs: DataFrame
+) -> DataFrame:
+    """Build the graph, train the encoder, and return its rows of `embeddings`.
+
+    `settings` has a configuration's keys, without the inputs' paths. The further inputs are
+    `placements` and `users`. Each call takes the whole log, which replaces that of the last call.
+    """
+    spark = impressions.sparkSession
+    with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
+        warehouse = Warehouse(config.warehouse)
+        with warehouse.writing():
+            manifest, _ = current_encoder(spark, config)
+            publish(spark, warehouse, manifest)
+    return trained_rows(spark, warehouse, manifest)
+
+
+def embed(ads: DataFrame, warehouse: str | PathLike[str], version: str | None = None) -> DataFrame:
+    """Add `embedding` to ads, old or new, that have the columns which `embedding_udf` takes."""
+    if "embedding" in map(str.lower, ads.columns):
+        raise InputError("the ads already have a column 'embedding': rename it")
+    embedded = embedding_udf(ads.sparkSession, warehouse, version)
+    return ads.withColumn("embedding", embedded(F.struct("*")))
+
+
+def backtest(
+    settings: Mapping[str, Any], impressions: DataFrame, ads: DataFrame, **inputs: DataFrame
+) -> DataFrame:
+    """The rows of `metrics.json`, from arguments as for `train`. It also writes the report."""
+    spark = impressions.sparkSession
+    with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
+        evaluate(spark, config)
+    return spark.createDataFrame(Results.load(Warehouse(config.warehouse)).by_age, METRICS)
+
+
+@contextmanager
+def _configured(settings: Mapping[str, Any], **inputs: DataFrame) -> Iterator[Config]:
+    """The inputs are temporary views meanwhile."""
+    require_known("input", inputs, ["impressions", "ads", "placements", "users"])
+    spark, sections = inputs["ads"].sparkSession, dict(settings)
+    require_delta(spark)
+    with ExitStack() as cleanup:
+        for name, rows in inputs.items():
+            view = f"gace_{name}"
+            # Dropping a view of the very same rows would also drop the caller's cache of them.
+            rows.where("true").createOrReplaceTempView(view)
+            cleanup.callback(spark.catalog.dropTempView, view)
+            sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view}
+        yield config_from(sections)
