@@ -10,11 +10,21 @@ from tests.helpers import ROOT, full_config, prepared_for, write_log
 
 # On tiny tables, the JVM's optimising compiler takes more time than it saves.
 os.environ["JAVA_TOOL_OPTIONS"] = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m"
 )
 # Threads that wait for each other by spinning are many times slower beside another process.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Likewise Spark's own optimisations. The tests that start a command have its defaults.
+FOR_TINY_TABLES = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.ui.enabled": "false",
+}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,7 +39,7 @@ def pytest_collection_modifyitems(items):
 def spark():
     # Workers must be able to import the jobs that tests send them.
     os.environ["PYTHONPATH"] = str(ROOT)
-    session = start_spark("local[2]", {"spark.ui.enabled": "false"})
+    session = start_spark("local[2]", FOR_TINY_TABLES)
     yield session
     session.stop()
 

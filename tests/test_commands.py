@@ -1,11 +1,9 @@
-import json
-
 import pytest
 
 from gace_core import InputError, load_config
 from gace_core.cli import COMMANDS
 from gace_core.demo.stage import demo
-from tests.helpers import ROOT, command, full_config, table, write_log
+from tests.helpers import ROOT, TEXT_MODEL, command, configure, full_config, table, write_log
 
 
 def test_every_command_has_a_job_file():
@@ -37,35 +35,20 @@ def test_bad_input_is_one_message_with_status_2(tmp_path):
     assert "WARN" not in result.stderr
 
 
-def test_the_jobs_run_by_spark_submit_on_separate_executors(spark, tmp_path):
+def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
+    """benchmarks/cluster.py does so for the whole pipeline."""
     write_log(tmp_path, ads=60, impressions=3000)
-    config = full_config(tmp_path)
-
-    def submit(job, *arguments):
-        master = "local-cluster[2,1,1024]"
-        job = ROOT / "jobs" / job
-        result = command(
-            *("spark-submit", "--master", master, job, "gace.yaml", *arguments),
-            cwd=tmp_path,
-            timeout=900,
-        )
-        assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-5000:]
-        assert master in result.stdout + result.stderr
-
-    submit(
-        "run.py",
-        "--set",
-        "training.workers=2",
-        "evaluation.embeddings=[gace]",
-        "evaluation.warm_up=false",
+    config, master = configure(tmp_path), "local-cluster[2,1,1024]"
+    result = command(
+        *("spark-submit", "--master", master, ROOT / "jobs/train_vgae.py", "gace.yaml"),
+        *("--set", "ads.text=[title]", f"text.model={TEXT_MODEL}"),
+        *("--set", "training.workers=2", "vgae.epochs=2"),
+        cwd=tmp_path,
+        timeout=900,
     )
-    with (tmp_path / "ads.csv").open("a") as ads:
-        ads.write("late,A tent for two,travel,99\n")
-    submit("embed_new_ads.py")
-    assert len(table(spark, config, "embeddings")) == 64
-    metrics = json.loads((tmp_path / "warehouse/evaluation/metrics.json").read_text())
-    scored = next(m["rows"] for m in metrics if (m["page"], m["ads"]) == (None, "all"))
-    assert 700 < scored <= 900
+    assert result.returncode == 0, result.stdout[-5000:] + result.stderr[-5000:]
+    assert master in result.stdout + result.stderr
+    assert len(table(spark, config, "embeddings")) == 63
 
 
 def test_the_demo(spark, tmp_path):
