@@ -3,8 +3,8 @@
     infra/install --horovod --s3 && infra/pack
     python benchmarks/cluster.py EMPTY_FOLDER
 
-It needs SeaweedFS's `weed` on the PATH, and Linux's `unshare` as root: the workers run where this
-checkout and the text model's cache are hidden. One executor is killed during `build-graph`.
+It needs Linux's `unshare` as root: the workers run where this checkout and the text model's cache
+are hidden. One executor is killed during `build-graph`. The S3 server is moto's.
 """
 
 import os
@@ -45,11 +45,10 @@ def start_s3(folder: Path, cleanup: ExitStack) -> None:
         AWS_SECRET_ACCESS_KEY="local",
         AWS_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
+        NO_PROXY="127.0.0.1",
     )
     folder.mkdir(parents=True)
-    command = ["weed", "server", "-s3", f"-s3.port={S3_PORT}", f"-dir={folder}", "-ip=127.0.0.1"]
-    command += ["-s3.port.iceberg=0", "-volume.max=50"]
-    command += ["-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=256", "-master.telemetry=false"]
+    command = [sys.executable, "-m", "moto.server", "--host=127.0.0.1", f"--port={S3_PORT}"]
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder)
     cleanup.callback(server.kill)
