@@ -1,6 +1,7 @@
 """Joins impressions with their ads and users, and learns the feature space from them."""
 
 import math
+from functools import reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -33,17 +34,17 @@ def examples(spark: SparkSession, config: Config, scope: Scope) -> DataFrame:
         )
 
     rows = chosen(scope.impressions(spark), config.impressions)
-    rows = rows.join(chosen(scope.ads(spark), config.ads), "ad_id", "left")
+    nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
+    rows = rows.join(nodes.join(chosen(scope.ads(spark), config.ads), "ad_id", "left"), "ad_id")
     if config.users:
         users = scope.inputs.table("users").read(spark)
         rows = rows.join(chosen(users, config.users), "user_id", "left")
-    nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
     derived = {
         "weight": F.coalesce("weight", F.lit(1.0)),
         # A row that is counted in its ad's statistics gets those of the other folds.
         "view": F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW),
     }
-    return rows.join(nodes, "ad_id").withColumns(derived)
+    return rows.withColumns(derived)
 
 
 def feature_space(
@@ -80,13 +81,25 @@ def feature_space(
 
 
 def _vocabularies(rows: DataFrame, fields: list[str], ad: Column) -> dict[str, list[str]]:
-    cells = [F.struct(F.lit(name).alias("field"), F.col(name).alias("value")) for name in fields]
-    values = rows.select(ad.alias("ad"), F.inline(F.array(*cells))).where(F.isnotnull("value"))
-    counted = values.groupBy("field", "value").agg(
-        F.count("*").alias("rows"), (F.min("ad") != F.max("ad")).alias("several_ads")
+    # An ad's or a user's fields are the same on all their rows, which are therefore counted first.
+    attributes = [name for name in fields if name.startswith("ads__")]
+    profile = [name for name in fields if name.startswith("users__")]
+    own = [name for name in fields if name not in attributes + profile]
+
+    def cells(names: list[str]) -> DataFrame:
+        key = F.xxhash64(ad if names == attributes else F.lit(""))
+        pairs = [F.struct(F.lit(name).alias("field"), F.col(name).alias("value")) for name in names]
+        counts = rows.groupBy(key.alias("ad"), *names).count()
+        return counts.select("ad", "count", F.inline(F.array(*pairs)))
+
+    values = reduce(type(rows).union, map(cells, filter(None, [attributes, profile, own])))
+    counted = (
+        values.dropna()
+        .groupBy("field", "value")
+        .agg(F.sum("count").alias("rows"), (F.min("ad") != F.max("ad")).alias("several_ads"))
     )
     # An attribute value of one ad alone is that ad's id by another name, and would not be hidden.
-    is_attribute = F.col("field").startswith("ads__")
+    is_attribute = F.col("field").isin(attributes)
     useful = F.when(is_attribute, F.col("several_ads")).otherwise(F.col("rows") > 1)
     rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("rows"), "value"))
     kept = counted.where(useful).withColumn("rank", rank).where(F.col("rank") <= MAX_VOCABULARY)
