@@ -1,11 +1,11 @@
 """The ordinary fields of a CTR model, and how a row's values become indices and numbers."""
 
 import zlib
-from itertools import accumulate
+from functools import cached_property
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from gace_core.arrays import to_numpy
@@ -34,22 +34,31 @@ class FeatureSpace(BaseModel, frozen=True):
     def table_rows(self) -> int:
         return 1 + self.user_buckets + sum(map(len, self.vocabularies.values()))
 
-    @property
-    def first_rows(self) -> dict[str, int]:
-        """Where each vocabulary begins in the table."""
-        starts = accumulate(map(len, self.vocabularies.values()), initial=1 + self.user_buckets)
-        return dict(zip(self.vocabularies, starts, strict=False))
+    @cached_property
+    def value_rows(self) -> dict[str, dict[str, int]]:
+        """For each field, each value's row in the table."""
+        rows = count(1 + self.user_buckets)
+        return {
+            name: {value: next(rows) for value in values}
+            for name, values in self.vocabularies.items()
+        }
 
     def encode(self, rows: pa.RecordBatch) -> dict[str, np.ndarray]:
         """`categories` [rows, fields] with the user first, and `numbers`, NaN where missing."""
-        users = rows["user_id"].dictionary_encode()
-        hashes = np.array([zlib.crc32(user.encode()) for user in users.dictionary.to_pylist()])
-        columns = [1 + hashes[to_numpy(users.indices)] % self.user_buckets]
-        for name, first in self.first_rows.items():
-            position = pc.index_in(rows[name], pa.array(self.vocabularies[name], pa.string()))
-            columns.append(to_numpy(pc.fill_null(pc.add(position, first), UNKNOWN)))
+        users, at = _distinct(rows["user_id"])
+        hashes = np.array([zlib.crc32(user.encode()) for user in users])
+        columns = [1 + hashes[at] % self.user_buckets]
+        for name, known in self.value_rows.items():
+            values, at = _distinct(rows[name])
+            columns.append(np.array([known.get(value, UNKNOWN) for value in values])[at])
         encoded = {"categories": np.column_stack(columns).astype(np.int32)}
         if self.scalers:
             numbers = [standardize(to_numpy(rows[name]), by) for name, by in self.scalers.items()]
             encoded["numbers"] = np.column_stack(numbers).astype(np.float32)
         return encoded
+
+
+def _distinct(column: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """A column's distinct values, None among them, and each row's position in those."""
+    encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+    return to_numpy(encoded.dictionary), to_numpy(encoded.indices)

@@ -77,16 +77,9 @@ def export_version(
 
 def _write_model(warehouse: Warehouse, manifest: Manifest) -> None:
     folder, space = warehouse.export(manifest.version), space_of(manifest)
-    first_rows = space.first_rows
     described = {
         "user_buckets": space.user_buckets,
-        "categories": [
-            {
-                "field": field,
-                "rows": {value: first_rows[field] + at for at, value in enumerate(values)},
-            }
-            for field, values in space.vocabularies.items()
-        ],
+        "categories": [{"field": field, "rows": rows} for field, rows in space.value_rows.items()],
         "numbers": [
             {"field": field, "mean": mean, "deviation": deviation}
             for field, (mean, deviation) in space.scalers.items()
