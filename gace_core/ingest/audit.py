@@ -17,27 +17,28 @@ def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
     """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over a key."""
     source = work.validator.source
     names = [field.name for field in work.validator.fields]
-    key = names
     if isinstance(source, ImpressionsInput):
         key = ["impression_id"] if source.columns.impression_id else names
         order = [F.desc(name) for name in RECENCY]
     else:
+        key = names[:1] if isinstance(source, InputWithFeatures) else names
         order = [F.asc("source_file"), F.asc("source_row")]
+    peers = Window.partitionBy(*key, "reason").orderBy(*order)
+    marks = {"repeat": F.row_number().over(peers) > 1}
     if isinstance(source, InputWithFeatures) and not isinstance(source, ImpressionsInput):
-        peers = Window.partitionBy(names[0], "reason")
         content = F.struct(*names)
+        everyone = peers.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
         conflict = F.col("reason").isNull() & (
-            F.min(content).over(peers) != F.max(content).over(peers)
+            F.min(content).over(everyone) != F.max(content).over(everyone)
         )
         cause = f"column {work.validator.fields[0].column!r}: rows with this id differ"
-        rows = rows.withColumn("conflict", conflict).withColumns(
+        return rows.withColumns(marks | {"conflict": conflict}).withColumns(
             {
                 "reason": F.when(F.col("conflict"), cause).otherwise(F.col("reason")),
                 "record": F.when(F.col("conflict"), F.to_json(content)).otherwise(F.col("record")),
             }
         )
-    rank = F.row_number().over(Window.partitionBy(*key, "reason").orderBy(*order))
-    return rows.withColumn("repeat", rank > 1)
+    return rows.withColumns(marks)
 
 
 def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
