@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from threading import Event
 from typing import Any, TypeVar
 from unittest.mock import patch
@@ -35,24 +34,26 @@ class HorovodTeam(Team):
         self.rank, self.size, self.local_rank = hvd.rank(), hvd.size(), hvd.local_rank()
         self.timeout = timeout
 
-    def sum(self, tensor: Tensor) -> Tensor:
-        return self._exchanged(partial(hvd.allreduce, op=hvd.Sum), tensor)
-
-    def concatenate(self, tensor: Tensor) -> Tensor:
-        return self._exchanged(hvd.allgather, tensor)
+    def exchange(self, summed: Tensor, listed: list[Tensor]) -> list[Tensor]:
+        with self._watched():
+            handles = [hvd.allreduce_async(summed.cpu(), op=hvd.Sum)]
+            handles += [hvd.allgather_async(rows.cpu()) for rows in listed]
+            return [hvd.synchronize(handle).to(summed.device) for handle in handles]
 
     def from_first(self, tensor: Tensor) -> Tensor:
-        return self._exchanged(partial(hvd.broadcast, root_rank=0), tensor)
+        with self._watched():
+            return hvd.broadcast(tensor.cpu(), root_rank=0).to(tensor.device)
 
     def wait_for_all(self) -> None:
         self.sum(torch.zeros(1))
 
-    def _exchanged(self, collective: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
-        # Horovod's own stall shutdown leaves this call spinning. This ends the process, with no
-        # help from the interpreter.
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        # Horovod's own stall shutdown leaves a call spinning. This ends the process, with no help
+        # from the interpreter.
         faulthandler.dump_traceback_later(self.timeout, exit=True)
         try:
-            return collective(tensor.cpu()).to(tensor.device)
+            yield
         finally:
             faulthandler.cancel_dump_traceback_later()
 

@@ -41,14 +41,22 @@ class TeamOptimizer:
     def step(self, sums: list[float]) -> list[float]:
         """Take this worker's loss, weight and batch count; step, and return the team's."""
         self.buffer[-3:] = torch.tensor(sums)
-        self.buffer.copy_(self.team.sum(self.buffer))
+        own = [part for table in self.sparse for part in _rows_and_values(table)]
+        summed, *gathered = self.team.exchange(self.buffer, own)
+        self.buffer.copy_(summed)
         totals = self.buffer[-3:].tolist()
         # Dividing by the team's weight, not each worker's, is what makes unequal shards exact.
         weight = totals[1]
         if weight > 0:
             self.buffer /= weight
-            for table in self.sparse:
-                table.grad = self._gathered(table, weight)
+            for table, rows, values in zip(self.sparse, gathered[::2], gathered[1::2], strict=True):
+                table.grad = torch.sparse_coo_tensor(
+                    rows[None],
+                    values / weight,
+                    table.shape,
+                    is_coalesced=self.team.size == 1,
+                    check_invariants=False,
+                )
             for optimizer in self.optimizers:
                 optimizer.step()
             self.steps += 1
@@ -79,16 +87,9 @@ class TeamOptimizer:
             current.copy_(average)
             average.copy_(held)
 
-    def _gathered(self, table: Tensor, weight: float) -> Tensor:
-        if table.grad is None:
-            rows, values = torch.zeros(0, dtype=torch.int64), torch.zeros(0, table.shape[1])
-        else:
-            gradient = table.grad.coalesce()
-            rows, values = gradient.indices()[0], gradient.values()
-        return torch.sparse_coo_tensor(
-            self.team.concatenate(rows)[None],
-            self.team.concatenate(values) / weight,
-            table.shape,
-            is_coalesced=self.team.size == 1,
-            check_invariants=False,
-        )
+
+def _rows_and_values(table: Tensor) -> tuple[Tensor, Tensor]:
+    if table.grad is None:
+        return torch.zeros(0, dtype=torch.int64), torch.zeros(0, table.shape[1])
+    gradient = table.grad.coalesce()
+    return gradient.indices()[0], gradient.values()

@@ -18,11 +18,11 @@ class Team:
         return torch.device("cuda", self.local_rank % gpus) if gpus else torch.device("cpu")
 
     def sum(self, tensor: Tensor) -> Tensor:
-        return tensor
+        return self.exchange(tensor, [])[0]
 
-    def concatenate(self, tensor: Tensor) -> Tensor:
-        """Every worker's rows in rank order; their numbers may differ."""
-        return tensor
+    def exchange(self, summed: Tensor, listed: list[Tensor]) -> list[Tensor]:
+        """In one round: the sum of the first, then for each other all workers' rows, by rank."""
+        return [summed, *listed]
 
     def from_first(self, tensor: Tensor) -> Tensor:
         return tensor

@@ -1,0 +1,78 @@
+"""Training on two Horovod workers with one core each, beside one worker on one core.
+
+    python benchmarks/workers.py SCALE_FOLDER
+
+It needs the folder that benchmarks/scale.py left, at a share of 0.1. Each run takes the same rows.
+"""
+
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from tabulate import tabulate
+
+import gace_core
+from gace_core.config import FitConfig, TrainingConfig
+from gace_core.ctr.examples import examples
+from gace_core.ctr.shards import ClickShards
+from gace_core.ctr.stored import network_on, space_of
+from gace_core.embedding.encoders import GaceEncoder
+from gace_core.embedding.objective import VgaeObjective
+from gace_core.embedding.publishing import require_live
+from gace_core.embedding.shards import GraphShards
+from gace_core.graph.stage import Graph
+from gace_core.scope import Scope
+from gace_core.training.launch import launch
+from gace_core.training.loop import Objective, fit
+from gace_core.training.shards import Shards
+from gace_core.training.team import Team
+
+CLICK_ROWS, ANCHORS = 2**20, 2**15
+
+
+def main() -> None:
+    spark, config = gace_core.start_spark(), gace_core.load_config(Path(sys.argv[1], "gace.yaml"))
+    scope = Scope.production(config.warehouse, config.seed)
+    live, scratch = require_live(spark, scope.output), scope.output.scratch("workers")
+    folder, space = scope.output.model(live.version), space_of(live)
+    clicks = ClickShards(scratch, space, "arrow")
+    clicks.write("clicks", examples(spark, config, scope).limit(CLICK_ROWS), workers=2)
+    graph = GraphShards(Graph.load(scope), f"{scratch}/nodes", f"{scratch}/anchors", "arrow")
+    graph.write(spark, scope, config.seed, workers=2)
+
+    def model(name: str) -> tuple[Objective, Shards]:
+        if name == "deepfm":
+            return network_on(folder, space, config.ctr, 0), clicks.part("clicks")
+        encoder = GaceEncoder(live.knowledge, live.width)
+        return VgaeObjective(encoder, graph.mapped(), 0), graph.anchors(held_out=False)
+
+    def seconds(team: Team, runs: list[tuple[str, FitConfig]]) -> list[float]:
+        cores = os.sched_getaffinity(0)
+        threads = list(map(int, os.listdir("/proc/self/task")))
+        torch.set_num_threads(1)
+        for thread in threads:
+            os.sched_setaffinity(thread, [sorted(cores)[team.rank]])
+        return [fit(*model(name), None, settings, team, 0).seconds for name, settings in runs]
+
+    def run(name: str, settings: FitConfig, rows: int, size: int) -> tuple[str, FitConfig]:
+        return name, settings.model_copy(update={"batch_size": size, "max_steps": rows // size})
+
+    runs = [run("deepfm", config.ctr, CLICK_ROWS, size) for size in (1024, 2048, 8192)]
+    runs += [run("vgae", config.vgae, ANCHORS, size) for size in (256, 512)]
+    started = time.monotonic()
+    two = launch(spark, TrainingConfig(workers=2), partial(seconds, runs=runs))[0]
+    start_up = time.monotonic() - started - sum(two)
+    print(f"Starting Horovod and loading the models took {start_up:.0f} s")
+    one = seconds(Team(), runs)
+    lines = [
+        [name, settings.batch_size, alone, together, alone / together]
+        for (name, settings), alone, together in zip(runs, one, two, strict=True)
+    ]
+    print(tabulate(lines, ["model", "batch", "one", "two", "ratio"], "github", floatfmt=".2f"))
+
+
+if __name__ == "__main__":
+    main()
