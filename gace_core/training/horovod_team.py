@@ -75,6 +75,8 @@ def run(spark: SparkSession, config: TrainingConfig, job: Callable[[Team], Resul
         "HOROVOD_STALL_CHECK_TIME_SECONDS": str(max(1, config.timeout // 2)),
         "HOROVOD_STALL_SHUTDOWN_TIME_SECONDS": str(config.timeout),
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(config.timeout),
+        # Sparse gradients change shape with every step, so the cache would only be refilled.
+        "HOROVOD_CACHE_CAPACITY": "0",
     }
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     with _supervised():
