@@ -1,9 +1,9 @@
 """Checks an input as a whole: repeated rows, conflicts, and the share of rejects."""
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import DataFrame, Row, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import ImpressionsInput, InputWithFeatures
+from gace_core.config import ImpressionsInput, Input, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.ingest.ledger import Plan
 
@@ -13,13 +13,21 @@ MAX_EXAMPLE_LENGTH = 200
 RECENCY = ("time", "source_file", "source_row", "click")
 
 
+def keeps_equal_rows(source: Input) -> bool:
+    """A user may well see an ad twice in a second, and only an id tells that from a repeat."""
+    return isinstance(source, ImpressionsInput) and not source.columns.impression_id
+
+
 def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
     """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over a key."""
     source = work.validator.source
     names = [field.name for field in work.validator.fields]
+    if keeps_equal_rows(source):
+        return rows.withColumn("repeat", F.lit(False))
     if isinstance(source, ImpressionsInput):
-        key = ["impression_id"] if source.columns.impression_id else names
-        order = [F.desc(name) for name in RECENCY]
+        key, order = ["impression_id"], [F.desc(name) for name in RECENCY]
+        # One file is one partition, which Spark would sort on one core.
+        rows = rows.repartition(*key)
     else:
         key = names[:1] if isinstance(source, InputWithFeatures) else names
         order = [F.asc("source_file"), F.asc("source_row")]
@@ -43,23 +51,16 @@ def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
 
 def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     """Refuse an input that is too faulty; otherwise say what became of its rows."""
-    example = F.struct("source_file", "source_row", F.left("record", F.lit(MAX_EXAMPLE_LENGTH)))
-    groups = (
-        rows.groupBy("reason", "fatal")
-        .agg(F.count("*").alias("rows"), F.count_if("repeat").alias("repeats"), F.min(example))
-        .orderBy(F.desc("fatal"), F.col("reason").isNotNull(), F.desc("rows"), "reason")
-        .limit(1000)
-        .collect()
-    )
-    if groups and groups[0].fatal:
-        raise InputError(groups[0].reason)
-    total = sum(group.rows for group in groups)
-    faults = [group for group in groups if group.reason]
-    rejected = sum(group.rows for group in faults)
-    repeats = sum(group.repeats for group in groups if not group.reason)
+    is_usable = F.isnull("reason")
+    total, rejected, repeats = rows.agg(
+        F.count("*"), F.count("reason"), F.count_if(is_usable & F.col("repeat"))
+    ).collect()[0]
+    faults = _faults(rows.where(~is_usable)) if rejected else []
+    if faults and faults[0].fatal:
+        raise InputError(faults[0].reason)
     reasons = [
         f"{count:,} × {reason}. First: {path} row {number}: {record}"
-        for reason, _, count, _, (path, number, record) in faults[:MAX_REASONS_SHOWN]
+        for reason, _, count, (path, number, record) in faults
     ]
     source = work.validator.source
     if rejected > max_rejects * total:
@@ -70,11 +71,13 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
         )
     if not total and work.replaced is None:
         raise InputError(f"{work.table}: {source.path} holds no rows. Nothing was changed.")
-    if isinstance(source, ImpressionsInput):
-        _refuse_emptied_files(rows, work)
     fate = "repeated rows collapsed"
     if isinstance(source, ImpressionsInput):
-        fate = "replaced by a later row" if source.columns.impression_id else "equal rows kept"
+        _refuse_emptied_files(rows, work)
+        fate = "replaced by a later row"
+    if keeps_equal_rows(source):
+        values = rows.where(is_usable).select(*(field.name for field in work.validator.fields))
+        fate, repeats = "equal rows kept", total - rejected - values.distinct().count()
     counts = {
         fate: repeats,
         "file(s) skipped as copies": work.copies,
@@ -82,6 +85,13 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     }
     notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     return [f"{total:,} rows read, {rejected:,} rejected{notes}", *reasons]
+
+
+def _faults(rejects: DataFrame) -> list[Row]:
+    """The commonest reasons, each with its count and its first row."""
+    example = F.struct("source_file", "source_row", F.left("record", F.lit(MAX_EXAMPLE_LENGTH)))
+    groups = rejects.groupBy("reason", "fatal").agg(F.count("*").alias("rows"), F.min(example))
+    return groups.orderBy(F.desc("fatal"), F.desc("rows"), "reason").head(MAX_REASONS_SHOWN)
 
 
 def _refuse_emptied_files(rows: DataFrame, work: Plan) -> None:

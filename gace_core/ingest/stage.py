@@ -49,8 +49,8 @@ def read_once(
     validator = Validator(source, zone)
     work = Plan.of_all(validator, Ledger(), Ledger(files=list_files(validator, {})))
     rows = read_files(spark, work.read, validator)
-    has_ids = isinstance(source, ImpressionsInput) and source.columns.impression_id
+    is_log = isinstance(source, ImpressionsInput)
     rows = cached(
-        mark_repeats(rows, work) if has_ids else rows.withColumn("repeat", F.lit(False)), cleanup
+        mark_repeats(rows, work) if is_log else rows.withColumn("repeat", F.lit(False)), cleanup
     )
     return rows.where("reason IS NULL AND NOT repeat"), audit(rows, work, max_rejects)

@@ -12,7 +12,8 @@ from gace_core import storage
 from gace_core.errors import InputError
 
 MAX_LINE_LENGTH = 1_000_000
-BATCH_ROWS = 50_000
+# A batch fits the socket's buffer, so that Python reads on while Spark takes it in.
+BATCH_ROWS = 5000
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """From epoch numbers, ISO text and typed columns to instants in UTC."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,7 +12,7 @@ INSTANT = pa.timestamp("us", "UTC")
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # 1990 and 2100. The span is far below a factor of 1,000, so only one unit can fit a number.
 PLAUSIBLE_SECONDS = (631_152_000, 4_102_444_800)
-EPOCH = re.compile(r"(\d{1,19})(?:[.,](\d+))?")
+EPOCH = r"^(?P<whole>\d{1,19})(?:[.,](?P<fraction>\d{1,9})\d*)?$"
 YEAR_FIRST = r"\d{4}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d{4}(?:T.*)?)"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 CLOCK = r"(?:,? \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|[+-]\d\d:?\d\d))?)?"
@@ -32,8 +30,7 @@ def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
         return Parsed(instants, {"a time before 1970 or after 2200": absurd})
     # Logs repeat their times, so each spelling is parsed once.
     encoded = as_text(column).dictionary_encode()
-    spellings = pd.Series(encoded.dictionary.to_pylist(), dtype=object)
-    instants = _parse_spellings(spellings, source, zone).take(encoded.indices)
+    instants = _parse_spellings(encoded.dictionary, source, zone).take(encoded.indices)
     unread = mask(encoded.is_valid()) & mask(instants.is_null())
 
     def like(pattern: str) -> np.ndarray:
@@ -65,14 +62,15 @@ def _localize(clock_times: pa.Array, zone: str) -> pa.Array:
     return zoned.cast(INSTANT)
 
 
-def _parse_spellings(spellings: pd.Series, source: Input, zone: str) -> pa.Array:
+def _parse_spellings(spellings: pa.Array, source: Input, zone: str) -> pa.Array:
     if source.time_format:
-        has_zone = pd.Series("%z" in source.time_format.lower(), spellings.index)
-        return _parse_dates(spellings, source.time_format, has_zone, zone)
-    epochs = pa.array([_epoch(text, source.time_unit) for text in spellings], INSTANT)
+        text = spellings.to_pandas()
+        has_zone = pd.Series("%z" in source.time_format.lower(), text.index)
+        return _parse_dates(text, source.time_format, has_zone, zone)
+    epochs = _epochs(spellings, source.time_unit)
     if not epochs.null_count:
         return epochs
-    text = spellings.str.upper().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
+    text = spellings.to_pandas().str.upper().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
     text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
     has_zone = text.str.contains(ZONE_SUFFIX)
     iso = _parse_dates(text.where(text.str.fullmatch(YEAR_FIRST)), "ISO8601", has_zone, zone)
@@ -91,15 +89,19 @@ def _parse_dates(text: pd.Series, pattern: str, has_zone: pd.Series, zone: str) 
     return pc.coalesce(parse(text.where(has_zone)), _localize(clock_times, zone))
 
 
-def _epoch(text: str, unit: str | None) -> int | None:
-    """Microseconds since 1970, in integers because nanoseconds overflow a float's digits."""
-    number = EPOCH.fullmatch(text)
-    if not number:
-        return None
-    billionths = int(number[1]) * 10**9 + int((number[2] or "").ljust(9, "0")[:9])
+def _epochs(spellings: pa.Array, unit: str | None) -> pa.Array:
+    """Computed in integers, because nanoseconds overflow a float's digits."""
+    parts = pc.extract_regex(spellings, EPOCH)
+    whole, fraction = parts.flatten()
+    whole, billionths = (
+        digits.cast(pa.uint64()).fill_null(0).to_numpy()
+        for digits in (whole, pc.utf8_rpad(fraction, 9, "0"))
+    )
     earliest, latest = PLAUSIBLE_SECONDS
-    for name in [unit] if unit else NANOSECONDS:
-        microseconds = billionths * NANOSECONDS[name] // 10**12
-        if (0 if unit else earliest) <= microseconds // 10**6 < latest:
-            return microseconds
-    return None
+    readings = []
+    for length in [NANOSECONDS[unit]] if unit else NANOSECONDS.values():
+        seconds, rest = np.divmod(whole, 10**9 // length)
+        microseconds = seconds * 10**6 + (rest * length + billionths * length // 10**9) // 1000
+        fits = mask(parts.is_valid()) & (seconds >= (0 if unit else earliest)) & (seconds < latest)
+        readings.append(pa.array(microseconds.astype(np.int64), INSTANT, mask=~fits))
+    return pc.coalesce(*readings)

@@ -4,7 +4,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.config import ImpressionsInput
-from gace_core.ingest.audit import RECENCY
+from gace_core.ingest.audit import RECENCY, keeps_equal_rows
 from gace_core.ingest.ledger import Plan
 from gace_core.ingest.negatives import sampled_negatives
 from gace_core.warehouse import Table, Warehouse
@@ -39,9 +39,7 @@ def write_tables(warehouse: Warehouse, staged: list[tuple[Plan, DataFrame]]) -> 
 def _write_usable(table: Table, work: Plan, rows: DataFrame) -> None:
     source = work.validator.source
     features = list(source.features("text", "categorical", "numeric"))
-    keeps_repeats = isinstance(source, ImpressionsInput) and not source.columns.impression_id
-    if not keeps_repeats:
-        rows = rows.where(~F.col("repeat"))
+    rows = rows.where(~F.col("repeat"))
     if isinstance(source, ImpressionsInput) and source.negatives:
         stored = None
         if work.replaced is not None:
@@ -51,7 +49,7 @@ def _write_usable(table: Table, work: Plan, rows: DataFrame) -> None:
         rows = rows.unionByName(sampled_negatives(rows, stored, source.negatives))
     if work.replaced is None:
         table.replace(rows, features)
-    elif keeps_repeats:
+    elif keeps_equal_rows(source):
         table.replace(rows, features, where=_among("source", work.replaced))
     else:
         outdated = F.expr(_among("old.source", work.replaced))
