@@ -1,6 +1,7 @@
 """A sentence model, pinned to one revision."""
 
 import shutil
+import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -79,8 +80,11 @@ class TextModel(BaseModel, frozen=True):
             return
         # Spark serves the file from here for as long as the session lasts.
         served = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
-        archive = shutil.make_archive(f"{served}/{self.archive_name}", "tar", folder)
-        context.addArchive(f"{archive}#{self.archive_name}")
+        with tarfile.open(f"{served}/{self.archive_name}.tar", "w") as archive:
+            # One by one: Hadoop refuses an archive with an entry for the folder itself.
+            for part in folder.iterdir():
+                archive.add(part, part.name)
+        context.addArchive(f"{served}/{self.archive_name}.tar#{self.archive_name}")
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Unit-length vectors, [texts, width]."""
