@@ -37,22 +37,31 @@ def start_spark(
     require_delta(spark)
     if s3:
         _require_s3(spark)
-    context = spark.sparkContext
-    defaults = {"spark.sql.session.timeZone": "UTC"}
-    # A vacuum would list its table's files in 10,000 tasks.
-    defaults["spark.sql.sources.parallelPartitionDiscovery.parallelism"] = str(
-        max(2, 2 * context.defaultParallelism)
-    )
-    if str(context.master).startswith("local"):
-        # Spark's 200 and Delta's 50 suit a cluster; on one machine they are mostly overhead.
-        cores = str(max(2, context.defaultParallelism))
-        defaults["spark.sql.shuffle.partitions"] = cores
-        defaults["spark.databricks.delta.snapshotPartitions"] = "1"
-        defaults["spark.sql.adaptive.coalescePartitions.initialPartitionNum"] = cores
-    for key, value in defaults.items():
-        if not context.getConf().contains(key):
+    for key, value in _defaults(spark).items():
+        if not spark.sparkContext.getConf().contains(key):
             spark.conf.set(key, value)
     return spark
+
+
+def _defaults(spark: SparkSession) -> dict[str, str]:
+    """Spark's and Delta's own numbers of tasks suit a large cluster, and are overhead elsewhere."""
+    cores = max(2, spark.sparkContext.defaultParallelism)
+    defaults = {
+        "spark.sql.session.timeZone": "UTC",
+        # A vacuum would list its table's files in 10,000 tasks.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
+    }
+    if str(spark.sparkContext.master).startswith("local"):
+        return defaults | {
+            "spark.databricks.delta.snapshotPartitions": "1",
+            "spark.sql.shuffle.partitions": str(cores),
+            "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(cores),
+        }
+    return defaults | {
+        "spark.databricks.delta.snapshotPartitions": str(min(cores, 50)),
+        # Cached rows would keep 200 partitions however few they are, and become 200 files.
+        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    }
 
 
 def runs_in_driver(spark: SparkSession) -> bool:
