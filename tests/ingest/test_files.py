@@ -105,7 +105,7 @@ def test_a_row_that_does_not_line_up_is_rejected_with_its_line(tmp_path):
         ("ad_id,title,price\n1,café,2\n".encode("cp1252"), "a.csv", "set `encoding`"),
         (CLEAN.encode("utf-16-le"), "a.csv", "set `encoding`"),
         pytest.param("x" * 2_000_000, "a.csv", "limit of 1,000,000", id="endless line"),
-        (gzip.compress(CLEAN.encode())[:-12], "a.csv.gz", "cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz", "cannot be read"),
         ('[\n{"ad_id": 1, "title": "", "price": 1}\n]', "a.json", "is not JSON Lines"),
         ("PK", "a.xlsx", "Export it as CSV or Parquet"),
         ("PAR1 cut short", "a.parquet", "cannot be read as Parquet"),
