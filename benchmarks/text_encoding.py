@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("titles")
     parser.add_argument("vectors")
     parser.add_argument("--column", default="name")
-    parser.add_argument("--most", type=int, default=10**9)
+    parser.add_argument("--most", type=int)
     options = parser.parse_args()
     model = TextModel._resolve(TextConfig(model=MODEL))
     model.folder()
@@ -38,7 +38,9 @@ def main() -> None:
     with start_spark() as spark, tempfile.TemporaryDirectory() as folder:
         start_up = time.perf_counter() - started
         texts = spark.read.parquet(options.titles).select(F.col(options.column).alias("text"))
-        texts = texts.dropna().distinct().orderBy(F.xxhash64("text")).limit(options.most)
+        texts = texts.dropna().distinct()
+        if options.most:
+            texts = texts.orderBy(F.xxhash64("text")).limit(options.most)
         started = time.perf_counter()
         rows = with_text_vectors(texts, ["text"], model, Warehouse(folder).table("text_vectors"))
         seconds = time.perf_counter() - started
