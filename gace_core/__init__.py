@@ -1,7 +1,11 @@
 """Graph embeddings for new and old ads. These names are the public interface."""
 
+import os
 import pkgutil
 from typing import Any
+
+# ONNX Runtime would report its use to its maker. It reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Resolved on first use, so that `gace --help` does not wait for Spark and torch.
 _HOMES = {
