@@ -14,6 +14,7 @@ from gace_core import spark_setup
 from gace_core.errors import InputError
 
 S3_CLASS = "org/apache/hadoop/fs/s3a/S3AFileSystem.class"
+WORKER_DAEMON = "gace_core.worker_daemon"
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -40,6 +41,9 @@ def start_spark(
     for key, value in _defaults(spark).items():
         if not spark.sparkContext.getConf().contains(key):
             spark.conf.set(key, value)
+    if runs_in_driver(spark) and spark_setup.uses_own_spark():
+        # Only now is the master known. Local tasks read the driver's own settings.
+        spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", WORKER_DAEMON)
     return spark
 
 
