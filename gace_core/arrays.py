@@ -24,13 +24,14 @@ def to_arrow(array: np.ndarray) -> pa.Array:
 
 def to_bytes(rows: np.ndarray) -> pa.Array:
     """Float32 rows as a binary column, which Spark copies whole and not number by number."""
-    values = pa.py_buffer(np.ascontiguousarray(rows, np.float32))
-    kind = pa.binary(4 * rows.shape[1])
-    return pa.Array.from_buffers(kind, len(rows), [None, values]).cast(pa.binary())
+    offsets = np.arange(len(rows) + 1, dtype=np.int32) * 4 * rows.shape[1]
+    buffers = [pa.py_buffer(part) for part in (offsets, np.ascontiguousarray(rows, np.float32))]
+    return pa.Array.from_buffers(pa.binary(), len(rows), [None, *buffers])
 
 
 def from_bytes(column: pa.ChunkedArray) -> np.ndarray:
-    return np.frombuffer(b"".join(column.to_pylist()), np.float32).reshape(len(column), -1)
+    values = pa.concat_arrays(column.chunks).buffers()[-1]
+    return np.frombuffer(values, np.float32).reshape(len(column), -1)
 
 
 def record_batch(columns: dict[str, np.ndarray]) -> pa.RecordBatch:

@@ -13,7 +13,8 @@ from pydantic import BaseModel
 
 from gace_core import storage
 from gace_core.graph.clusters import clustered, nearness, points_of
-from gace_core.graph.similarity import Block, Shortlist, tiles
+from gace_core.graph.products import products
+from gace_core.graph.similarity import Block, Shortlist, greatest_cells, tiles
 
 CELLS_FILE, PROBING_FILE = "cells.safetensors", "probing.json"
 # Standard errors by which the sample's recall must clear the target.
@@ -109,19 +110,19 @@ class CellIndex:
                     asking = rows[span][is_nearest[span] == wanted]
                     columns = slice(cells["start"][cell], cells["end"][cell])
                     for some in tiles(0, len(asking)):
-                        alpha = ads.semantic[asking[some]] @ block.semantic[columns].T
+                        alpha = products(ads.semantic[asking[some]], block.semantic[columns])
                         shortlist.offer(alpha, asking[some], block, columns)
             shortlist.settle(block)
         return shortlist.edges()
 
-    def _probed(self, ads: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _probed(self, ads: Block) -> list[np.ndarray]:
         """Pairs of a vector and a cell that it probes, by cell; and whether it is the nearest."""
-        probed = np.empty((len(ads.semantic), self.probes), np.int32)
-        nearest = np.empty(len(ads.semantic), np.int32)
+        vectors, cells, is_nearest = [], [], []
         for rows in tiles(0, len(ads.semantic)):
             near = self.nearness(ads.semantic[rows], ads.page[rows])
-            probed[rows] = np.argpartition(near, -self.probes, axis=1)[:, -self.probes :]
-            nearest[rows] = near.argmax(axis=1)
-        order = np.argsort(probed, axis=None, kind="stable")
-        vectors, cells = order // self.probes, probed.ravel()[order]
-        return vectors, cells, nearest[vectors] == cells
+            at, probed = greatest_cells(near, self.probes)
+            vectors.append(rows.start + at)
+            cells.append(probed)
+            is_nearest.append(probed == near.argmax(axis=1)[at])
+        order = np.argsort(np.concatenate(cells), kind="stable")
+        return [np.concatenate(parts)[order] for parts in (vectors, cells, is_nearest)]

@@ -9,6 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
+from gace_core.graph.products import products
+
 TILE = 1024
 # Finalists beyond k, for pairs that float32 puts in the wrong order.
 SLACK = 4
@@ -82,7 +84,7 @@ def top_edges(left: Block, right: Block, both_ways: bool = False) -> list[np.nda
     backward = forward if left is right else Shortlist(right) if both_ways else None
     for rows in tiles(0, len(left.semantic)):
         for columns in tiles(rows.start if left is right else 0, len(right.semantic)):
-            alpha = left.semantic[rows] @ right.semantic[columns].T
+            alpha = products(left.semantic[rows], right.semantic[columns])
             forward.offer(alpha, rows, right, columns)
             if backward and not (left is right and rows == columns):
                 backward.offer(alpha.T, columns, left, rows)
@@ -121,8 +123,7 @@ class Shortlist:
         else:
             tile = np.multiply(alpha, own_pages @ pages.T, order="C")
             if np.count_nonzero(beats := tile > floor) > many:
-                lightest = np.partition(tile, -self.size, axis=1)[:, -self.size, None]
-                beats &= tile >= lightest
+                beats &= tile >= _bar(tile, self.size)
             at, column = _true_cells(beats)
             weights = tile[at, column]
         changed, keys = _by_row(at, pack(weights, column + columns.start))
@@ -162,14 +163,32 @@ class Shortlist:
         return self.edges()
 
 
+def greatest_cells(matrix: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and columns of each row's n greatest values, and of those that tie with the last."""
+    rows, columns = _true_cells(matrix >= _bar(matrix, n))
+    values = matrix[rows, columns]
+    last = np.sort(_by_row(rows, values, filler=-np.inf)[1], axis=1)[:, -n]
+    return rows[values >= last[rows]], columns[values >= last[rows]]
+
+
+def _bar(matrix: np.ndarray, n: int) -> np.ndarray:
+    """[rows, 1]: each row's nth greatest value or a little less, from maxima of sets of columns."""
+    sets = min(4 * n, matrix.shape[1])
+    whole = matrix[:, : matrix.shape[1] // sets * sets]
+    maxima = whole.reshape(len(matrix), -1, sets).max(axis=1)
+    return np.partition(maxima, -n, axis=1)[:, -n, None]
+
+
 def _heaviest(kept: np.ndarray, offered: np.ndarray) -> np.ndarray:
     return np.sort(np.hstack([offered, kept]), axis=1)[:, -kept.shape[1] :]
 
 
-def _by_row(rows: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _by_row(
+    rows: np.ndarray, keys: np.ndarray, filler: float = NO_EDGE
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct ones of ascending `rows`, and a matrix with each one's keys."""
     occurs, rank = np.bincount(rows) > 0, _rank_within_runs(rows)
-    matrix = np.full((occurs.sum(), rank.max(initial=-1) + 1), NO_EDGE, np.int64)
+    matrix = np.full((occurs.sum(), rank.max(initial=-1) + 1), filler, keys.dtype)
     matrix[np.cumsum(occurs)[rows] - 1, rank] = keys
     return np.flatnonzero(occurs), matrix
 
