@@ -49,7 +49,7 @@ def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
     return rows.withColumns(marks)
 
 
-def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
+def audit(rows: DataFrame, work: Plan, max_rejects: float, is_stored: bool = True) -> list[str]:
     """Refuse an input that is too faulty; otherwise say what became of its rows."""
     is_usable = F.isnull("reason")
     total, rejected, repeats = rows.agg(
@@ -75,7 +75,8 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     if isinstance(source, ImpressionsInput):
         _refuse_emptied_files(rows, work)
         fate = "replaced by a later row"
-    if keeps_equal_rows(source):
+    # This count costs a shuffle, which is paid once for a log that is stored.
+    if is_stored and keeps_equal_rows(source):
         values = rows.where(is_usable).select(*(field.name for field in work.validator.fields))
         fate, repeats = "equal rows kept", total - rejected - values.distinct().count()
     counts = {

@@ -53,4 +53,5 @@ def read_once(
     rows = cached(
         mark_repeats(rows, work) if is_log else rows.withColumn("repeat", F.lit(False)), cleanup
     )
-    return rows.where("reason IS NULL AND NOT repeat"), audit(rows, work, max_rejects)
+    lines = audit(rows, work, max_rejects, is_stored=False)
+    return rows.where("reason IS NULL AND NOT repeat"), lines
