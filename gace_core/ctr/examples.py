@@ -1,7 +1,6 @@
 """Joins impressions with their ads and users, and learns the feature space from them."""
 
 import math
-from functools import reduce
 
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
@@ -86,13 +85,14 @@ def _vocabularies(rows: DataFrame, fields: list[str], ad: Column) -> dict[str, l
     profile = [name for name in fields if name.startswith("users__")]
     own = [name for name in fields if name not in attributes + profile]
 
-    def cells(names: list[str]) -> DataFrame:
-        key = F.xxhash64(ad if names == attributes else F.lit(""))
+    def cells(names: list[str], key: Column) -> DataFrame:
         pairs = [F.struct(F.lit(name).alias("field"), F.col(name).alias("value")) for name in names]
-        counts = rows.groupBy(key.alias("ad"), *names).count()
+        counts = rows.groupBy(F.xxhash64(key).alias("ad"), *names).count()
         return counts.select("ad", "count", F.inline(F.array(*pairs)))
 
-    values = reduce(type(rows).union, map(cells, filter(None, [attributes, profile, own])))
+    values = cells(own, F.lit(""))
+    for names, key in [(attributes, ad), (profile, F.lit(""))]:
+        values = values.union(cells(names, key)) if names else values
     counted = (
         values.dropna()
         .groupBy("field", "value")
