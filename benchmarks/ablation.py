@@ -22,7 +22,7 @@ from gace_core.embedding.encoders import GaceEncoder
 from gace_core.embedding.fit import finish_encoder
 from gace_core.embedding.lift import LiftHead
 from gace_core.embedding.losses import reconstruction_loss
-from gace_core.embedding.neighbourhoods import MappedGraph
+from gace_core.embedding.neighbourhoods import MappedGraph, Parts
 from gace_core.embedding.objective import VgaeObjective
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.versions import ENCODER_FILE
@@ -72,7 +72,7 @@ class SameAutoEncoder(OtherInput):
         encoder = self.encoder(self.data.knowledge, config.width)
         own = {name: value for name, value in trained.items() if name.startswith("attention.")}
         encoder.load_state_dict(own, strict=False)
-        finish_encoder(team, encoder.eval(), graph, self.folder)
+        finish_encoder(team, encoder.eval(), Parts(graph), self.folder)
         return History()
 
 
@@ -160,7 +160,7 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
     """`gace`, with its encoder changed once it has been fitted."""
 
     class Altered(GaceEncoder):
-        def finish(self, graph: MappedGraph, team: Team) -> None:
+        def finish(self, graph: Parts, team: Team) -> None:
             super().finish(graph, team)
             change(self)
 
@@ -168,7 +168,7 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
 
 
 class Ridgeless(GaceEncoder):
-    def finish(self, graph: MappedGraph, team: Team) -> None:
+    def finish(self, graph: Parts, team: Team) -> None:
         self.lift.ridge.fit = lambda graph, team: None  # type: ignore[method-assign]
         super().finish(graph, team)
 

@@ -265,6 +265,8 @@ class VgaeConfig(FitConfig):
     """Stop after this many steps: the weights are shared, so a large graph needs no more."""
     patience: Positive = 8
     """Stop after this many epochs without a better loss on held-out ads."""
+    part_size: Annotated[int, Field(ge=64)] = 100_000
+    """A larger graph is cut into parts of about this many ads. The auto-encoder trains on one."""
 
 
 class CtrConfig(FitConfig):

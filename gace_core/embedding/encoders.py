@@ -11,8 +11,8 @@ from gace_core.embedding.lift import LiftHead
 from gace_core.embedding.neighbourhoods import (
     ALL_VIEWS,
     FULL_VIEW,
-    MappedGraph,
     Neighbourhoods,
+    Parts,
     hidden_by,
 )
 from gace_core.embedding.node_vectors import Numbers, interaction_scale
@@ -51,7 +51,7 @@ class Encoder(nn.Module):
         mean, log_deviation = self.encode(*self._tensors(ads, fold, cold)).chunk(2, dim=1)
         return mean, (log_deviation + INITIAL_LOG_DEVIATION).clamp(*LOG_DEVIATION_RANGE)
 
-    def finish(self, graph: MappedGraph, team: Team) -> None:
+    def finish(self, graph: Parts, team: Team) -> None:
         """Fits what the auto-encoder's loss does not reach."""
 
     @torch.no_grad()
@@ -113,9 +113,9 @@ class GaceEncoder(Encoder):
     def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
         return self.attention(own, pool, neighbours, weights)
 
-    def finish(self, graph: MappedGraph, team: Team) -> None:
+    def finish(self, graph: Parts, team: Team) -> None:
         self.lift.fit(graph, team)
-        content = self._content(graph.neighbourhoods(graph.sample(4096)))
+        content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
         self.content_scale.fill_(float(team.from_first(CONTENT_LENGTH / length[None])))
 

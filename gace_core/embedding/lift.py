@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from gace_core.embedding.neighbourhoods import (
     FULL_VIEW,
-    MappedGraph,
     Neighbourhoods,
+    Parts,
     visible_counts,
 )
 from gace_core.embedding.ridge import USUAL_VARIANCE, Evidence, LiftRidge
@@ -67,10 +67,10 @@ class LiftHead(nn.Module):
         missed = (gamma * theirs.correction(guesses.theirs, variance)).sum(dim=1)
         return guesses.own + trust * missed, variance
 
-    def fit(self, graph: MappedGraph, team: Team) -> None:
+    def fit(self, graph: Parts, team: Team) -> None:
         """The dials make each ad's clicks most likely under a prior that has not seen them."""
         self.ridge.fit(graph, team)
-        ads = graph.neighbourhoods(graph.sample(TUNING_ADS))
+        ads = graph.first.neighbourhoods(graph.first.sample(TUNING_ADS))
         if ads.weights.any():
             self.typical_weight.fill_(float(ads.weights[ads.weights > 0].mean()))
         guesses, own = self.guesses(ads), Evidence.of(visible_counts(ads.own, FULL_VIEW))

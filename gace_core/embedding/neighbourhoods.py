@@ -1,5 +1,6 @@
 """What an encoder reads: ads with their neighbours, in views that hide labels."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from gace_core.arrays import distinct_indices
 from gace_core.knowledge.base import Nodes
 from gace_core.knowledge.interaction import FOLDS, by_fold
+from gace_core.training.team import Team
 
 # Views 0 to FOLDS - 1 leave out the counts of that fold of users.
 FULL_VIEW = FOLDS
@@ -45,6 +47,11 @@ class Neighbourhoods:
 
 @dataclass(frozen=True)
 class MappedGraph:
+    """A graph or a part of one, by row: `pool` ads with history, those without, and then guests.
+
+    A guest is here as a neighbour alone, and has no row in `neighbours` and `weights`.
+    """
+
     nodes: Nodes
     neighbours: np.ndarray
     weights: np.ndarray
@@ -55,5 +62,21 @@ class MappedGraph:
         return Neighbourhoods.gather(own, self.nodes, self.neighbours[ads], self.weights[ads])
 
     def sample(self, most: int) -> np.ndarray:
-        """Evenly spaced indices of ads with history."""
+        """Evenly spaced rows of ads with history."""
         return np.arange(0, self.pool, 1 + self.pool // most)
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A graph as every worker sees it. The first part stands for the whole, or is it."""
+
+    first: MappedGraph
+    others: Sequence[Callable[[], MappedGraph]] = ()
+
+    def share_of(self, team: Team) -> Iterator[tuple[MappedGraph, np.ndarray]]:
+        """This worker's parts, opened in turn, with its rows in each."""
+        rows = np.arange(len(self.first.neighbours))
+        yield self.first, np.array_split(rows, team.size)[team.rank]
+        for opened in self.others[team.rank :: team.size]:
+            part = opened()
+            yield part, np.arange(len(part.neighbours))

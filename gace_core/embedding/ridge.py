@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gace_core.embedding.neighbourhoods import FULL_VIEW, MappedGraph, visible_counts
+from gace_core.embedding.neighbourhoods import FULL_VIEW, MappedGraph, Parts, visible_counts
 from gace_core.embedding.node_vectors import Numbers
 from gace_core.knowledge.base import KnowledgeBase, Nodes
 from gace_core.knowledge.interaction import Count, shrunk_rate
@@ -74,9 +74,15 @@ class LiftRidge(nn.Module):
         index = torch.tensor(nodes.ad_index[:, None]).long()
         return torch.where((index >= 0) & (index < self.fitted_ads), index % AD_FOLDS, AD_FOLDS)
 
-    def fit(self, graph: MappedGraph, team: Team) -> None:
+    def fit(self, graph: Parts, team: Team) -> None:
         """Each part's penalty is the one that predicts the left-out folds best."""
-        grams, moments = map(team.sum, self._normal_equations(graph, team))
+        size = len(self.coefficients)
+        grams = torch.zeros(AD_FOLDS, size, size, dtype=torch.float64)
+        moments, ads = torch.zeros(AD_FOLDS, size, 1, dtype=torch.float64), 0
+        for part, rows in graph.share_of(team):
+            self._add_equations(grams, moments, part, rows[rows < part.pool])
+            ads += int((rows < part.pool).sum())
+        grams, moments = team.sum(grams), team.sum(moments)
         gram, moment = grams.sum(dim=0), moments.sum(dim=0)
 
         def solve(variances: tuple[float, ...], gram: Tensor, moment: Tensor) -> Tensor:
@@ -93,20 +99,19 @@ class LiftRidge(nn.Module):
             best = min(((*best[:part], one, *best[part + 1 :]) for one in CANDIDATES), key=error)
         fits = [*solve(best, gram - grams, moment - moments), solve(best, gram, moment)]
         self.coefficients.copy_(team.from_first(torch.cat(fits, dim=1)))
-        self.fitted_ads.fill_(graph.pool)
+        self.fitted_ads.fill_(int(team.sum(torch.tensor([ads]))))
 
     def _inputs(self, nodes: Nodes) -> Tensor:
         columns = [np.ones(len(nodes), np.float32), nodes.semantic, nodes.booking]
         columns += [self.numbers.standardized(nodes.cold_page), 3 * np.log1p(nodes.bookings)]
         return torch.from_numpy(np.concatenate([np.c_[part] for part in columns], 1, dtype="f4"))
 
-    def _normal_equations(self, graph: MappedGraph, team: Team) -> tuple[Tensor, Tensor]:
-        """XᵀWX and XᵀWy for each fold, over this worker's ads."""
-        size = len(self.coefficients)
-        grams = torch.zeros(AD_FOLDS, size, size, dtype=torch.float64)
-        moments = torch.zeros(AD_FOLDS, size, 1, dtype=torch.float64)
+    def _add_equations(
+        self, grams: Tensor, moments: Tensor, graph: MappedGraph, rows: np.ndarray
+    ) -> None:
+        """Adds those ads to their folds' XᵀWX and XᵀWy."""
         for fold in range(AD_FOLDS):
-            mine = np.arange(fold, graph.pool, AD_FOLDS)[team.rank :: team.size]
+            mine = rows[graph.nodes.ad_index[rows] % AD_FOLDS == fold]
             for start in range(0, len(mine), ADS_PER_CHUNK):
                 nodes = graph.nodes.take(mine[start : start + ADS_PER_CHUNK])
                 inputs = self._inputs(nodes).double()
@@ -115,4 +120,3 @@ class LiftRidge(nn.Module):
                 damping = 1 + USUAL_VARIANCE * seen.precision
                 grams[fold] += (inputs.T * (seen.precision / damping)) @ inputs
                 moments[fold, :, 0] += inputs.T @ (seen.weighted / damping).double()
-        return grams, moments

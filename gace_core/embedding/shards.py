@@ -40,8 +40,16 @@ class GraphShards:
         return Shards(folder, ["ad_index", "targets", "target_weights"], self.reader)
 
     def write(self, spark: SparkSession, scope: Scope, seed: int, workers: int) -> None:
-        k, pool = self.graph.neighbours, self.graph.census.pool
-        nodes = scope.output.table("nodes").read(spark)
+        self.write_nodes(spark, scope)
+        self.write_anchors(self.edges(spark), self.graph.census.pool, seed, workers)
+
+    def edges(self, spark: SparkSession) -> DataFrame:
+        """ad_index, other and weight, from the node shards."""
+        pairs = F.inline(F.arrays_zip("neighbours", "weights")).alias("other", "weight")
+        return spark.read.parquet(self.nodes_folder).select("ad_index", pairs).where("other >= 0")
+
+    def write_nodes(self, spark: SparkSession, scope: Scope) -> None:
+        k, nodes = self.graph.neighbours, scope.output.table("nodes").read(spark)
         edges = (
             scope.output.table("edges")
             .read(spark)
@@ -51,12 +59,15 @@ class GraphShards:
         )
         write_shards(_with_edge_lists(nodes, edges, k, "neighbours", "weights"), self.nodes_folder)
 
+    def write_anchors(self, edges: DataFrame, pool: int, seed: int, workers: int) -> None:
+        """The ads below `pool`, with what the auto-encoder is to reconstruct of each."""
         within = edges.where(F.col("ad_index") < pool)
         mirrored = within.union(within.select("other", "ad_index", "weight"))
         symmetric = mirrored.groupBy("ad_index", "other").agg(F.max("weight").alias("weight"))
-        anchors = nodes.where("has_history").select("ad_index")
+        anchors = edges.sparkSession.range(pool).selectExpr("int(id) AS ad_index")
+        length = TARGETS_PER_NEIGHBOUR * self.graph.neighbours
         anchors = _with_edge_lists(
-            anchors, symmetric, TARGETS_PER_NEIGHBOUR * k, "targets", "target_weights"
+            anchors, symmetric, length, "targets", "target_weights"
         ).persist()
         share = min(HELD_OUT_SHARE, MOST_HELD_OUT / pool) if pool >= FEWEST_TO_HOLD_OUT else 0
         is_held_out = draw(seed, F.lit("anchor"), "ad_index") < share

@@ -8,6 +8,7 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.embedding.encoders import ENCODERS
 from gace_core.embedding.fit import fit_encoder
+from gace_core.embedding.parts import PartShards
 from gace_core.embedding.publishing import publish
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.versions import (
@@ -47,12 +48,17 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
     shards = GraphShards(
         graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"), config.training.reader
     )
+    parts = PartShards(shards, warehouse.scratch("parts"), config.vgae.part_size)
     with step(f"Training the {config.vgae.method} encoder on {graph.census.pool:,} ads"):
-        shards.write(spark, scope, config.seed, config.training.workers)
+        if parts.is_cut:
+            shards.write_nodes(spark, scope)
+            parts.write(spark, config.seed, config.training.workers)
+        else:
+            shards.write(spark, scope, config.seed, config.training.workers)
         job = partial(
             fit_encoder,
             kind=ENCODERS[config.vgae.method],
-            shards=shards,
+            shards=parts,
             config=config.vgae,
             seed=config.seed,
             folder=folder,
@@ -60,6 +66,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         )
         history = launch(spark, config.training, job)[0]
     storage.remove_folder(shards.anchors_folder)
+    storage.remove_folder(parts.folder)
     storage.copy_files(warehouse.root, folder, [INDEX_FOLDER])
     tables = [*(part.table for part in config.inputs()), "nodes", "edges"]
     manifest = Manifest(

@@ -1,12 +1,13 @@
 """Every ad's vectors in all their views, as Parquet that the workers write and read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from gace_core import storage
 from gace_core.arrays import record_batch
+from gace_core.embedding.neighbourhoods import Neighbourhoods, Parts
 from gace_core.embedding.versions import VECTORS_FOLDER
 from gace_core.training.shards import map_by_ad
 from gace_core.training.team import Team
@@ -23,12 +24,28 @@ def write_vectors(
     team: Team, folder: str, ads: int, views_of: Callable[[np.ndarray], np.ndarray]
 ) -> None:
     """Each worker writes its share. `views_of` maps ad indices to [ads, views, length]."""
+    mine = np.array_split(np.arange(ads), team.size)[team.rank]
+    _write(team, folder, ((index, views_of(index)) for index in _chunks(mine)))
 
+
+def write_graph_vectors(
+    team: Team, folder: str, graph: Parts, views_of: Callable[[Neighbourhoods], np.ndarray]
+) -> None:
+    """As `write_vectors`, for vectors that are made from an ad and its neighbours."""
+    chunks = (
+        part.neighbourhoods(rows) for part, mine in graph.share_of(team) for rows in _chunks(mine)
+    )
+    _write(team, folder, ((ads.own.ad_index, views_of(ads)) for ads in chunks))
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + ADS_PER_CHUNK] for start in range(0, len(rows), ADS_PER_CHUNK)]
+
+
+def _write(team: Team, folder: str, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
-        mine = np.array_split(np.arange(ads, dtype=np.int32), team.size)[team.rank]
-        for start in range(0, len(mine), ADS_PER_CHUNK):
-            index = mine[start : start + ADS_PER_CHUNK]
-            views = views_of(index).astype(np.float32, copy=False)
+        for index, views in chunks:
+            index, views = index.astype(np.int32), views.astype(np.float32, copy=False)
             if not np.isfinite(views).all():
                 raise FloatingPointError("an embedding is not finite")
             yield record_batch({"ad_index": index, "embedding": warm_view(views), "views": views})

@@ -8,12 +8,13 @@ from gace_core.embedding.neighbourhoods import (
     ALL_VIEWS,
     FULL_VIEW,
     Neighbourhoods,
+    Parts,
     hidden_by,
     visible_counts,
 )
 from gace_core.embedding.node_vectors import Numbers
 from gace_core.embedding.ridge import LiftRidge
-from gace_core.embedding.vectors import write_vectors
+from gace_core.embedding.vectors import write_graph_vectors
 from gace_core.knowledge.interaction import click_lift
 from gace_core.methods.base import FrozenMethod
 from gace_core.training.team import Team
@@ -26,15 +27,12 @@ class ClickPriors(FrozenMethod):
     """The ridge that `gace` starts from, the neighbours' mean lift, and the ad's own numbers."""
 
     def fit(self, team: Team) -> None:
-        graph, ridge = self.data.graph.mapped(), LiftRidge(self.data.knowledge)
+        graph, ridge = Parts(self.data.graph.mapped()), LiftRidge(self.data.knowledge)
         ridge.fit(graph, team)
         if team.rank == 0:
             save_weights(ridge, f"{self.folder}/{RIDGE_FILE}")
-        write_vectors(
-            team,
-            self.folder,
-            len(graph.nodes),
-            lambda ads: self._views(ridge, graph.neighbourhoods(ads), ALL_VIEWS),
+        write_graph_vectors(
+            team, self.folder, graph, lambda ads: self._views(ridge, ads, ALL_VIEWS)
         )
 
     def refreshed(self, ads: Neighbourhoods) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Parquet shards as a stream of batches. Over all workers, each row comes once per epoch."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +18,10 @@ Batch = dict[str, np.ndarray]
 ROW_GROUP_BYTES = 8 * 2**20
 
 
-def write_shards(rows: DataFrame, folder: str) -> None:
+def write_shards(rows: DataFrame, folder: str, by: Sequence[str] = ()) -> None:
+    """`by` names the columns whose values get a folder each."""
     writer = rows.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
-    writer.parquet(folder)
+    writer.partitionBy(*by).parquet(folder)
 
 
 def padded(values: Column, filler: Column, length: int) -> Column:
@@ -99,15 +100,22 @@ def stored_batches(folder: str, columns: Sequence[str]) -> Iterator[pa.RecordBat
 
 
 def map_by_ad(folder: str, columns: Sequence[str], ads: int) -> Batch:
-    """The rows with ad_index below `ads`, in that order, in temporary memory-mapped files."""
+    """The rows with ad_index below `ads`, in that order."""
+    return map_rows(folder, columns, ads, lambda index: index)
+
+
+def map_rows(
+    folder: str, columns: Sequence[str], size: int, rows_of: Callable[[np.ndarray], np.ndarray]
+) -> Batch:
+    """Temporary memory-mapped files of `size` rows, with each ad where `rows_of` puts its index."""
     mapped: Batch = {}
     for batch in stored_batches(folder, list({"ad_index", *columns})):
-        index = to_numpy(batch["ad_index"])
+        rows = rows_of(to_numpy(batch["ad_index"]))
         for name in columns:
             values = to_numpy(batch[name])
             if name not in mapped:
                 with tempfile.TemporaryFile() as file:
-                    shape = (ads, *values.shape[1:])
+                    shape = (size, *values.shape[1:])
                     mapped[name] = np.asarray(np.memmap(file, values.dtype, "w+", shape=shape))
-            mapped[name][index[index < ads]] = values[index < ads]
+            mapped[name][rows[rows < size]] = values[rows < size]
     return mapped

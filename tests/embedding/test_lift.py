@@ -6,7 +6,7 @@ import torch
 from scipy.special import expit, logit
 
 from gace_core.embedding.lift import LiftHead
-from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, MappedGraph, hidden_by
+from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, MappedGraph, Parts, hidden_by
 from gace_core.embedding.ridge import Evidence, LiftRidge
 from gace_core.training.team import Team
 from tests.embedding.by_hand import KNOWLEDGE, nodes
@@ -24,7 +24,7 @@ def graph_with(lifts, shown=1000):
 
 def lifts_of(graph, view):
     head, ads = LiftHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
-    head.fit(graph, Team())
+    head.fit(Parts(graph), Team())
     return head(ads, head.guesses(ads), *hidden_by(view, ADS)).numpy()
 
 
@@ -57,7 +57,7 @@ def test_a_log_of_two_impressions_an_ad_gives_no_wild_lifts():
 def test_an_old_ads_estimate_has_not_seen_its_clicks():
     def estimates(graph):
         ridge = LiftRidge(KNOWLEDGE)
-        ridge.fit(graph, Team())
+        ridge.fit(Parts(graph), Team())
         return ridge(graph.nodes).gather(1, ridge.fit_for(graph.nodes))[:, 0]
 
     graph = graph_with(0.5 * LOOKS)
