@@ -3,6 +3,7 @@
     python benchmarks/workers.py SCALE_FOLDER
 
 It needs the folder that benchmarks/scale.py left, at a share of 0.1. Each run takes the same rows.
+"apart" is the time of two workers that exchange nothing, which shows what the machine allows.
 """
 
 import os
@@ -49,29 +50,33 @@ def main() -> None:
         encoder = GaceEncoder(live.knowledge, live.width)
         return VgaeObjective(encoder, graph.mapped(), 0), graph.anchors(held_out=False)
 
-    def seconds(team: Team, runs: list[tuple[str, FitConfig]]) -> list[float]:
-        cores = os.sched_getaffinity(0)
-        threads = list(map(int, os.listdir("/proc/self/task")))
+    def seconds(team: Team, runs: list[tuple[str, FitConfig]], exchanging: bool) -> list[float]:
+        core = sorted(os.sched_getaffinity(0))[team.rank]
         torch.set_num_threads(1)
-        for thread in threads:
-            os.sched_setaffinity(thread, [sorted(cores)[team.rank]])
-        return [fit(*model(name), None, settings, team, 0).seconds for name, settings in runs]
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), [core])
+        own = team if exchanging else Team()
+        return [fit(*model(name), None, settings, own, 0).seconds for name, settings in runs]
 
     def run(name: str, settings: FitConfig, rows: int, size: int) -> tuple[str, FitConfig]:
         return name, settings.model_copy(update={"batch_size": size, "max_steps": rows // size})
 
-    runs = [run("deepfm", config.ctr, CLICK_ROWS, size) for size in (1024, 2048, 8192)]
-    runs += [run("vgae", config.vgae, ANCHORS, size) for size in (256, 512)]
-    started = time.monotonic()
-    two = launch(spark, TrainingConfig(workers=2), partial(seconds, runs=runs))[0]
-    start_up = time.monotonic() - started - sum(two)
-    print(f"Starting Horovod and loading the models took {start_up:.0f} s")
-    one = seconds(Team(), runs)
-    lines = [
-        [name, settings.batch_size, alone, together, alone / together]
-        for (name, settings), alone, together in zip(runs, one, two, strict=True)
+    runs = [run("deepfm", config.ctr, CLICK_ROWS, size) for size in (1024, 8192)]
+    runs += [run("vgae", config.vgae, ANCHORS, size) for size in (256, 1024)]
+    halves = [
+        (name, one.model_copy(update={"batch_size": one.batch_size // 2})) for name, one in runs
     ]
-    print(tabulate(lines, ["model", "batch", "one", "two", "ratio"], "github", floatfmt=".2f"))
+    pair, started = TrainingConfig(workers=2), time.monotonic()
+    two = launch(spark, pair, partial(seconds, runs=runs, exchanging=True))[0]
+    print(f"Starting Horovod and loading took {time.monotonic() - started - sum(two):.0f} s")
+    apart = launch(spark, pair, partial(seconds, runs=halves, exchanging=False))[0]
+    one = seconds(Team(), runs, exchanging=False)
+    lines = [
+        [name, settings.batch_size, alone, together, alone / together, free]
+        for (name, settings), alone, together, free in zip(runs, one, two, apart, strict=True)
+    ]
+    header = ["model", "batch", "one", "two", "ratio", "apart"]
+    print(tabulate(lines, header, "github", floatfmt=".2f"))
 
 
 if __name__ == "__main__":

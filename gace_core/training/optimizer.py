@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from gace_core.config import FitConfig
+from gace_core.training.row_adam import RowAdam, summed_by_row
 from gace_core.training.team import Team
 
 # An id has few rows, and a second pass over them overfits: it must learn from them at once.
@@ -16,11 +17,9 @@ class TeamOptimizer:
     def __init__(self, model: nn.Module, config: FitConfig, team: Team) -> None:
         self.team = team
         tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
-        self.sparse = [
-            table.weight for table in tables if table.sparse and table.weight.requires_grad
-        ]
+        sparse = [table.weight for table in tables if table.sparse and table.weight.requires_grad]
         trained = [weight for weight in model.parameters() if weight.requires_grad]
-        dense = [weight for weight in trained if all(weight is not own for own in self.sparse)]
+        dense = [weight for weight in trained if all(weight is not own for own in sparse)]
         # The gradients are views into one buffer, which ends with the step's three sums.
         self.buffer = torch.zeros(sum(weight.numel() for weight in dense) + 3)
         views = self.buffer[:-3].split([weight.numel() for weight in dense])
@@ -30,18 +29,13 @@ class TeamOptimizer:
         self.dense = [weight.data for weight in dense]
         self.averages = [weight.clone() for weight in self.dense]
         self.steps, self.averaged_steps = 0, config.averaged_steps
-        self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(dense, config.learning_rate, fused=True)
-        ]
-        if self.sparse:
-            self.optimizers.append(
-                torch.optim.SparseAdam(self.sparse, ID_RATE_FACTOR * config.learning_rate)
-            )
+        self.adam = torch.optim.Adam(dense, config.learning_rate, fused=True)
+        self.tables = [RowAdam(table, ID_RATE_FACTOR * config.learning_rate) for table in sparse]
 
     def step(self, sums: list[float]) -> list[float]:
         """Take this worker's loss, weight and batch count; step, and return the team's."""
         self.buffer[-3:] = torch.tensor(sums)
-        own = [part for table in self.sparse for part in _rows_and_values(table)]
+        own = [part for table in self.tables for part in table.gradient()]
         summed, *gathered = self.team.exchange(self.buffer, own)
         self.buffer.copy_(summed)
         totals = self.buffer[-3:].tolist()
@@ -49,33 +43,32 @@ class TeamOptimizer:
         weight = totals[1]
         if weight > 0:
             self.buffer /= weight
-            for table, rows, values in zip(self.sparse, gathered[::2], gathered[1::2], strict=True):
-                table.grad = torch.sparse_coo_tensor(
-                    rows[None],
-                    values / weight,
-                    table.shape,
-                    is_coalesced=self.team.size == 1,
-                    check_invariants=False,
-                )
-            for optimizer in self.optimizers:
-                optimizer.step()
+            self.adam.step()
             self.steps += 1
+            for table, rows, values in zip(self.tables, gathered[::2], gathered[1::2], strict=True):
+                if self.team.size > 1:
+                    rows, values = summed_by_row(rows, values)
+                table.step(rows, values / weight, self.steps)
             # A short memory at first, so that the random start is soon forgotten.
             share = 1 / min(self.averaged_steps, 1 + self.steps // 4)
             for average, current in zip(self.averages, self.dense, strict=True):
                 average.lerp_(current, share)
         self.buffer.zero_()
-        for table in self.sparse:
-            table.grad = None
         return totals
 
     def state(self) -> dict[str, Any]:
-        moments = [optimizer.state_dict() for optimizer in self.optimizers]
-        return {"moments": moments, "averages": self.averages, "steps": self.steps}
+        moments = [table.moments for table in self.tables]
+        return {
+            "adam": self.adam.state_dict(),
+            "moments": moments,
+            "averages": self.averages,
+            "steps": self.steps,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
-        for optimizer, moments in zip(self.optimizers, state["moments"], strict=True):
-            optimizer.load_state_dict(moments)
+        self.adam.load_state_dict(state["adam"])
+        for table, moments in zip(self.tables, state["moments"], strict=True):
+            table.moments.copy_(moments)
         for average, saved in zip(self.averages, state["averages"], strict=True):
             average.copy_(saved)
         self.steps = state["steps"]
@@ -86,10 +79,3 @@ class TeamOptimizer:
             held = current.clone()
             current.copy_(average)
             average.copy_(held)
-
-
-def _rows_and_values(table: Tensor) -> tuple[Tensor, Tensor]:
-    if table.grad is None:
-        return torch.zeros(0, dtype=torch.int64), torch.zeros(0, table.shape[1])
-    gradient = table.grad.coalesce()
-    return gradient.indices()[0], gradient.values()
