@@ -57,3 +57,10 @@ def test_weights_by_hand():
     keys = top_edges(block, block)[0]
     assert indices_of(keys).tolist() == [[1, -1], [0, -1], [-1, -1]]
     assert weights_of(keys)[0, 0] == pytest.approx(0.6 * 0.8)
+
+
+@pytest.mark.parametrize(("width", "n"), [(1, 1), (7, 7), (50, 3), (1003, 18)])
+def test_the_greatest_cells_are_those_of_a_sort_with_their_ties(width, n):
+    matrix = np.random.default_rng(0).integers(-90, 9, (40, width)).astype(np.float32)
+    expected = np.nonzero(matrix >= np.sort(matrix)[:, -n, None])
+    np.testing.assert_array_equal(similarity.greatest_cells(matrix, n), expected)

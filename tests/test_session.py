@@ -1,0 +1,25 @@
+import os
+import subprocess
+import sys
+
+
+def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark):
+    def seen(_):
+        import pyspark
+
+        return pyspark.__file__, sys.path
+
+    ((origin, path),) = spark.sparkContext.parallelize([0], 1).map(seen).collect()
+    assert os.path.isfile(origin)
+    assert os.environ["PYTHONPATH"] in path
+
+
+def test_onnx_runtime_starts_no_telemetry(tmp_path):
+    """It would keep a device id and its events in the user's cache folder."""
+    variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    program = (
+        "import numpy; from gace_core.graph.products import products; "
+        "print(products(*numpy.ones((2, 1, 3), 'f4')))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], env=variables) == b"[[3.]]\n"
+    assert not list(tmp_path.iterdir())
