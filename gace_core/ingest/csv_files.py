@@ -31,41 +31,45 @@ class CsvPiece:
     positions: dict[str, int]
 
     def batches(self) -> Iterator[RawBatch]:
-        with lines_of(self.path, self.encoding) as lines:
-            rows = self._rows(itertools.islice(lines, self.header_line, None))
-            while chunk := list(itertools.islice(rows, BATCH_ROWS)):
-                yield self._batch(chunk)
-
-    def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
         # RecBole's atomic files quote nothing, so a title there may begin with a quote.
         is_atomic = all(RECBOLE_TYPE.search(name) for name in self.header)
         quoting = csv.QUOTE_NONE if is_atomic else csv.QUOTE_MINIMAL
-        reader = _reader(lines, self.separator, strict=True, quoting=quoting)
-        line = self.header_line + 1
+        with lines_of(self.path, self.encoding) as lines:
+            body = itertools.islice(lines, self.header_line, None)
+            reader = _reader(body, self.separator, strict=True, quoting=quoting)
+            while batch := self._next_batch(reader):
+                yield batch
+
+    def _next_batch(self, reader: Any) -> RawBatch | None:
+        header, first = self.header, self.header_line + 1
+        width = max(index for index, name in enumerate(header) if name.strip()) + 1
+        # One flat list: a list for each row would keep the garbage collector busy.
+        flat: list[str] = []
+        numbers: list[int] = []
+        misaligned, line = {}, first + reader.line_num
         try:
             for cells in reader:
-                if any(map(str.strip, cells)) and cells != self.header:
-                    yield line, cells
-                line = self.header_line + reader.line_num + 1
+                if cells and (cells[0].strip() or "".join(cells).strip()) and cells != header:
+                    if len(cells) != width:
+                        if len(cells) < width or "".join(cells[len(header) :]).strip():
+                            cause = f"{len(cells)} fields where the header has {width}"
+                            misaligned[len(numbers)], cells = (cause, cells), [""] * width
+                        cells = cells[:width]
+                    flat += cells
+                    numbers.append(line)
+                    if len(numbers) == BATCH_ROWS:
+                        break
+                line = first + reader.line_num
         except csv.Error as error:
             raise InputError(
                 f"{self.path} line {line}: broken quoting ({error}). A field that starts with a "
                 'quote must end with one, and a quote inside it is written twice: "".'
             ) from None
-
-    def _batch(self, chunk: list[tuple[int, list[str]]]) -> RawBatch:
-        width = max(index for index, name in enumerate(self.header) if name.strip()) + 1
-        rows, misaligned = [], {}
-        for position, (_, cells) in enumerate(chunk):
-            if len(cells) < width or any(map(str.strip, cells[len(self.header) :])):
-                cause = f"{len(cells)} fields where the header has {width}"
-                misaligned[position] = (cause, cells)
-            rows.append([""] * width if position in misaligned else cells)
         columns = {
-            name: pa.array([cells[index] for cells in rows], pa.string())
+            name: pa.array(flat[index::width], pa.string())
             for name, index in self.positions.items()
         }
-        return RawBatch(columns, np.array([line for line, _ in chunk]), misaligned)
+        return RawBatch(columns, np.array(numbers), misaligned) if numbers else None
 
 
 def csv_pieces(path: str, wanted: Sequence[str], encoding: str) -> list[CsvPiece]:

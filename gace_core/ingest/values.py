@@ -50,6 +50,8 @@ def as_text(column: pa.Array) -> pa.Array:
 
 def _without_zero_fraction(cells: pa.Array) -> pa.Array:
     """12.0 to 12: tools write a whole number so once its column has a gap."""
+    if not pc.any(pc.ends_with(cells, ".0")).as_py():
+        return cells
     return pc.replace_substring_regex(cells, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
 
 
