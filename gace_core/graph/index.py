@@ -121,8 +121,9 @@ class CellIndex:
         for rows in tiles(0, len(ads.semantic)):
             near = self.nearness(ads.semantic[rows], ads.page[rows])
             at, probed = greatest_cells(near, self.probes)
-            vectors.append(rows.start + at)
-            cells.append(probed)
+            vectors.append((rows.start + at).astype(np.int32))
+            # NumPy sorts 16-bit numbers in linear time.
+            cells.append(probed.astype(np.min_scalar_type(near.shape[1])))
             is_nearest.append(probed == near.argmax(axis=1)[at])
         order = np.argsort(np.concatenate(cells), kind="stable")
         return [np.concatenate(parts)[order] for parts in (vectors, cells, is_nearest)]

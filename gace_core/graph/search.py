@@ -115,8 +115,9 @@ def edge_rows(nodes: DataFrame, found: DataFrame) -> DataFrame:
     """The rows of `edges`, from the result of `nearest`."""
     lists = "ad_index int, neighbours array<int>, weights array<float>"
     found = found.mapInArrow(lambda batches: map(_unpacked, batches), lists)
-    pairs = found.select("ad_index", F.inline(F.arrays_zip("neighbours", "weights")))
     sources = nodes.select("ad_index", F.col("ad_id").alias("src"))
+    # Spark judges an index's results by its few tasks, and would broadcast every edge.
+    found = found.join(sources.hint("merge"), "ad_index")
+    pairs = found.select("src", F.inline(F.arrays_zip("neighbours", "weights")))
     targets = nodes.select(F.col("ad_index").alias("neighbours"), F.col("ad_id").alias("dst"))
-    named = pairs.join(sources, "ad_index").join(targets, "neighbours")
-    return named.select("src", "dst", F.col("weights").alias("weight"))
+    return pairs.join(targets, "neighbours").select("src", "dst", F.col("weights").alias("weight"))

@@ -7,6 +7,7 @@ import pytest
 from gace_core.config import GraphConfig
 from gace_core.embedding.embedder import Embedder
 from gace_core.embedding.stage import train_vgae
+from gace_core.graph.approximate import nearest_by_index
 from gace_core.graph.search import Census, edge_rows, nearest
 from gace_core.graph.stage import Graph
 from gace_core.scope import Scope
@@ -52,6 +53,20 @@ def test_the_block_size_changes_no_edge(spark, config, block_size):
     found = nearest(nodes, Census.of(nodes), GraphConfig(block_size=block_size))
     edges = as_dict(edge_rows(nodes, found).toPandas())
     assert edges == pytest.approx(expected_edges(nodes.toPandas()), abs=1e-5)
+
+
+def test_the_edges_from_an_index_are_not_taken_for_a_table_small_enough_to_broadcast(
+    spark, config, tmp_path, request
+):
+    nodes = Warehouse(config.warehouse).table("nodes").read(spark)
+    found, _ = nearest_by_index(nodes, Census.of(nodes), GraphConfig(), str(tmp_path))
+    # Fewer bytes than the ids alone have.
+    limit = "spark.sql.autoBroadcastJoinThreshold"
+    request.addfinalizer(partial(spark.conf.set, limit, spark.conf.get(limit)))
+    spark.conf.set(limit, 200)
+    plan = edge_rows(nodes, found)._jdf.queryExecution().executedPlan().toString()
+    assert "Join" in plan
+    assert "Broadcast" not in plan
 
 
 def test_the_share_of_edges_that_pages_change(spark, config):
