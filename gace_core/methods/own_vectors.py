@@ -42,9 +42,9 @@ class OwnVectors(Transductive):
 
     def learn(self, spark: SparkSession) -> DataFrame:
         given = read_vectors(spark, self.data.config, self.name)
-        matched = given.join(self.data.nodes(spark), "ad_id").selectExpr(
-            "ad_index", "embedding AS vector"
-        )
+        # Spark cannot tell the files' size, and would broadcast them.
+        matched = given.hint("merge").join(self.data.nodes(spark), "ad_id")
+        matched = matched.selectExpr("ad_index", "embedding AS vector")
         if matched.isEmpty():
             source = self.data.config.evaluation.vectors[self.name]
             raise InputError(f"{source.path}: column {source.columns.ad_id!r} names no known ad")
