@@ -95,8 +95,8 @@ class LiftRidge(nn.Module):
             return float((fits * (grams @ fits - 2 * moments)).sum())
 
         best: tuple[float, ...] = USUAL_CANDIDATES
-        for part in range(len(best)):
-            best = min(((*best[:part], one, *best[part + 1 :]) for one in CANDIDATES), key=error)
+        for at in range(len(best)):
+            best = min(((*best[:at], one, *best[at + 1 :]) for one in CANDIDATES), key=error)
         fits = [*solve(best, gram - grams, moment - moments), solve(best, gram, moment)]
         self.coefficients.copy_(team.from_first(torch.cat(fits, dim=1)))
         self.fitted_ads.fill_(int(team.sum(torch.tensor([ads]))))
