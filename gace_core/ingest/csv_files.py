@@ -31,40 +31,44 @@ class CsvPiece:
     positions: dict[str, int]
 
     def batches(self) -> Iterator[RawBatch]:
+        with lines_of(self.path, self.encoding) as lines:
+            rows = self._rows(itertools.islice(lines, self.header_line, None))
+            while batch := self._batch(itertools.islice(rows, BATCH_ROWS)):
+                yield batch
+
+    def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
         # RecBole's atomic files quote nothing, so a title there may begin with a quote.
         is_atomic = all(RECBOLE_TYPE.search(name) for name in self.header)
         quoting = csv.QUOTE_NONE if is_atomic else csv.QUOTE_MINIMAL
-        with lines_of(self.path, self.encoding) as lines:
-            body = itertools.islice(lines, self.header_line, None)
-            reader = _reader(body, self.separator, strict=True, quoting=quoting)
-            while batch := self._next_batch(reader):
-                yield batch
-
-    def _next_batch(self, reader: Any) -> RawBatch | None:
-        header, first = self.header, self.header_line + 1
-        width = max(index for index, name in enumerate(header) if name.strip()) + 1
-        # One flat list: a list for each row would keep the garbage collector busy.
-        flat: list[str] = []
-        numbers: list[int] = []
-        misaligned, line = {}, first + reader.line_num
+        reader = _reader(lines, self.separator, strict=True, quoting=quoting)
+        line = self.header_line + 1
         try:
             for cells in reader:
-                if cells and (cells[0].strip() or "".join(cells).strip()) and cells != header:
-                    if len(cells) != width:
-                        if len(cells) < width or "".join(cells[len(header) :]).strip():
-                            cause = f"{len(cells)} fields where the header has {width}"
-                            misaligned[len(numbers)], cells = (cause, cells), [""] * width
-                        cells = cells[:width]
-                    flat += cells
-                    numbers.append(line)
-                    if len(numbers) == BATCH_ROWS:
-                        break
-                line = first + reader.line_num
+                if "".join(cells).strip() and cells != self.header:
+                    yield line, cells
+                line = self.header_line + reader.line_num + 1
         except csv.Error as error:
             raise InputError(
                 f"{self.path} line {line}: broken quoting ({error}). A field that starts with a "
                 'quote must end with one, and a quote inside it is written twice: "".'
             ) from None
+
+    def _batch(self, rows: Iterator[tuple[int, list[str]]]) -> RawBatch | None:
+        width = max(index for index, name in enumerate(self.header) if name.strip()) + 1
+        # One flat list: a list for each row would keep the garbage collector busy.
+        flat: list[str] = []
+        numbers: list[int] = []
+        misaligned = {}
+        for line, cells in rows:
+            if len(cells) == width:
+                flat += cells
+            elif len(cells) < width or "".join(cells[len(self.header) :]).strip():
+                cause = f"{len(cells)} fields where the header has {width}"
+                misaligned[len(numbers)] = (cause, cells)
+                flat += [""] * width
+            else:
+                flat += cells[:width]
+            numbers.append(line)
         columns = {
             name: pa.array(flat[index::width], pa.string())
             for name, index in self.positions.items()
