@@ -16,6 +16,7 @@ from gace_core.embedding.stage import current_encoder
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
+from gace_core.migrations import writing
 from gace_core.session import require_delta
 from gace_core.warehouse import Warehouse
 
@@ -36,7 +37,7 @@ def train(
     spark = impressions.sparkSession
     with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
         warehouse = Warehouse(config.warehouse)
-        with warehouse.writing():
+        with writing(spark, warehouse):
             manifest, _ = current_encoder(spark, config)
             publish(spark, warehouse, manifest)
     return trained_rows(spark, warehouse, manifest)

@@ -27,7 +27,7 @@ BOOKKEEPING_COLUMNS = (
     "source_row",
     "record",
     "reason",
-    "fatal",
+    "fatal",  # Reserved, so that stored columns keep their names.
     "repeat",
     "conflict",
     "booked_on",
@@ -108,13 +108,15 @@ class Input(Section):
     """A file, folder, glob or Delta table, local or `s3://`; or Spark's `table:NAME`."""
     columns: Section
     encoding: str = "utf-8"
-    """The encoding of text files."""
+    """The encoding of text files that have no byte-order mark."""
+    header: Annotated[list[str], Field(min_length=1)] | None = None
+    """The columns' names in their order, for CSV files that have no header row."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed where numbers have a decimal comma or grouped digits."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     """The unit of epoch times. Needed only for times before 1990 or after 2100."""
     time_format: str | None = None
-    """A `strptime` pattern such as `%d/%m/%Y %H:%M`. Needed where day and month are ambiguous."""
+    """For ambiguous times: a `strptime` pattern such as `%d/%m/%Y %H:%M`, or `excel`."""
 
     @field_validator("encoding")
     @classmethod

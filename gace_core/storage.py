@@ -7,6 +7,7 @@ import glob
 import hashlib
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -99,13 +100,34 @@ def change_marker(path: str) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def checksum(path: str) -> str:
+def size(path: str) -> int:
+    return filesystem(path).size(path)
+
+
+def chunks(file: IO[bytes], length: int, limit: int | None = None) -> Iterator[bytes]:
+    """The file's next bytes, up to `limit`, in chunks of at most `length`."""
+    left = sys.maxsize if limit is None else limit
+    while chunk := file.read(min(length, left)):
+        left -= len(chunk)
+        yield chunk
+
+
+def checksum(path: str, limit: int | None = None) -> str:
+    """Of the file, or of its first `limit` bytes."""
+    digest = hashlib.sha256()
     with open_bytes(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        for chunk in chunks(file, 2**20, limit):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
 
 
 def open_bytes(path: str) -> Any:
     return filesystem(path).open(path) if is_remote(path) else open(path, "rb")
+
+
+def read_head(path: str, length: int) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(length)
 
 
 def read_bytes(path: str) -> bytes:

@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -17,9 +16,9 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.errors import InputError
-from gace_core.locks import sole_writer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+INPUT_TABLES = ("impressions", "ads", "placements", "users")
 INDEX_FOLDER = "index"
 
 
@@ -126,12 +125,8 @@ class Warehouse:
         require_known_format(version, self.root)
         return version
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with sole_writer(self.root):
-            if self.format_version() < FORMAT_VERSION:
-                storage.write_json(self.stamp("format"), {"format_version": FORMAT_VERSION})
-            yield
+    def has_tables(self) -> bool:
+        return storage.exists(f"{self.root}/tables")
 
     def table(self, name: str) -> Table:
         return Table(name, f"{self.root}/tables/{name}")
@@ -145,6 +140,11 @@ class Warehouse:
 
     def scratch(self, name: str) -> str:
         return f"{self.root}/scratch/{name}"
+
+    @property
+    def spellings(self) -> str:
+        """Parquet, of the values that an earlier format stored in another Unicode form than NFC."""
+        return f"{self.root}/state/spellings"
 
     @property
     def index(self) -> str:

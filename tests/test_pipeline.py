@@ -7,6 +7,7 @@ import pytest
 from gace_core import InputError, pipeline, storage
 from gace_core.ctr.stored import load_network
 from gace_core.embedding.publishing import live_version, replaced_versions
+from gace_core.locks import sole_writer
 from gace_core.pipeline import run
 from gace_core.progress import Summary
 from gace_core.warehouse import Warehouse
@@ -48,7 +49,7 @@ def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
 
 
 def hold_lock(folder, held):
-    with Warehouse(folder).writing():
+    with sole_writer(folder):
         held.set()
         time.sleep(600)
 

@@ -9,8 +9,9 @@ from s3fs import S3FileSystem
 
 from gace_core import InputError, locks, storage
 from gace_core.arrays import record_batch
+from gace_core.ingest.readers.files import pieces_of
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.sources import list_files, pieces_of
+from gace_core.ingest.sources import list_files
 from gace_core.training.shards import Shards
 from gace_core.training.team import Team
 from tests.helpers import configure
@@ -45,7 +46,10 @@ def test_inputs_are_listed_and_read(tmp_path):
         storage.write_bytes(f"{ROOT}/in/{name}", f"ad_id\n{name}\n".encode())
     for path, expected in {"in/": ["a.csv", "more/b.csv"], "in/*.csv": ["a.csv"]}.items():
         validator = Validator(configure(tmp_path, [f"ads.path=s3://ads/{path}"]).ads, "UTC")
-        pieces = [pieces_of(file.path, ["ad_id"], "utf-8")[0] for file in list_files(validator, {})]
+        pieces = [
+            pieces_of(file.path, ["ad_id"], validator.source)[0]
+            for file in list_files(validator, {})
+        ]
         assert [next(piece.batches()).columns["ad_id"][0].as_py() for piece in pieces] == expected
 
 

@@ -30,6 +30,7 @@ from gace_core.embedding.versions import (
     find_version,
 )
 from gace_core.errors import require_known
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import cut_points
@@ -45,7 +46,7 @@ VALIDATION_FROM = 0.9
 
 def train_ctr(spark: SparkSession, config: Config) -> Summary:
     """Train the model unless it is up to date. The first goes live; a later one is a candidate."""
-    with Warehouse(config.warehouse).writing():
+    with writing(spark, Warehouse(config.warehouse)):
         manifest, summary = current_pair(spark, config)
         return summary + publish(spark, Warehouse(config.warehouse), manifest)
 

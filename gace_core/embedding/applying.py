@@ -11,6 +11,7 @@ from gace_core.config import Config
 from gace_core.embedding.publishing import trained_rows, version_nodes
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
+from gace_core.ingest.spellings import Spellings
 from gace_core.knowledge.catalogue import catalogue
 from gace_core.knowledge.text_vectors import with_text_vectors
 from gace_core.scope import Scope
@@ -61,7 +62,7 @@ def described_ads(
 
 def embedded(ads: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
     """RESULT for `described_ads`: cold without `_counts`, and searched without `_neighbours`."""
-    folder = warehouse.model(manifest.version)
+    folder, spellings = warehouse.model(manifest.version), Spellings.of(warehouse)
     for name, kind in {"_counts": "array<float>", "_shown_on": "array<string>"}.items():
         ads = ads if name in ads.columns else ads.withColumn(name, F.lit(None).cast(kind))
     inputs = ["_content_hash", "_text_vector", "_counts", "_shown_on", "_neighbours", "_weights"]
@@ -76,7 +77,7 @@ def embedded(ads: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFr
         # Imported on the executors alone: the driver has no use for torch here.
         from gace_core.embedding.embedder import embedder_of
 
-        embedder = embedder_of(folder)
+        embedder = embedder_of(folder, spellings)
         for batch in batches:
             nodes, neighbours, weights = embedder.place(batch.to_pandas())
             arrays = [embedder.encode(nodes, neighbours, weights), neighbours, weights]

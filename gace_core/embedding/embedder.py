@@ -14,7 +14,8 @@ from gace_core.errors import InputError
 from gace_core.graph.index import CellIndex
 from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.ingest import values
-from gace_core.ingest.headers import locate
+from gace_core.ingest.readers.headers import locate
+from gace_core.ingest.spellings import Spellings
 from gace_core.knowledge.base import Nodes
 from gace_core.knowledge.text_model import TEXT_SEPARATOR
 from gace_core.training.shards import stored_batches
@@ -24,12 +25,13 @@ SOURCE = "the ads given to the UDF"
 
 
 class Embedder:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, spellings: Spellings) -> None:
         manifest = Manifest.load(folder)
         self.knowledge = manifest.knowledge
         self.reading = manifest.configuration["ads"]
         self.encoder, self.pool = load_encoder(folder, manifest), load_pool(folder, manifest)
         self.folder, self.k = folder, manifest.neighbours
+        self.spellings = spellings
         self.index = CellIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
 
     @cached_property
@@ -71,7 +73,7 @@ class Embedder:
         id_column = next(
             (name for name in ("ad_id", self.reading["columns"]["ad_id"]) if name in given), None
         )
-        ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
+        ids = self._cleaned("ad_id", given[id_column]) if id_column else [None] * len(given)
         known = pc.index_in(pa.array(ids, pa.string()), self.history["ad_id"])
         ads["_ad_index"] = index = known.fill_null(-1).to_numpy()
         if "_counts" in given:
@@ -82,7 +84,9 @@ class Embedder:
             ads["_shown_on"] = _objects(self.history["shown_on"].take(known).to_pylist())
             ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
         booked = given["booked_on"] if "booked_on" in given else [None] * len(given)
-        ads["_booked_on"] = _objects([None if on is None else _cleaned(on) for on in booked])
+        ads["_booked_on"] = _objects(
+            [None if on is None else self._cleaned("page_id", on) for on in booked]
+        )
         stored = given.get("_text_vector")
         ads["_text_vector"] = self._text_vectors(ads) if stored is None else stored.to_numpy()
         return self.knowledge.describe(ads)
@@ -96,7 +100,7 @@ class Embedder:
                 name if name in header else header[locate([configured], header, SOURCE)[configured]]
             )
             if name not in self.knowledge.numeric:
-                ads[name] = _objects(_cleaned(given[own]))
+                ads[name] = _objects(self._cleaned(name, given[own]))
                 continue
             parsed = values.parse_numbers(pa.array(given[own]), self.reading["decimal"])
             for cause, rows in parsed.faults.items():
@@ -117,9 +121,9 @@ class Embedder:
         vectors = dict(zip(distinct, model.encode(distinct), strict=True)) if distinct else {}
         return _objects([vectors.get(text) for text in texts])
 
-
-def _cleaned(cells: pd.Series | np.ndarray) -> list[str | None]:
-    return values.parse_text(pa.array(cells, from_pandas=True)).values.to_pylist()
+    def _cleaned(self, column: str, cells: pd.Series | np.ndarray) -> list[str | None]:
+        texts = values.parse_text(pa.array(cells, from_pandas=True)).values
+        return self.spellings.unified(column, texts).to_pylist()
 
 
 def _objects(items: list) -> np.ndarray:
@@ -128,6 +132,6 @@ def _objects(items: list) -> np.ndarray:
 
 
 @lru_cache(maxsize=1)
-def embedder_of(folder: str) -> Embedder:
+def embedder_of(folder: str, spellings: Spellings) -> Embedder:
     """Once per worker process. A version's folder never changes."""
-    return Embedder(folder)
+    return Embedder(folder, spellings)

@@ -18,7 +18,9 @@ from gace_core.embedding.applying import (
     text_model_notes,
 )
 from gace_core.embedding.publishing import chosen_version, live_rows, require_live
+from gace_core.ingest.spellings import Spellings
 from gace_core.ingest.stage import ingest
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse
@@ -35,7 +37,7 @@ def embedding_udf(
     """
     store = Warehouse(storage.canonical(warehouse))
     manifest = chosen_version(spark, store, version)
-    folder = store.model(manifest.version)
+    folder, spellings = store.model(manifest.version), Spellings.of(store)
     if manifest.knowledge.text_model:
         manifest.knowledge.text_model.check_unchanged()
         manifest.knowledge.text_model.ship(spark)
@@ -44,7 +46,7 @@ def embedding_udf(
         # Imported on the executors alone: the driver has no use for torch here.
         from gace_core.embedding.embedder import embedder_of
 
-        return pd.Series(list(embedder_of(folder).embed(ads)))
+        return pd.Series(list(embedder_of(folder, spellings).embed(ads)))
 
     return F.pandas_udf(embed, "array<float>")  # type: ignore[call-overload]
 
@@ -56,7 +58,7 @@ def embed_new_ads(spark: SparkSession, config: Config) -> Summary:
     """
     scope = Scope.production(config.warehouse, config.seed)
     warehouse = scope.inputs
-    with warehouse.writing(), ExitStack() as cleanup:
+    with writing(spark, warehouse), ExitStack() as cleanup:
         live, table = require_live(spark, warehouse), warehouse.table("embeddings")
         require_same_inputs(config, live)
         summary = ingest(spark, config, [part for part in (config.ads, config.placements) if part])

@@ -18,6 +18,7 @@ from gace_core.embedding.versions import (
     find_version,
 )
 from gace_core.graph.stage import Graph, build_graph
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import last_instant
@@ -28,7 +29,7 @@ from gace_core.warehouse import INDEX_FOLDER, Warehouse, fingerprint
 
 def train_vgae(spark: SparkSession, config: Config) -> Summary:
     """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
-    with Warehouse(config.warehouse).writing():
+    with writing(spark, Warehouse(config.warehouse)):
         manifest, summary = current_encoder(spark, config)
         return summary + publish(spark, Warehouse(config.warehouse), manifest)
 

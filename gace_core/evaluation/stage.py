@@ -1,5 +1,7 @@
 """`evaluate`: the backtest of models × embeddings. It leaves the live graph and models alone."""
 
+from contextlib import ExitStack
+
 from pyspark.sql import SparkSession
 
 from gace_core import storage
@@ -15,6 +17,7 @@ from gace_core.evaluation.verdict import verdict
 from gace_core.ingest.stage import ingest
 from gace_core.methods import METHODS
 from gace_core.methods.own_vectors import read_vectors
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.training.launch import check_launch
 from gace_core.warehouse import Warehouse, fingerprint
@@ -36,13 +39,14 @@ def check_evaluation(spark: SparkSession, config: Config) -> None:
     for name in settings.vectors:
         if name in (*METHODS, BASELINE):
             raise InputError(f"evaluation.vectors: the name {name!r} is taken; choose another")
-        read_vectors(spark, config, name)
+        with ExitStack() as cleanup:
+            read_vectors(spark, config, name, cleanup)
 
 
 def evaluate(spark: SparkSession, config: Config) -> Summary:
     check_evaluation(spark, config)
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         summary = ingest(spark, config)
         grid = Grid.plan(spark, config)
         wanted = fingerprint([folder.removeprefix(warehouse.root) for folder in grid.arm_folders])

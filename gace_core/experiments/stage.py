@@ -83,7 +83,7 @@ def _read(
         "numeric": [],
     }
     source = source.model_copy(update=changes)
-    rows, lines = read_once(spark, source, config.timezone, config.ingest.max_rejects, cleanup)
+    rows, lines = read_once(spark, config, source, config.ingest.max_rejects, cleanup)
     (arm,) = source.features("categorical")
     earlier = rows.select("ad_id", "time")
     if log:

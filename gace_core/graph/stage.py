@@ -16,6 +16,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.knowledge.base import KnowledgeBase
 from gace_core.knowledge.nodes import build_nodes
 from gace_core.knowledge.text_model import TextModel
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse, fingerprint
@@ -53,7 +54,7 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
 def build_graph(spark: SparkSession, config: Config) -> Summary:
     """Build the live graph, unless it is up to date."""
     scope = Scope.production(config.warehouse, config.seed)
-    with Warehouse(config.warehouse).writing():
+    with writing(spark, Warehouse(config.warehouse)):
         return ingest(spark, config) + build_scope(spark, config, scope, TextModel.of(config))
 
 

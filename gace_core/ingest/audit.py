@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 from gace_core.config import ImpressionsInput, Input, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.ingest.ledger import Plan
+from gace_core.ingest.staging import Staged
 
 MAX_REASONS_SHOWN = 5
 MAX_EXAMPLE_LENGTH = 200
@@ -49,20 +50,17 @@ def mark_repeats(rows: DataFrame, work: Plan) -> DataFrame:
     return rows.withColumns(marks)
 
 
-def audit(rows: DataFrame, work: Plan, max_rejects: float, is_stored: bool = True) -> list[str]:
+def audit(staged: Staged, rows: DataFrame, work: Plan, max_rejects: float) -> list[str]:
     """Refuse an input that is too faulty; otherwise say what became of its rows."""
-    is_usable = F.isnull("reason")
-    total, rejected, repeats = rows.agg(
-        F.count("*"), F.count("reason"), F.count_if(is_usable & F.col("repeat"))
-    ).collect()[0]
-    faults = _faults(rows.where(~is_usable)) if rejected else []
-    if faults and faults[0].fatal:
-        raise InputError(faults[0].reason)
+    source, total = work.validator.source, staged.total.rows
+    rejected, repeats = staged.total.rejected, 0
+    if not keeps_equal_rows(source):
+        is_repeat = F.isnull("reason") & F.col("repeat")
+        rejected, repeats = rows.agg(F.count("reason"), F.count_if(is_repeat)).collect()[0]
     reasons = [
         f"{count:,} × {reason}. First: {path} row {number}: {record}"
-        for reason, _, count, (path, number, record) in faults
+        for reason, count, (path, number, record) in (_faults(rows) if rejected else [])
     ]
-    source = work.validator.source
     if rejected > max_rejects * total:
         limit = f", more than {100 * max_rejects:g}% (ingest.max_rejects)" if max_rejects else ""
         raise InputError(
@@ -71,14 +69,11 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float, is_stored: bool = Tru
         )
     if not total and work.replaced is None:
         raise InputError(f"{work.table}: {source.path} holds no rows. Nothing was changed.")
+    require_one_currency(staged)
     fate = "repeated rows collapsed"
     if isinstance(source, ImpressionsInput):
-        _refuse_emptied_files(rows, work)
+        _refuse_emptied_files(staged, work)
         fate = "replaced by a later row"
-    # This count costs a shuffle, which is paid once for a log that is stored.
-    if is_stored and keeps_equal_rows(source):
-        values = rows.where(is_usable).select(*(field.name for field in work.validator.fields))
-        fate, repeats = "equal rows kept", total - rejected - values.distinct().count()
     counts = {
         fate: repeats,
         "file(s) skipped as copies": work.copies,
@@ -88,20 +83,31 @@ def audit(rows: DataFrame, work: Plan, max_rejects: float, is_stored: bool = Tru
     return [f"{total:,} rows read, {rejected:,} rejected{notes}", *reasons]
 
 
-def _faults(rejects: DataFrame) -> list[Row]:
+def require_one_currency(staged: Staged) -> None:
+    seen: dict[str, tuple[str, str]] = {}
+    for file, tally in staged.tallies.items():
+        for column, currency in sorted(tally.currencies):
+            first, path = seen.setdefault(column, (currency, file.path))
+            if currency != first:
+                raise InputError(
+                    f"column {column!r} has amounts in {first} ({path}) and in {currency} "
+                    f"({file.path}). Convert them to one currency. Nothing was changed."
+                )
+
+
+def _faults(rows: DataFrame) -> list[Row]:
     """The commonest reasons, each with its count and its first row."""
     example = F.struct("source_file", "source_row", F.left("record", F.lit(MAX_EXAMPLE_LENGTH)))
-    groups = rejects.groupBy("reason", "fatal").agg(F.count("*").alias("rows"), F.min(example))
-    return groups.orderBy(F.desc("fatal"), F.desc("rows"), "reason").head(MAX_REASONS_SHOWN)
+    groups = rows.where(F.isnotnull("reason")).groupBy("reason")
+    counted = groups.agg(F.count("*").alias("rows"), F.min(example))
+    return counted.orderBy(F.desc("rows"), "reason").head(MAX_REASONS_SHOWN)
 
 
-def _refuse_emptied_files(rows: DataFrame, work: Plan) -> None:
+def _refuse_emptied_files(staged: Staged, work: Plan) -> None:
     """A failed export leaves an empty file, which must not wipe out the rows it once had."""
-    if work.rewritten:
-        filled = {row.source for row in rows.select("source").distinct().collect()}
-        for file in work.rewritten:
-            if file.checksum not in filled:
-                raise InputError(
-                    f"{file.path} has been rewritten without rows. Export it again, or delete it "
-                    "to keep its earlier rows. Nothing was changed."
-                )
+    for file in work.rewritten:
+        if not staged.tallies[file].rows:
+            raise InputError(
+                f"{file.path} has been rewritten without rows. Export it again, or delete it "
+                "to keep its earlier rows. Nothing was changed."
+            )

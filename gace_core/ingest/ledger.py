@@ -83,7 +83,7 @@ def plan(warehouse: Warehouse, validator: Validator) -> Plan:
     reading = source.model_dump(
         include={"columns", "encoding", "decimal", "time_unit", "time_format"}
     )
-    reading |= source.model_dump(include={"negatives"}, exclude_defaults=True)
+    reading |= source.model_dump(include={"negatives", "header"}, exclude_defaults=True)
     settings = fingerprint(reading, features, validator.zone)
     same_settings = settings == before.settings
 

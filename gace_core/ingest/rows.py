@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from gace_core.config import ImpressionsInput, Input
 from gace_core.errors import InputError
 from gace_core.ingest import times, values
+from gace_core.ingest.readers.batches import RawBatch
+from gace_core.ingest.spellings import Spellings
 
 ONLY_PAGE = "all"
 TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?$"
@@ -23,7 +25,6 @@ PROVENANCE = pa.schema(
         "source_row": pa.int64(),
         "record": pa.string(),
         "reason": pa.string(),
-        "fatal": pa.bool_(),
     }
 )
 
@@ -38,25 +39,19 @@ class Field:
     required: bool
 
 
-@dataclass
-class RawBatch:
-    columns: dict[str, pa.Array]
-    """By configured name."""
-    row_numbers: np.ndarray
-    misaligned: dict[int, tuple[str, list[str]]] = field(default_factory=dict)
-    """By position in the batch: the cause, and the cells that do not line up with the header."""
-
-
 class Validator:
-    def __init__(self, source: Input, zone: str) -> None:
-        self.source, self.zone = source, zone
+    def __init__(self, source: Input, zone: str, spellings: Spellings | None = None) -> None:
+        self.source, self.zone, self.spellings = source, zone, spellings or Spellings()
         self.fields = _fields(source, zone)
         self.columns = list(dict.fromkeys(item.column for item in self.fields if item.column))
         typed = [(item.name, item.type) for item in self.fields]
         self.schema = pa.schema([*typed, ("day", pa.date32()), *PROVENANCE])
 
-    def check(self, batch: RawBatch, path: str, checksum: str) -> pa.RecordBatch:
-        size = len(batch.row_numbers)
+    def check(
+        self, batch: RawBatch, path: str, checksum: str
+    ) -> tuple[pa.RecordBatch, set[tuple[str, str]]]:
+        """The rows, and each (column, currency) that occurs in them."""
+        size, currencies = len(batch.row_numbers), set()
         reasons = np.full(size, None, object)
         usable = np.ones(size, bool)
         for position, (cause, _) in batch.misaligned.items():
@@ -69,6 +64,9 @@ class Validator:
                 continue
             parsed = _parse(item, batch.columns[item.column], path)
             out[item.name] = parsed.values
+            if item.type == pa.string():
+                out[item.name] = self.spellings.unified(item.name, parsed.values)
+            currencies |= {(item.column, currency) for currency in parsed.currencies}
             for cause, rows in parsed.faults.items():
                 reasons[rows & usable] = f"column {item.column!r}: {cause}"
                 usable &= ~rows
@@ -80,13 +78,11 @@ class Validator:
         out["source"] = pa.repeat(checksum, size)
         out["source_file"] = pa.repeat(path, size)
         out["source_row"] = pa.array(batch.row_numbers, pa.int64())
-        out["record"] = _records(batch, np.flatnonzero(~usable))
-        out["reason"] = pa.array(reasons, pa.string())
-        return self._batch(out, size)
-
-    def refusal(self, error: InputError) -> pa.RecordBatch:
-        """A fault of a whole file, as a row: an exception would reach the user as a stack trace."""
-        return self._batch({"reason": pa.array([str(error)]), "fatal": pa.array([True])}, 1)
+        if not usable.all():
+            out["record"] = _records(batch, np.flatnonzero(~usable))
+            out["reason"] = pa.array(reasons, pa.string())
+        arrays = [out.get(item.name, pa.nulls(size, item.type)) for item in self.schema]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema), currencies
 
     def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
         """For each cause, the readable rows that are no record of this input."""
@@ -98,10 +94,6 @@ class Validator:
         for name in source.features("text", "categorical"):
             is_total = is_total & values.mask(columns[name].is_null())
         return {f"column {key.column!r}: a row of totals; delete it": is_total}
-
-    def _batch(self, columns: dict[str, pa.Array], size: int) -> pa.RecordBatch:
-        arrays = [columns.get(item.name, pa.nulls(size, item.type)) for item in self.schema]
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 
 def _parse(item: Field, column: pa.Array, path: str) -> values.Parsed:

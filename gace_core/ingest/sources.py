@@ -1,31 +1,18 @@
-"""Lists an input's files, and has Spark read and validate them."""
+"""Lists an input's files, and tells them apart by their content."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core import storage
-from gace_core.config import TABLE_PREFIX
+from gace_core.config import TABLE_PREFIX, Input
 from gace_core.errors import InputError
-from gace_core.ingest.csv_files import CsvPiece, csv_header, csv_pieces
-from gace_core.ingest.json_files import JsonPiece, json_header, json_pieces
-from gace_core.ingest.parquet_files import (
-    ParquetPiece,
-    parquet_header,
-    parquet_pieces,
-    partition_values,
-)
-from gace_core.ingest.rows import RawBatch, Validator
-from gace_core.ingest.tables import chosen_columns, is_table, open_table, table_checksum
+from gace_core.ingest.readers.files import header_of, open_file, partition_values
+from gace_core.ingest.readers.tables import is_table, table_checksum, table_header
+from gace_core.ingest.rows import Validator
 from gace_core.warehouse import fingerprint, last_commit
 
-JSON_FORMATS = {".jsonl", ".ndjson", ".json"}
-OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".zip", ".avro", ".orc", ".bz2", ".zst"}
+THROUGH_SPARK = f"Give it as `{TABLE_PREFIX}NAME` from Spark's catalogue, or export its rows"
 
 
 class SourceFile(BaseModel, frozen=True):
@@ -34,25 +21,66 @@ class SourceFile(BaseModel, frozen=True):
     path: str
     marker: str
     checksum: str
+    size: int = 0
 
 
 def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[SourceFile]:
     """The input's files. One whose marker is as in `known` is not read again for its checksum."""
     source = validator.source
-    files = []
+    files, paths = [], []
     try:
         for match in _matches(source.path):
             if is_table(match):
                 checksum = table_checksum(match, validator.columns)
                 files.append(SourceFile(path=match, marker="", checksum=checksum))
-                continue
-            paths = storage.files_under(match)
-            files += [_identify(path, known.get(path), validator.columns) for path in paths]
+            else:
+                paths += storage.files_under(match)
+        refuse_files_of_tables(paths)
+        files += [_identify(path, known.get(path), validator.columns) for path in paths]
     except OSError as error:
         raise InputError(f"{source.table}.path: {error}") from None
     if not files:
         raise InputError(f"{source.table}.path: no file at {source.path}")
     return sorted(set(files), key=lambda file: file.path)
+
+
+def refuse_files_of_tables(paths: Sequence[str]) -> None:
+    """A table's folder also holds the files of rows that have been replaced or deleted."""
+    holding = {folder: file for file in paths for folder in storage.parents(file)}
+    for folder, path in holding.items():
+        if last_commit(folder):
+            kind, way = "Delta", "Give the table's folder as the path"
+        elif storage.exists(f"{folder}/.hoodie"):
+            kind, way = "Hudi", THROUGH_SPARK
+        elif any(".metadata.json" in name for name in storage.names_in(f"{folder}/metadata")):
+            kind, way = "Iceberg", THROUGH_SPARK
+        else:
+            continue
+        raise InputError(
+            f"{path} is part of the {kind} table {folder}, whose files include deleted rows. {way}."
+        )
+
+
+def require_unchanged(file: SourceFile, columns: Sequence[str]) -> None:
+    """It may have grown: the next ingest then reads it again."""
+    try:
+        is_same = storage.change_marker(file.path) == file.marker or (
+            _checksum(file.path, file.size or None, columns) == file.checksum
+        )
+    except FileNotFoundError:
+        is_same = False
+    if not is_same:
+        raise InputError(f"{file.path} changed while it was read. Run the job again.")
+
+
+def first_header(path: str, likely: Sequence[str], reading: Input) -> list[str]:
+    """That of an input's first file or table, if it has one."""
+    for match in _matches(path):
+        if is_table(match):
+            return table_header(match)
+        for file in storage.files_under(match):
+            return header_of(file, open_file(file, likely, reading))
+    return []
 
 
 def _matches(path: str) -> list[str]:
@@ -63,95 +91,9 @@ def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> So
     marker = storage.change_marker(path)
     if known and known.marker == marker:
         return known
-    for folder in storage.parents(path):
-        if last_commit(folder):
-            raise InputError(
-                f"{path} is part of the Delta table {folder}, whose files include deleted rows. "
-                "Give the table's folder as the path."
-            )
-    checksum = fingerprint(storage.checksum(path), partition_values(path, columns))
-    return SourceFile(path=path, marker=marker, checksum=checksum)
+    size = storage.size(path)
+    return SourceFile(path=path, marker=marker, checksum=_checksum(path, size, columns), size=size)
 
 
-def pieces_of(
-    path: str, wanted: Sequence[str], encoding: str
-) -> Sequence[CsvPiece | JsonPiece | ParquetPiece]:
-    kind = _format_of(path)
-    if kind == "parquet":
-        return parquet_pieces(path, wanted)
-    return (json_pieces if kind == "json" else csv_pieces)(path, wanted, encoding)
-
-
-def header_of(file: str, likely: Sequence[str], encoding: str) -> list[str]:
-    """A file's column names. The `likely` ones tell a CSV file's header from a title."""
-    kind = _format_of(file)
-    if kind == "parquet":
-        return parquet_header(file)
-    return json_header(file, encoding) if kind == "json" else csv_header(file, likely, encoding)[2]
-
-
-def first_header(path: str, likely: Sequence[str], encoding: str) -> list[str]:
-    """That of an input's first file or table, if it has one."""
-    for match in _matches(path):
-        if is_table(match):
-            return open_table(match).columns
-        for file in storage.files_under(match):
-            return header_of(file, likely, encoding)
-    return []
-
-
-def _format_of(path: str) -> str:
-    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
-    if suffix in OTHER_FORMATS:
-        raise InputError(f"{path}: {suffix} files are not read. Export it as CSV or Parquet.")
-    with storage.open_bytes(path) as file:
-        if file.read(4) == b"PAR1" or suffix == ".parquet":
-            return "parquet"
-    return "json" if suffix in JSON_FORMATS else "csv"
-
-
-def read_files(spark: SparkSession, files: Sequence[SourceFile], validator: Validator) -> DataFrame:
-    """Every row of the files, usable or not, in the validator's schema."""
-    tables = [file for file in files if is_table(file.path)]
-    work = [
-        (piece, file.checksum)
-        for file in files
-        if file not in tables
-        for piece in pieces_of(file.path, validator.columns, validator.source.encoding)
-    ]
-
-    def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number in (number for batch in batches for number in batch["id"].to_pylist()):
-            piece, checksum = work[number]
-            yield from _checked(validator, piece.batches(), piece.path, checksum)
-
-    tasks = max(1, min(len(work), 8 * spark.sparkContext.defaultParallelism))
-    rows = spark.range(len(work), numPartitions=tasks)
-    rows = rows.mapInArrow(validate, from_arrow_schema(validator.schema))
-    for table in tables:
-        rows = rows.unionByName(_read_table(table, validator))
-    return rows
-
-
-def _read_table(table: SourceFile, validator: Validator) -> DataFrame:
-    def validate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        raw = (
-            RawBatch(
-                dict(zip(validator.columns, batch.columns, strict=True)), np.zeros(len(batch), int)
-            )
-            for batch in batches
-        )
-        return _checked(validator, raw, table.path, table.checksum)
-
-    rows = chosen_columns(table.path, validator.columns)
-    return rows.mapInArrow(validate, from_arrow_schema(validator.schema))
-
-
-def _checked(
-    validator: Validator, batches: Iterator[RawBatch], path: str, checksum: str
-) -> Iterator[pa.RecordBatch]:
-    try:
-        for batch in batches:
-            yield validator.check(batch, path, checksum)
-    except InputError as error:
-        yield validator.refusal(error)
+def _checksum(path: str, size: int | None, columns: Sequence[str]) -> str:
+    return fingerprint(storage.checksum(path, size), partition_values(path, columns))

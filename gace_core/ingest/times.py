@@ -1,5 +1,7 @@
 """From epoch numbers, ISO text and typed columns to instants in UTC."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -12,6 +14,10 @@ INSTANT = pa.timestamp("us", "UTC")
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 # 1990 and 2100. The span is far below a factor of 1,000, so only one unit can fit a number.
 PLAUSIBLE_SECONDS = (631_152_000, 4_102_444_800)
+# Google Analytics' 2024030500, and the same with minutes and seconds.
+COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)((?:\d\d){1,3})$"
+EXCEL, EXCEL_DAY_OF_1970 = "excel", 25_569
+SERIAL_DAY = r"^\d{5}(?:[.,]\d+)?$"
 EPOCH = r"^(?P<whole>\d{1,19})(?:[.,](?P<fraction>\d{1,9})\d*)?$"
 YEAR_FIRST = r"\d{4}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d{4}(?:T.*)?)"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -32,6 +38,8 @@ def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
     encoded = as_text(column).dictionary_encode()
     instants = _parse_spellings(encoded.dictionary, source, zone).take(encoded.indices)
     unread = mask(encoded.is_valid()) & mask(instants.is_null())
+    if not unread.any():
+        return Parsed(instants)
 
     def like(pattern: str) -> np.ndarray:
         fits = pc.match_substring_regex(encoded.dictionary, pattern)
@@ -42,11 +50,18 @@ def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
     day_or_month = (
         'day and month could be either way round; set `time_format`, e.g. "%d/%m/%Y %H:%M"'
     )
-    no_epoch = "not an epoch time from 1990 to 2100; set `time_unit` or `time_format`"
+    no_date = 'no date as YYYYMMDD; set `time_format`, e.g. "%y%m%d%H" for hours as YYMMDDHH'
+    serial = f"a spreadsheet's serial date, it seems; if so, set `time_format: {EXCEL}`"
+    no_epoch = (
+        "not an epoch time from 1990 to 2100; set `time_format`, or `time_unit` if it does count "
+        "from 1970"
+    )
     return Parsed(
         instants,
         {
             day_or_month: like(r"^\d\d?[-/.]\d\d?[-/.]\d\d"),
+            no_date: like(r"^\d\d[01]\d[0-3]\d[0-2]\d$"),
+            serial: like(SERIAL_DAY),
             no_epoch: like(r"^-?\d+(?:[.,]\d+)?$"),
             "not an ISO or epoch time; for another spelling set `time_format`": unread,
         },
@@ -63,19 +78,29 @@ def _localize(clock_times: pa.Array, zone: str) -> pa.Array:
 
 
 def _parse_spellings(spellings: pa.Array, source: Input, zone: str) -> pa.Array:
+    if (source.time_format or "").lower() == EXCEL:
+        text = spellings.to_pandas().str.replace(",", ".")
+        days = pd.to_numeric(text.where(text.str.fullmatch(SERIAL_DAY))) - EXCEL_DAY_OF_1970
+        seconds = pa.array((days * 86_400).round().where(days >= 0)).cast(pa.int64())
+        return _localize(seconds.cast(pa.timestamp("s")).cast(pa.timestamp("us")), zone)
     if source.time_format:
         text = spellings.to_pandas()
         has_zone = pd.Series("%z" in source.time_format.lower(), text.index)
         return _parse_dates(text, source.time_format, has_zone, zone)
     epochs = _epochs(spellings, source.time_unit)
-    if not epochs.null_count:
+    # As an epoch time, 2024030500 lies years ahead.
+    in_a_year = pa.scalar(round((time.time() + 365 * 86_400) * 10**6), INSTANT)
+    is_epoch = pc.fill_null(pc.or_(pc.less(epochs, in_a_year), bool(source.time_unit)), False)
+    if not is_epoch.false_count:
         return epochs
     text = spellings.to_pandas().str.upper().str.replace(r" ?(?:UTC|GMT)$", "Z", regex=True)
     text = text.str.replace(r"(?<=:\d\d),(?=\d)", ".", regex=True)
+    text = text.str.replace(COMPACT, r"\1T\2", regex=True)
     has_zone = text.str.contains(ZONE_SUFFIX)
     iso = _parse_dates(text.where(text.str.fullmatch(YEAR_FIRST)), "ISO8601", has_zone, zone)
     named = text.where(text.str.fullmatch(NAMED_MONTH, case=False))
-    return pc.coalesce(epochs, iso, _parse_dates(named, "mixed", has_zone, zone))
+    dates = pc.coalesce(iso, _parse_dates(named, "mixed", has_zone, zone), epochs)
+    return pc.if_else(is_epoch, epochs, dates)
 
 
 def _parse_dates(text: pd.Series, pattern: str, has_zone: pd.Series, zone: str) -> pa.Array:

@@ -1,12 +1,23 @@
 """Parsers from a column as the user has it to ids, text, numbers and clicks."""
 
+import uuid
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = pa.array(["", "NULL", "null", "Null", "nan", "NaN", "\\N", "N/A", "n/a", "#N/A", "<NA>"])
+MISSING = pa.array(
+    ["", "--", "NULL", "null", "Null", "nan", "NaN", "\\N", "N/A", "n/a", "#N/A", "<NA>"]
+)
+# These may well be a name or a text, but are no number.
+NO_NUMBER = pa.array(["-", "–", "—", "NA", "None"])
+CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}|zł|kr\.?|Kč|元|円)"
+AMOUNT = (
+    rf"^(?P<sign>[+-]?)(?P<before>{CURRENCY})?[\s\pZ]*(?P<number>[+-]?[\d.,](?:.*[\d.,])?)"
+    rf"[\s\pZ]*(?P<after>{CURRENCY})?$"
+)
+TOO_LONG = "longer than"
 CLICKED = pa.array(["1", "true", "t", "yes", "y"])
 NOT_CLICKED = pa.array(["0", "false", "f", "no", "n"])
 MAX_ID_LENGTH = 1000
@@ -20,6 +31,8 @@ class Parsed:
     """Null where the cell is missing or unusable."""
     faults: dict[str, np.ndarray] = field(default_factory=dict)
     """For each cause, which rows it makes unusable."""
+    currencies: set[str] = field(default_factory=set)
+    """Those that stood beside its numbers."""
 
 
 def mask(condition: pa.Array) -> np.ndarray:
@@ -34,7 +47,11 @@ def as_text(column: pa.Array) -> pa.Array:
     """Trimmed strings, null where missing. A list becomes its items with commas between."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if column.type == pa.binary(16):
+        column = pa.array([cell and _uuid(cell) for cell in column.to_pylist()], pa.string())
+    elif isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         items = column.to_pylist()
         joined = [", ".join(str(item) for item in row or [] if item is not None) for row in items]
         column = pa.array(joined, pa.string())
@@ -45,7 +62,17 @@ def as_text(column: pa.Array) -> pa.Array:
         digits = pc.if_else(whole, numbers, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
         column = pc.if_else(whole, digits, column.cast(pa.string()))
     cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.is_in(cells, MISSING), NO_TEXT, cells)
+    return _without(cells, MISSING)
+
+
+def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
+    found = pc.is_in(cells, spellings)
+    return pc.if_else(found, NO_TEXT, cells) if found.true_count else cells
+
+
+def _uuid(cell: bytes) -> str:
+    is_text = cell.isascii() and cell.decode().isprintable()
+    return cell.decode() if is_text else str(uuid.UUID(bytes=cell))
 
 
 def _without_zero_fraction(cells: pa.Array) -> pa.Array:
@@ -56,7 +83,7 @@ def _without_zero_fraction(cells: pa.Array) -> pa.Array:
 
 
 def _too_long(cells: pa.Array, limit: int) -> dict[str, np.ndarray]:
-    return {f"longer than {limit:,} characters": mask(pc.greater(pc.utf8_length(cells), limit))}
+    return {f"{TOO_LONG} {limit:,} characters": mask(pc.greater(pc.utf8_length(cells), limit))}
 
 
 def parse_text(column: pa.Array) -> Parsed:
@@ -76,7 +103,10 @@ def parse_ids(column: pa.Array) -> Parsed:
 
 
 def parse_clicks(column: pa.Array) -> Parsed:
-    cells = pc.replace_substring_regex(pc.utf8_lower(as_text(column)), r"^([01])[.,]0+$", r"\1")
+    spelt = as_text(column).dictionary_encode()
+    as_digit = r"^(?:(1)(?:[.,]0+)?(?:e[+-]?0+)?|(0)(?:[.,]0+)?(?:e[+-]?\d+)?)$"
+    cells = pc.replace_substring_regex(pc.utf8_lower(spelt.dictionary), as_digit, r"\1\2")
+    cells = cells.take(spelt.indices)
     clicked, not_clicked = mask(pc.is_in(cells, CLICKED)), mask(pc.is_in(cells, NOT_CLICKED))
     unread = ~(clicked | not_clicked)
     return Parsed(
@@ -87,6 +117,7 @@ def parse_clicks(column: pa.Array) -> Parsed:
 
 def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
     cells = as_text(column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column)
+    cells, currencies = _amounts(_without(cells, NO_NUMBER))
     readable = cells
     is_typed = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
     if decimal and not is_typed:
@@ -105,7 +136,17 @@ def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
         if decimal
         else ('a number with a comma or grouped digits; set `decimal` to "." or "," for this input')
     )
-    return Parsed(numbers, {hint: marked, "not a finite number": unread})
+    return Parsed(numbers, {hint: marked, "not a finite number": unread}, currencies)
+
+
+def _amounts(cells: pa.Array) -> tuple[pa.Array, set[str]]:
+    """`9.50 USD` and `$9.50` without their currencies, and those."""
+    if not matching(cells, CURRENCY).any():
+        return cells, set()
+    sign, before, number, after = pc.extract_regex(cells, AMOUNT).flatten()
+    marks = pc.binary_join_element_wise(before, after, "").unique().drop_null()
+    amounts = pc.coalesce(pc.binary_join_element_wise(sign, number, ""), cells)
+    return amounts, set(marks.to_pylist()) - {""}
 
 
 def parse_vectors(column: pa.Array) -> Parsed:

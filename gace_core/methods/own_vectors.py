@@ -1,12 +1,15 @@
 """A table of vectors that the user brings."""
 
+from contextlib import ExitStack
+
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.sources import SourceFile, list_files, read_files
+from gace_core.ingest.sources import SourceFile, list_files
+from gace_core.ingest.stage import read_once
 from gace_core.methods.transductive import Transductive
 
 
@@ -14,13 +17,10 @@ def vector_files(config: Config, name: str) -> list[SourceFile]:
     return list_files(Validator(config.evaluation.vectors[name], config.timezone), {})
 
 
-def read_vectors(spark: SparkSession, config: Config, name: str) -> DataFrame:
+def read_vectors(spark: SparkSession, config: Config, name: str, cleanup: ExitStack) -> DataFrame:
     """ad_id and embedding. Any fault stops the job: a rival with holes would lose unfairly."""
     source = config.evaluation.vectors[name]
-    rows = read_files(spark, vector_files(config, name), Validator(source, config.timezone))
-    for fault in rows.where(F.isnotnull("reason")).orderBy("source_file", "source_row").head(1):
-        place = "" if fault.fatal else f"{fault.source_file} row {fault.source_row}: "
-        raise InputError(place + fault.reason)
+    rows, _ = read_once(spark, config, source, 0, cleanup)
     vectors = rows.select("ad_id", "embedding").distinct()
     for repeated in vectors.groupBy("ad_id").count().where("count > 1").head(1):
         raise InputError(
@@ -40,12 +40,14 @@ class OwnVectors(Transductive):
 
     hides_own_vector = False
 
-    def learn(self, spark: SparkSession) -> DataFrame:
-        given = read_vectors(spark, self.data.config, self.name)
-        # Spark cannot tell the files' size, and would broadcast them.
-        matched = given.hint("merge").join(self.data.nodes(spark), "ad_id")
-        matched = matched.selectExpr("ad_index", "embedding AS vector")
-        if matched.isEmpty():
-            source = self.data.config.evaluation.vectors[self.name]
-            raise InputError(f"{source.path}: column {source.columns.ad_id!r} names no known ad")
-        return matched
+    def prepare(self, spark: SparkSession) -> None:
+        source = self.data.config.evaluation.vectors[self.name]
+        with ExitStack() as cleanup:
+            given = read_vectors(spark, self.data.config, self.name, cleanup)
+            # Spark cannot tell the vectors' size in memory, and might broadcast them.
+            matched = given.hint("merge").join(self.data.nodes(spark), "ad_id")
+            if matched.isEmpty():
+                raise InputError(
+                    f"{source.path}: column {source.columns.ad_id!r} names no known ad"
+                )
+            self.keep(matched.selectExpr("ad_index", "embedding AS vector"))

@@ -24,7 +24,10 @@ class Transductive(FrozenMethod):
         raise NotImplementedError
 
     def prepare(self, spark: SparkSession) -> None:
-        write_shards(self.learn(spark), f"{self.folder}/learnt")
+        self.keep(self.learn(spark))
+
+    def keep(self, vectors: DataFrame) -> None:
+        write_shards(vectors, f"{self.folder}/learnt")
 
     def fit(self, team: Team) -> None:
         graph, ads = self.data.graph.mapped(), self.data.census.ads

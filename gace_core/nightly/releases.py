@@ -16,6 +16,7 @@ from gace_core.embedding.publishing import (
 )
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
+from gace_core.migrations import writing
 from gace_core.nightly.history import VersionHistory
 from gace_core.nightly.ledger import Nights
 from gace_core.nightly.refresh import Refresh
@@ -33,7 +34,7 @@ def promote(
 ) -> Summary:
     """Make a version, by default the candidate, live if it is no worse than the live one."""
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         live = require_live(spark, warehouse)
         new = (
             chosen_version(spark, warehouse, version) if version else candidate_for(warehouse, live)
@@ -63,7 +64,7 @@ def release(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
 def rollback(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
     """Return to a version, by default the one that the live one replaced."""
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         live = require_live(spark, warehouse)
         version = version or replaced_versions(warehouse).get(live.version)
         if version is None:

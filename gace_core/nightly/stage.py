@@ -12,6 +12,7 @@ from gace_core.embedding.publishing import chosen_version, live_rows, require_li
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
 from gace_core.ingest.stage import ingest
+from gace_core.migrations import writing
 from gace_core.nightly.guard import count_is_off, daily_traffic, traffic_alarms
 from gace_core.nightly.ledger import Nights
 from gace_core.nightly.refresh import DAY, Refresh
@@ -36,7 +37,7 @@ def nightly(
     if day > today:
         raise InputError(f"--date {day} lies in the future")
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         live, nights = require_live(spark, warehouse), Nights.load(warehouse)
         if nights.last and day < nights.last:
             return Summary(notes=[f"The night of {nights.last} is done, and with it {day}."])
@@ -87,7 +88,7 @@ def backfill(
 ) -> Summary:
     """Extend a version's history back over days that it was trained on."""
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         manifest = chosen_version(spark, warehouse, version)
         require_same_inputs(config, manifest)
         summary = ingest(spark, config)

@@ -26,6 +26,7 @@ OUTCOME_NAMES = (
 )
 # With a fraction or grouped digits, and perhaps a currency or unit.
 AMOUNT = r"^\D{0,4}[\d,.' ]*\d[,.']\d+\D{0,4}$"
+MARK = rf"(?:-|[\s\pZ]|{values.CURRENCY})*"
 MOST = 0.9
 
 
@@ -48,7 +49,11 @@ def table_of(sample: Sample) -> str:
         len(cells["ad_id"].unique()) < len(cells["ad_id"]) or "user" in named["user_id"].lower()
     ):
         return "impressions"
-    if {"time", "click"} <= has and _share_read(values.parse_clicks(cells["click"])) > MOST:
+    if (
+        "click" in has
+        and has & {"time", "user_id"}
+        and _share_read(values.parse_clicks(cells["click"])) > MOST
+    ):
         return "impressions"
     if "user_id" in has and "ad_id" not in has and not sample.role("ad_id", ["title"]):
         return "users"
@@ -60,6 +65,11 @@ def guess(table: str, sample: Sample, path: str) -> Guess:
     own_id = ["id"] if table in ("ads", "users") else []
     columns = {role: sample.role(role, own_id) for role in ROLES[table]}
     found = Guess(table, {"path": path, "columns": columns})
+    if sample.header:
+        found.settings["header"] = sample.header
+        found.gaps.append("the file has no header row, so `header` names its columns: check them")
+        if own_id:
+            columns[ROLES[table][0]] = sample.header[0]
     if table == "impressions":
         _check_log(found, sample)
     for role in ROLES[table]:
@@ -110,8 +120,8 @@ def _share_read(parsed: values.Parsed) -> float:
 
 
 def _add_features(found: Guess, filled: dict[str, pa.Array]) -> None:
-    has_commas = any(_share(cells, r"^-?\d+,\d\d?$") > 0.3 for cells in filled.values())
-    has_points = any(_share(cells, r"^-?\d+\.\d+$") > 0 for cells in filled.values())
+    has_commas = any(_share(cells, rf"^{MARK}\d+,\d\d?{MARK}$") > 0.3 for cells in filled.values())
+    has_points = any(_share(cells, rf"^{MARK}\d+\.\d+{MARK}$") > 0 for cells in filled.values())
     decimal = "," if has_commas and not has_points else None
     if decimal:
         found.settings["decimal"] = decimal
@@ -130,7 +140,10 @@ def _kind(key: str, cells: pa.Array, decimal: str | None, has_text: bool) -> str
     distinct = len(cells.unique())
     if not distinct or (distinct == 1 and len(cells) > 20):
         return "as they are empty or the same in every row"
-    is_number = _share_read(values.parse_numbers(cells, decimal)) > 0.99
+    numbers = values.parse_numbers(cells, decimal)
+    is_number = _share_read(numbers) > 0.99
+    if is_number and len(numbers.currencies) > 1:
+        return "as their amounts are in several currencies"
     if is_number and re.search(OUTCOME_NAMES, key):
         return "as they may count what happened later"
     if is_number and not re.search(CODE_NAMES, key) and distinct > 2:

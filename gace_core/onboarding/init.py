@@ -62,6 +62,8 @@ def _missing(table: str, samples: dict[str, list[Sample]]) -> str:
     lines = [f"none of the files looks like `{table}`, which has {needs}. They were taken for:"]
     for kind, alike in samples.items():
         lines += [f"{kind}: {sample.path}, with {list(sample.columns)[:30]}" for sample in alike]
+    if bare := [sample.path for alike in samples.values() for sample in alike if sample.header]:
+        lines.append(f"{bare[0]} has no header row: add one, or name its columns under `header`")
     return "\n  ".join(lines)
 
 

@@ -8,10 +8,13 @@ from typing import Self
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.config import header_key
+from gace_core.config import AdsInput, header_key
 from gace_core.errors import InputError
-from gace_core.ingest.sources import header_of, pieces_of
+from gace_core.ingest.readers.delimited import DelimitedFile
+from gace_core.ingest.readers.files import header_of, open_file, whole_file
+from gace_core.ingest.sources import refuse_files_of_tables
 from gace_core.ingest.values import as_text
+from gace_core.warehouse import last_commit
 
 SAMPLE_ROWS = 5000
 # The likelier name first.
@@ -21,11 +24,17 @@ USUAL_NAMES = {
     "ad_id": "ad_id ad adgroup_id creative_id creative banner_id banner item_id item video_id "
     "product_id product article_id content_id movie_id offer_id sku asin",
     "page_id": "page_id page slot_id slot placement_id placement pid scenario_id scenario tab "
-    "ad_unit ad_unit_id zone_id zone surface",
+    "ad_unit ad_unit_id zone_id zone surface site_id",
     "time": "time timestamp ts time_ms timestamp_ms event_time event_timestamp impression_time "
-    "shown_at served_at created_at datetime date day",
+    "shown_at served_at created_at datetime date_hour date day hour",
     "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks",
 }
+LIKELY_NAMES = " ".join([*USUAL_NAMES.values(), "id"]).split()
+
+
+def _lacks_header(file: DelimitedFile) -> bool:
+    is_named = set(map(_letters, file.header)) & set(map(_letters, LIKELY_NAMES))
+    return not is_named and any(map(file.is_value, range(len(file.header))))
 
 
 def _letters(name: str) -> str:
@@ -37,22 +46,30 @@ class Sample:
     path: str
     columns: dict[str, pa.Array]
     """As text, null where missing."""
+    header: list[str] | None = None
+    """Made-up names, for a file without a header row."""
 
     @classmethod
     def of(cls, path: str, encoding: str) -> Self:
         files = [file for match in storage.matches(path) for file in storage.files_under(match)]
         if not files:
             raise InputError(f"no file at {path}")
-        likely = " ".join(USUAL_NAMES.values()).split()
+        # Any file of a Delta table shows its columns, and `ingest` will read its snapshot.
+        if not any(map(last_commit, storage.matches(path))):
+            refuse_files_of_tables(files)
+        reading = AdsInput(path=path, encoding=encoding)
         for file in files:
-            header = [name for name in header_of(file, likely, encoding) if name.strip()]
+            reader, names = open_file(file, LIKELY_NAMES, reading), None
+            if isinstance(reader, DelimitedFile) and _lacks_header(reader):
+                names = [f"column_{number + 1}" for number in range(len(reader.header))]
+                reader = DelimitedFile.of(reader.file, [], names)
+            header = [name for name in header_of(file, reader) if name.strip()]
             once = [name for name in header if header.count(name) == 1]
-            for piece in pieces_of(file, once, encoding) if once else []:
-                for batch in piece.batches():
-                    cells = {
-                        name.strip(): column[:SAMPLE_ROWS] for name, column in batch.columns.items()
-                    }
-                    return cls(path, {name: _text(column) for name, column in cells.items()})
+            if not any(map(str.strip, reader.header)):
+                continue
+            for batch in whole_file(file, reader, once).batches():
+                cells = {name.strip(): _text(batch.columns[name][:SAMPLE_ROWS]) for name in once}
+                return cls(path, cells, names)
         raise InputError(f"{path} holds no rows")
 
     def role(self, role: str, others: Sequence[str] = ()) -> str | None:

@@ -10,6 +10,7 @@ from gace_core.ctr.stored import load_network, space_of
 from gace_core.embedding.applying import trained_and_new_rows
 from gace_core.embedding.publishing import chosen_version, live_rows, require_live
 from gace_core.embedding.versions import Manifest
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.serving.onnx_model import to_onnx
 from gace_core.serving.scorer import with_ad_index
@@ -21,7 +22,7 @@ LIVE_POINTER = "live.json"
 
 def export(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         live = require_live(spark, warehouse)
         manifest = chosen_version(spark, warehouse, version) if version else live
         return export_version(spark, config, manifest, manifest.version == live.version)

@@ -12,6 +12,7 @@ from gace_core.embedding.embedder import Embedder
 from gace_core.embedding.neighbourhoods import Neighbourhoods
 from gace_core.embedding.publishing import require_live
 from gace_core.errors import InputError
+from gace_core.ingest.spellings import Spellings
 from gace_core.knowledge.catalogue import catalogue
 from gace_core.progress import printable
 from gace_core.scope import Scope
@@ -42,7 +43,7 @@ def similar(
     else:
         raise InputError("--text: the live encoder reads no text, because ads.text names no column")
 
-    embedder = Embedder(scope.inputs.model(live.version))
+    embedder = Embedder(scope.inputs.model(live.version), Spellings.of(scope.inputs))
     own, neighbours, weights = embedder.place(given)
     attention = embedder.encoder.attention_on(
         Neighbourhoods.gather(own, embedder.pool, neighbours, weights)

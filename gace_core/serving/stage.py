@@ -14,6 +14,7 @@ from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_once
+from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.serving.recommending import recommend, why_no_recommendations
 from gace_core.serving.scorer import Scorer
@@ -23,7 +24,7 @@ from gace_core.warehouse import Warehouse
 
 def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summary:
     warehouse = Warehouse(config.warehouse)
-    with warehouse.writing():
+    with writing(spark, warehouse):
         live = require_live(spark, warehouse)
         require_same_inputs(config, live)
         if pairs:
@@ -39,7 +40,7 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
     with step("Scoring"), ExitStack() as cleanup:
         log = Config.model_validate(live.configuration).impressions
         source = _pairs_input(log, storage.canonical(path))
-        rows, lines = read_once(spark, source, config.timezone, 0, cleanup)
+        rows, lines = read_once(spark, config, source, 0, cleanup)
         scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
         stored = {name: own for own, name in source.features("categorical", "numeric").items()}
         wanted = log.features("categorical", "numeric")
@@ -65,7 +66,9 @@ def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
     """Columns go by the log's names, or else by gace's. Its context is read if it is there."""
     own = log.columns.model_dump(include=set(PairColumns.model_fields))
     likely = [*own, *filter(None, own.values())]
-    header = set(map(header_key, first_header(path, likely, log.encoding)))
+    header = set(
+        map(header_key, first_header(path, likely, log.model_copy(update={"header": None})))
+    )
     names = {
         role: role if name and header_key(name) not in header and role in header else name
         for role, name in own.items()

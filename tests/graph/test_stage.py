@@ -10,6 +10,7 @@ from gace_core.embedding.stage import train_vgae
 from gace_core.graph.approximate import nearest_by_index
 from gace_core.graph.search import Census, edge_rows, nearest
 from gace_core.graph.stage import Graph
+from gace_core.ingest.spellings import Spellings
 from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse
 from tests.helpers import (
@@ -117,7 +118,7 @@ def test_order_of_files_rows_and_partitions_changes_no_edge_and_new_ads_use_the_
     assert as_dict(table(spark, shuffled, "edges")) == pytest.approx(expected, abs=1e-6)
 
     (version,) = (tmp_path / "warehouse/models").iterdir()
-    embedder, ads = Embedder(str(version)), pd.read_csv(finished / "ads.csv").tail(3)
+    embedder, ads = Embedder(str(version), Spellings()), pd.read_csv(finished / "ads.csv").tail(3)
     ads["booked_on"] = [None, None, ["search", "never-shown"]]
     stored = embeddings(spark, shuffled).loc[ads["ad_id"], "embedding"]
     np.testing.assert_allclose(embedder.embed(ads), matrix(stored), atol=1e-4)

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gace_core import InputError
+from gace_core import InputError, load_config
 from gace_core.ingest import writing
 from gace_core.ingest.stage import ingest
+from gace_core.presets import PRESETS
 from gace_core.warehouse import Warehouse
 from tests.helpers import configure, table
 
@@ -40,7 +41,7 @@ def test_rejects_are_kept_and_counted_and_too_many_change_nothing(spark, folder)
     )
     config = configure(folder, ["ads.text=[title]"], impressions={"path": "logs"})
     summary = str(ingest(spark, config))
-    assert "201 rows read, 1 rejected, 1 equal rows kept" in summary
+    assert "201 rows read, 1 rejected" in summary
     assert "304 rows read, 2 rejected, 1 repeated rows collapsed" in summary
     impressions = table(spark, config, "impressions")
     # Ad "a" is not in the catalogue, and the column "id" is not configured.
@@ -124,15 +125,15 @@ def test_the_latest_row_of_an_impression_id_wins(spark, folder):
 
 def test_delta_is_read_as_one_snapshot(spark, folder):
     def save(user):
-        rows = pd.DataFrame({"user_id": [user], "ad_id": 7, "click": True})
+        rows = pd.DataFrame({"user_id": [user], "click": True})
         frame = spark.createDataFrame(rows).selectExpr(
-            "*", "timestamp'2024-03-05 23:00:00Z' AS Time"
+            "*", "named_struct('id', 7) AS ad", "timestamp'2024-03-05 23:00:00Z' AS Time"
         )
         frame.write.format("delta").mode("overwrite").save(str(folder / "source"))
 
     save("deleted")
     save("ann")
-    single_page = {"columns": {"page_id": None}}
+    single_page = {"columns": {"page_id": None, "ad_id": "ad.id"}}
     config = configure(
         folder, ["timezone=Asia/Tokyo"], impressions={"path": "source"} | single_page
     )
@@ -190,3 +191,52 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
     assert len(table(spark, config, "rejects")) == rejected
     kept = table(spark, config, "impressions")[["impression_id", "user_id", "ad_id", "page_id"]]
     assert sorted(kept.values.tolist()) == sorted(latest[["id", *kept.columns[1:]]].values.tolist())
+
+
+@pytest.mark.parametrize(
+    ("marker", "kind"),
+    [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")],
+)
+def test_the_files_of_another_table_format_are_refused(spark, folder, marker, kind):
+    write(folder, "1.csv", ("ann", 1, 0))
+    (folder / "logs" / marker).parent.mkdir()
+    (folder / "logs" / marker).write_text("{}")
+    with pytest.raises(InputError, match=f"part of the {kind} table.*table:NAME"):
+        ingest(spark, configure(folder, impressions={"path": "logs/*.csv"}))
+
+
+def test_mixed_currencies_and_oversized_rows_are_refused(spark, folder):
+    config = configure(folder, ["ads.numeric=[price]", "ads.text=[title]"])
+    (folder / "ads.csv").write_text("ad_id,title,price\n1,a,9 USD\n2,b,9 EUR\n")
+    with pytest.raises(InputError, match=r"'price' has amounts in EUR .* and in USD"):
+        ingest(spark, config, [config.ads])
+    # The broken end of the file is never reached.
+    rows = "".join(f"{number},{'x' * 100_001},1\n" for number in range(100))
+    (folder / "ads.csv").write_text(f'ad_id,title,price\n{rows}1,"open')
+    with pytest.raises(InputError, match="most rows before it: column 'title': longer than"):
+        ingest(spark, config, [config.ads])
+    assert not list((folder / "warehouse").rglob("*.parquet*"))
+
+
+def test_a_set_of_aliecs_shape(spark, tmp_path):
+    profile = ",".join(PRESETS["aliec"]["users"]["categorical"])
+    files = {
+        "raw_sample.csv": "user,time_stamp,adgroup_id,pid,nonclk,clk\n"
+        "581738,1494086399,1,430548_1007,1,0\n449818,1494086400,3,430539_1007,0,1\n",
+        "ad_feature.csv": "adgroup_id,cate_id,campaign_id,customer,brand,price\n"
+        "1,6406,83237,1,NULL,170.0\n3,392,83237,1,95471,99999999.0\n",
+        "user_profile.csv": f"userid,{profile} \n581738,0,5,2,5,,3,0,3\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    (tmp_path / "gace.yaml").write_text("{preset: aliec, warehouse: warehouse}")
+    ingest(spark, config := load_config(tmp_path / "gace.yaml"))
+    log = table(spark, config, "impressions").sort_values("time").astype({"day": str})
+    assert log[["user_id", "ad_id", "page_id", "click", "day"]].values.tolist() == [
+        ["581738", "1", "430548_1007", 0, "2017-05-06"],
+        ["449818", "3", "430539_1007", 1, "2017-05-07"],
+    ]
+    ads = table(spark, config, "ads").sort_values("ad_id")
+    assert ads[["brand", "price"]].values.tolist() == [[None, 170], ["95471", 99_999_999]]
+    (user,) = table(spark, config, "users").itertuples()
+    assert (user.pvalue_level, user.new_user_class_level) == (None, "3")

@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -54,6 +55,8 @@ def test_clicks():
         outcome(values.parse_clicks(pa.array(cells)))
         == [1] * 4 + [0] * 3 + ["not 0/1, true/false or yes/no"] * 3
     )
+    assert outcome(values.parse_clicks(pa.array(["1E+00", "1,00E+00", "0E-18"]))) == [1, 1, 0]
+    assert "not 0/1" in outcome(values.parse_clicks(pa.array(["1E+01"])))[0]
     assert outcome(values.parse_clicks(pa.array([True, False]))) == [1, 0]
 
 
@@ -70,6 +73,26 @@ def test_numbers_with_commas_need_the_decimal_mark():
     assert outcome(values.parse_numbers(pa.array([1.125]), ",")) == [1.125]
 
 
+@pytest.mark.parametrize(
+    ("cells", "decimal", "currencies"),
+    [
+        (["9.50 USD", "-2 USD", " --"], None, {"USD"}),
+        (["$9.50", "-$2", "-"], None, {"$"}),
+        (["9,50\N{NO-BREAK SPACE}€", "-2 €", "NA"], ",", {"€"}),
+        (["EUR 9.5", "-2 CHF", None], None, {"EUR", "CHF"}),
+    ],
+)
+def test_amounts_are_read_and_their_currencies_noted(cells, decimal, currencies):
+    parsed = values.parse_numbers(pa.array(cells), decimal)
+    assert (outcome(parsed), parsed.currencies) == ([9.5, -2, None], currencies)
+
+
+def test_sixteen_bytes_are_a_uuid_unless_they_are_text():
+    ids = ["1b4e28ba-2fa1-41d2-883f-0016d3cca427", "sixteen-letters!"]
+    cells = pa.array([UUID(ids[0]).bytes, ids[1].encode(), None], pa.binary(16))
+    assert outcome(values.parse_ids(cells)) == [*ids, None]
+
+
 def test_spellings_of_one_instant_may_be_mixed():
     spellings = [
         *("1709640000", "1709640000.0", "1709640000000", "1709640000000000"),
@@ -79,6 +102,7 @@ def test_spellings_of_one_instant_may_be_mixed():
             "2024-03-05 12:00:00 UTC",
             "20240305T120000Z",
             "5 Mar 2024 20:00",
+            *("2024030520", "202403052000", "20240305200000"),
             "March 5, 2024 8:00 PM",
         ),
     ]
@@ -102,7 +126,8 @@ def test_typed_times(column):
     ("cell", "setting"),
     [
         ("05/03/2024 20:00", "time_format"),
-        ("45356.5", "time_unit"),
+        ("45356.5", "time_format: excel"),
+        ("14030500", "%y%m%d%H"),
         ("2024", "time_unit"),
         ("2024-03-05 12:00 CST", "time_format"),
         ("2024-02-30", "time_format"),
@@ -115,6 +140,9 @@ def test_an_unclear_time_names_the_setting(cell, setting):
 
 def test_the_settings_resolve_unclear_times():
     assert read_times(["05/03/2024 20:00"], time_format="%d/%m/%Y %H:%M") == [NOON]
+    assert read_times(["24030520"], time_format="%y%m%d%H") == [NOON]
+    assert read_times(["45356.8333333", "45356,8333333"], time_format="excel") == [NOON] * 2
+    assert read_times(["2024030520"], time_unit="s")[0].year == 2034
     assert read_times(["60"], time_unit="s") == [datetime(1970, 1, 1, 0, 1, tzinfo=UTC)]
 
 

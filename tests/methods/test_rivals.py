@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import torch
@@ -55,5 +57,5 @@ def test_an_unseen_ad_gets_the_weighted_mean_of_its_neighbours_walk_vectors(
 def test_a_faulty_table_of_vectors_is_refused(spark, tmp_path, rows, message):
     (tmp_path / "mine.csv").write_text("ad_id,embedding\n" + rows)
     config = configure(tmp_path, ["evaluation.vectors.mine.path=mine.csv"])
-    with pytest.raises(InputError, match=message):
-        read_vectors(spark, config, "mine")
+    with pytest.raises(InputError, match=message), ExitStack() as cleanup:
+        read_vectors(spark, config, "mine", cleanup)

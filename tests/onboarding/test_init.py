@@ -74,3 +74,18 @@ def test_refusals(tmp_path, capsys):
         configured(tmp_path, {})
     assert main(["init", "anything", "--out", str(tmp_path / "ads.parquet")]) == 2
     assert "exists" in capsys.readouterr().err
+
+
+def test_a_log_of_hours_a_catalogue_without_a_header_and_prices_in_euros(tmp_path):
+    files = {
+        "log.csv": "id,click,hour,site_id,device_id,C14\n" + "1,0,14102100,home,u1,101\n" * 3,
+        "ads.csv": "".join(f"N10{n};Red shoes size {n};{n},50 €\n" for n in range(4)),
+    }
+    said, path = configured(tmp_path, files)
+    config = load_config(path)
+    assert (config.impressions.columns.time, config.users) == ("hour", None)
+    assert "%y%m%d%H" in said
+    assert "has no header row" in said
+    ads = config.ads
+    assert (ads.header, ads.decimal) == (["column_1", "column_2", "column_3"], ",")
+    assert [ads.columns.ad_id, *ads.text, *ads.numeric] == ads.header

@@ -7,9 +7,12 @@ from gace_core.config import ONLY_CLICKS, header_key
 from gace_core.errors import InputError
 
 MAX_NAMES_SHOWN = 30
+NAME_COLUMNS = "name its columns in their order, as `header: [id, title]`"
 
 
-def locate(wanted: Sequence[str], header: Sequence[str], path: str) -> dict[str, int]:
+def locate(
+    wanted: Sequence[str], header: Sequence[str], path: str, is_delimited: bool = False
+) -> dict[str, int]:
     """Each wanted column's position. Letter case and spaces count only where they must."""
     positions = {}
     for name in wanted:
@@ -19,7 +22,9 @@ def locate(wanted: Sequence[str], header: Sequence[str], path: str) -> dict[str,
         if len(found) > 1:
             raise InputError(f"{path}: {len(found)} columns are named {name!r}; rename one")
         if not found:
-            raise InputError(_missing(name, header, path))
+            names_none = not set(map(header_key, wanted)) & set(map(header_key, header))
+            advice = f" If it has no header row, {NAME_COLUMNS}." * (is_delimited and names_none)
+            raise InputError(_missing(name, header, path) + advice)
         positions[name] = found[0]
     return positions
 

@@ -1,75 +1,62 @@
-"""Reads Parquet file by file, so that files may differ in their column types."""
+"""Parquet, read file by file, so that files may differ in their column types."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from urllib.parse import unquote
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.config import header_key
 from gace_core.errors import InputError
-from gace_core.ingest.headers import locate
-from gace_core.ingest.rows import RawBatch
+from gace_core.ingest.readers.batches import RawBatch
 
-PIECE_ROWS = 2_000_000
+PART_ROWS = 1_000_000
 BATCH_ROWS = 100_000
+BATCH_BYTES = 32 * 2**20
+# Equal values take no room until they are read, so a file's first rows show how large rows are.
+PROBE_ROWS = 64
 
 
 @dataclass(frozen=True)
-class ParquetPiece:
+class ParquetFile:
     path: str
-    row_groups: list[int]
-    rows_before: int
-    own_names: dict[str, str]
-    partition: dict[str, str]
+    header: list[str]
+    """Empty for a file without rows."""
+    group_rows: list[int]
 
-    def batches(self) -> Iterator[RawBatch]:
-        stored = sorted(set(self.own_names.values()) - set(self.partition))
-        first = self.rows_before + 1
+    @classmethod
+    def of(cls, path: str) -> Self:
+        with _naming(path), storage.open_parquet(path) as file:
+            sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+            names = _flat(pa.Table.from_batches([], file.schema_arrow)).column_names
+        return cls(path, names if sum(sizes) else [], sizes)
+
+    def parts(self) -> list[list[int]]:
+        part_of = (np.cumsum(self.group_rows) - self.group_rows) // PART_ROWS
+        return [np.flatnonzero(part_of == part).tolist() for part in np.unique(part_of)]
+
+    def batches(self, positions: Mapping[str, int], groups: list[int] | None) -> Iterator[RawBatch]:
+        groups = groups or list(range(len(self.group_rows)))
+        stored = sorted({self.header[position] for position in positions.values()})
+        first = sum(self.group_rows[: groups[0]]) + 1
         with _naming(self.path), storage.open_parquet(self.path) as file:
-            for batch in file.iter_batches(BATCH_ROWS, self.row_groups, stored):
-                cells = {own: pa.repeat(text, len(batch)) for own, text in self.partition.items()}
-                cells |= {own: batch.column(own) for own in stored}
-                columns = {name: cells[own] for name, own in self.own_names.items()}
+            probe = next(file.iter_batches(PROBE_ROWS, groups, stored), None)
+            rows = BATCH_BYTES * len(probe) // max(probe.nbytes, 1) if probe else 1
+            for batch in file.iter_batches(min(max(rows, 1), BATCH_ROWS), groups, stored):
+                flat = _flat(pa.Table.from_batches([batch]))
+                columns = {
+                    name: flat[self.header[position]].combine_chunks()
+                    for name, position in positions.items()
+                }
                 yield RawBatch(columns, np.arange(first, first + len(batch)))
                 first += len(batch)
 
 
-def partition_values(path: str, wanted: Sequence[str] | None = None) -> dict[str, str]:
-    """The columns, or the wanted ones, that folders such as `page=home` stand for."""
-    folders = (folder.partition("=") for folder in path.split("/")[:-1])
-    return {
-        name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
-        for name, equals, value in folders
-        if equals and (wanted is None or header_key(name) in map(header_key, wanted))
-    }
-
-
-def parquet_header(path: str) -> list[str]:
-    with _naming(path), storage.open_parquet(path) as file:
-        return list(dict.fromkeys([*file.schema_arrow.names, *partition_values(path)]))
-
-
-def parquet_pieces(path: str, wanted: Sequence[str]) -> list[ParquetPiece]:
-    with _naming(path), storage.open_parquet(path) as file:
-        stored = file.schema_arrow.names
-        sizes = [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
-    if not sum(sizes):
-        return []
-    partition = {k: v for k, v in partition_values(path, wanted).items() if k not in stored}
-    header = [*stored, *partition]
-    own_names = {name: header[index] for name, index in locate(wanted, header, path).items()}
-    pieces: list[ParquetPiece] = []
-    rows = 0
-    for group, size in enumerate(sizes):
-        if not pieces or rows - pieces[-1].rows_before >= PIECE_ROWS:
-            pieces.append(ParquetPiece(path, [], rows, own_names, partition))
-        pieces[-1].row_groups.append(group)
-        rows += size
-    return pieces
+def _flat(table: pa.Table) -> pa.Table:
+    """A struct's fields become columns, named as in `user.id`."""
+    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
 
 
 @contextmanager

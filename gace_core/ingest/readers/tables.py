@@ -1,15 +1,16 @@
 """Inputs that Spark itself reads: Delta tables, and the tables and views of its catalogue."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StructType
 
 from gace_core import storage
 from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
-from gace_core.ingest.headers import locate
+from gace_core.ingest.readers.headers import locate
 from gace_core.warehouse import fingerprint, last_commit
 
 
@@ -17,7 +18,7 @@ def is_table(path: str) -> bool:
     return path.startswith(TABLE_PREFIX) or last_commit(path) is not None
 
 
-def open_table(path: str) -> DataFrame:
+def _open_table(path: str) -> DataFrame:
     spark = SparkSession.active()
     if not path.startswith(TABLE_PREFIX):
         return spark.read.format("delta").load(path)
@@ -29,12 +30,29 @@ def open_table(path: str) -> DataFrame:
 
 def chosen_columns(path: str, wanted: Sequence[str]) -> DataFrame:
     """The wanted columns in their order, under names that need no quoting."""
-    rows = open_table(path)
-    positions = locate(wanted, rows.columns, path)
+    rows = _open_table(path)
+    names, columns = zip(*_flattened(rows), strict=True)
+    positions = locate(wanted, names, path).values()
     plain = rows.toDF(*(f"c{index}" for index in range(len(rows.columns))))
-    return plain.select(
-        *(F.col(f"c{index}").alias(f"w{at}") for at, index in enumerate(positions.values()))
-    )
+    return plain.select(*(columns[index].alias(f"w{at}") for at, index in enumerate(positions)))
+
+
+def table_header(path: str) -> list[str]:
+    return [name for name, _ in _flattened(_open_table(path))]
+
+
+def _flattened(rows: DataFrame) -> Iterator[tuple[str, Column]]:
+    """Each column by its position. A struct's fields are named as in `user.id`."""
+
+    def leaves(name: str, column: Column, kind: DataType) -> Iterator[tuple[str, Column]]:
+        if not isinstance(kind, StructType):
+            yield name, column
+            return
+        for field in kind:
+            yield from leaves(f"{name}.{field.name}", column[field.name], field.dataType)
+
+    for index, field in enumerate(rows.schema):
+        yield from leaves(field.name, F.col(f"c{index}"), field.dataType)
 
 
 def table_checksum(path: str, wanted: Sequence[str]) -> str:

@@ -1,0 +1,178 @@
+"""Spark tasks read and validate an input's files, and leave the rows as Parquet beside the tables.
+
+What is then audited and committed cannot change, whatever happens to the files or to an executor.
+"""
+
+import pickle
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.ingest.readers.batches import RawBatch
+from gace_core.ingest.readers.files import Piece, pieces_of
+from gace_core.ingest.readers.tables import chosen_columns, is_table
+from gace_core.ingest.rows import Validator
+from gace_core.ingest.sources import SourceFile, require_unchanged
+from gace_core.ingest.values import TOO_LONG
+from gace_core.warehouse import Warehouse
+
+TASKS_PER_CORE = 4
+# So many rows past a limit end the reading of a file, if they are most of its rows so far.
+MOST_OVERSIZED = 50
+
+
+@dataclass
+class Tally:
+    """What was read of one file."""
+
+    rows: int = 0
+    rejected: int = 0
+    open_line: int | None = None
+    filled: Counter[str] = field(default_factory=Counter)
+    """For each field, the usable rows that have a value."""
+    currencies: set[tuple[str, str]] = field(default_factory=set)
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            self.rejected + other.rejected,
+            self.open_line or other.open_line,
+            self.filled + other.filled,
+            self.currencies | other.currencies,
+        )
+
+
+@dataclass(frozen=True)
+class Staged:
+    validator: Validator
+    rows: DataFrame
+    """Every row, usable or not, in the validator's schema."""
+    tallies: dict[SourceFile, Tally]
+
+    @property
+    def total(self) -> Tally:
+        return sum(self.tallies.values(), Tally())
+
+
+@dataclass
+class _TaskResult:
+    """An exception would reach the user as a stack trace, so a refusal is a result too."""
+
+    path: str
+    tallies: dict[SourceFile, Tally]
+    refusal: str | None = None
+
+
+def staging_folder(warehouse: Warehouse, cleanup: ExitStack) -> str:
+    """A folder of its own, which lasts until the stack closes."""
+    folder = warehouse.scratch(f"staging/{uuid.uuid4().hex}")
+    cleanup.callback(storage.remove_folder, folder)
+    return folder
+
+
+def stage(
+    spark: SparkSession, files: Sequence[SourceFile], validator: Validator, folder: str
+) -> Staged:
+    tables = [file for file in files if is_table(file.path)]
+    plain = [file for file in files if file not in tables]
+    results = _stage_files(spark, plain, validator, folder) if plain else []
+    for table in tables:
+        results += _stage_table(table, validator, folder)
+    if refusals := [result.refusal for result in results if result.refusal]:
+        raise InputError(min(refusals))
+    for file in plain:
+        require_unchanged(file, validator.columns)
+    tallies = dict.fromkeys(files, Tally())
+    for file, tally in (pair for result in results for pair in result.tallies.items()):
+        tallies[file] += tally
+    paths = [result.path for result in results if result.tallies]
+    return Staged(validator, read_staged(spark, paths, validator.schema), tallies)
+
+
+def read_staged(spark: SparkSession, paths: Sequence[str], schema: pa.Schema) -> DataFrame:
+    return spark.read.schema(from_arrow_schema(schema)).parquet(*paths)
+
+
+def _stage_files(
+    spark: SparkSession, files: Sequence[SourceFile], validator: Validator, folder: str
+) -> list[_TaskResult]:
+    context = spark.sparkContext
+    most_tasks = TASKS_PER_CORE * context.defaultParallelism
+
+    def cut(file: SourceFile) -> list[Piece] | str:
+        try:
+            return pieces_of(file.path, validator.columns, validator.source)
+        except InputError as error:
+            return str(error)
+
+    def read(own: Iterable[tuple[SourceFile, Piece]]) -> list[_TaskResult]:
+        batches = ((file, batch) for file, piece in own for batch in piece.batches())
+        return [_write(batches, validator, folder)]
+
+    work = []
+    found = context.parallelize(files, min(len(files), most_tasks)).map(cut).collect()
+    for file, pieces in zip(files, found, strict=True):
+        if isinstance(pieces, str):
+            raise InputError(pieces)
+        work += [(file, piece) for piece in pieces]
+    if not work:
+        return []
+    return context.parallelize(work, min(len(work), most_tasks)).mapPartitions(read).collect()
+
+
+def _stage_table(table: SourceFile, validator: Validator, folder: str) -> list[_TaskResult]:
+    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        named = partial(zip, validator.columns, strict=True)
+        raw = (RawBatch(dict(named(b.columns)), np.zeros(len(b), int)) for b in batches if len(b))
+        result = _write(((table, batch) for batch in raw), validator, folder)
+        yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
+
+    found = chosen_columns(table.path, validator.columns).mapInArrow(read, "result binary")
+    return [pickle.loads(row.result) for row in found.collect()]
+
+
+def _write(
+    batches: Iterable[tuple[SourceFile, RawBatch]], validator: Validator, folder: str
+) -> _TaskResult:
+    task = TaskContext.get()
+    path = f"{folder}/{validator.source.table}-{task.taskAttemptId() if task else 0}.parquet"
+    tallies: dict[SourceFile, Tally] = defaultdict(Tally)
+    oversized: Counter[SourceFile] = Counter()
+
+    def checked() -> Iterator[pa.RecordBatch]:
+        for file, raw in batches:
+            rows, currencies = validator.check(raw, file.path, file.checksum)
+            tallies[file] += _tally(rows, validator, raw.open_line, currencies)
+            too_long = rows.filter(pc.match_substring(rows["reason"], TOO_LONG))
+            oversized[file] += len(too_long)
+            if len(too_long) and oversized[file] > max(MOST_OVERSIZED, tallies[file].rows / 2):
+                reason, row = too_long["reason"][0], too_long["source_row"][0]
+                raise InputError(f"{file.path} row {row} and most rows before it: {reason}")
+            yield rows
+
+    try:
+        storage.write_parquet(path, checked())
+    except InputError as error:
+        return _TaskResult(path, {}, str(error))
+    return _TaskResult(path, dict(tallies))
+
+
+def _tally(
+    rows: pa.RecordBatch, validator: Validator, open_line: int | None, found: set[tuple[str, str]]
+) -> Tally:
+    rejected = len(rows) - rows["reason"].null_count
+    usable = rows.filter(rows["reason"].is_null()) if rejected else rows
+    filled = {item.name: len(usable) - usable[item.name].null_count for item in validator.fields}
+    return Tally(len(rows), rejected, open_line, Counter(filled), found)

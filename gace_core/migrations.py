@@ -1,0 +1,80 @@
+"""Brings a warehouse of an earlier format up to date, before the first write to it."""
+
+import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.caching import cached
+from gace_core.config import BOOKKEEPING_COLUMNS
+from gace_core.locks import sole_writer
+from gace_core.progress import step
+from gace_core.warehouse import FORMAT_VERSION, INPUT_TABLES, Table, Warehouse, schema_of
+
+
+@contextmanager
+def writing(spark: SparkSession, warehouse: Warehouse) -> Iterator[None]:
+    """Hold the warehouse's lock, with the warehouse in today's format."""
+    with sole_writer(warehouse.root):
+        if warehouse.format_version() < FORMAT_VERSION:
+            if warehouse.has_tables():
+                with step(f"Migrating the warehouse to format {FORMAT_VERSION}"):
+                    _migrate(spark, warehouse)
+            storage.write_json(warehouse.stamp("format"), {"format_version": FORMAT_VERSION})
+        yield
+
+
+def _migrate(spark: SparkSession, warehouse: Warehouse) -> None:
+    tables = list(filter(Table.exists, map(warehouse.table, INPUT_TABLES)))
+    if tables:
+        _keep_spellings(spark, warehouse, tables)
+
+
+def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Table]) -> None:
+    """Models know a value as it was stored, so that stays its spelling; of two, the commoner."""
+    composed = F.udf(lambda text: unicodedata.normalize("NFC", text), "string")
+    cells = reduce(DataFrame.union, (_accented(table.snapshot(spark)) for table in tables))
+    counted = cells.groupBy("column", "spelling").count()
+    alike = Window.partitionBy("column", "composed").orderBy(F.desc("count"), "spelling")
+    with ExitStack() as cleanup:
+        found = counted.withColumn("composed", composed("spelling"))
+        found = cached(found.withColumn("stored", F.first("spelling").over(alike)), cleanup)
+        exceptions = found.where("spelling = stored AND stored != composed")
+        exceptions.select("column", "composed", "stored").write.parquet(
+            warehouse.spellings, mode="overwrite"
+        )
+        split = found.where("spelling != stored").localCheckpoint()
+        columns = {row.column for row in split.select("column").distinct().collect()}
+        for table in tables:
+            _respell(table, table.snapshot(spark), split, columns)
+
+
+def _texts(rows: DataFrame) -> list[str]:
+    return [n for n, kind in rows.dtypes if kind == "string" and n not in BOOKKEEPING_COLUMNS]
+
+
+def _accented(rows: DataFrame) -> DataFrame:
+    pairs = [
+        F.struct(F.lit(name).alias("column"), F.col(name).alias("spelling"))
+        for name in _texts(rows)
+    ]
+    cells = rows.select(F.inline(F.array(*pairs)))
+    return cells.where(F.octet_length("spelling") > F.length("spelling"))
+
+
+def _respell(table: Table, rows: DataFrame, split: DataFrame, columns: set[str]) -> None:
+    if not (names := sorted(columns.intersection(_texts(rows)))):
+        return
+    order, key = rows.columns, list(schema_of(table.name).columns)
+    for name in names:
+        own = split.where(F.col("column") == name).select(
+            F.col("spelling").alias(name), F.col("stored").alias("_stored")
+        )
+        rows = rows.join(own, name, "left").withColumn(name, F.coalesce("_stored", name))
+        rows = rows.select(*order)
+    rows = rows if table.name == "impressions" else rows.dropDuplicates(key)
+    table.replace(rows, [name for name in order if name not in key])
