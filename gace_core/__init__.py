@@ -13,7 +13,7 @@ _HOMES = {
     "assign_arm": "experiments.assignment",
     "backtest": "api",
     "embed": "api",
-    "embedding_udf": "embedding.new_ads",
+    "embedding_udf": "embedding.udf",
     "join_as_of": "nightly.history",
     "load_config": "config_file",
     "start_spark": "session",

@@ -8,11 +8,11 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.config import TABLE_PREFIX, Config
+from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
 from gace_core.config_file import config_from
-from gace_core.embedding.new_ads import embedding_udf
 from gace_core.embedding.publishing import publish, trained_rows
 from gace_core.embedding.stage import current_encoder
+from gace_core.embedding.udf import embedding_udf
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
@@ -69,7 +69,7 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame) -> Iterator[Co
     require_delta(spark)
     with ExitStack() as cleanup:
         for name, rows in inputs.items():
-            view = f"gace_{name}"
+            view = f"{DATAFRAME_VIEW}{name}".removeprefix(TABLE_PREFIX)
             # Dropping a view of the very same rows would also drop the caller's cache of them.
             rows.where("true").createOrReplaceTempView(view)
             cleanup.callback(spark.catalog.dropTempView, view)

@@ -25,12 +25,13 @@ COMMANDS = {
     "train-vgae": ("embedding.stage:train_vgae", "train the encoder and embed every ad"),
     "train-ctr": ("ctr.stage:train_ctr", "train the CTR model for scoring"),
     "evaluate": ("evaluation.stage:evaluate", "backtest CTR models × embeddings"),
-    "embed-new-ads": ("embedding.new_ads:embed_new_ads", "embed new and edited ads"),
+    "embed-new-ads": ("nightly.new_ads:embed_new_ads", "embed new and edited ads"),
     "nightly": ("nightly.stage:nightly", "ingest, refresh, embed, score and export through a day"),
     "backfill": ("nightly.stage:backfill", "write embedding history for days before the nights"),
     "promote": ("nightly.releases:promote", "make the candidate live if it passes validation"),
     "rollback": ("nightly.releases:rollback", "return to the version that was live before"),
-    "status": ("nightly.status:status", "show versions, freshness, coverage and rejects"),
+    "forget": ("forgetting.stage:forget", "remove some users, or the rows of one file"),
+    "status": ("nightly.status:status", "show versions, freshness, coverage, rejects and sizes"),
     "score": ("serving.stage:score", "score given rows, or each user's top new ads"),
     "export": ("serving.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
     "similar": ("serving.similar:similar", "show the neighbours of an ad or a text"),
@@ -54,21 +55,27 @@ def encoding(name: str) -> str:
 
 
 VERSION = {"help": "a version's name, or `candidate`"}
+ACCEPT = {"--accept": {"action": "store_true", "help": "take the inputs although they look broken"}}
+FORCE = {"--force": {"action": "store_true", "help": "skip the checks of the model"}}
 # Each goes to the command's function, as the argument of its name or `dest`.
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "run": FORCE | ACCEPT,
+    "ingest": ACCEPT,
+    "embed-new-ads": ACCEPT,
     "nightly": {
         "--date": {"dest": "day", "type": day, "help": "the last day to use (yesterday)"},
-        "--accept": {"action": "store_true", "help": "publish although the night is unusual"},
+        **ACCEPT,
     },
     "backfill": {
         "--from": {"dest": "since", "type": day, "required": True, "help": "the first day"},
         "--version": VERSION,
     },
-    "promote": {
-        "--version": VERSION,
-        "--force": {"action": "store_true", "help": "skip the validation"},
+    "promote": {"--version": VERSION, **FORCE, **ACCEPT},
+    "rollback": {"--version": VERSION, **FORCE, **ACCEPT},
+    "forget": {
+        "--users": {"metavar": "FILE", "help": "a table with their ids in a column user_id"},
+        "--source": {"metavar": "FILE", "help": "a file of the log, or one content's checksum"},
     },
-    "rollback": {"--version": VERSION},
     "status": {"--json": {"dest": "as_json", "action": "store_true", "help": "print JSON"}},
     "score": {"--pairs": {"metavar": "PATH", "help": "a table of user, ad and page"}},
     "export": {"--version": VERSION},
@@ -144,7 +151,10 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
         paths = []
     else:
         config = load_config(options.config, options.set)
-        arguments, paths = (config,), [*config.paths, own.get("pairs"), own.get("log")]
+        arguments, paths = (
+            (config,),
+            [*config.paths, *map(own.get, ("pairs", "log", "users", "source"))],
+        )
     stage = pkgutil.resolve_name(place)
     from gace_core.session import start_spark
 

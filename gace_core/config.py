@@ -5,7 +5,15 @@ from datetime import datetime
 from typing import Annotated, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
@@ -13,6 +21,8 @@ PositiveFloat = Annotated[float, Field(gt=0)]
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
 TABLE_PREFIX = "table:"
+# With the input's name, the path under which `train` and `backtest` read a DataFrame.
+DATAFRAME_VIEW = f"{TABLE_PREFIX}gace_"
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 ONLY_CLICKS = (
     "A CTR model learns from unclicked impressions too, so a log of clicks alone will not do. "
@@ -61,7 +71,7 @@ class ImpressionColumns(Section):
     click: str | None = "click"
     """The label: 0/1, true/false or yes/no. `null` says that every row is a click."""
     impression_id: str | None = None
-    """If named, the latest row of each id wins."""
+    """If named, the latest row of each id wins, and of two with one time the click."""
     weight: str | None = None
     """If named, how many impressions a row stands for in CTR losses and metrics."""
     baseline_score: str | None = None
@@ -163,6 +173,8 @@ class ImpressionsInput(InputWithFeatures):
     columns: ImpressionColumns = ImpressionColumns()
     negatives: Annotated[int, Field(ge=0, le=100)] = 0
     """For a log of clicks alone: how many unclicked rows to make up for each."""
+    overlap: Literal["auto", "never", "always"] = "auto"
+    """Whether equal rows of two files are one impression. `auto` tells by their other rows."""
 
     @model_validator(mode="after")
     def _label_fits(self) -> Self:
@@ -208,6 +220,8 @@ class VectorsInput(Input):
 class IngestConfig(Section):
     max_rejects: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """The share of an input's rows that may be unusable. Above it, nothing is written."""
+    max_loss: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """The share of a catalogue, or of a day of the log, that may go at once without `--accept`."""
 
 
 class TextConfig(Section):
@@ -334,9 +348,18 @@ class NightlyConfig(Section):
     warm_after: Positive = 5
     """The impressions in that window from which an ad's vector holds its statistics."""
     max_change: Annotated[float, Field(gt=1)] = 2
-    """A night fails if catalogue size, volume or CTR changes by this factor, beyond chance."""
+    """Inputs are refused if a day's volume or CTR, or a catalogue, changes by this factor."""
     retention_days: Annotated[int, Field(ge=0)] = 7
     """How long a table's replaced files are kept, for running readers and time travel."""
+
+
+class RetentionConfig(Section):
+    versions: Positive | None = None
+    """How many versions to keep beside the live one, its predecessor and newer ones; else all."""
+    history_days: Positive | None = None
+    """For how many days `join_as_of` can look back, if not for ever."""
+    impressions_days: Positive | None = None
+    """How many days of the log to keep, if not all. At least `nightly.window_days`."""
 
 
 class ScoringConfig(Section):
@@ -391,6 +414,7 @@ class Config(Section):
     ctr: CtrConfig = CtrConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     nightly: NightlyConfig = NightlyConfig()
+    retention: RetentionConfig = RetentionConfig()
     scoring: ScoringConfig = ScoringConfig()
     promotion: PromotionConfig = PromotionConfig()
     experiment: ExperimentConfig = ExperimentConfig()
@@ -408,6 +432,14 @@ class Config(Section):
         if re.search(r"[*?\[\]{}\\]", path):
             raise ValueError(f"Spark would read {path!r} as a pattern: avoid * ? [ ] {{ }} and \\")
         return path
+
+    @field_validator("retention")
+    @classmethod
+    def _keeps_the_window(cls, retention: RetentionConfig, info: ValidationInfo) -> RetentionConfig:
+        window = info.data.get("nightly", NightlyConfig()).window_days
+        if (retention.impressions_days or window) < window:
+            raise ValueError(f"impressions_days is less than nightly.window_days, {window}")
+        return retention
 
     @property
     def paths(self) -> list[str]:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
 from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession, Window
@@ -13,7 +14,16 @@ from gace_core.caching import cached
 from gace_core.config import BOOKKEEPING_COLUMNS
 from gace_core.locks import sole_writer
 from gace_core.progress import step
-from gace_core.warehouse import FORMAT_VERSION, INPUT_TABLES, Table, Warehouse, schema_of
+from gace_core.timeline import last_instant
+from gace_core.warehouse import (
+    FORMAT_VERSION,
+    INPUT_TABLES,
+    REPEATS,
+    Table,
+    Warehouse,
+    repeats_type,
+    schema_of,
+)
 
 
 @contextmanager
@@ -32,6 +42,31 @@ def _migrate(spark: SparkSession, warehouse: Warehouse) -> None:
     tables = list(filter(Table.exists, map(warehouse.table, INPUT_TABLES)))
     if tables:
         _keep_spellings(spark, warehouse, tables)
+    if (log := warehouse.table("impressions")).exists():
+        _note_ends_of_training(warehouse, log.read(spark))
+        if REPEATS not in log.read(spark).columns:
+            kind = repeats_type(log.read(spark)).elementType.toDDL()  # type: ignore[attr-defined]
+            log.alter(spark, f"ADD COLUMNS ({REPEATS} ARRAY<STRUCT<{kind}>>)")
+    _note_served_catalogue(spark, warehouse)
+
+
+def _note_ends_of_training(warehouse: Warehouse, log: DataFrame) -> None:
+    """Format 1 left this to time travel. A version has seen nothing from after it was begun."""
+    for version in storage.names_in(warehouse.models):
+        manifest = storage.read_json(f"{warehouse.model(version)}/manifest.json")
+        note = warehouse.stamp(f"trained-until-{version}")
+        if manifest and manifest.get("trained_until") is None and not storage.exists(note):
+            begun = datetime.fromisoformat(f"{version.partition('-')[0]}Z")
+            earlier = log.where(F.col("time") <= begun)
+            storage.write_json(note, last_instant(log if earlier.isEmpty() else earlier))
+
+
+def _note_served_catalogue(spark: SparkSession, warehouse: Warehouse) -> None:
+    """A night of format 2 stored a catalogue before it refused it."""
+    path = warehouse.stamp("ledger-ads")
+    if storage.exists(warehouse.stamp("nights")) and (ledger := storage.read_json(path)):
+        served = warehouse.table("embeddings").read(spark).where("is_active").count()
+        storage.write_json(path, ledger | {"served": served})
 
 
 def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Table]) -> None:

@@ -27,7 +27,13 @@ class Summary:
         return Summary(self.outputs | other.outputs, self.notes + other.notes)
 
     def __str__(self) -> str:
-        lines = ["Wrote:" if self.outputs else "Everything is up to date; nothing was written."]
+        lines = [
+            "Wrote:"
+            if self.outputs
+            else "Nothing was written."
+            if self.notes
+            else "Everything is up to date; nothing was written."
+        ]
         for path, details in self.outputs.items():
             lines += [f"  {path}", *(f"      {detail}" for detail in details)]
         return "\n\n".join([*self.notes, "\n".join(lines)])

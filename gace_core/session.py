@@ -52,6 +52,8 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
     cores = max(2, spark.sparkContext.defaultParallelism)
     defaults = {
         "spark.sql.session.timeZone": "UTC",
+        # Spark's own INT96 is deprecated in Parquet, and far slower to write.
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
         # A vacuum would list its table's files in 10,000 tasks.
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
     }

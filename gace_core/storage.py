@@ -104,6 +104,11 @@ def size(path: str) -> int:
     return filesystem(path).size(path)
 
 
+def total_size(folder: str) -> int:
+    """Of its files in bytes, from one listing, since a job may be deleting some."""
+    return sum(file["size"] for file in filesystem(folder).find(folder, detail=True).values())
+
+
 def chunks(file: IO[bytes], length: int, limit: int | None = None) -> Iterator[bytes]:
     """The file's next bytes, up to `limit`, in chunks of at most `length`."""
     left = sys.maxsize if limit is None else limit

@@ -1,6 +1,7 @@
 """Finds where to cut a log in time."""
 
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,6 +9,8 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 MICROSECONDS = 10**6
+# Of a usual day's rows.
+STRAY_SHARE = 0.01
 
 
 def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) -> list[int]:
@@ -33,8 +36,32 @@ def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) ->
     return [cuts[mark] for mark in marks]
 
 
-def last_instant(rows: DataFrame) -> int:
-    return rows.agg(F.unix_micros(F.max("time"))).collect()[0][0]
+def last_full_day(rows: Mapping[date, int]) -> date:
+    """The last day that has more than a few rows, which a wrong clock may have put there."""
+    few = max(1, STRAY_SHARE * statistics.median(rows.values()))
+    return max((day for day, count in rows.items() if count > few), default=max(rows))
+
+
+def end_of(log: DataFrame) -> tuple[date, int]:
+    """Its last full day, and its last instant on that day or on those that directly follow."""
+    days = log.groupBy("day").agg(F.count("*"), F.unix_micros(F.max("time"))).collect()
+    last = full = last_full_day({day: count for day, count, _ in days})
+    instants = {day: instant for day, _, instant in days}
+    while last + timedelta(1) in instants:
+        last += timedelta(1)
+    return full, instants[last]
+
+
+def last_instant(log: DataFrame) -> int:
+    return end_of(log)[1]
+
+
+def on_days(days: Sequence[date]) -> Column:
+    return F.expr(among_days(days))
+
+
+def among_days(days: Sequence[date]) -> str:
+    return f"day IN ({', '.join(f'DATE {str(day)!r}' for day in days)})" if days else "false"
 
 
 def days_from(first: date, last: date) -> list[date]:

@@ -13,6 +13,7 @@ from delta import DeltaTable
 from pydantic import BaseModel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
 from gace_core.errors import InputError
@@ -20,6 +21,8 @@ from gace_core.errors import InputError
 FORMAT_VERSION = 3
 INPUT_TABLES = ("impressions", "ads", "placements", "users")
 INDEX_FOLDER = "index"
+# The column of `impressions` with the rows of other files that are the same impression.
+REPEATS = "_repeats"
 
 
 def require_known_format(version: int, place: str) -> None:
@@ -49,6 +52,10 @@ def schema_of(table: str) -> Schema:
 def table_names() -> list[str]:
     files = (file.name for file in resources.files("gace_schemas").iterdir())
     return sorted(name.removesuffix(".yaml") for name in files if name.endswith(".yaml"))
+
+
+def repeats_type(log: DataFrame) -> ArrayType:
+    return ArrayType(StructType([log.schema[name] for name in sorted(log.columns)]).toNullable())
 
 
 def fingerprint(*parts: Any) -> str:
@@ -86,13 +93,15 @@ class Table:
     def read(self, spark: SparkSession) -> DataFrame:
         return spark.read.format("delta").load(self.path)
 
-    def snapshot(self, spark: SparkSession, version: int | None = None) -> DataFrame:
+    def snapshot(self, spark: SparkSession) -> DataFrame:
         """Unlike `read`, these rows stay as they are when the table changes."""
-        version = self.version() if version is None else version
-        return spark.read.format("delta").option("versionAsOf", version).load(self.path)
+        return spark.read.format("delta").option("versionAsOf", self.version()).load(self.path)
 
     def delta(self, spark: SparkSession) -> DeltaTable:
         return DeltaTable.forPath(spark, self.path)
+
+    def alter(self, spark: SparkSession, change: str) -> None:
+        spark.sql(f"ALTER TABLE delta.`{self.path.replace('`', '``')}` {change}")
 
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
@@ -111,8 +120,8 @@ class Table:
             writer = writer.option("overwriteSchema", "true")
         writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.path)
 
-    def append(self, rows: DataFrame) -> None:
-        self.conform(rows).write.format("delta").mode("append").save(self.path)
+    def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:
+        self.conform(rows, features).write.format("delta").mode("append").save(self.path)
 
 
 @dataclass(frozen=True)
@@ -130,6 +139,9 @@ class Warehouse:
 
     def table(self, name: str) -> Table:
         return Table(name, f"{self.root}/tables/{name}")
+
+    def existing_tables(self) -> list[Table]:
+        return list(filter(Table.exists, [*map(self.table, table_names()), self.predictions]))
 
     def versions(self, names: Sequence[str]) -> dict[str, int | None]:
         return {name: self.table(name).version() for name in names}

@@ -1,4 +1,6 @@
-about: Every usable row of the log. Configured features follow as further columns.
+about: >-
+  Every impression of the log, once. Configured features follow as further columns, and then `_repeats`:
+  an array of the other rows that were delivered for the same impression, or null.
 partitioned_by: [day]
 columns:
   user_id: [string, Who saw the ad.]

@@ -1,8 +1,10 @@
 """Small logs and configurations that several test files use."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,19 @@ def all_rows(data, part, behaviour=False):
 
 def table(spark, config, name):
     return Warehouse(config.warehouse).table(name).read(spark).toPandas()
+
+
+def age(table_folder, days):
+    """As if all of a table's commits and files were so much older."""
+    for path in table_folder.rglob("*.crc"):
+        path.unlink()
+    for path in table_folder.glob("_delta_log/*.json"):
+        actions = list(map(json.loads, path.read_text().splitlines()))
+        for action in (action for action in actions if "remove" in action):
+            action["remove"]["deletionTimestamp"] -= days * 86_400_000
+        path.write_text("\n".join(map(json.dumps, actions)))
+    for path in table_folder.rglob("*"):
+        os.utime(path, (time.time() - days * 86_400,) * 2)
 
 
 def embeddings(spark, config):

@@ -42,7 +42,7 @@ def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
     warehouse = Warehouse(config.warehouse)
     first = live_version(spark, warehouse).version
     storage.write_json(warehouse.export("live.json"), {"model_version": first})
-    run(spark, config)
+    assert "WARNING: version" in str(run(spark, config))
     second = live_version(spark, warehouse).version
     assert replaced_versions(warehouse)[second] == first
     assert storage.read_json(warehouse.export("live.json"))["model_version"] == second

@@ -21,7 +21,7 @@ from gace_core.nightly.releases import promote, rollback
 from gace_core.nightly.stage import nightly
 from gace_core.nightly.status import status
 from gace_core.serving.stage import score
-from tests.helpers import ROOT, embeddings, matrix, table
+from tests.helpers import ROOT, age, embeddings, matrix, table
 
 RELEASED_FORMATS = [1, 2]
 
@@ -46,6 +46,8 @@ def test_a_stored_warehouse_opens_whole_and_takes_its_next_night(spark, tmp_path
     )
     config = load_config(tmp_path / "gace.yaml")
     expected = json.loads((tmp_path / "expected.json").read_text())
+    for folder in (tmp_path / "warehouse/tables").iterdir():
+        age(folder, 40)
     assert {name: len(table(spark, config, name)) for name in expected["rows"]} == expected["rows"]
     facts = json.loads(status(spark, config, as_json=True))
     assert (facts["format_version"], facts["coverage"]["cold"]) == (version, 2)

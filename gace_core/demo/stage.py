@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.config_file import load_config
 from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
-from gace_core.embedding.new_ads import embed_new_ads
 from gace_core.errors import InputError
+from gace_core.nightly.new_ads import embed_new_ads
 from gace_core.pipeline import run
 from gace_core.progress import Summary, log
 

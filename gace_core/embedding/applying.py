@@ -32,6 +32,16 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
             raise InputError(
                 f"ads.{kind}: the encoder reads {list(trained_with.values())}. Name them {retrain}"
             )
+    for role, column in manifest.configuration["impressions"]["columns"].items():
+        if (
+            column
+            and role in ("page_id", "click")
+            and not getattr(config.impressions.columns, role)
+        ):
+            raise InputError(
+                f"impressions.columns.{role} is null, and the encoder was trained with "
+                f"{column!r}. Name it {retrain}"
+            )
     if manifest.configuration["placements"] and not config.placements:
         raise InputError(f"placements: the encoder was trained with them. Name them {retrain}")
     if manifest.knowledge.text_model:

@@ -28,7 +28,7 @@ class Embedder:
     def __init__(self, folder: str, spellings: Spellings) -> None:
         manifest = Manifest.load(folder)
         self.knowledge = manifest.knowledge
-        self.reading = manifest.configuration["ads"]
+        self.reading, self.currencies = manifest.configuration["ads"], manifest.currencies
         self.encoder, self.pool = load_encoder(folder, manifest), load_pool(folder, manifest)
         self.folder, self.k = folder, manifest.neighbours
         self.spellings = spellings
@@ -108,6 +108,12 @@ class Embedder:
                     raise InputError(
                         f"{SOURCE}: column {own!r}: {given[own][rows].iloc[0]!r} is {cause}"
                     )
+            stored = self.currencies.get(configured)
+            for currency in sorted(parsed.currencies - {stored}):
+                raise InputError(
+                    f"{SOURCE}: column {own!r} has amounts in {currency}, and the encoder was "
+                    f"trained on {stored or 'plain numbers'}"
+                )
             ads[name] = parsed.values.to_numpy(zero_copy_only=False)
         return ads
 

@@ -77,6 +77,11 @@ def replaced_versions(warehouse: Warehouse) -> dict[str, str]:
     return storage.read_json(warehouse.stamp("releases")) or {}
 
 
+def tainted_versions(warehouse: Warehouse) -> dict[str, str]:
+    """Each version that was trained on a file since forgotten, to that file."""
+    return storage.read_json(warehouse.stamp("tainted")) or {}
+
+
 def note_release(warehouse: Warehouse, new: Manifest, old: Manifest) -> None:
     """Before the commit, so that a live version always has its way back."""
     releases = replaced_versions(warehouse) | {new.version: old.version}

@@ -18,6 +18,7 @@ from gace_core.embedding.versions import (
     find_version,
 )
 from gace_core.graph.stage import Graph, build_graph
+from gace_core.ingest.ledger import Ledger
 from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
@@ -83,6 +84,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         ads=graph.census.ads,
         pool=graph.census.pool,
         knowledge=graph.knowledge,
+        currencies=Ledger.load(warehouse, "ads").currencies,
         encoder_training=history.model_dump(),
     )
     manifest.save(warehouse)

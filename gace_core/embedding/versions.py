@@ -4,12 +4,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic import BaseModel
-from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.knowledge.base import KnowledgeBase
-from gace_core.timeline import last_instant
 from gace_core.warehouse import FORMAT_VERSION, Warehouse, require_known_format
 
 NAME_FORMAT = "%Y%m%dT%H%M%S"
@@ -38,6 +36,8 @@ class Manifest(BaseModel):
     ads: int
     pool: int
     knowledge: KnowledgeBase
+    currencies: dict[str, str] = {}
+    """Of the catalogue's columns that hold amounts."""
     encoder_training: dict[str, Any]
     ctr: dict[str, Any] | None = None
 
@@ -88,12 +88,7 @@ def finished_versions(warehouse: Warehouse) -> list[str]:
     return [name for name in storage.names_in(warehouse.models) if _is_finished(warehouse, name)]
 
 
-def trained_until(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> int:
-    """Format 1 left this to the log's old snapshot, which a vacuum may delete: so it is noted."""
-    if manifest.trained_until is not None:
-        return manifest.trained_until
+def trained_until(warehouse: Warehouse, manifest: Manifest) -> int:
+    """For a version of format 1, as the warehouse's migration has noted it."""
     note = warehouse.stamp(f"trained-until-{manifest.version}")
-    if not storage.exists(note):
-        log = warehouse.table("impressions").snapshot(spark, manifest.table_versions["impressions"])
-        storage.write_json(note, last_instant(log))
-    return storage.read_json(note)
+    return manifest.trained_until or storage.read_json(note)

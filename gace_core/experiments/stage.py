@@ -16,7 +16,7 @@ from gace_core.config import Config, ExperimentConfig
 from gace_core.errors import InputError, require_known
 from gace_core.experiments.chart import cumulative_chart
 from gace_core.experiments.lift import Rate, rates, relative_lift
-from gace_core.ingest.stage import ingest, read_once
+from gace_core.ingest.stage import ingest, read_as_stored
 from gace_core.progress import Summary, printable, step
 from gace_core.timeline import cut_points, days_from, local_time
 from gace_core.warehouse import Warehouse
@@ -83,14 +83,13 @@ def _read(
         "numeric": [],
     }
     source = source.model_copy(update=changes)
-    rows, lines = read_once(spark, config, source, config.ingest.max_rejects, cleanup)
+    rows, lines = read_as_stored(spark, config, source, cleanup)
     (arm,) = source.features("categorical")
-    earlier = rows.select("ad_id", "time")
+    earlier, stored = rows.select("ad_id", "time"), Warehouse(config.warehouse).table("impressions")
     if log:
         ingest(spark, config, [config.impressions])
-        earlier = earlier.union(
-            Warehouse(config.warehouse).table("impressions").read(spark).select("ad_id", "time")
-        )
+    if stored.exists():
+        earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
     return rows.withColumn("arm", F.lower(arm)), earlier, lines
 
 

@@ -1,7 +1,13 @@
-"""Remembers which files a table holds, and plans what to read and what to take out."""
+"""Remembers which files have been read, so that they need not be read again.
+
+It never decides what is stored: reading a file a second time changes nothing.
+"""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -18,14 +24,57 @@ class Ledger(BaseModel):
     """Where the warehouse lay."""
     settings: str = ""
     files: list[SourceFile] = []
+    """Of the log, every content that each path has had, the latest last."""
     unfinished: list[str] = []
-    """Checksums whose write began and may not have ended. Their rows are taken out again."""
+    """Checksums whose commit began and may not have ended. They are read again."""
+    forgotten: list[str] = []
+    """Checksums whose rows were removed, and that are passed over while they are at the path."""
+    open_lines: dict[str, int] = {}
+    stored_at: dict[str, int] = {}
+    """For each checksum, the first version of the table that holds its rows."""
+    currencies: dict[str, str] = {}
+    filled: dict[str, float] = {}
+    """For each of the log's features, the share of the rows last read that have a value."""
+    kept_from: date | None = None
+    """The log's earlier days have passed their retention."""
+    served: int | None = None
+    """The catalogue's size when last served, where format 2 may have stored a refused one."""
 
     @staticmethod
     def path(warehouse: Warehouse, table: str) -> str:
         return warehouse.stamp(f"ledger-{table}")
 
-    def moved_to(self, root: str, present: set[str]) -> "Ledger":
+    @classmethod
+    def load(cls, warehouse: Warehouse, table: str) -> Self:
+        if not warehouse.table(table).exists():
+            return cls()
+        stored = storage.read_json(cls.path(warehouse, table))
+        if table == "impressions" and not stored:
+            raise InputError(
+                f"{cls.path(warehouse, table)} is missing, so it is unknown how the impressions "
+                "table was read. Restore it, or delete the table to read the files anew."
+            )
+        return cls.model_validate(stored or {})
+
+    def save(self, warehouse: Warehouse, table: str) -> None:
+        storage.write_json(self.path(warehouse, table), self.model_dump(mode="json"))
+
+    def changed(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
+
+    @property
+    def latest(self) -> dict[str, SourceFile]:
+        return {file.path: file for file in self.files}
+
+    def contents_of(self, path: str) -> frozenset[str]:
+        return frozenset(file.checksum for file in self.files if file.path == path)
+
+    def with_files(self, files: Iterable[SourceFile]) -> Self:
+        added = {(file.path, file.checksum): file for file in files}
+        earlier = [file for file in self.files if (file.path, file.checksum) not in added]
+        return self.changed(files=[*earlier, *added.values()])
+
+    def moved_to(self, root: str, present: set[str]) -> Self:
         """A file that moved along with the warehouse is still the same file, even if rewritten."""
 
         def moved(file: SourceFile) -> SourceFile:
@@ -33,96 +82,65 @@ class Ledger(BaseModel):
             follows = file.path not in present and path in present
             return file.model_copy(update={"path": path}) if follows else file
 
-        return self.model_copy(update={"root": root, "files": list(map(moved, self.files))})
-
-    def save(self, warehouse: Warehouse, table: str) -> None:
-        storage.write_json(self.path(warehouse, table), self.model_dump())
+        files = self.files if root == self.root else list(map(moved, self.files))
+        return self.changed(root=root, files=files)
 
 
 @dataclass(frozen=True)
 class Plan:
     validator: Validator
     before: Ledger
-    after: Ledger
+    settings: str
+    present: list[SourceFile]
     read: list[SourceFile]
-    replaced: list[str] | None
-    """Checksums whose rows leave the table, or None if the whole table is written anew."""
-    copies: int
-    """Files that are skipped because the same content is there under another name."""
-    gone: int
-    """Files read earlier that are no longer at the path. Their rows stay."""
+    is_whole: bool
+    """The files to read make the whole table anew."""
 
     @classmethod
-    def of_all(cls, validator: Validator, before: Ledger, after: Ledger) -> "Plan":
-        """Reads every file of `after`, and of copies the first."""
-        distinct = list({file.checksum: file for file in reversed(after.files)}.values())
-        return cls(validator, before, after, distinct, None, len(after.files) - len(distinct), 0)
+    def of(cls, validator: Validator, ledger: Ledger, root: str) -> Self:
+        present = list_files(validator, ledger.latest)
+        before = ledger.moved_to(root, {file.path for file in present})
+        settings, checksums = reading_settings(validator), {file.checksum for file in present}
+        wanted = [file for file in present if file.checksum not in before.forgotten]
+        held = {file.checksum for file in before.files}
+        is_whole = settings != before.settings
+        if not isinstance(validator.source, ImpressionsInput):
+            is_whole = is_whole or held != checksums or bool(before.unfinished)
+        latest, finished = before.latest, held - set(before.unfinished)
+
+        def is_rewritten(file: SourceFile) -> bool:
+            """A content that has only moved on to another name, as logs are rotated, is not."""
+            former = latest.get(file.path, file).checksum
+            is_restored = former != file.checksum and file.checksum in before.contents_of(file.path)
+            return former not in checksums or is_restored
+
+        due = [f for f in wanted if is_whole or f.checksum not in finished or is_rewritten(f)]
+        # Of copies, one whose path is known is read, since it may correct that path's rows.
+        due.sort(key=lambda file: (file.path not in latest, file.path))
+        first = {file.checksum: file for file in reversed(due)}
+        read = [file for file in due if first[file.checksum] is file]
+        return cls(validator, before, settings, present, read, is_whole)
 
     @property
     def table(self) -> str:
         return self.validator.source.table
 
     @property
-    def rewritten(self) -> list[SourceFile]:
-        """The files to read whose earlier content leaves the table."""
-        kept = {file.checksum for file in self.after.files}
-        paths = {file.path for file in self.before.files if file.checksum not in kept}
-        return [file for file in self.read if file.path in paths]
+    def after(self) -> Ledger:
+        checksums = {file.checksum for file in self.present}
+        forgotten = [checksum for checksum in self.before.forgotten if checksum in checksums]
+        dropped = set(self.before.forgotten) - checksums
+        is_log = isinstance(self.validator.source, ImpressionsInput)
+        earlier = self.before.files if is_log and not self.is_whole else []
+        kept = [file for file in earlier if file.checksum not in dropped]
+        changes = {"settings": self.settings, "unfinished": [], "forgotten": forgotten}
+        return self.before.changed(files=kept, **changes).with_files(self.present)
 
-    @property
-    def has_work(self) -> bool:
-        return self.replaced != []
 
-
-def plan(warehouse: Warehouse, validator: Validator) -> Plan:
+def reading_settings(validator: Validator) -> str:
     source = validator.source
-    stored = storage.read_json(Ledger.path(warehouse, source.table))
-    has_table = warehouse.table(source.table).exists()
-    before = Ledger.model_validate(stored) if stored and has_table else Ledger()
     features = {kind: sorted(source.features(kind)) for kind in ("text", "categorical", "numeric")}
-    reading = source.model_dump(
-        include={"columns", "encoding", "decimal", "time_unit", "time_format"}
-    )
+    keys = {"columns", "encoding", "decimal", "time_unit", "time_format"}
+    reading = source.model_dump(include=keys)
     reading |= source.model_dump(include={"negatives", "header"}, exclude_defaults=True)
-    settings = fingerprint(reading, features, validator.zone)
-    same_settings = settings == before.settings
-
-    present = list_files(validator, {file.path: file for file in before.files})
-    paths = {file.path for file in present}
-    before = before.moved_to(warehouse.root, paths)
-    after = Ledger(root=warehouse.root, settings=settings, files=present)
-    rewrite = Plan.of_all(validator, before, after)
-    distinct, copies = {file.checksum: file for file in rewrite.read}, rewrite.copies
-    held = {file.checksum for file in before.files}
-
-    if not isinstance(source, ImpressionsInput):
-        unchanged = same_settings and held == set(distinct) and not before.unfinished
-        return Plan(validator, before, after, [], [], copies, 0) if unchanged else rewrite
-
-    if has_table and not stored:
-        raise InputError(
-            f"{Ledger.path(warehouse, source.table)} is missing, so it is unknown which files the "
-            "impressions table holds. Restore it, or delete the table to read the files anew."
-        )
-    rewritten = {file.checksum for file in before.files if file.path in paths} - set(distinct)
-    gone = [file for file in before.files if file.checksum not in {*distinct, *rewritten}]
-    if not same_settings:
-        if gone:
-            raise InputError(
-                f"the impressions settings or the timezone changed, so all files must be read "
-                f"again, but {gone[0].path} is no longer at impressions.path. Put it back, undo "
-                "the change, or use a new warehouse."
-            )
-        return rewrite
-    removed = rewritten | set(before.unfinished)
-    # A row that lost to one now being removed must come back, so every file is read again.
-    everything = bool(removed and source.columns.impression_id)
-    read = [
-        file
-        for checksum, file in distinct.items()
-        if everything or checksum not in held or checksum in removed
-    ]
-    removed -= {file.checksum for file in gone}
-    replaced = sorted(removed | {file.checksum for file in read})
-    after = Ledger(root=warehouse.root, settings=settings, files=[*present, *gone])
-    return Plan(validator, before, after, read, replaced, copies, len(gone))
+    return fingerprint(reading, features, validator.zone)

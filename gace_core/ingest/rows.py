@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,8 @@ from gace_core.ingest.spellings import Spellings
 
 ONLY_PAGE = "all"
 TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?$"
+# Local times that are taken for UTC run up to 14 hours ahead.
+CLOCK_SLACK = timedelta(days=1)
 MAX_RECORD_LENGTH = 200_000
 PROVENANCE = pa.schema(
     {
@@ -88,8 +91,12 @@ class Validator:
         """For each cause, the readable rows that are no record of this input."""
         source, key = self.source, self.fields[0]
         if isinstance(source, ImpressionsInput):
-            cause = "an unclicked row, though impressions.negatives says that all are clicks"
-            return {cause: values.mask(pc.equal(columns["click"], 0))} if source.negatives else {}
+            ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
+            found = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
+            if source.negatives:
+                cause = "an unclicked row, though impressions.negatives says that all are clicks"
+                found[cause] = values.mask(pc.equal(columns["click"], 0))
+            return found
         is_total = values.matching(columns[key.name], TOTAL)
         for name in source.features("text", "categorical"):
             is_total = is_total & values.mask(columns[name].is_null())

@@ -1,65 +1,143 @@
-"""`ingest`: validates every stale input first, and only then writes."""
+"""`ingest`: stages every stale input, audits them all, and only then commits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.caching import cached
-from gace_core.config import Config, ImpressionsInput, Input
-from gace_core.ingest.audit import audit, keeps_equal_rows, mark_repeats
-from gace_core.ingest.ledger import Ledger, Plan, plan
+from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput, Input
+from gace_core.errors import InputError
+from gace_core.ingest.alarms import Alarm, require_accepted
+from gace_core.ingest.catalogues import catalogue_update, size_alarms
+from gace_core.ingest.forgotten import without_forgotten
+from gace_core.ingest.impressions import DueDays, log_update, traffic_check
+from gace_core.ingest.ledger import Ledger, Plan
+from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.sources import list_files
 from gace_core.ingest.spellings import Spellings
-from gace_core.ingest.staging import stage, staging_folder
-from gace_core.ingest.writing import write_tables
+from gace_core.ingest.staging import Staged, stage, staging_folder
+from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.migrations import writing
+from gace_core.parallel import side_by_side
 from gace_core.progress import Summary, step
 from gace_core.warehouse import Warehouse
 
+NO_DAYS = DueDays()
 
-def ingest(spark: SparkSession, config: Config, inputs: Sequence[Input] | None = None) -> Summary:
-    """Bring the tables of `inputs`, by default all, up to date with their files."""
-    warehouse = Warehouse(config.warehouse)
-    summary = Summary()
+
+def ingest(
+    spark: SparkSession,
+    config: Config,
+    inputs: Sequence[Input] | None = None,
+    accept: bool = False,
+    due: DueDays = NO_DAYS,
+) -> Summary:
+    """Bring the tables of `inputs`, by default all, up to date with their files.
+
+    Whatever publishes calls this first, if only with no inputs, so that all pass the same checks.
+    """
+    warehouse, summary = Warehouse(config.warehouse), Summary()
     with writing(spark, warehouse), ExitStack() as cleanup:
-        sources = config.inputs() if inputs is None else inputs
         plans = [
-            plan(warehouse, Validator(source, config.timezone, Spellings.of(warehouse)))
-            for source in sources
+            _plan(config, source, Ledger.load(warehouse, source.table))
+            for source in (config.inputs() if inputs is None else inputs)
         ]
-        staged = []
-        for work in (work for work in plans if work.has_work):
-            with step(f"Reading {work.table}: {len(work.read)} file(s)"):
-                read = stage(spark, work.read, work.validator, staging_folder(warehouse, cleanup))
-                rows = mark_repeats(read.rows, work)
-                rows = rows if keeps_equal_rows(work.validator.source) else cached(rows, cleanup)
-                lines = audit(read, rows, work, config.ingest.max_rejects)
-                summary.wrote(warehouse.table(work.table).path, *lines)
-            staged.append((work, rows))
-        if staged:
+        stale = [plan for plan in plans if plan.read or plan.is_whole]
+        updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
+        alarms = list(_alarms(spark, config, updates, due))
+        summary.notes += require_accepted(warehouse, alarms, accept)
+        if updates:
             with step("Writing the input tables"):
-                write_tables(warehouse, staged)
+                _commit(warehouse, updates)
+        for update in updates:
+            summary.wrote(warehouse.table(update.plan.table).path, *update.lines)
             summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
-        for work in plans:
-            work.after.save(warehouse, work.table)
+        for plan in plans:
+            if plan not in stale and plan.after != Ledger.load(warehouse, plan.table):
+                plan.after.save(warehouse, plan.table)
+        if (ads := Ledger.load(warehouse, "ads")).served:
+            ads.changed(served=None).save(warehouse, "ads")
     return summary
 
 
-def read_once(
-    spark: SparkSession, config: Config, source: Input, max_rejects: float, cleanup: ExitStack
+def read_as_stored(
+    spark: SparkSession, config: Config, source: Input, cleanup: ExitStack
 ) -> tuple[DataFrame, list[str]]:
-    """The usable rows of an input that is not stored, and what became of all its rows."""
-    warehouse = Warehouse(config.warehouse)
-    validator = Validator(source, config.timezone, Spellings.of(warehouse))
-    work = Plan.of_all(validator, Ledger(), Ledger(files=list_files(validator, {})))
-    read = stage(spark, work.read, validator, staging_folder(warehouse, cleanup))
-    rows = read.rows
-    is_log = isinstance(source, ImpressionsInput)
-    rows = cached(
-        mark_repeats(rows, work) if is_log else rows.withColumn("repeat", F.lit(False)), cleanup
-    )
-    lines = audit(read, rows, work, max_rejects)
-    return rows.where("reason IS NULL AND NOT repeat"), lines
+    """The rows that an empty warehouse would store, and what became of all. It stores nothing."""
+    update = _update(spark, config, _plan(config, source, Ledger()), NO_DAYS, cleanup)
+    return update.rows, update.lines
+
+
+def read_every_row(
+    spark: SparkSession, config: Config, source: Input, cleanup: ExitStack
+) -> tuple[DataFrame, list[str]]:
+    """An input that is not stored, in which equal rows stay and any unusable one is refused."""
+    folder = staging_folder(Warehouse(config.warehouse), cleanup)
+    staged = _staged(spark, config, _plan(config, source, Ledger()), folder)
+    total = staged.total
+    require_few(source.table, staged.rows, total.rows, total.rejected, 0)
+    if not total.rows:
+        raise InputError(f"{source.table}: {source.path} holds no rows")
+    currencies_of(staged, Ledger())
+    return staged.rows, [summary_line(total.rows, 0, {})]
+
+
+def _plan(config: Config, source: Input, ledger: Ledger) -> Plan:
+    validator = Validator(source, config.timezone, Spellings.of(Warehouse(config.warehouse)))
+    return Plan.of(validator, ledger, config.warehouse)
+
+
+def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:
+    with step(f"Reading {plan.table}: {len(plan.read)} file(s)"):
+        staged = stage(spark, plan.read, plan.validator, folder)
+    rows = staged.rows
+    if "user_id" in type(plan.validator.source.columns).model_fields:
+        rows = without_forgotten(rows, Warehouse(config.warehouse))
+    if kept_from := plan.before.kept_from:
+        rows = rows.where(F.isnotnull("reason") | (F.col("day") >= kept_from))
+    return replace(staged, rows=rows)
+
+
+def _update(
+    spark: SparkSession, config: Config, plan: Plan, due: DueDays, cleanup: ExitStack
+) -> Update:
+    folder = staging_folder(Warehouse(config.warehouse), cleanup)
+    staged = _staged(spark, config, plan, folder)
+    if isinstance(plan.validator.source, ImpressionsInput):
+        return log_update(plan, staged, config, folder, due)
+    return catalogue_update(plan, staged, config, cleanup)
+
+
+def _alarms(
+    spark: SparkSession, config: Config, updates: Sequence[Update], due: DueDays
+) -> Iterator[Alarm]:
+    """Those of what arrives, and where nothing does, those of what is stored."""
+    for update in updates:
+        # A caller's DataFrames are meant to replace the last call's.
+        if not update.plan.validator.source.path.startswith(DATAFRAME_VIEW):
+            yield from update.alarms
+    arriving, warehouse = [update.plan.table for update in updates], Warehouse(config.warehouse)
+    if "impressions" not in arriving:
+        yield from traffic_check(spark, config, due)
+    if "ads" not in arriving and (served := Ledger.load(warehouse, "ads").served):
+        yield from size_alarms("ads", warehouse.table("ads").read(spark).count(), served, config)
+
+
+def _commit(warehouse: Warehouse, updates: Sequence[Update]) -> None:
+    """Each table in one commit. After a crash the files are read again, which doubles nothing."""
+    for update in updates:
+        plan = update.plan
+        begun = [*plan.before.unfinished, *(file.checksum for file in plan.read)]
+        settings = "" if plan.is_whole else plan.settings
+        noted = plan.before.with_files(plan.read).changed(unfinished=begun, settings=settings)
+        noted.save(warehouse, plan.table)
+    rejects = [rejects_of(update.plan.table, update.read) for update in updates]
+    outdated = [of_files(update.plan.table, update.outdated) for update in updates]
+    commits = [update.commit for update in updates]
+    commits.append(partial(write_rejects, warehouse, rejects, outdated))
+    side_by_side(commits)
+    for update in updates:
+        update.ledger.save(warehouse, update.plan.table)

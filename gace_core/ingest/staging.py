@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
 from functools import partial
 
 import numpy as np
@@ -19,6 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core import storage
+from gace_core.config import ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.readers.batches import RawBatch
 from gace_core.ingest.readers.files import Piece, pieces_of
@@ -28,9 +30,23 @@ from gace_core.ingest.sources import SourceFile, require_unchanged
 from gace_core.ingest.values import TOO_LONG
 from gace_core.warehouse import Warehouse
 
+STAGING = "staging-"
 TASKS_PER_CORE = 4
 # So many rows past a limit end the reading of a file, if they are most of its rows so far.
 MOST_OVERSIZED = 50
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Rows of one day, and the first and last of their times in microseconds."""
+
+    rows: int
+    first: int
+    last: int
+
+    def __add__(self, other: "Stretch") -> "Stretch":
+        first, last = min(self.first, other.first), max(self.last, other.last)
+        return Stretch(self.rows + other.rows, first, last)
 
 
 @dataclass
@@ -43,14 +59,19 @@ class Tally:
     filled: Counter[str] = field(default_factory=Counter)
     """For each field, the usable rows that have a value."""
     currencies: set[tuple[str, str]] = field(default_factory=set)
+    clicks: int = 0
+    days: dict[date, Stretch] = field(default_factory=dict)
 
     def __add__(self, other: "Tally") -> "Tally":
+        both = {day: self.days[day] + other.days[day] for day in self.days.keys() & other.days}
         return Tally(
             self.rows + other.rows,
             self.rejected + other.rejected,
             self.open_line or other.open_line,
             self.filled + other.filled,
             self.currencies | other.currencies,
+            self.clicks + other.clicks,
+            self.days | other.days | both,
         )
 
 
@@ -65,6 +86,10 @@ class Staged:
     def total(self) -> Tally:
         return sum(self.tallies.values(), Tally())
 
+    @property
+    def open_lines(self) -> dict[str, int]:
+        return {file.checksum: own.open_line for file, own in self.tallies.items() if own.open_line}
+
 
 @dataclass
 class _TaskResult:
@@ -76,10 +101,16 @@ class _TaskResult:
 
 
 def staging_folder(warehouse: Warehouse, cleanup: ExitStack) -> str:
-    """A folder of its own, which lasts until the stack closes."""
-    folder = warehouse.scratch(f"staging/{uuid.uuid4().hex}")
+    """A folder of its own until the stack closes. Its date tells a killed job's from one in use."""
+    folder = warehouse.scratch(f"{STAGING}{datetime.now(UTC).date()}-{uuid.uuid4().hex}")
     cleanup.callback(storage.remove_folder, folder)
     return folder
+
+
+def task_file(folder: str, name: str) -> str:
+    """A second attempt at a task must not write over the first's file."""
+    task = TaskContext.get()
+    return f"{folder}/{name}-{task.taskAttemptId() if task else 0}.parquet"
 
 
 def stage(
@@ -89,7 +120,7 @@ def stage(
     plain = [file for file in files if file not in tables]
     results = _stage_files(spark, plain, validator, folder) if plain else []
     for table in tables:
-        results += _stage_table(table, validator, folder)
+        results += _stage_table(spark, table, validator, folder)
     if refusals := [result.refusal for result in results if result.refusal]:
         raise InputError(min(refusals))
     for file in plain:
@@ -98,11 +129,8 @@ def stage(
     for file, tally in (pair for result in results for pair in result.tallies.items()):
         tallies[file] += tally
     paths = [result.path for result in results if result.tallies]
-    return Staged(validator, read_staged(spark, paths, validator.schema), tallies)
-
-
-def read_staged(spark: SparkSession, paths: Sequence[str], schema: pa.Schema) -> DataFrame:
-    return spark.read.schema(from_arrow_schema(schema)).parquet(*paths)
+    rows = spark.read.schema(from_arrow_schema(validator.schema)).parquet(*paths)
+    return Staged(validator, rows, tallies)
 
 
 def _stage_files(
@@ -132,29 +160,30 @@ def _stage_files(
     return context.parallelize(work, min(len(work), most_tasks)).mapPartitions(read).collect()
 
 
-def _stage_table(table: SourceFile, validator: Validator, folder: str) -> list[_TaskResult]:
+def _stage_table(
+    spark: SparkSession, table: SourceFile, validator: Validator, folder: str
+) -> list[_TaskResult]:
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         named = partial(zip, validator.columns, strict=True)
         raw = (RawBatch(dict(named(b.columns)), np.zeros(len(b), int)) for b in batches if len(b))
         result = _write(((table, batch) for batch in raw), validator, folder)
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
-    found = chosen_columns(table.path, validator.columns).mapInArrow(read, "result binary")
+    found = chosen_columns(spark, table.path, validator.columns).mapInArrow(read, "result binary")
     return [pickle.loads(row.result) for row in found.collect()]
 
 
 def _write(
     batches: Iterable[tuple[SourceFile, RawBatch]], validator: Validator, folder: str
 ) -> _TaskResult:
-    task = TaskContext.get()
-    path = f"{folder}/{validator.source.table}-{task.taskAttemptId() if task else 0}.parquet"
+    path = task_file(folder, "read")
     tallies: dict[SourceFile, Tally] = defaultdict(Tally)
     oversized: Counter[SourceFile] = Counter()
 
     def checked() -> Iterator[pa.RecordBatch]:
         for file, raw in batches:
             rows, currencies = validator.check(raw, file.path, file.checksum)
-            tallies[file] += _tally(rows, validator, raw.open_line, currencies)
+            tallies[file] += tally_of(rows, validator, raw.open_line, currencies)
             too_long = rows.filter(pc.match_substring(rows["reason"], TOO_LONG))
             oversized[file] += len(too_long)
             if len(too_long) and oversized[file] > max(MOST_OVERSIZED, tallies[file].rows / 2):
@@ -169,10 +198,19 @@ def _write(
     return _TaskResult(path, dict(tallies))
 
 
-def _tally(
+def tally_of(
     rows: pa.RecordBatch, validator: Validator, open_line: int | None, found: set[tuple[str, str]]
 ) -> Tally:
     rejected = len(rows) - rows["reason"].null_count
     usable = rows.filter(rows["reason"].is_null()) if rejected else rows
     filled = {item.name: len(usable) - usable[item.name].null_count for item in validator.fields}
-    return Tally(len(rows), rejected, open_line, Counter(filled), found)
+    tally = Tally(len(rows), rejected, open_line, Counter(filled), found)
+    if isinstance(validator.source, ImpressionsInput):
+        times = pa.table({"day": usable["day"], "time": usable["time"].cast(pa.int64())})
+        days = times.group_by("day").aggregate([("time", how) for how in ("count", "min", "max")])
+        tally.clicks = pc.sum(usable["click"]).as_py() or 0
+        tally.days = {
+            row["day"]: Stretch(row["time_count"], row["time_min"], row["time_max"])
+            for row in days.to_pylist()
+        }
+    return tally

@@ -68,6 +68,16 @@ def with_text_vectors(
     return ads.withColumn("_hash", F.sha2(text, 256)).join(stored, "_hash", "left").drop("_hash")
 
 
+def keep_vectors_of(ads: DataFrame, column_lists: Sequence[Sequence[str]], table: Table) -> None:
+    """Deletes the vectors of all texts but those that these columns of the ads make."""
+    present = [own for own in column_lists if own and set(own) <= set(ads.columns)]
+    hashes = F.array(*(F.sha2(_joined(own), 256) for own in present)).cast("array<string>")
+    used = ads.select(F.explode(hashes).alias("text_hash"))
+    stored = table.snapshot(ads.sparkSession)
+    if not stored.join(used, "text_hash", "anti").isEmpty():
+        table.replace(stored.join(used, "text_hash", "semi"))
+
+
 def _encoded(model: TextModel, column: str) -> Column:
     def encode(texts: pd.Series) -> pd.Series:
         return pd.Series(list(model.encode(texts.tolist())))

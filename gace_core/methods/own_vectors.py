@@ -9,7 +9,7 @@ from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
-from gace_core.ingest.stage import read_once
+from gace_core.ingest.stage import read_every_row
 from gace_core.methods.transductive import Transductive
 
 
@@ -20,7 +20,7 @@ def vector_files(config: Config, name: str) -> list[SourceFile]:
 def read_vectors(spark: SparkSession, config: Config, name: str, cleanup: ExitStack) -> DataFrame:
     """ad_id and embedding. Any fault stops the job: a rival with holes would lose unfairly."""
     source = config.evaluation.vectors[name]
-    rows, _ = read_once(spark, config, source, 0, cleanup)
+    rows, _ = read_every_row(spark, config, source, cleanup)
     vectors = rows.select("ad_id", "embedding").distinct()
     for repeated in vectors.groupBy("ad_id").count().where("count > 1").head(1):
         raise InputError(

@@ -13,6 +13,7 @@ from gace_core import storage
 from gace_core.embedding.publishing import chosen_version
 from gace_core.embedding.versions import Manifest, trained_until
 from gace_core.errors import InputError, require_known
+from gace_core.nightly.ledger import Nights
 from gace_core.timeline import local_day, midnight
 from gace_core.warehouse import Table, Warehouse, schema_of
 
@@ -31,8 +32,8 @@ class VersionHistory:
     """The first day of which the encoder has seen nothing."""
 
     @classmethod
-    def of(cls, spark: SparkSession, warehouse: Warehouse, manifest: Manifest, zone: str) -> Self:
-        start = local_day(trained_until(spark, warehouse, manifest), zone) + timedelta(1)
+    def of(cls, warehouse: Warehouse, manifest: Manifest, zone: str) -> Self:
+        start = local_day(trained_until(warehouse, manifest), zone) + timedelta(1)
         return cls(warehouse.table("embedding_history"), manifest.version, zone, start)
 
     def dawn(self, day: date) -> Column:
@@ -98,8 +99,8 @@ def join_as_of(
 ) -> DataFrame:
     """Add `embedding`, `valid_from` and `model_version`: each row's vector as known at its time.
 
-    `version` is a name, "candidate", or by default the live one. All three are null for an ad or a
-    time that the version's history does not cover.
+    `version` is a name, "candidate", or by default the live one. All three are null for an ad that
+    the version does not know. Rows from before its history are refused.
     """
     spark, store = rows.sparkSession, Warehouse(storage.canonical(warehouse))
     added = ["embedding", "valid_from", "model_version"]
@@ -111,8 +112,18 @@ def join_as_of(
         raise InputError(f"column {time!r} must be a timestamp, so that its zone is beyond doubt")
     name, table = chosen_version(spark, store, version).version, store.table("embedding_history")
     history = table.exists() and table.snapshot(spark).where(F.col("model_version") == name)
-    if not history or history.isEmpty():
+    begins = history and history.agg(F.unix_micros(F.min("valid_from"))).collect()[0][0]
+    if not (history and begins):
         raise InputError(f"version {name} has no history: run `gace nightly` or `gace backfill`")
+    begins = max(begins, Nights.load(store).history_kept_from)
+    first = rows.agg(F.unix_micros(F.min(rows[time]))).collect()[0][0]
+    if first is not None and first < begins:
+        zone = Manifest.load(store.model(name)).configuration["timezone"]
+        raise InputError(
+            f"the rows begin on {local_day(first, zone)}, and the history of version {name} on "
+            f"{local_day(begins, zone)}. Run `gace backfill --from {local_day(first, zone)} "
+            f"--version {name}`, or leave the earlier rows out."
+        )
 
     def slotted(frame: DataFrame, ad: str, instant: str) -> DataFrame:
         slot = F.floor(F.unix_seconds(frame[instant]) / SLOT_SECONDS)

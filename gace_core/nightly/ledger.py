@@ -14,6 +14,10 @@ class Nights(BaseModel):
     by_version: dict[str, date] = {}
     """How far each version's history reaches."""
     tidied: date | None = None
+    retention_days: int = 7
+    """As the tables have been told; at first, Delta's own."""
+    history_kept_from: int = 0
+    """In microseconds since 1970. Earlier vectors have passed their retention."""
 
     @property
     def last(self) -> date | None:

@@ -38,7 +38,7 @@ class Refresh:
 
     @cached_property
     def history(self) -> VersionHistory:
-        return VersionHistory.of(self.spark, self.warehouse, self.manifest, self.config.timezone)
+        return VersionHistory.of(self.warehouse, self.manifest, self.config.timezone)
 
     def through(self, night: date, finished: date | None) -> Summary:
         """History for each day after `finished`, then `ad_stats`, and `embeddings` last."""

@@ -12,25 +12,33 @@ from gace_core.embedding.publishing import (
     publish,
     replaced_versions,
     require_live,
+    tainted_versions,
     trained_rows,
 )
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
+from gace_core.ingest.impressions import DueDays
+from gace_core.ingest.stage import ingest
 from gace_core.migrations import writing
 from gace_core.nightly.history import VersionHistory
 from gace_core.nightly.ledger import Nights
-from gace_core.nightly.refresh import Refresh
-from gace_core.nightly.stage import finish_night
-from gace_core.nightly.validation import validate
+from gace_core.nightly.refresh import DAY, Refresh
+from gace_core.nightly.stage import finish_night, first_unjudged_day
+from gace_core.nightly.validation import NotComparable, validate
 from gace_core.progress import Summary
 from gace_core.serving.export import export_version, is_exported
 from gace_core.serving.recommending import withdraw_other_versions
 from gace_core.serving.scorer import require_same_users
+from gace_core.timeline import days_from
 from gace_core.warehouse import Warehouse
 
 
 def promote(
-    spark: SparkSession, config: Config, version: str | None = None, force: bool = False
+    spark: SparkSession,
+    config: Config,
+    version: str | None = None,
+    force: bool = False,
+    accept: bool = False,
 ) -> Summary:
     """Make a version, by default the candidate, live if it is no worse than the live one."""
     warehouse = Warehouse(config.warehouse)
@@ -45,24 +53,39 @@ def promote(
             )
         if live.ctr and not new.ctr:
             raise InputError(f"version {new.version} has no CTR model: run `gace train-ctr`")
-        summary = Summary()
+        summary = _checked(spark, config, new, live, force, accept)
         if live.ctr and not force:
             summary.notes.append(validate(spark, config, new, live))
-        return summary + release(spark, config, new)
+        note_release(warehouse, new, live)
+        return summary + _switch(spark, config, new)
 
 
-def release(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
-    """Make a version live without validation, in a way that `rollback` undoes."""
+def release(
+    spark: SparkSession, config: Config, new: Manifest, force: bool, accept: bool
+) -> Summary:
+    """As `promote`, for `run`: a version that cannot be compared goes live with a warning."""
     warehouse = Warehouse(config.warehouse)
     live = live_version(spark, warehouse)
-    if live is None or live.version == manifest.version:
-        return publish(spark, warehouse, manifest)
-    note_release(warehouse, manifest, live)
-    return _switch(spark, config, manifest)
+    if live is None or live.version == new.version:
+        return publish(spark, warehouse, new)
+    summary = _checked(spark, config, new, live, force, accept)
+    if live.ctr and not force:
+        try:
+            summary.notes.append(validate(spark, config, new, live))
+        except NotComparable as reason:
+            summary.notes.append(f"WARNING: {reason.cause}.")
+    note_release(warehouse, new, live)
+    return summary + _switch(spark, config, new)
 
 
-def rollback(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
-    """Return to a version, by default the one that the live one replaced."""
+def rollback(
+    spark: SparkSession,
+    config: Config,
+    version: str | None = None,
+    force: bool = False,
+    accept: bool = False,
+) -> Summary:
+    """Return to a version, by default the one that the live one replaced. It reads no file."""
     warehouse = Warehouse(config.warehouse)
     with writing(spark, warehouse):
         live = require_live(spark, warehouse)
@@ -72,17 +95,32 @@ def rollback(spark: SparkSession, config: Config, version: str | None = None) ->
         old = chosen_version(spark, warehouse, version)
         if old.version == live.version:
             return Summary(notes=[f"Version {live.version} is live."])
-        return _switch(spark, config, old)
+        return _checked(spark, config, old, live, force, accept) + _switch(spark, config, old)
+
+
+def _checked(
+    spark: SparkSession, config: Config, new: Manifest, live: Manifest, force: bool, accept: bool
+) -> Summary:
+    """A night's checks of the stored tables, on the days that only the new version has seen."""
+    warehouse = Warehouse(config.warehouse)
+    require_same_inputs(config, new)
+    require_same_users(config, new)
+    if not force and (path := tainted_versions(warehouse).get(new.version)):
+        raise InputError(
+            f"version {new.version} was trained on rows of {path}, which have since been "
+            "forgotten. Train a new one, or give --force."
+        )
+    last = VersionHistory.of(warehouse, new, config.timezone).start - DAY
+    days = days_from(first_unjudged_day(config, live), last)
+    return ingest(spark, config, [], accept, DueDays(over=days[:-1], begun=days[-1:]))
 
 
 def _switch(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
     """The version goes live as up to date as the one that it replaces."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
-    require_same_inputs(config, manifest)
-    require_same_users(config, manifest)
     summary.notes.append(f"Version {manifest.version} is live.")
     if night := Nights.load(warehouse).last:
-        history = VersionHistory.of(spark, warehouse, manifest, config.timezone)
+        history = VersionHistory.of(warehouse, manifest, config.timezone)
         before = history.as_last_served(trained_rows(spark, warehouse, manifest))
         return summary + finish_night(Refresh(spark, config, manifest, before), night)
     table = warehouse.table("embeddings")

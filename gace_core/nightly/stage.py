@@ -1,9 +1,9 @@
 """`nightly` and `backfill`. Neither changes the encoder."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
@@ -11,13 +11,14 @@ from gace_core.embedding.applying import require_same_inputs, text_model_notes
 from gace_core.embedding.publishing import chosen_version, live_rows, require_live, trained_rows
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
+from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.migrations import writing
-from gace_core.nightly.guard import count_is_off, daily_traffic, traffic_alarms
+from gace_core.nightly.history import VersionHistory
 from gace_core.nightly.ledger import Nights
 from gace_core.nightly.refresh import DAY, Refresh
-from gace_core.nightly.tidying import TIDY_EVERY, tidy
-from gace_core.progress import Summary, step
+from gace_core.nightly.tidying import tidy
+from gace_core.progress import Summary
 from gace_core.serving.export import export_version
 from gace_core.serving.recommending import (
     recommend,
@@ -25,6 +26,7 @@ from gace_core.serving.recommending import (
     withdraw_other_versions,
 )
 from gace_core.serving.scorer import require_same_users
+from gace_core.timeline import days_from
 from gace_core.warehouse import Warehouse, fingerprint
 
 
@@ -43,21 +45,20 @@ def nightly(
             return Summary(notes=[f"The night of {nights.last} is done, and with it {day}."])
         require_same_inputs(config, live)
         require_same_users(config, live)
-        summary = ingest(spark, config)
+        first = min(day, first_unjudged_day(config, live))
+        summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
         summary.notes += text_model_notes(config, live)
         if (nights.last, nights.fingerprint) == (day, _fingerprint(config, live)):
             return summary
-
         refresh = Refresh(spark, config, live, live_rows(spark, warehouse, live))
-        first = min(day, nights.last + DAY if nights.last else refresh.history.start)
-        alarms = _alarms(spark, config, refresh.before, first, day)
-        if alarms and not accept:
-            raise InputError(
-                "\n  ".join([f"the night of {day} published nothing:", *alarms[:10]])
-                + "\nMend the files, or run it with --accept. The limit is nightly.max_change."
-            )
-        summary.notes += [f"Accepted: {alarm}." for alarm in alarms[:10]]
         return summary + finish_night(refresh, day)
+
+
+def first_unjudged_day(config: Config, live: Manifest) -> date:
+    """The day after the last night, or before any night, after the live version's training."""
+    warehouse = Warehouse(config.warehouse)
+    last = Nights.load(warehouse).last
+    return last + DAY if last else VersionHistory.of(warehouse, live, config.timezone).start
 
 
 def finish_night(refresh: Refresh, day: date) -> Summary:
@@ -71,12 +72,7 @@ def finish_night(refresh: Refresh, day: date) -> Summary:
     else:
         summary += recommend(spark, config, manifest, day)
     summary += export_version(spark, config, manifest, is_live=True)
-    nights.tidied = nights.tidied or day
-    if day - nights.tidied >= TIDY_EVERY:
-        with step("Compacting and vacuuming"):
-            since = nights.tidied - timedelta(config.nightly.window_days)
-            tidy(spark, warehouse, config.nightly, since)
-        nights.tidied = day
+    summary += tidy(spark, config, nights, manifest, day)
     nights.by_version[manifest.version] = day
     nights.fingerprint = _fingerprint(config, manifest)
     nights.save(warehouse)
@@ -110,18 +106,6 @@ def backfill(
         f"ad, but other ads' from all of them: measure a ranker on days from {start} on."
     )
     return summary
-
-
-def _alarms(
-    spark: SparkSession, config: Config, before: DataFrame, first: date, last: date
-) -> list[str]:
-    warehouse, factor = Warehouse(config.warehouse), config.nightly.max_change
-    listed, active = warehouse.table("ads").read(spark).count(), before.where("is_active").count()
-    alarms = [f"the catalogue has {listed:,} ads, against {active:,} before"] * count_is_off(
-        listed, active, factor
-    )
-    traffic = daily_traffic(warehouse.table("impressions").read(spark), first, last)
-    return [*alarms, *traffic_alarms(traffic, first, last, factor)]
 
 
 def _fingerprint(config: Config, manifest: Manifest) -> str:

@@ -9,6 +9,7 @@ import yaml
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.config import Config
 from gace_core.embedding.publishing import candidate_for, live_rows, live_version, replaced_versions
 from gace_core.embedding.versions import Manifest, finished_versions
@@ -35,6 +36,12 @@ def status(spark: SparkSession, config: Config, as_json: bool = False) -> str:
         "freshness": _freshness(spark, config),
         "coverage": _coverage(spark, warehouse, live) if live else None,
         "rejects": dict(map(tuple, sorted(counted))),
+        "bytes": {
+            "impressions": storage.total_size(warehouse.table("impressions").path),
+            "embedding_history": storage.total_size(warehouse.table("embedding_history").path),
+            "versions": storage.total_size(warehouse.models),
+            "warehouse": storage.total_size(warehouse.root),
+        },
     }
     return (
         json.dumps(facts, indent=1) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip()

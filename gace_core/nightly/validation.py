@@ -23,6 +23,12 @@ FEWEST_ROWS = 200
 MOST_ROWS = 2_000_000
 
 
+class NotComparable(InputError):
+    def __init__(self, version: str, cause: str, way: str) -> None:
+        self.cause = f"version {version} cannot be validated: {cause}"
+        super().__init__(f"{self.cause}. Promote it {way}with --force.")
+
+
 def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
     log = Warehouse(config.warehouse).table("impressions").read(spark)
@@ -31,7 +37,11 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
         new = cached(_unfitted_scores(log, config, candidate, cleanup), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
         rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
-        old = _unfitted_scores(rows, config, live, cleanup).withColumnRenamed("score", "live")
+        try:
+            old = _unfitted_scores(rows, config, live, cleanup).withColumnRenamed("score", "live")
+        except InputError as error:
+            cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
+            raise NotComparable(candidate.version, cause, "") from None
         kept = ["user_id", "ad_id", "page_id", "click", "weight"]
         arms = rows.join(old, "identity").unpivot(
             [*kept], ["candidate", "live"], "embedding", "score"
@@ -41,10 +51,8 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
 
     count = round(found.mean("rows") or 0)
     if count < FEWEST_ROWS or found.mean("auc") is None:
-        raise InputError(
-            f"version {candidate.version} cannot be validated: only {count:,} rows are new to both "
-            "CTR models. Promote it after the next night, or with --force."
-        )
+        cause = f"only {count:,} rows are new to both CTR models"
+        raise NotComparable(candidate.version, cause, "after the next night, or ")
     auc, live_auc, loss, live_loss = (
         found.mean(figure, embedding=arm) or 0
         for figure in ("auc", "log_loss")
@@ -57,7 +65,8 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
     limits = config.promotion
     if auc < live_auc - limits.max_auc_loss or loss > live_loss * (1 + limits.max_log_loss_rise):
         raise InputError(
-            f"version {candidate.version} fails validation: {figures}. {live.version} stays live."
+            f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
+            "--force replaces it all the same."
         )
     return f"Version {candidate.version} passes validation: {figures}."
 
@@ -67,7 +76,7 @@ def _unfitted_scores(
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
     spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
-    later = rows.where(F.unix_micros("time") > trained_until(spark, warehouse, manifest))
+    later = rows.where(F.unix_micros("time") > trained_until(warehouse, manifest))
     scores = later.select("identity", F.lit(0.0).alias("score"))
     if not later.isEmpty():
         scorer = Scorer.of(config, manifest, trained_and_new_rows(spark, config, manifest), cleanup)

@@ -1,13 +1,15 @@
 """`check`: what the inputs hold, and what would spoil a long job."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
 
 from gace_core.config import Config
-from gace_core.ingest.stage import ingest
+from gace_core.ingest.merging import IDENTITY
+from gace_core.ingest.stage import read_as_stored
 from gace_core.knowledge.statistics import require_unclicked
 from gace_core.knowledge.text_model import TextModel
 from gace_core.knowledge.text_vectors import require_readable
@@ -15,7 +17,6 @@ from gace_core.onboarding.leaks import giveaway
 from gace_core.progress import Summary, printable, step
 from gace_core.scope import draw
 from gace_core.timeline import cut_points, local_time
-from gace_core.warehouse import Warehouse
 
 PAGES_SHOWN = 20
 LEAK_SAMPLE = 200_000
@@ -24,9 +25,17 @@ FEWEST_NEW_ROWS = 5000
 
 
 def check(spark: SparkSession, config: Config) -> Summary:
-    """It ingests the files, so that the next command need not."""
-    summary, warehouse = ingest(spark, config), Warehouse(config.warehouse)
-    tables = {part.table: warehouse.table(part.table).read(spark) for part in config.inputs()}
+    """It reads the files as they are now, and stores nothing."""
+    summary, tables = Summary(), {}
+    with ExitStack() as cleanup:
+        for source in config.inputs():
+            tables[source.table], lines = read_as_stored(spark, config, source, cleanup)
+            summary.notes.append(f"{source.table}: " + "\n  ".join(lines))
+        summary.notes += _findings(config, tables)
+    return summary
+
+
+def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
     log = tables["impressions"]
     with step("Checking the inputs"):
         rows, clicks, ads, users, first, last = log.agg(
@@ -36,23 +45,25 @@ def check(spark: SparkSession, config: Config) -> Summary:
             F.count_distinct("user_id"),
             *(F.unix_micros(end("time")) for end in (F.min, F.max)),
         ).collect()[0]
-        require_unclicked(rows, clicks)
+        if not config.impressions.negatives:
+            require_unclicked(rows, clicks)
         if model := TextModel.of(config):
             require_readable(tables["ads"], config.ads.features("text"), model)
         span = " to ".join(local_time(end, config.timezone) for end in (first, last))
         warnings = list(_leaks(config, tables, rows))
         if not clicks:
             warnings.append("the log has no click, so no CTR model can learn from it")
-        summary.notes += [
+        return [
             f"{rows:,} impressions of {ads:,} ads to {users:,} users, with {clicks:,} clicks "
             f"(CTR {clicks / rows:.2%}),\nfrom {span}.",
+            f"{rows - log.select(*IDENTITY).distinct().count():,} equal another in user, ad, page "
+            "and time, and are kept.",
             _pages(log),
             "\n".join(_unmatched(tables, rows)),
             _new_ads(log, config),
             "\n".join(f"WARNING: {warning}." for warning in warnings)
             or "No configured feature gives the label away.",
         ]
-    return summary
 
 
 def _pages(log: DataFrame) -> str:

@@ -21,7 +21,7 @@ from gace_core.errors import require_known
 from gace_core.knowledge.statistics import MAX_PAGES
 from gace_core.progress import Summary, step
 from gace_core.serving.scorer import Model, Scorer
-from gace_core.timeline import in_windows, last_instant
+from gace_core.timeline import end_of, in_windows
 from gace_core.training.shards import Batch
 from gace_core.warehouse import Warehouse
 
@@ -58,9 +58,10 @@ def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | N
     """Write `recommendations`, knowing the log through `day` or to its end."""
     warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
     log = warehouse.table("impressions").read(spark)
-    day = day or log.agg(F.max("day")).collect()[0][0]
+    day = day or end_of(log)[0]
     recent = log.where(in_windows(day, day, config.nightly.window_days))
-    now = F.timestamp_micros(F.lit((last_instant(recent) or 0) + 1))
+    last = recent.agg(F.unix_micros(F.max("time"))).collect()[0][0]
+    now = F.timestamp_micros(F.lit((last or 0) + 1))
     pages = sorted(
         {
             *live.knowledge.pages,

@@ -13,7 +13,7 @@ from gace_core.embedding.publishing import live_rows, require_live
 from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
-from gace_core.ingest.stage import read_once
+from gace_core.ingest.stage import read_every_row
 from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.serving.recommending import recommend, why_no_recommendations
@@ -40,7 +40,7 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
     with step("Scoring"), ExitStack() as cleanup:
         log = Config.model_validate(live.configuration).impressions
         source = _pairs_input(log, storage.canonical(path))
-        rows, lines = read_once(spark, config, source, 0, cleanup)
+        rows, lines = read_every_row(spark, config, source, cleanup)
         scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
         stored = {name: own for own, name in source.features("categorical", "numeric").items()}
         wanted = log.features("categorical", "numeric")

@@ -6,8 +6,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import gace_core
-from gace_core.embedding.new_ads import embed_new_ads
 from gace_core.embedding.versions import Manifest
+from gace_core.nightly.new_ads import embed_new_ads
 from gace_core.warehouse import Warehouse
 from tests.helpers import configure, embeddings, full_config, matrix
 
@@ -76,3 +76,18 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(gace_core.InputError, match="upgrade gace"):
         Manifest.load(str(tmp_path))
+
+
+def test_whole_numbers_beside_a_null_keep_their_digits(spark, config):
+    large, embed = 2**53 + 1, gace_core.embedding_udf(spark, config.warehouse)
+    ads = spark.createDataFrame(
+        [("Boots", large, 1.0), ("Cap", None, 1.0)], "title string, category long, price double"
+    ).coalesce(1)
+    as_number, as_text = (
+        rows.select(embed(F.struct("*"))).first()[0]
+        for rows in (ads, ads.withColumn("category", F.col("category").cast("string")))
+    )
+    np.testing.assert_allclose(as_number, as_text, atol=1e-6)
+    spark.udf.register("embed_ad", embed)
+    in_sql = ads.selectExpr("embed_ad(struct(title, string(category) AS category, price))")
+    np.testing.assert_allclose(in_sql.first()[0], as_text, atol=1e-6)

@@ -10,6 +10,7 @@ import gace_core
 from gace_core import InputError
 from gace_core.experiments.lift import rates, relative_lift
 from gace_core.experiments.stage import ab_test
+from gace_core.ingest.stage import ingest
 from tests.helpers import configure
 
 ARMS = np.array(["control", "treatment"])
@@ -71,6 +72,15 @@ def test_a_planted_lift_is_found_where_it_is(spark, tmp_path):
     assert [row["day"] for row in so_far] == ["2023-11-16", "2023-11-17"]
     assert so_far[-1]["lift"] == pytest.approx(lifts["new", None]["lift"])
     assert (folder / "cumulative.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_ads_stay_old_when_the_files_that_showed_them_are_gone(spark, tmp_path):
+    log, config = experiment(tmp_path, users=600), configure(tmp_path)
+    ingest(spark, config, [config.impressions])
+    log.dropna(subset="Arm").to_csv(tmp_path / "impressions.csv", index=False)
+    ab_test(spark, config)
+    results = json.loads((tmp_path / "warehouse/experiments/ab-test/results.json").read_text())
+    assert {row["ads"] for row in results["lifts"]} == {"old", "new"}
 
 
 def test_lost_users_are_a_sample_ratio_mismatch(spark, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from gace_core import InputError, load_config
-from gace_core.ingest.stage import read_once
+from gace_core.ingest.stage import read_every_row
 from gace_core.onboarding.init import init
 from tests.helpers import ROOT
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not CASES, reason="../shared/exports is absent")
 
 def facts(spark, config):
     with ExitStack() as cleanup:
-        log, ads = (read_once(spark, config, part, 0, cleanup)[0] for part in config.inputs())
+        log, ads = (read_every_row(spark, config, part, cleanup)[0] for part in config.inputs())
         log, ads = log.withColumn("time", F.col("time").cast("string")).toPandas(), ads.toPandas()
     (price,) = config.ads.features("numeric")
     return [

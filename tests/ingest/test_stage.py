@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError, load_config
-from gace_core.ingest import writing
+from gace_core.forgetting.stage import forget
+from gace_core.ingest import stage
 from gace_core.ingest.stage import ingest
 from gace_core.presets import PRESETS
 from gace_core.warehouse import Warehouse
@@ -82,9 +83,7 @@ def test_the_ledger(spark, folder):
     (folder / "logs" / "1.csv").unlink()
     (folder / "logs" / "copy.csv").unlink()
     write(folder, "2.csv", ("bob", 2, 1), ("cy", 3, 0))
-    rows, summary = ingested(spark, config)
-    assert rows == [("ann", 0), ("bob", 1), ("cy", 0)]
-    assert "no longer at the path, whose rows stay" in summary
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("cy", 0)]
 
     write(folder, "2.csv")
     with pytest.raises(InputError, match=r"2\.csv has been rewritten without rows"):
@@ -100,27 +99,63 @@ def test_a_crash_after_the_commit_neither_doubles_nor_strands_rows(spark, folder
     write(folder, "1.csv", ("ann", 1, 0))
     ingested(spark, config)
     write(folder, "2.csv", ("bob", 2, 0))
-    write_usable = writing._write_usable
-
-    def crash(*arguments):
-        write_usable(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(writing, "_write_usable", crash)
+    write(folder, "3.csv", ("cy", 3, 0), ("cy", 3, 0))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(stage, "write_rejects", lambda *_: 1 / 0)
         ingested(spark, config)
+    assert len(table(spark, config, "impressions")) == 4
     write(folder, "2.csv", ("bob", 2, 1))
-    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1)]
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("cy", 0), ("cy", 0)]
 
 
-def test_the_latest_row_of_an_impression_id_wins(spark, folder):
+def test_the_latest_row_of_an_impression_id_wins_and_of_one_time_the_click(spark, folder):
     config = configure(folder, impressions={"path": "logs", "columns": {"impression_id": "id"}})
-    write(folder, "1.csv", ("ann", 5, 0, "i1"), ("bob", 5, 0, "i2"), ("bob", 5, 1, "i2"))
-    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1)]
-    write(folder, "2.csv", ("ann", 6, 1, "i1"), ("bob", 4, 0, "i2"), ("cy", 1, 0, "i3"))
-    assert ingested(spark, config)[0] == [("ann", 1), ("bob", 1), ("cy", 0)]
-    write(folder, "2.csv", ("dee", 1, 0, "i4"))
-    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("dee", 0)]
+    write(
+        folder,
+        "z.csv",
+        ("ann", 5, 0, "i1"),
+        ("bob", 5, 1, "i2"),
+        ("bob", 5, 0, "i2"),
+        ("cy", 1, 0, "i3"),
+    )
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("cy", 0)]
+    write(folder, "a.csv", ("ann", 10**6, 1, "i1"), ("bob", 4, 0, "i2"), ("cy", 1, 1, "i3"))
+    assert ingested(spark, config)[0] == [("ann", 1), ("bob", 1), ("cy", 1)]
+    forget(spark, config, source=str(folder / "logs/a.csv"))
+    assert ingested(spark, config)[0] == [("ann", 0), ("bob", 1), ("cy", 0)]
+
+    (folder / "logs/list.csv").write_text(HEADER + "u,a,p,1700000000,0,7\nu,b,p,1700000000,1,7\n")
+    with pytest.raises(InputError, match=r"'id' is no impression_id.*one id names several ads"):
+        ingested(spark, config)
+
+
+def test_a_source_table_that_drops_old_days_keeps_them_and_a_dataframe_does_not(spark, folder):
+    def deliver(view, days):
+        rows = spark.range(100 * days.start, 100 * days.stop).selectExpr(
+            *("id AS user_id", "1 AS ad_id", "1 AS page_id", "0 AS click"),
+            "1700006400 + 864 * id AS time",
+        )
+        rows.createOrReplaceTempView(view)
+        config = configure(folder, [f"warehouse={view}"], impressions={"path": f"table:{view}"})
+        stored = len(ingested(spark, config)[0])
+        spark.catalog.dropTempView(view)
+        return stored
+
+    assert [deliver("log", range(0, 2)), deliver("log", range(1, 3))] == [200, 300]
+    assert [deliver("gace_impressions", days) for days in (range(0, 2), range(1, 3))] == [200, 200]
+
+
+def test_ordinary_churn_passes_and_a_change_of_all_ids_does_not(spark, folder):
+    config = configure(folder)
+
+    def listed(ids):
+        (folder / "ads.csv").write_text("\n".join(["ad_id", *map(str, ids), ""]))
+        return ingest(spark, config, [config.ads])
+
+    listed(range(100))
+    assert "85 rows read" in str(listed(range(30, 115)))
+    with pytest.raises(InputError, match="only 0 of the 85 ads"):
+        listed(range(1000, 1085))
 
 
 def test_delta_is_read_as_one_snapshot(spark, folder):
@@ -159,9 +194,20 @@ def test_negatives_are_ads_clicked_earlier_on_the_page(spark, folder):
     assert made_up.join(firsts, on=["page_id", "ad_id"]).eval("first < time").all()
     assert made_up[made_up["source_file"].str.endswith("2.csv")]["ad_id"].min() < 5
 
+    # An overlapping export, and two days on new ads, whose negatives must be as young.
+    later = clicks[:50].eval("time = time + 2 * 86400").eval("ad_id = ad_id + 100")
+    pd.concat([clicks[150:], later]).to_csv(folder / "logs/3.csv")
+    ingested(spark, config)
+    now = table(spark, config, "impressions").astype({"ad_id": int})
+    is_later = now["day"] > rows["day"].max()
+    assert (now["click"].sum(), (~is_later).sum()) == (250, len(rows))
+    assert now.loc[is_later, "ad_id"].min() == 100
+
 
 def test_every_row_is_kept_replaced_or_rejected(spark, folder):
     random, size = np.random.default_rng(0), 3000
+
+    ids = random.integers(2000, size=size)
 
     def spoilt(cells, *faults):
         return np.where(random.random(size) < 0.05, random.choice(faults, size), cells.astype(str))
@@ -169,11 +215,13 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
     rows = pd.DataFrame(
         {
             "user_id": spoilt(random.integers(50, size=size), "", "NULL"),
-            "ad_id": spoilt(random.integers(50, size=size), "1.2E+19", " "),
+            "ad_id": spoilt(ids % 50, "1.2E+19", " "),
             "page_id": random.choice(["a", 'b,"c"', "d\ne"], size),
-            "time": spoilt(1_700_000_000 + random.permutation(size), "soon", "01/02/2024"),
+            "time": spoilt(
+                1_700_000_000 + random.permutation(size), "soon", "01/02/2024", "2099-01-01"
+            ),
             "click": spoilt(random.integers(2, size=size), "2", "maybe"),
-            "id": random.integers(2000, size=size).astype(str),
+            "id": ids.astype(str),
         }
     )
     rows[:1000].to_csv(folder / "logs/a.tsv.gz", sep="\t", index=False)
@@ -187,7 +235,7 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
     usable = rows[is_number.all(axis=1) & rows["click"].isin(["0", "1"])]
     latest = usable.sort_values("time").drop_duplicates("id", keep="last")
     rejected, replaced = size - len(usable), len(usable) - len(latest)
-    assert f"3,000 rows read, {rejected} rejected, {replaced:,} replaced" in summary
+    assert f"3,000 rows read, {rejected} rejected, {replaced:,} that are stored once" in summary
     assert len(table(spark, config, "rejects")) == rejected
     kept = table(spark, config, "impressions")[["impression_id", "user_id", "ad_id", "page_id"]]
     assert sorted(kept.values.tolist()) == sorted(latest[["id", *kept.columns[1:]]].values.tolist())

@@ -7,6 +7,7 @@ import pytest
 
 from gace_core.nightly import stage
 from gace_core.nightly.stage import nightly
+from gace_core.warehouse import Warehouse, table_names
 from tests.helpers import embeddings, full_config
 
 SETTINGS = ["impressions.path=impressions*.csv", "nightly.window_days=3", "scoring.top=3"]
@@ -16,6 +17,10 @@ def day_like(log, source, day):
     """One of the simulated days, moved to a later one of March."""
     rows = log[log["time"].str.startswith(f"2025-03-{source:02d}")]
     return rows.assign(time=f"2025-03-{day:02d}" + rows["time"].str[10:]).reset_index(drop=True)
+
+
+def states(config):
+    return {name: Warehouse(config.warehouse).table(name).state() for name in table_names()}
 
 
 @pytest.fixture(scope="package")

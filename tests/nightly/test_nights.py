@@ -9,17 +9,15 @@ from pyspark.sql import functions as F
 
 import gace_core
 from gace_core import InputError
-from gace_core.config import NightlyConfig
+from gace_core.embedding.publishing import live_version
+from gace_core.ingest.stage import ingest
+from gace_core.nightly.ledger import Nights
 from gace_core.nightly.stage import backfill, nightly
 from gace_core.nightly.status import status
 from gace_core.nightly.tidying import tidy
 from gace_core.warehouse import Warehouse, table_names
 from tests.helpers import full_config, matrix, table
-from tests.nightly.conftest import SETTINGS, day_like
-
-
-def states(config):
-    return {name: Warehouse(config.warehouse).table(name).state() for name in table_names()}
+from tests.nightly.conftest import SETTINGS, day_like, states
 
 
 def as_of(spark, config, asked):
@@ -71,7 +69,7 @@ def test_a_rerun_changes_nothing(spark, nights):
 
 def test_a_row_gets_the_vector_that_was_known_before_its_day(spark, nights):
     times = [
-        "10 23:59:59",
+        "11 00:00:00",
         "11 23:59:59",
         "12 00:00:00",
         "13 12:00:00",
@@ -82,7 +80,9 @@ def test_a_row_gets_the_vector_that_was_known_before_its_day(spark, nights):
     found = as_of(spark, nights.config, [(ad, at) for ad in ads for at in times])
     early, own_day, next_day, served, _, cooled = (found["fresh", at] for at in times)
     cold = nights.trained.loc["unshown-copy", "embedding"]
-    assert early is None
+    assert early == own_day
+    with pytest.raises(InputError, match="gace backfill --from 2025-03-10"):
+        as_of(spark, nights.config, [("fresh", "10 23:59:59")])
     assert found["unknown", times[3]] is None
     np.testing.assert_allclose([own_day, cooled], [cold, cold], atol=1e-5)
     assert next_day[0] > cold[0] + 0.5
@@ -98,11 +98,14 @@ def test_a_join_needs_real_timestamps(spark, nights):
         )
 
 
-def test_a_backfill_uses_no_click_of_a_rows_own_day_and_tidying_loses_nothing(spark, nights, later):
+def test_a_backfill_uses_no_click_of_a_rows_own_day_and_compacting_loses_nothing(
+    spark, nights, later
+):
     config = full_config(later, SETTINGS)
     burst = day_like(nights.log, 9, 9)[:40].assign(ad_id="quiet", click=1)
     burst.to_csv(later / "impressions-burst.csv", index=False)
     nightly_rows = len(table(spark, config, "embedding_history"))
+    ingest(spark, config, accept=True)
     backfill(spark, config, date(2025, 3, 9))
     own_day, next_day = ("quiet", "09 23:00:00"), ("quiet", "10 00:00:00")
     found = as_of(spark, config, [own_day, next_day])
@@ -116,30 +119,13 @@ def test_a_backfill_uses_no_click_of_a_rows_own_day_and_tidying_loses_nothing(sp
     tables = later / "warehouse/tables"
     for name in set(table_names()) - {"embeddings", "embedding_history"}:
         shutil.rmtree(tables / name, ignore_errors=True)
-    tidy(spark, Warehouse(config.warehouse), NightlyConfig(retention_days=0), date(2025, 3, 1))
+    config, nights = (
+        full_config(later, ["nightly.retention_days=0"]),
+        Nights(tidied=date(2025, 3, 1)),
+    )
+    tidy(spark, config, nights, live_version(spark, Warehouse(config.warehouse)), date(2025, 3, 14))
     assert len(list(tables.glob("embedding_history/*/kind=*/*.parquet"))) == 2
     assert len(table(spark, config, "embedding_history")) == len(history)
-
-
-def test_an_unusual_night_publishes_nothing_until_it_is_accepted(spark, nights, later):
-    config = full_config(later, [*SETTINGS, "scoring.top=0", "text.model=another/model"])
-    day_like(nights.log, 10, 15)[:200].assign(click=1).to_csv(
-        later / "impressions-15.csv", index=False
-    )
-    pd.read_csv(later / "ads.csv")[:30].to_csv(later / "ads.csv", index=False)
-    before, pointer = states(config), (later / "warehouse/exports/live.json").read_text()
-    with pytest.raises(InputError, match=r"(?s)30 ads.*200 impressions.*CTR of 100.000%.*--accept"):
-        nightly(spark, config, date(2025, 3, 15))
-    changed = {name for name, state in states(config).items() if state != before[name]}
-    assert changed == {"impressions", "ads"}
-    assert (later / "warehouse/exports/live.json").read_text() == pointer
-
-    summary = str(nightly(spark, config, date(2025, 3, 15), accept=True))
-    assert "text.model has changed" in summary
-    assert states(config)["text_vectors"] == before["text_vectors"]
-    assert table(spark, config, "embeddings")["is_active"].sum() == 30
-    assert (later / "warehouse/exports/live.json").read_text() != pointer
-    assert len(list(later.glob("warehouse/exports/*/embeddings-*"))) == 2
 
 
 def test_status(spark, nights):

@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gace_core import InputError
+from gace_core import InputError, join_as_of
 from gace_core.ctr.stage import train_ctr
 from gace_core.embedding.publishing import chosen_version, live_version
 from gace_core.embedding.stage import train_vgae
 from gace_core.ingest.stage import ingest
 from gace_core.nightly.releases import promote, rollback
+from gace_core.pipeline import run
 from gace_core.serving.export import export
 from gace_core.warehouse import Warehouse
 from tests.helpers import embeddings, full_config, matrix, table
@@ -42,11 +43,15 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     scores.assign(score=scores["score"] / 10).to_parquet(held_out)
     with pytest.raises(InputError, match="fails validation"):
         promote(spark, config)
+    with pytest.raises(InputError, match="fails validation"):
+        run(spark, config)
     assert served() == {first}
 
     scores.to_parquet(held_out)
     assert "passes validation: on 1,1" in str(promote(spark, config))
     assert served() == {second}
+    with pytest.raises(InputError, match="gace backfill --from 2025-03-12"):
+        join_as_of(spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-12' time"), config.warehouse)
     assert matrix(embeddings(spark, config)["embedding"]).shape[1] == 8
 
     # `fresh` came after the first version's training, and leaves before that version returns.

@@ -18,8 +18,7 @@ def is_table(path: str) -> bool:
     return path.startswith(TABLE_PREFIX) or last_commit(path) is not None
 
 
-def _open_table(path: str) -> DataFrame:
-    spark = SparkSession.active()
+def _open_table(spark: SparkSession, path: str) -> DataFrame:
     if not path.startswith(TABLE_PREFIX):
         return spark.read.format("delta").load(path)
     try:
@@ -28,9 +27,9 @@ def _open_table(path: str) -> DataFrame:
         raise InputError(f"{path}: {str(error).strip().splitlines()[0]}") from None
 
 
-def chosen_columns(path: str, wanted: Sequence[str]) -> DataFrame:
+def chosen_columns(spark: SparkSession, path: str, wanted: Sequence[str]) -> DataFrame:
     """The wanted columns in their order, under names that need no quoting."""
-    rows = _open_table(path)
+    rows = _open_table(spark, path)
     names, columns = zip(*_flattened(rows), strict=True)
     positions = locate(wanted, names, path).values()
     plain = rows.toDF(*(f"c{index}" for index in range(len(rows.columns))))
@@ -38,7 +37,7 @@ def chosen_columns(path: str, wanted: Sequence[str]) -> DataFrame:
 
 
 def table_header(path: str) -> list[str]:
-    return [name for name, _ in _flattened(_open_table(path))]
+    return [name for name, _ in _flattened(_open_table(SparkSession.active(), path))]
 
 
 def _flattened(rows: DataFrame) -> Iterator[tuple[str, Column]]:
@@ -61,5 +60,6 @@ def table_checksum(path: str, wanted: Sequence[str]) -> str:
         return storage.checksum(str(last_commit(path)))
     # As JSON, since a plain hash passes over nulls and so misses a value that changes column.
     hashed = F.xxhash64(F.to_json(F.struct("*"))).cast("decimal(20)")
-    count, total = chosen_columns(path, wanted).agg(F.count("*"), F.sum(hashed)).collect()[0]
+    rows = chosen_columns(SparkSession.active(), path, wanted)
+    count, total = rows.agg(F.count("*"), F.sum(hashed)).collect()[0]
     return fingerprint(count, str(total))

@@ -2,16 +2,18 @@ from datetime import date, timedelta
 
 import pytest
 
-from gace_core.nightly.guard import Traffic, traffic_alarms
+from gace_core.ingest.traffic import Traffic, traffic_alarms
 
 USUAL = (10_000, 500)
 
 
-def alarms(*days):
+def alarms(*days, is_over=True):
     """For the last of these (impressions, clicks)."""
     dates = [date(2025, 3, 1) + timedelta(day) for day in range(len(days))]
-    traffic = {day: Traffic(*counts) for day, counts in zip(dates, days, strict=True) if counts[0]}
-    return list(traffic_alarms(traffic, dates[-1], dates[-1], 2))
+    traffic = {
+        day: {None: Traffic(*counts)} for day, counts in zip(dates, days, strict=True) if counts[0]
+    }
+    return [alarm.text for alarm in traffic_alarms(traffic, dates[-1], is_over, 2)]
 
 
 @pytest.mark.parametrize(
@@ -42,3 +44,24 @@ def test_a_halving_or_doubling_is_named(today, cause):
 )
 def test_no_alarm(days):
     assert alarms(*days) == []
+
+
+def test_every_empty_day_is_named():
+    for empty in range(1, 10):
+        assert len(alarms(*[USUAL] * 7, *[(0, 0)] * empty)) == 1
+
+
+def test_a_day_that_is_not_over_may_be_short_but_not_without_clicks():
+    assert alarms(USUAL, (1000, 50), is_over=False) == []
+    assert "CTR of 0.000%" in alarms(USUAL, (1000, 0), is_over=False)[0]
+
+
+@pytest.mark.parametrize(("search", "cause"), [({"search": Traffic(2800, 0)}, "a CTR"), ({}, "no")])
+def test_a_page_that_loses_its_clicks_or_its_rows_is_named(search, cause):
+    home = {"home": Traffic(7200, 360)}
+    days = {
+        date(2025, 3, 1): home | {"search": Traffic(2800, 140)},
+        date(2025, 3, 2): home | search,
+    }
+    (alarm,) = traffic_alarms(days, date(2025, 3, 2), True, 2)
+    assert f"page 'search' on 2025-03-02 has {cause}" in alarm.text

@@ -1,0 +1,114 @@
+"""`ads`, `users` and `placements`, which mirror their files unless these have suddenly shrunk."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from gace_core.caching import cached
+from gace_core.config import Config, InputWithFeatures
+from gace_core.errors import InputError
+from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
+from gace_core.ingest.ledger import Plan
+from gace_core.ingest.rejects import require_few
+from gace_core.ingest.rows import Validator
+from gace_core.ingest.staging import Staged
+from gace_core.ingest.update import Update, currencies_of, summary_line
+from gace_core.warehouse import Warehouse
+
+
+def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitStack) -> Update:
+    source, total = plan.validator.source, staged.total.rows
+    features = source.features("text", "categorical", "numeric")
+    read = cached(_with_repeats(staged.rows, plan.validator), cleanup)
+    is_usable = F.isnull("reason")
+    is_kept = is_usable & ~F.col("repeat")
+    rejected, repeats, kept, *filled = read.agg(
+        F.count("reason"),
+        F.count_if(is_usable & F.col("repeat")),
+        F.count_if(is_kept),
+        *(F.count_if(is_kept & F.isnotnull(name)) for name in features),
+    ).collect()[0]
+    reasons = require_few(plan.table, read, total, rejected, config.ingest.max_rejects)
+    if not total:
+        raise InputError(f"{plan.table}: {source.path} holds no rows. Nothing was changed.")
+    currencies, alarms = currencies_of(staged, plan.before)
+    rows, table = read.where(is_kept), Warehouse(config.warehouse).table(plan.table)
+    if plan.before.files:
+        counts = dict(zip(features, filled, strict=True))
+        stored = table.read(rows.sparkSession)
+        alarms += [*_losses(plan, stored, rows, kept, counts, config), *_cut_files(plan, staged)]
+    remarks = {
+        "repeated rows collapsed": repeats,
+        "file(s) skipped as copies": len(plan.present) - len(plan.read),
+    }
+    ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines, served=None)
+    lines = [summary_line(total, rejected, remarks), *reasons]
+    commit = partial(table.replace, rows, list(features))
+    return Update(plan, rows, read, commit, ledger, lines, None, alarms)
+
+
+def size_alarms(table: str, rows: int, before: int, config: Config) -> Iterator[Alarm]:
+    """A catalogue of ads that a live version embeds must not double either."""
+    is_watched = table == "ads" and Warehouse(config.warehouse).table("embeddings").exists()
+    has_grown = is_watched and count_is_off(rows, before, config.nightly.max_change)
+    if has_grown or is_sudden_loss(rows, before, config.ingest.max_loss):
+        path = getattr(config, table).path
+        yield Alarm(f"{path} has {rows:,} {table}, against {before:,} before")
+
+
+def _key(validator: Validator) -> list[str]:
+    names = [field.name for field in validator.fields]
+    return names[:1] if isinstance(validator.source, InputWithFeatures) else names
+
+
+def _with_repeats(rows: DataFrame, validator: Validator) -> DataFrame:
+    """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over an id."""
+    peers = Window.partitionBy(*_key(validator), "reason").orderBy("source_file", "source_row")
+    rows = rows.withColumn("repeat", F.row_number().over(peers) > 1)
+    if not isinstance(validator.source, InputWithFeatures):
+        return rows
+    content = F.struct(*(field.name for field in validator.fields))
+    everyone = peers.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
+    differ = F.min(content).over(everyone) != F.max(content).over(everyone)
+    cause = f"column {validator.fields[0].column!r}: rows with this id differ"
+    return rows.withColumn("conflict", F.isnull("reason") & differ).withColumns(
+        {
+            "reason": F.when(F.col("conflict"), cause).otherwise(F.col("reason")),
+            "record": F.when(F.col("conflict"), F.to_json(content)).otherwise(F.col("record")),
+        }
+    )
+
+
+def _losses(
+    plan: Plan,
+    stored: DataFrame,
+    rows: DataFrame,
+    size: int,
+    filled: dict[str, int],
+    config: Config,
+) -> list[Alarm]:
+    key, factor = _key(plan.validator)[:2], config.nightly.max_change
+    shared = [name for name in filled if name in stored.columns]
+    joined = stored.join(rows.select(*key, F.lit(1).alias("_stays")).distinct(), key, "left")
+    had, stay, *counts = joined.agg(F.count("*"), *map(F.count, ["_stays", *shared])).collect()[0]
+    alarms = list(size_alarms(plan.table, size, plan.before.served or had, config))
+    if not alarms and is_sudden_loss(stay, had, 1 - 1 / factor):
+        path = plan.validator.source.path
+        alarms.append(Alarm(f"{path} has only {stay:,} of the {had:,} {plan.table} that it had"))
+    names = plan.validator.source.features("text", "categorical", "numeric")
+    usual = {names[name]: count / max(had, 1) for name, count in zip(shared, counts, strict=True)}
+    now = {names[name]: count for name, count in filled.items()}
+    return [*alarms, *blank_columns(plan.table, size, now, usual, factor)]
+
+
+def _cut_files(plan: Plan, staged: Staged) -> Iterator[Alarm]:
+    for file, tally in staged.tallies.items():
+        former = plan.before.latest.get(file.path)
+        was_closed = former and former.checksum not in plan.before.open_lines
+        if former and was_closed and tally.open_line and file.size < former.size:
+            yield Alarm(
+                f"{file.path} has shrunk, and ends in the middle of line {tally.open_line:,}"
+            )

@@ -1,0 +1,179 @@
+"""The log: audits what arriving files would change in it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput
+from gace_core.errors import InputError
+from gace_core.ingest.alarms import Alarm, blank_columns, is_sudden_loss
+from gace_core.ingest.ledger import Plan
+from gace_core.ingest.log_change import LogChange, log_change, real_rows, without_sources
+from gace_core.ingest.merging import IS_NEW
+from gace_core.ingest.rejects import require_few
+from gace_core.ingest.rows import ONLY_PAGE
+from gace_core.ingest.staging import Staged
+from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
+from gace_core.ingest.update import Update, currencies_of, summary_line
+from gace_core.timeline import on_days
+from gace_core.warehouse import Warehouse
+
+# Fewer rows may all be clicks by chance, or be the few that came late.
+FEWEST_CLICKS_ALONE = 20
+# A log's features vary from file to file, so only one that nearly vanishes is reported.
+BLANK_FACTOR = 20
+
+
+@dataclass(frozen=True)
+class DueDays:
+    """Stored or arriving days that are about to be published, and so are judged in any case."""
+
+    over: Sequence[date] = ()
+    begun: Sequence[date] = ()
+
+
+def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: DueDays) -> Update:
+    source, total, before = plan.validator.source, staged.total, plan.before
+    assert isinstance(source, ImpressionsInput)
+    warehouse, spark = Warehouse(config.warehouse), staged.rows.sparkSession
+    table = warehouse.table("impressions")
+    reasons = require_few(
+        plan.table, staged.rows, total.rows, total.rejected, config.ingest.max_rejects
+    )
+    currencies, alarms = currencies_of(staged, before)
+    stored = table.snapshot(spark) if before.files else None
+    is_dataframe = source.path.startswith(DATAFRAME_VIEW)
+    if stored is not None and is_dataframe:
+        former = sorted(before.contents_of(source.path) | {file.checksum for file in plan.read})
+        stored = without_sources(real_rows(stored, source), former)
+    if stored is not None and plan.is_whole:
+        alarms += _whole_log_alarms(stored, plan, config)
+    if not total.rows and plan.is_whole:
+        raise InputError(f"impressions: {source.path} holds no rows. Nothing was changed.")
+    change = log_change(staged, None if plan.is_whole else stored, before, folder)
+    if stored is not None and is_dataframe and not plan.is_whole:
+        rest = stored.where(~on_days(change.replaced or [])).withColumn(IS_NEW, F.lit(False))
+        change = LogChange(rest.unionByName(change.rows), None, change.outcome)
+    outcome = change.outcome
+    if outcome.shared_ids > config.ingest.max_rejects * total.rows:
+        raise InputError(
+            f"{source.path}: column {source.columns.impression_id!r} is no impression_id: in "
+            f"{outcome.shared_ids:,} of {total.rows:,} rows, one id names several ads. Remove "
+            "impressions.columns.impression_id. Nothing was changed."
+        )
+
+    usable = total.rows - total.rejected
+    features = source.features("categorical", "numeric")
+    filled = {column: total.filled[name] for name, column in features.items()}
+    alarms += _losses(plan, staged, change, config)
+    alarms += blank_columns(plan.table, usable, filled, before.filled, BLANK_FACTOR)
+    if stored is not None and not is_dataframe and warehouse.table("embeddings").exists():
+        alarms += [*traffic_check(spark, config, due, change, list(total.days))]
+        alarms += [] if source.negatives or plan.is_whole else _clicks_alone(staged, change)
+    remarks = {
+        "that are stored once": outcome.repeats,
+        "cut in mid-line": outcome.cut_lines,
+        "stored rows taken back by a rewrite": outcome.removed.total(),
+    }
+    checksums = [file.checksum for file in plan.read]
+    version = 0 if (last := table.version()) is None else last + 1
+    ledger = plan.after.changed(
+        currencies=currencies,
+        open_lines=before.open_lines | staged.open_lines,
+        stored_at=dict.fromkeys(set(checksums) - {file.checksum for file in before.files}, version)
+        | before.stored_at,
+        filled={name: count / usable for name, count in filled.items()}
+        if usable
+        else before.filled,
+    )
+    return Update(
+        plan,
+        change.rows,
+        staged.rows,
+        partial(change.commit, table, source),
+        ledger,
+        [summary_line(total.rows, total.rejected, remarks), *reasons, *_shrunk(plan, change)],
+        None if change.replaced is None else [*checksums, *outcome.superseded],
+        alarms,
+    )
+
+
+def traffic_check(
+    spark: SparkSession,
+    config: Config,
+    due: DueDays,
+    change: LogChange | None = None,
+    touched: Sequence[date] = (),
+) -> Iterator[Alarm]:
+    """Those of the due days, and those that a change brings about on the days that it touches."""
+    judged, factor = {*due.over, *due.begun}, config.nightly.max_change
+    if not (judged or touched):
+        return
+    columns, source = ["day", "page_id", "click"], config.impressions
+    rows = real_rows(Warehouse(config.warehouse).table("impressions").read(spark), source)
+    rows, replaced = rows.select(*columns, F.lit(True).alias("is_stored")), []
+    days = with_week_before([*judged, *touched])
+    if change:
+        rows = rows.union(change.rows.select(*columns, F.lit(False)))
+        replaced = days if change.replaced is None else change.replaced
+    before, after = daily_traffic(rows.where(on_days(days)), replaced)
+    for day in sorted({*judged, *touched}):
+        known = [] if day in judged else list(traffic_alarms(before, day, False, factor))
+        for alarm in traffic_alarms(after, day, day in due.over, factor):
+            if alarm.subject not in (other.subject for other in known):
+                yield alarm
+
+
+def _whole_log_alarms(stored: DataFrame, plan: Plan, config: Config) -> list[Alarm]:
+    """Refuses to read the log anew if some of it is in no file any more."""
+    present = [file.checksum for file in plan.read]
+    for lost in without_sources(real_rows(stored, config.impressions), present).head(1):
+        raise InputError(
+            "the impressions settings or the timezone changed, so all files must be read again, "
+            f"but what {lost.source_file} held on {lost.day} is no longer at impressions.path. "
+            "Put it back, undo the change, or use a new warehouse."
+        )
+    if not (
+        config.impressions.columns.page_id or stored.where(F.col("page_id") != ONLY_PAGE).isEmpty()
+    ):
+        return [Alarm("impressions.columns.page_id is null, and the stored log has pages")]
+    return []
+
+
+def _losses(plan: Plan, staged: Staged, change: LogChange, config: Config) -> Iterator[Alarm]:
+    rewritten = [file for file in plan.read if file.path in plan.before.latest]
+    for file in rewritten:
+        if not staged.tallies[file].rows and not plan.is_whole:
+            yield Alarm(f"{file.path} has been rewritten without rows")
+    for day, removed in sorted(change.outcome.removed.items()):
+        had = change.outcome.stored[day]
+        if is_sudden_loss(had - removed, had, config.ingest.max_loss):
+            paths = ", ".join(file.path for file in rewritten if day in staged.tallies[file].days)
+            yield Alarm(f"{paths} has lost {removed:,} of the {had:,} impressions of {day}")
+
+
+def _shrunk(plan: Plan, change: LogChange) -> list[str]:
+    before = plan.before.latest
+    return [
+        f"{file.path} has shrunk; its earlier rows stay, except in a period that it mostly repeats"
+        for file in plan.read
+        if change.outcome.repeats and file.size < before.get(file.path, file).size
+    ]
+
+
+def _clicks_alone(staged: Staged, change: LogChange) -> list[Alarm]:
+    """Unless another file is its counterpart, as in a folder that is partitioned by the label."""
+    tallies = staged.tallies.items()
+    suspects = [file.checksum for file, own in tallies if own.clicks == own.rows - own.rejected]
+    if not suspects or any(own.rows and not own.clicks for _, own in tallies):
+        return []
+    added = change.rows.where(F.col(IS_NEW) & F.col("source").isin(suspects))
+    return [
+        Alarm(f"{path} adds {count:,} impressions that are all clicks")
+        for path, count in sorted(added.groupBy("source_file").count().collect())
+        if count >= FEWEST_CLICKS_ALONE
+    ]

@@ -1,0 +1,184 @@
+"""What arriving files change in the stored log. Only days on which files meet are compared."""
+
+import math
+import pickle
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import ImpressionsInput
+from gace_core.errors import InputError
+from gace_core.ingest.ledger import Ledger
+from gace_core.ingest.matching import Source
+from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome, merge
+from gace_core.ingest.negatives import with_negatives
+from gace_core.ingest.sources import SourceFile
+from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
+from gace_core.timeline import among_days, on_days
+from gace_core.warehouse import REPEATS, Table, repeats_type, schema_of
+
+ROWS_PER_TASK = 1_000_000
+# As Spark and Hadoop name the parts of one export.
+PART_NAME = re.compile(r"(.*/part-(?:[mr]-)?)\d{5}(.*)")
+EPOCH = date(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class LogChange:
+    rows: DataFrame
+    """To be added to the table, after `replaced` is taken out. IS_NEW marks new impressions."""
+    replaced: list[date] | None
+    """None for the whole table."""
+    outcome: Outcome = field(default_factory=Outcome)
+
+    def commit(self, table: Table, source: ImpressionsInput) -> None:
+        rows, spark = self.rows.drop(IS_NEW), self.rows.sparkSession
+        if source.negatives:
+            stored = table.snapshot(spark) if self.replaced is not None else None
+            rest = stored and stored.where(~on_days(self.replaced or []))
+            rows = with_negatives(rows, rest, source.negatives)
+        further = [*source.features("categorical", "numeric"), REPEATS]
+        if self.replaced == []:
+            table.append(rows, further)
+        else:
+            table.replace(rows, further, among_days(self.replaced) if self.replaced else None)
+
+
+def real_rows(log: DataFrame, source: ImpressionsInput) -> DataFrame:
+    return log.where("click = 1") if source.negatives else log
+
+
+def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
+    """An impression that another source also delivered stays, as that one gave it."""
+    own = F.array(F.struct(*sorted(set(log.columns) - {REPEATS})))
+    every = F.coalesce(F.concat(own, REPEATS), own)
+    left = log.select(F.filter(every, lambda row: ~row["source"].isin(*checksums)).alias("rows"))
+    others = F.when(F.size("rows") > 1, F.slice("rows", 2, F.size("rows")))
+    rows = left.where(F.size("rows") > 0).select(
+        F.col("rows")[0].alias("row"), others.alias(REPEATS)
+    )
+    return rows.select("row.*", REPEATS).select(*log.columns)
+
+
+def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder: str) -> LogChange:
+    """Without `stored`, the staged rows become the whole log."""
+    source = staged.validator.source
+    assert isinstance(source, ImpressionsInput)
+    columns = [*schema_of("impressions").columns, *source.features("categorical", "numeric")]
+    rows = staged.rows.where(F.isnull("reason")).select(*columns)
+    rows = rows.withColumns({REPEATS: F.lit(None).cast(repeats_type(rows)), IS_NEW: F.lit(True)})
+    rules = MergeRules(
+        arrivals(staged.tallies, ledger),
+        ledger.open_lines,
+        source.overlap,
+        bool(source.columns.impression_id),
+    )
+    stretches: dict[date, list[tuple[str | None, Stretch]]] = defaultdict(list)
+    for arrival, tally in zip(rules.arrivals, staged.tallies.values(), strict=True):
+        for day, stretch in tally.days.items():
+            stretches[day].append((arrival.export, stretch))
+    untouched: list[date] | None = None
+    if stored is not None:
+        stored, untouched = real_rows(stored, source).withColumn(IS_NEW, F.lit(False)), []
+        for day, stretch in _stored_stretches(stored, rows, list(stretches), rules.has_ids).items():
+            stretches[day].append((None, stretch))
+    sizes = {
+        day: sum(stretch.rows for _, stretch in own)
+        for day, own in sorted(stretches.items())
+        if rules.has_ids or _meet(own)
+    }
+    if not sizes:
+        return LogChange(rows, untouched)
+
+    is_compared = on_days(list(sizes))
+    compared = rows if stored is None else rows.unionByName(stored)
+    merged, outcome = _merged(
+        compared.where(is_compared), _task(sizes, rules.has_ids), rules, folder
+    )
+    rows = rows.where(~is_compared).unionByName(merged)
+    if outcome.changed and stored is not None:
+        beside = stored.where(on_days(list(stretches)) & ~is_compared)
+        return LogChange(rows.unionByName(beside), sorted(stretches), outcome)
+    return LogChange(rows.where(IS_NEW), untouched, outcome)
+
+
+def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source]:
+    found = []
+    for file, tally in tallies.items():
+        largest = max((stretch.rows for stretch in tally.days.values()), default=0)
+        main = [(day - EPOCH).days for day, own in tally.days.items() if 2 * own.rows >= largest]
+        part, former = PART_NAME.fullmatch(file.path), ledger.contents_of(file.path)
+        export = "".join(part.groups()) if part else None
+        found.append(
+            Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))
+        )
+    return found
+
+
+def _stored_stretches(
+    stored: DataFrame, arriving: DataFrame, days: list[date], has_ids: bool
+) -> dict[date, Stretch]:
+    if has_ids:  # A late row's earlier self may lie on any day.
+        same = stored.join(arriving.select("impression_id"), "impression_id", "semi")
+        days = [*days, *(row.day for row in same.select("day").distinct().collect())]
+    instant = F.unix_micros("time")
+    found = (
+        stored.where(on_days(days)).groupBy("day").agg(F.count("*"), F.min(instant), F.max(instant))
+    )
+    return {day: Stretch(*rest) for day, *rest in found.collect()}
+
+
+def _meet(stretches: list[tuple[str | None, Stretch]]) -> bool:
+    """Whether two that are not parts of one export share a moment."""
+    reached: dict[str | None, int] = {}
+    for export, stretch in sorted(stretches, key=lambda pair: pair[1].first):
+        if any(
+            last >= stretch.first and not (own and own == export) for own, last in reached.items()
+        ):
+            return True
+        reached[export] = max(stretch.last, reached.get(export, stretch.last))
+    return False
+
+
+def _task(sizes: Mapping[date, int], has_ids: bool) -> Column:
+    """Equal for equal rows. Small days share a task, and a large one is cut into even samples."""
+    if has_ids:
+        tasks = math.ceil(sum(sizes.values()) / ROWS_PER_TASK)
+        return F.pmod(F.xxhash64("impression_id"), F.lit(tasks))
+    places, first, rows = [], 0, 0
+    for day, size in sizes.items():
+        if rows and rows + size > ROWS_PER_TASK:
+            first, rows = first + math.ceil(rows / ROWS_PER_TASK), 0
+        rows += size
+        places += [F.lit(day), F.lit([first, math.ceil(size / ROWS_PER_TASK)])]
+    place = F.create_map(*places)[F.col("day")]
+    return place[0] + F.pmod(F.xxhash64(*IDENTITY), place[1])
+
+
+def _merged(
+    rows: DataFrame, task: Column, rules: MergeRules, folder: str
+) -> tuple[DataFrame, Outcome]:
+    def merge_group(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
+        result: tuple[str, Outcome] | str
+        try:
+            merged, outcome = merge(group.drop(["_task"]), rules)
+            result = task_file(folder, f"merged-{key[0]}"), outcome
+            storage.write_parquet(result[0], iter(merged.combine_chunks().to_batches()))
+        except InputError as error:
+            result = str(error)
+        return pa.table({"result": [pickle.dumps(result)]})
+
+    grouped = rows.withColumn("_task", task).groupBy("_task")
+    found = grouped.applyInArrow(merge_group, "result binary").collect()
+    results = [pickle.loads(row.result) for row in found]
+    if refusals := [result for result in results if isinstance(result, str)]:
+        raise InputError(min(refusals))
+    merged = rows.sparkSession.read.schema(rows.schema).parquet(*(path for path, _ in results))
+    return merged, sum((outcome for _, outcome in results), Outcome())

@@ -1,0 +1,176 @@
+"""Merges arriving rows with the stored impressions of their time, as Arrow tables in one task."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gace_core.ingest.matching import Deliveries, Matcher, Source
+from gace_core.warehouse import REPEATS
+
+IS_NEW = "_is_new"
+IDENTITY = ["user_id", "ad_id", "page_id", "time"]
+# With the ad, so that a rare clash of two ids loses neither row.
+IDENTITY_WITH_IDS = ["impression_id", "ad_id"]
+# Of an impression's rows, the greatest in this order is the one that the table shows.
+PRECEDENCE = ["time", "click", "source_file", "source_row"]
+
+
+@dataclass(frozen=True)
+class MergeRules:
+    arrivals: Sequence[Source]
+    open_lines: Mapping[str, int]
+    """Of the stored sources."""
+    overlap: str = "auto"
+    has_ids: bool = False
+
+
+@dataclass
+class Outcome:
+    """What a merge did. Those of several tasks add up."""
+
+    repeats: int = 0
+    """Arriving rows that were no further impression."""
+    cut_lines: int = 0
+    shared_ids: int = 0
+    """Arriving rows whose impression_id also names another ad."""
+    changed: int = 0
+    """Stored impressions that gained or lost a row."""
+    stored: Counter[date] = field(default_factory=Counter)
+    removed: Counter[date] = field(default_factory=Counter)
+    superseded: Counter[str] = field(default_factory=Counter)
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+
+def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
+    """From stored impressions and arriving rows, told apart by IS_NEW, to impressions.
+
+    In the result, IS_NEW marks the impressions that were not stored before.
+    """
+    table, impression = _delivered(rows)
+    is_new = rows[IS_NEW].to_numpy()
+    sources, source = _sources(table, is_new[impression], rules)
+    identity = _codes(table, IDENTITY_WITH_IDS if rules.has_ids else IDENTITY)
+    found = Deliveries(
+        source=source,
+        line=table["source_row"].to_numpy(),
+        identity=identity,
+        time=table["time"].cast(pa.int64()).to_numpy(),
+        day=table["day"].cast(pa.int32()).to_numpy(),
+        click=table["click"].to_numpy(),
+        impression=impression.copy(),
+    )
+    matcher = Matcher(found, sources, rules.overlap, rules.has_ids)
+    for number in range(len(sources) - len(rules.arrivals), len(sources)):
+        matcher.receive(number)
+    if rules.has_ids:
+        # The stored impression of each identity, or else any one row of it.
+        shown, stored = np.empty(len(table), int), ~is_new[impression]
+        shown[identity] = impression
+        shown[identity[stored]] = impression[stored]
+        found.impression = shown[identity]
+
+    matcher.drop_cut_lines(_completions(table, found, sources))
+
+    kept = matcher.is_kept
+    merged = _impressions(table.filter(kept), found.impression[kept], is_new, rows.schema)
+    is_gone = ~is_new & (np.bincount(found.impression[kept], minlength=len(rows)) == 0)
+    touched = found.impression[~kept | is_new[impression]]
+    arrived = int((is_new[impression] & kept).sum())
+    return merged, Outcome(
+        repeats=arrived - int(merged[IS_NEW].to_numpy().sum()),
+        cut_lines=matcher.cut_lines,
+        shared_ids=_shared_ids(table, is_new[impression]) if rules.has_ids else 0,
+        changed=len(np.unique(touched[~is_new[touched]])),
+        stored=_per_day(rows.filter(~is_new)),
+        removed=_per_day(rows.filter(is_gone)),
+        superseded=Counter(matcher.superseded),
+    )
+
+
+def _delivered(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """Every row that was delivered, and the position of its impression."""
+    own, repeats = rows.drop([REPEATS, IS_NEW]), rows[REPEATS].combine_chunks()
+    others = pa.Table.from_batches([pa.RecordBatch.from_struct_array(repeats.flatten())])
+    others = others.select(own.column_names).cast(own.schema)
+    parents = pc.list_parent_indices(repeats).to_numpy()
+    return pa.concat_tables([own, others]), np.r_[np.arange(len(rows)), parents]
+
+
+def _sources(
+    table: pa.Table, is_arriving: np.ndarray, rules: MergeRules
+) -> tuple[list[Source], np.ndarray]:
+    """The stored sources and then the arriving ones, and each row's position among them."""
+    stored = table.filter(~is_arriving).group_by("source").aggregate([("source_file", "max")])
+    paths = sorted(
+        zip(*stored.select(["source_file_max", "source"]).to_pydict().values(), strict=True)
+    )
+    sources = [Source(name, path, rules.open_lines.get(name)) for path, name in paths]
+
+    def among(own: Sequence[Source]) -> np.ndarray:
+        names = pa.array([source.checksum for source in own], pa.string())
+        return pc.index_in(table["source"], names).fill_null(0).to_numpy()
+
+    numbers = np.where(is_arriving, len(sources) + among(rules.arrivals), among(sources))
+    return [*sources, *rules.arrivals], numbers
+
+
+def _completions(
+    table: pa.Table, found: Deliveries, sources: Sequence[Source]
+) -> dict[int, np.ndarray]:
+    """For each open last line, the rows of its time that go on where one of its ids ends."""
+    open_lines = np.array([source.open_line or -1 for source in sources])
+    completions = {}
+    for row in np.flatnonzero(found.line == open_lines[found.source]).tolist():
+        others = np.flatnonzero(found.time == found.time[row])
+        ids = [(table[name].take(others), table[name][row].as_py()) for name in IDENTITY[:-1]]
+        begin = np.all([pc.starts_with(cells, own).to_numpy() for cells, own in ids], axis=0)
+        differ = np.sum([pc.not_equal(cells, own).to_numpy() for cells, own in ids], axis=0)
+        completions[row] = others[begin & (differ == 1)]
+    return completions
+
+
+def _codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    """Small numbers that are equal where these columns are."""
+    codes = np.zeros(len(table), np.int64)
+    for name in columns:
+        own = table[name].combine_chunks().dictionary_encode().indices.to_numpy()
+        codes = pd.factorize(codes << 32 | own)[0]
+    return codes
+
+
+def _impressions(
+    table: pa.Table, impression: np.ndarray, is_new: np.ndarray, schema: pa.Schema
+) -> pa.Table:
+    """One row for each impression, with its other rows in REPEATS."""
+    keys = table.select(PRECEDENCE).append_column("impression", [impression])
+    order = pc.sort_indices(
+        keys, [("impression", "ascending"), *((name, "descending") for name in PRECEDENCE)]
+    ).to_numpy()
+    numbers, starts = np.unique(impression[order], return_index=True)
+    others, kind = table.take(np.delete(order, starts)), schema.field(REPEATS).type
+    structs = pa.StructArray.from_arrays(
+        [others[item.name].combine_chunks() for item in kind.value_type], fields=kind.value_type
+    )
+    offsets = np.r_[starts, len(order)] - np.arange(len(starts) + 1)
+    is_alone = pa.array(np.diff(offsets) == 0)
+    repeats = pa.ListArray.from_arrays(offsets.astype(np.int32), structs, kind, mask=is_alone)
+    shown = table.take(order[starts]).append_column(REPEATS, repeats)
+    return shown.append_column(IS_NEW, [is_new[numbers]]).select(schema.names)
+
+
+def _shared_ids(table: pa.Table, is_arriving: np.ndarray) -> int:
+    ids = _codes(table, ["impression_id"])
+    firsts = np.unique(_codes(table, IDENTITY_WITH_IDS), return_index=True)[1]
+    return int((np.bincount(ids[firsts])[ids[is_arriving]] > 1).sum())
+
+
+def _per_day(rows: pa.Table) -> Counter[date]:
+    return Counter({row["values"]: row["counts"] for row in rows["day"].value_counts().to_pylist()})

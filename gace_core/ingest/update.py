@@ -1,0 +1,52 @@
+"""An input that has been read and audited, and is not yet stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pyspark.sql import DataFrame
+
+from gace_core.errors import InputError
+from gace_core.ingest.alarms import Alarm
+from gace_core.ingest.ledger import Ledger, Plan
+from gace_core.ingest.staging import Staged
+
+
+@dataclass
+class Update:
+    plan: Plan
+    rows: DataFrame
+    """What it stores."""
+    read: DataFrame
+    """Every row of the files, with the `reason` of an unusable one."""
+    commit: Callable[[], None]
+    ledger: Ledger
+    """As it is once the rows are stored."""
+    lines: list[str]
+    """What became of the rows, in words."""
+    outdated: list[str] | None = None
+    """The checksums whose rejects are replaced, if not all."""
+    alarms: list[Alarm] = field(default_factory=list)
+
+
+def summary_line(total: int, rejected: int, counts: dict[str, int]) -> str:
+    notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
+    return f"{total:,} rows read, {rejected:,} rejected{notes}"
+
+
+def currencies_of(staged: Staged, before: Ledger) -> tuple[dict[str, str], list[Alarm]]:
+    """Each column's one currency, and an alarm where it is not the stored one."""
+    seen: dict[str, tuple[str, str]] = {}
+    for file, tally in staged.tallies.items():
+        for column, currency in sorted(tally.currencies):
+            first, path = seen.setdefault(column, (currency, file.path))
+            if currency != first:
+                raise InputError(
+                    f"column {column!r} has amounts in {first} ({path}) and in {currency} "
+                    f"({file.path}). Convert them to one currency. Nothing was changed."
+                )
+    alarms = [
+        Alarm(f"{path}: column {column!r} is in {currency}, and was in {stored}")
+        for column, (currency, path) in seen.items()
+        if (stored := before.currencies.get(column, currency)) != currency
+    ]
+    return before.currencies | {column: own for column, (own, _) in seen.items()}, alarms
