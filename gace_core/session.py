@@ -54,6 +54,8 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
         "spark.sql.session.timeZone": "UTC",
         # Spark's own INT96 is deprecated in Parquet, and far slower to write.
         "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        # A task that writes up to so many days of a table need not sort its rows first.
+        "spark.sql.maxConcurrentOutputFileWriters": "16",
         # A vacuum would list its table's files in 10,000 tasks.
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
     }

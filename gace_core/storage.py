@@ -179,12 +179,12 @@ def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
         yield file
 
 
-def write_parquet(path: str, batches: Iterator[pa.RecordBatch]) -> None:
+def write_parquet(path: str, batches: Iterator[pa.RecordBatch], **options: Any) -> None:
     """Stream batches into one file. No batches, no file."""
     first = next(batches, None)
     if first is None:
         return
-    with replacing(path) as file, pq.ParquetWriter(file, first.schema) as writer:
+    with replacing(path) as file, pq.ParquetWriter(file, first.schema, **options) as writer:
         writer.write_batch(first)
         for batch in batches:
             writer.write_batch(batch)

@@ -36,6 +36,8 @@ def require_known_format(version: int, place: str) -> None:
 class Schema(BaseModel):
     about: str
     partitioned_by: list[str] = []
+    properties: dict[str, str] = {}
+    """Delta's, for a new table."""
     columns: dict[str, tuple[str, str]]
 
     @property
@@ -118,6 +120,8 @@ class Table:
             writer = writer.option("replaceWhere", where)
         else:
             writer = writer.option("overwriteSchema", "true")
+        if not self.exists():
+            writer = writer.options(**schema_of(self.name).properties)
         writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.path)
 
     def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:

@@ -2,6 +2,8 @@ about: >-
   Every impression of the log, once. Configured features follow as further columns, and then `_repeats`:
   an array of the other rows that were delivered for the same impression, or null.
 partitioned_by: [day]
+# Ids are in no order, so their statistics would cost a quarter of each write and skip no file.
+properties: {delta.dataSkippingStatsColumns: time}
 columns:
   user_id: [string, Who saw the ad.]
   ad_id: [string, The ad shown. It need not be in `ads`.]

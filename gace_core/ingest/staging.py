@@ -189,10 +189,15 @@ def _write(
             if len(too_long) and oversized[file] > max(MOST_OVERSIZED, tallies[file].rows / 2):
                 reason, row = too_long["reason"][0], too_long["source_row"][0]
                 raise InputError(f"{file.path} row {row} and most rows before it: {reason}")
-            yield rows
+            # Spark writes a day's rows far faster in a run than among other days'.
+            yield rows.take(pc.sort_indices(rows["day"]))
 
     try:
-        storage.write_parquet(path, checked())
+        # The file is read once, so that dictionaries of ids would cost more than they save.
+        constant = ["source", "source_file"]
+        storage.write_parquet(
+            path, checked(), use_dictionary=constant, write_statistics=["reason", "day"]
+        )
     except InputError as error:
         return _TaskResult(path, {}, str(error))
     return _TaskResult(path, dict(tallies))

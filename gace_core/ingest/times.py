@@ -116,17 +116,17 @@ def _parse_dates(text: pd.Series, pattern: str, has_zone: pd.Series, zone: str) 
 
 def _epochs(spellings: pa.Array, unit: str | None) -> pa.Array:
     """Computed in integers, because nanoseconds overflow a float's digits."""
-    parts = pc.extract_regex(spellings, EPOCH)
-    whole, fraction = parts.flatten()
-    whole, billionths = (
-        digits.cast(pa.uint64()).fill_null(0).to_numpy()
-        for digits in (whole, pc.utf8_rpad(fraction, 9, "0"))
-    )
+    is_whole = pc.and_(pc.ascii_is_decimal(spellings), pc.less(pc.binary_length(spellings), 20))
+    digits, billionths = spellings, 0
+    if is_whole.false_count:
+        digits, fraction = pc.extract_regex(spellings, EPOCH).flatten()
+        billionths = pc.utf8_rpad(fraction, 9, "0").cast(pa.uint64()).fill_null(0).to_numpy()
+    whole = digits.cast(pa.uint64()).fill_null(0).to_numpy()
     earliest, latest = PLAUSIBLE_SECONDS
     readings = []
     for length in [NANOSECONDS[unit]] if unit else NANOSECONDS.values():
         seconds, rest = np.divmod(whole, 10**9 // length)
         microseconds = seconds * 10**6 + (rest * length + billionths * length // 10**9) // 1000
-        fits = mask(parts.is_valid()) & (seconds >= (0 if unit else earliest)) & (seconds < latest)
+        fits = mask(digits.is_valid()) & (seconds >= (0 if unit else earliest)) & (seconds < latest)
         readings.append(pa.array(microseconds.astype(np.int64), INSTANT, mask=~fits))
     return pc.coalesce(*readings)
