@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 
 import gace_core
-from gace_core.ctr.stage import train_ctr
 from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
+from gace_core.pipeline import train_ctr
 from gace_core.warehouse import Warehouse
 
 CONFIGURATION = """\

@@ -4,6 +4,7 @@
 
 The table must hold each delivered row once, unless the step was refused and changed nothing. A
 refused step is then undone. Most sequences run the readers, the ledger and the merge without Spark.
+A file's sudden loss is accepted, since the question here is what becomes of the rows.
 """
 
 import gzip
@@ -210,7 +211,7 @@ class OnSpark:
         self.config, self.spark = config, spark
 
     def ingest(self) -> None:
-        ingest(self.spark, self.config, [self.config.impressions])
+        ingest(self.spark, self.config, [self.config.impressions], accept=True)
 
     def lines(self) -> Lines:
         table = Warehouse(self.config.warehouse).table("impressions")

@@ -21,7 +21,6 @@ from sklearn.metrics import roc_auc_score
 
 import gace_core
 from gace_core.config import Config
-from gace_core.ctr.stage import train_ctr
 from gace_core.embedding.applying import trained_and_new_rows
 from gace_core.embedding.publishing import live_rows, require_live
 from gace_core.graph.stage import build_graph
@@ -29,6 +28,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.knowledge.interaction import Count, by_fold
 from gace_core.nightly.releases import promote
 from gace_core.nightly.stage import nightly
+from gace_core.pipeline import train_ctr
 from gace_core.serving.scorer import Scorer
 from gace_core.warehouse import Warehouse
 

@@ -16,11 +16,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 import gace_core
-from gace_core.ctr.stage import train_ctr
-from gace_core.embedding.stage import train_vgae
 from gace_core.graph.stage import build_graph
 from gace_core.ingest.stage import ingest
 from gace_core.nightly.new_ads import embed_new_ads
+from gace_core.pipeline import train_ctr, train_vgae
 from gace_core.presets import PRESETS
 
 ROWS, USERS, ADS, NEW_ADS = 26_557_961, 1_141_729, 846_811, 10_000

@@ -10,13 +10,14 @@ from pyspark.sql import functions as F
 
 from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
 from gace_core.config_file import config_from
-from gace_core.embedding.publishing import publish, trained_rows
+from gace_core.embedding.publishing import trained_rows
 from gace_core.embedding.stage import current_encoder
 from gace_core.embedding.udf import embedding_udf
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
 from gace_core.migrations import writing
+from gace_core.nightly.releases import offer
 from gace_core.session import require_delta
 from gace_core.warehouse import Warehouse
 
@@ -39,7 +40,7 @@ def train(
         warehouse = Warehouse(config.warehouse)
         with writing(spark, warehouse):
             manifest, _ = current_encoder(spark, config)
-            publish(spark, warehouse, manifest)
+            offer(spark, config, manifest)
     return trained_rows(spark, warehouse, manifest)
 
 

@@ -22,8 +22,8 @@ COMMANDS = {
     "run": ("pipeline:run", "ingest, build-graph, train-vgae, train-ctr and evaluate"),
     "ingest": ("ingest.stage:ingest", "read the input files into validated Delta tables"),
     "build-graph": ("graph.stage:build_graph", "build text vectors, page aggregates and the graph"),
-    "train-vgae": ("embedding.stage:train_vgae", "train the encoder and embed every ad"),
-    "train-ctr": ("ctr.stage:train_ctr", "train the CTR model for scoring"),
+    "train-vgae": ("pipeline:train_vgae", "train the encoder and embed every ad"),
+    "train-ctr": ("pipeline:train_ctr", "train the CTR model for scoring"),
     "evaluate": ("evaluation.stage:evaluate", "backtest CTR models × embeddings"),
     "embed-new-ads": ("nightly.new_ads:embed_new_ads", "embed new and edited ads"),
     "nightly": ("nightly.stage:nightly", "ingest, refresh, embed, score and export through a day"),
@@ -60,8 +60,7 @@ FORCE = {"--force": {"action": "store_true", "help": "skip the checks of the mod
 # Each goes to the command's function, as the argument of its name or `dest`.
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "run": FORCE | ACCEPT,
-    "ingest": ACCEPT,
-    "embed-new-ads": ACCEPT,
+    **dict.fromkeys(["ingest", "train-vgae", "train-ctr", "embed-new-ads"], ACCEPT),
     "nightly": {
         "--date": {"dest": "day", "type": day, "help": "the last day to use (yesterday)"},
         **ACCEPT,

@@ -12,7 +12,6 @@ import pytest
 
 from gace_core import InputError, embed, load_config
 from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.stage import train_ctr
 from gace_core.ctr.stored import load_network
 from gace_core.embedding.embedder import Embedder
 from gace_core.embedding.versions import Manifest
@@ -20,6 +19,7 @@ from gace_core.ingest.spellings import Spellings
 from gace_core.nightly.releases import promote, rollback
 from gace_core.nightly.stage import nightly
 from gace_core.nightly.status import status
+from gace_core.pipeline import train_ctr
 from gace_core.serving.stage import score
 from tests.helpers import ROOT, age, embeddings, matrix, table
 

@@ -18,7 +18,6 @@ from gace_core.ctr.models import MODELS
 from gace_core.ctr.network import SCORING_BATCH, reads_behaviour
 from gace_core.ctr.shards import ClickShards
 from gace_core.ctr.stored import CTR_FILE, network_on
-from gace_core.embedding.publishing import publish
 from gace_core.embedding.stage import current_encoder
 from gace_core.embedding.versions import (
     ENCODER_FILE,
@@ -30,7 +29,6 @@ from gace_core.embedding.versions import (
     find_version,
 )
 from gace_core.errors import require_known
-from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import cut_points
@@ -42,13 +40,6 @@ from gace_core.training.weights import save_weights
 from gace_core.warehouse import INDEX_FOLDER, Warehouse, fingerprint
 
 VALIDATION_FROM = 0.9
-
-
-def train_ctr(spark: SparkSession, config: Config) -> Summary:
-    """Train the model unless it is up to date. The first goes live; a later one is a candidate."""
-    with writing(spark, Warehouse(config.warehouse)):
-        manifest, summary = current_pair(spark, config)
-        return summary + publish(spark, Warehouse(config.warehouse), manifest)
 
 
 def current_pair(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:

@@ -6,7 +6,6 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.embedding.versions import NODES_FOLDER, VECTORS_FOLDER, Manifest, finished_versions
 from gace_core.errors import InputError, require_known
-from gace_core.progress import Summary
 from gace_core.warehouse import Warehouse
 
 
@@ -86,24 +85,3 @@ def note_release(warehouse: Warehouse, new: Manifest, old: Manifest) -> None:
     """Before the commit, so that a live version always has its way back."""
     releases = replaced_versions(warehouse) | {new.version: old.version}
     storage.write_json(warehouse.stamp("releases"), releases)
-
-
-def publish(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> Summary:
-    """Make a newly trained version live, unless that would replace a CTR model."""
-    summary = Summary()
-    live = live_version(spark, warehouse)
-    if live and manifest.version in (live.version, live.encoder_version):
-        return summary
-    if live and live.ctr:
-        summary.notes.append(
-            f"Version {manifest.version} is not live: {live.version} stays, with its CTR model. "
-            + ("`gace promote` replaces it." if manifest.ctr else "`gace train-ctr` comes next.")
-        )
-        return summary
-    if live:
-        note_release(warehouse, manifest, live)
-    table = warehouse.table("embeddings")
-    table.replace(trained_rows(spark, warehouse, manifest))
-    size = f"{manifest.ads:,} ads × {manifest.width} numbers"
-    summary.wrote(table.path, f"{size}, from version {manifest.version}")
-    return summary

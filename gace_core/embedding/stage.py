@@ -9,7 +9,6 @@ from gace_core.config import Config
 from gace_core.embedding.encoders import ENCODERS
 from gace_core.embedding.fit import fit_encoder
 from gace_core.embedding.parts import PartShards
-from gace_core.embedding.publishing import publish
 from gace_core.embedding.shards import GraphShards
 from gace_core.embedding.versions import (
     NODES_FOLDER,
@@ -19,20 +18,12 @@ from gace_core.embedding.versions import (
 )
 from gace_core.graph.stage import Graph, build_graph
 from gace_core.ingest.ledger import Ledger
-from gace_core.migrations import writing
 from gace_core.progress import Summary, step
 from gace_core.scope import Scope
 from gace_core.timeline import last_instant
 from gace_core.training.checkpoint import Checkpoint
 from gace_core.training.launch import check_launch, launch
-from gace_core.warehouse import INDEX_FOLDER, Warehouse, fingerprint
-
-
-def train_vgae(spark: SparkSession, config: Config) -> Summary:
-    """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
-    with writing(spark, Warehouse(config.warehouse)):
-        manifest, summary = current_encoder(spark, config)
-        return summary + publish(spark, Warehouse(config.warehouse), manifest)
+from gace_core.warehouse import INDEX_FOLDER, fingerprint
 
 
 def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:

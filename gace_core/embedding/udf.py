@@ -67,5 +67,5 @@ def _exact(ads: pd.DataFrame, spelt: pd.Series | None = None) -> pd.DataFrame:
 
 
 def _may_be_rounded(cell: object) -> bool:
-    cells = np.asarray(cell)
+    cells = np.asarray(cell if isinstance(cell, float | np.ndarray) else 0)
     return cells.dtype == float and bool((np.abs(cells) >= EXACT_BELOW).any())

@@ -38,10 +38,11 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
         checksum, days = contents[0].source, sorted(contents[0].days)
         # A copy under the same checksum is that same delivery, and stays out too.
         ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, "impressions")
-        tainted = _taint(warehouse, named[checksum], ledger.stored_at.get(checksum, 0))
         rows = log.where(on_days(days))
         kept = without_sources(rows, [checksum])
-        removed = rows.count() - kept.count()
+        had, left = (own.agg(F.count("*"), F.sum("click")).collect()[0] for own in (rows, kept))
+        removed, stored_at = had[0] - left[0], ledger.stored_at.get(checksum, 0)
+        tainted = [] if tuple(had) == tuple(left) else _taint(warehouse, named[checksum], stored_at)
         if (rejects := warehouse.table("rejects")).exists():
             rejects.delta(spark).delete(of_files("impressions", [checksum]))
         LogChange(kept, days).commit(table, config.impressions)

@@ -105,8 +105,9 @@ def _losses(
 
 
 def _cut_files(plan: Plan, staged: Staged) -> Iterator[Alarm]:
+    latest = plan.before.latest
     for file, tally in staged.tallies.items():
-        former = plan.before.latest.get(file.path)
+        former = latest.get(file.path)
         was_closed = former and former.checksum not in plan.before.open_lines
         if former and was_closed and tally.open_line and file.size < former.size:
             yield Alarm(

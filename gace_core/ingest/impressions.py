@@ -12,8 +12,14 @@ from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, is_sudden_loss
 from gace_core.ingest.ledger import Plan
-from gace_core.ingest.log_change import LogChange, log_change, real_rows, without_sources
-from gace_core.ingest.merging import IS_NEW
+from gace_core.ingest.log_change import (
+    LogChange,
+    delivered_by,
+    log_change,
+    real_rows,
+    without_sources,
+)
+from gace_core.ingest.merging import IS_NEW, Outcome
 from gace_core.ingest.rejects import require_few
 from gace_core.ingest.rows import ONLY_PAGE
 from gace_core.ingest.staging import Staged
@@ -48,7 +54,9 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
     stored = table.snapshot(spark) if before.files else None
     is_dataframe = source.path.startswith(DATAFRAME_VIEW)
     if stored is not None and is_dataframe:
-        former = sorted(before.contents_of(source.path) | {file.checksum for file in plan.read})
+        former = sorted(
+            before.contents.get(source.path, frozenset()) | {file.checksum for file in plan.read}
+        )
         stored = without_sources(real_rows(stored, source), former)
     if stored is not None and plan.is_whole:
         alarms += _whole_log_alarms(stored, plan, config)
@@ -69,7 +77,8 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
     usable = total.rows - total.rejected
     features = source.features("categorical", "numeric")
     filled = {column: total.filled[name] for name, column in features.items()}
-    alarms += _losses(plan, staged, change, config)
+    if stored is not None and not plan.is_whole:
+        alarms += _losses(plan, staged, real_rows(stored, source), outcome, config.ingest.max_loss)
     alarms += blank_columns(plan.table, usable, filled, before.filled, BLANK_FACTOR)
     if stored is not None and not is_dataframe and warehouse.table("embeddings").exists():
         alarms += [*traffic_check(spark, config, due, change, list(total.days))]
@@ -96,7 +105,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         staged.rows,
         partial(change.commit, table, source),
         ledger,
-        [summary_line(total.rows, total.rejected, remarks), *reasons, *_shrunk(plan, change)],
+        [summary_line(total.rows, total.rejected, remarks), *reasons],
         None if change.replaced is None else [*checksums, *outcome.superseded],
         alarms,
     )
@@ -144,25 +153,26 @@ def _whole_log_alarms(stored: DataFrame, plan: Plan, config: Config) -> list[Ala
     return []
 
 
-def _losses(plan: Plan, staged: Staged, change: LogChange, config: Config) -> Iterator[Alarm]:
-    rewritten = [file for file in plan.read if file.path in plan.before.latest]
-    for file in rewritten:
-        if not staged.tallies[file].rows and not plan.is_whole:
+def _losses(
+    plan: Plan, staged: Staged, stored: DataFrame, outcome: Outcome, max_loss: float
+) -> Iterator[Alarm]:
+    latest = plan.before.latest
+    rewritten = {file: own for file, own in staged.tallies.items() if file.path in latest}
+    for day, removed in sorted(outcome.removed.items()):
+        if is_sudden_loss(outcome.stored[day] - removed, had := outcome.stored[day], max_loss):
+            paths = ", ".join(file.path for file, own in rewritten.items() if day in own.days)
+            yield Alarm(f"{paths} would remove {removed:,} of the {had:,} impressions of {day}")
+    for file, tally in rewritten.items():
+        former = latest[file.path]
+        if not tally.rows:
             yield Alarm(f"{file.path} has been rewritten without rows")
-    for day, removed in sorted(change.outcome.removed.items()):
-        had = change.outcome.stored[day]
-        if is_sudden_loss(had - removed, had, config.ingest.max_loss):
-            paths = ", ".join(file.path for file in rewritten if day in staged.tallies[file].days)
-            yield Alarm(f"{paths} has lost {removed:,} of the {had:,} impressions of {day}")
-
-
-def _shrunk(plan: Plan, change: LogChange) -> list[str]:
-    before = plan.before.latest
-    return [
-        f"{file.path} has shrunk; its earlier rows stay, except in a period that it mostly repeats"
-        for file in plan.read
-        if change.outcome.repeats and file.size < before.get(file.path, file).size
-    ]
+        elif file.checksum in outcome.revisited and not 0 < former.size < file.size:
+            # A source may drop its oldest rows, but not those of the time that it still covers.
+            day, first = min((day, own.first) for day, own in tally.days.items())
+            since = stored.where((F.col("day") >= day) & (F.unix_micros("time") >= first))
+            had = since.where(delivered_by([former.checksum])).count()
+            if is_sudden_loss(tally.rows + outcome.removed.total(), had, max_loss):
+                yield Alarm(f"{file.path} has {tally.rows:,} of its {had:,} rows; the others stay")
 
 
 def _clicks_alone(staged: Staged, change: LogChange) -> list[Alarm]:

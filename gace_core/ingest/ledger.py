@@ -4,6 +4,7 @@ It never decides what is stored: reading a file a second time changes nothing.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
@@ -66,8 +67,13 @@ class Ledger(BaseModel):
     def latest(self) -> dict[str, SourceFile]:
         return {file.path: file for file in self.files}
 
-    def contents_of(self, path: str) -> frozenset[str]:
-        return frozenset(file.checksum for file in self.files if file.path == path)
+    @property
+    def contents(self) -> dict[str, frozenset[str]]:
+        """The checksums that each path has had."""
+        found = defaultdict(set)
+        for file in self.files:
+            found[file.path].add(file.checksum)
+        return {path: frozenset(checksums) for path, checksums in found.items()}
 
     def with_files(self, files: Iterable[SourceFile]) -> Self:
         added = {(file.path, file.checksum): file for file in files}
@@ -106,12 +112,12 @@ class Plan:
         is_whole = settings != before.settings
         if not isinstance(validator.source, ImpressionsInput):
             is_whole = is_whole or held != checksums or bool(before.unfinished)
-        latest, finished = before.latest, held - set(before.unfinished)
+        latest, contents, finished = before.latest, before.contents, held - set(before.unfinished)
 
         def is_rewritten(file: SourceFile) -> bool:
             """A content that has only moved on to another name, as logs are rotated, is not."""
             former = latest.get(file.path, file).checksum
-            is_restored = former != file.checksum and file.checksum in before.contents_of(file.path)
+            is_restored = former != file.checksum and file.checksum in contents[file.path]
             return former not in checksums or is_restored
 
         due = [f for f in wanted if is_whole or f.checksum not in finished or is_rewritten(f)]

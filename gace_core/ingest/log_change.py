@@ -55,6 +55,11 @@ def real_rows(log: DataFrame, source: ImpressionsInput) -> DataFrame:
     return log.where("click = 1") if source.negatives else log
 
 
+def delivered_by(checksums: Sequence[str]) -> Column:
+    among_repeats = F.exists(REPEATS, lambda row: row["source"].isin(*checksums))
+    return F.col("source").isin(*checksums) | F.coalesce(among_repeats, F.lit(False))
+
+
 def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
     """An impression that another source also delivered stays, as that one gave it."""
     own = F.array(F.struct(*sorted(set(log.columns) - {REPEATS})))
@@ -110,11 +115,11 @@ def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder:
 
 
 def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source]:
-    found = []
+    found, contents = [], ledger.contents
     for file, tally in tallies.items():
         largest = max((stretch.rows for stretch in tally.days.values()), default=0)
         main = [(day - EPOCH).days for day, own in tally.days.items() if 2 * own.rows >= largest]
-        part, former = PART_NAME.fullmatch(file.path), ledger.contents_of(file.path)
+        part, former = PART_NAME.fullmatch(file.path), contents.get(file.path, frozenset())
         export = "".join(part.groups()) if part else None
         found.append(
             Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))

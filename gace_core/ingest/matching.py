@@ -62,6 +62,8 @@ class Matcher:
     """Rows with one identity are one impression, so that nothing is left to guess."""
     superseded: set[str] = field(default_factory=set)
     """The checksums that a later content of their path repeats."""
+    revisited: set[str] = field(default_factory=set)
+    """The arriving checksums that have rows of their path's former contents."""
     cut_lines: int = 0
 
     def __post_init__(self) -> None:
@@ -138,7 +140,8 @@ class Matcher:
                     return
             self._pair_equal(new, old := self._kept(former))
         is_repeated = self._is_claimed[rows.impression[old]]
-        repeated = int(is_repeated.sum())
+        if repeated := int(is_repeated.sum()):
+            self.revisited.add(self.sources[number].checksum)
         # A few rows that come again are no rewrite of their period.
         if not repeated or (aligned is not True and 2 * repeated < len(self._in_time_of(old, new))):
             return

@@ -44,6 +44,7 @@ class Outcome:
     stored: Counter[date] = field(default_factory=Counter)
     removed: Counter[date] = field(default_factory=Counter)
     superseded: Counter[str] = field(default_factory=Counter)
+    revisited: Counter[str] = field(default_factory=Counter)
 
     def __add__(self, other: "Outcome") -> "Outcome":
         return Outcome(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
@@ -92,6 +93,7 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         stored=_per_day(rows.filter(~is_new)),
         removed=_per_day(rows.filter(is_gone)),
         superseded=Counter(matcher.superseded),
+        revisited=Counter(matcher.revisited),
     )
 
 

@@ -35,7 +35,7 @@ def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[So
                 files.append(SourceFile(path=match, marker="", checksum=checksum))
             else:
                 paths += storage.files_under(match)
-        refuse_files_of_tables(paths)
+        refuse_files_of_tables([path for path in paths if path not in known])
         files += [_identify(path, known.get(path), validator.columns) for path in paths]
     except OSError as error:
         raise InputError(f"{source.table}.path: {error}") from None

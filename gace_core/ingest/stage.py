@@ -115,10 +115,11 @@ def _alarms(
     spark: SparkSession, config: Config, updates: Sequence[Update], due: DueDays
 ) -> Iterator[Alarm]:
     """Those of what arrives, and where nothing does, those of what is stored."""
+    # A caller's DataFrames are meant to replace the last call's.
+    if config.impressions.path.startswith(DATAFRAME_VIEW):
+        return
     for update in updates:
-        # A caller's DataFrames are meant to replace the last call's.
-        if not update.plan.validator.source.path.startswith(DATAFRAME_VIEW):
-            yield from update.alarms
+        yield from update.alarms
     arriving, warehouse = [update.plan.table for update in updates], Warehouse(config.warehouse)
     if "impressions" not in arriving:
         yield from traffic_check(spark, config, due)

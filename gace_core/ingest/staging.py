@@ -187,7 +187,7 @@ def _write(
             too_long = rows.filter(pc.match_substring(rows["reason"], TOO_LONG))
             oversized[file] += len(too_long)
             if len(too_long) and oversized[file] > max(MOST_OVERSIZED, tallies[file].rows / 2):
-                reason, row = too_long["reason"][0], too_long["source_row"][0]
+                reason, row = too_long["reason"][-1], too_long["source_row"][-1]
                 raise InputError(f"{file.path} row {row} and most rows before it: {reason}")
             # Spark writes a day's rows far faster in a run than among other days'.
             yield rows.take(pc.sort_indices(rows["day"]))

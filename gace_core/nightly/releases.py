@@ -1,4 +1,4 @@
-"""`promote` and `rollback`."""
+"""The ways in which a version goes live. All pass the same checks."""
 
 from pyspark.sql import SparkSession
 
@@ -9,7 +9,6 @@ from gace_core.embedding.publishing import (
     chosen_version,
     live_version,
     note_release,
-    publish,
     replaced_versions,
     require_live,
     tainted_versions,
@@ -60,14 +59,31 @@ def promote(
         return summary + _switch(spark, config, new)
 
 
+def offer(spark: SparkSession, config: Config, new: Manifest, accept: bool = False) -> Summary:
+    """Make a newly trained version live, unless that would replace a CTR model."""
+    live = live_version(spark, Warehouse(config.warehouse))
+    if live and new.version in (live.version, live.encoder_version):
+        return Summary()
+    if live and live.ctr:
+        way = "`gace promote` replaces it." if new.ctr else "`gace train-ctr` comes next."
+        note = f"Version {new.version} is not live: {live.version} stays, with its CTR model."
+        return Summary(notes=[f"{note} {way}"])
+    return release(spark, config, new, accept=accept)
+
+
 def release(
-    spark: SparkSession, config: Config, new: Manifest, force: bool, accept: bool
+    spark: SparkSession, config: Config, new: Manifest, force: bool = False, accept: bool = False
 ) -> Summary:
-    """As `promote`, for `run`: a version that cannot be compared goes live with a warning."""
+    """As `promote`, except that a version that cannot be compared goes live with a warning."""
     warehouse = Warehouse(config.warehouse)
     live = live_version(spark, warehouse)
-    if live is None or live.version == new.version:
-        return publish(spark, warehouse, new)
+    if live is None:
+        table = warehouse.table("embeddings")
+        table.replace(trained_rows(spark, warehouse, new))
+        size = f"{new.ads:,} ads × {new.width} numbers"
+        return Summary({table.path: (f"{size}, from version {new.version}",)})
+    if live.version == new.version:
+        return Summary()
     summary = _checked(spark, config, new, live, force, accept)
     if live.ctr and not force:
         try:

@@ -11,10 +11,10 @@ from gace_core.embedding.encoders import GaceEncoder
 from gace_core.embedding.neighbourhoods import ALL_VIEWS, Parts
 from gace_core.embedding.parts import PartShards
 from gace_core.embedding.ridge import LiftRidge
-from gace_core.embedding.stage import train_vgae
 from gace_core.embedding.vectors import map_vectors
 from gace_core.embedding.versions import ENCODER_FILE
 from gace_core.methods import METHODS
+from gace_core.pipeline import train_vgae
 from gace_core.scope import Scope
 from gace_core.training.launch import launch
 from gace_core.training.team import Team

@@ -6,11 +6,11 @@ import pytest
 
 from gace_core.config import GraphConfig
 from gace_core.embedding.embedder import Embedder
-from gace_core.embedding.stage import train_vgae
 from gace_core.graph.approximate import nearest_by_index
 from gace_core.graph.search import Census, edge_rows, nearest
 from gace_core.graph.stage import Graph
 from gace_core.ingest.spellings import Spellings
+from gace_core.pipeline import train_vgae
 from gace_core.scope import Scope
 from gace_core.warehouse import Warehouse
 from tests.helpers import (

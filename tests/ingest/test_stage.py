@@ -145,6 +145,21 @@ def test_a_source_table_that_drops_old_days_keeps_them_and_a_dataframe_does_not(
     assert [deliver("gace_impressions", days) for days in (range(0, 2), range(1, 3))] == [200, 200]
 
 
+@pytest.mark.parametrize("kept", [slice(10), slice(None, None, 20)], ids=["start", "sample"])
+def test_a_log_that_is_cut_to_a_twentieth_is_refused_and_then_loses_nothing(spark, folder, kept):
+    config, rows = (
+        configure(folder, impressions={"path": "logs"}),
+        [(n, 999 * n, 0) for n in range(200)],
+    )
+    write(folder, "1.csv", *rows)
+    ingested(spark, config)
+    write(folder, "1.csv", *rows[kept])
+    with pytest.raises(InputError, match=r"1\.csv has 10 of its 200 rows"):
+        ingested(spark, config)
+    ingest(spark, config, [config.impressions], accept=True)
+    assert len(table(spark, config, "impressions")) == 200
+
+
 def test_ordinary_churn_passes_and_a_change_of_all_ids_does_not(spark, folder):
     config = configure(folder)
 

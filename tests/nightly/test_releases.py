@@ -5,12 +5,10 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError, join_as_of
-from gace_core.ctr.stage import train_ctr
 from gace_core.embedding.publishing import chosen_version, live_version
-from gace_core.embedding.stage import train_vgae
 from gace_core.ingest.stage import ingest
 from gace_core.nightly.releases import promote, rollback
-from gace_core.pipeline import run
+from gace_core.pipeline import run, train_ctr, train_vgae
 from gace_core.serving.export import export
 from gace_core.warehouse import Warehouse
 from tests.helpers import embeddings, full_config, matrix, table
