@@ -16,32 +16,38 @@ from pyspark.sql import functions as F
 from tabulate import tabulate
 from torch import Tensor
 
-from gace_core.config_file import load_config
-from gace_core.ctr.ad_embedding import FrozenEmbedding
-from gace_core.embedding.encoders import GaceEncoder
-from gace_core.embedding.fit import finish_encoder
-from gace_core.embedding.lift import LiftHead
-from gace_core.embedding.losses import reconstruction_loss
-from gace_core.embedding.neighbourhoods import MappedGraph, Parts
-from gace_core.embedding.objective import VgaeObjective
-from gace_core.embedding.shards import GraphShards
-from gace_core.embedding.versions import ENCODER_FILE
+from gace_core.config.loading import load_config
 from gace_core.evaluation.backtest import Backtest
 from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.methods.served import ServedMethod
 from gace_core.evaluation.metrics import by_age, compare
 from gace_core.evaluation.results import gain_text
 from gace_core.evaluation.split import splits
-from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.ingest.stage import ingest
-from gace_core.knowledge.base import KnowledgeBase
-from gace_core.knowledge.statistics import ad_statistics, base_rates
-from gace_core.knowledge.text_model import TextModel
-from gace_core.methods.encoders import Gace
-from gace_core.session import start_spark
-from gace_core.training.loop import History
-from gace_core.training.shards import map_by_ad, write_shards
-from gace_core.training.team import Team
-from gace_core.warehouse import Warehouse
+from gace_core.model.embedders.base import ENCODER_FILE
+from gace_core.model.embedders.encoders import GaceEncoder
+from gace_core.model.embedders.fit import store_embedder
+from gace_core.model.embedders.lift import LiftHead
+from gace_core.model.embedders.losses import reconstruction_loss
+from gace_core.model.embedders.neighbourhoods import MappedGraph, Parts
+from gace_core.model.embedders.objective import VgaeObjective
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding
+from gace_core.model.training.loop import History
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import map_by_ad
+from gace_core.pipeline.encoder.shards import GraphShards
+from gace_core.pipeline.features.statistics import ad_statistics, base_rates
+from gace_core.spark.session import start_spark
+from gace_core.spark.shards import write_shards
+from gace_core.storage.warehouse import Warehouse
+
+
+class Gace(ServedMethod):
+    embedder: type[GaceEncoder] = GaceEncoder
+    embedding = GaceEncoder.ad_embedding
 
 
 @dataclass(frozen=True)
@@ -56,23 +62,24 @@ class OtherInput(Gace):
     def change(self, graph: MappedGraph) -> MappedGraph:
         return graph
 
-    def fit(self, team: Team) -> History:
+    def fit(self, process_group: ProcessGroup) -> History:
         given = {item.name: getattr(self.data.graph, item.name) for item in fields(GraphShards)}
         data = replace(self.data, graph=ChangedShards(**given, change=self.change))
-        return Gace(self.name, data, self.folder).fit(team)
+        return Gace(self.name, data, self.folder).fit(process_group)
 
 
 class SameAutoEncoder(OtherInput):
     """Saves the time of training it again, for a variant that would end with the same weights."""
 
-    def fit(self, team: Team) -> History:
+    def fit(self, process_group: ProcessGroup) -> History:
         home, _, rest = self.folder.rpartition(f"/{self.name}-")
         trained = safetensors.torch.load_file(f"{home}/gace-{rest}/{ENCODER_FILE}")
         graph, config = self.change(self.data.graph.mapped()), self.data.config.vgae
-        encoder = self.encoder(self.data.knowledge, config.width)
+        encoder = self.embedder(self.data.knowledge, config.width)
         own = {name: value for name, value in trained.items() if name.startswith("attention.")}
         encoder.load_state_dict(own, strict=False)
-        finish_encoder(team, encoder.eval(), Parts(graph), self.folder)
+        encoder.eval().finish(Parts(graph), process_group)
+        store_embedder(process_group, encoder, Parts(graph), self.folder)
         return History()
 
 
@@ -156,21 +163,25 @@ class Deterministic(VgaeObjective):
         return reconstruction_loss(products, target, counted)
 
 
+class DeterministicEncoder(GaceEncoder):
+    objective = Deterministic
+
+
 def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
     """`gace`, with its encoder changed once it has been fitted."""
 
     class Altered(GaceEncoder):
-        def finish(self, graph: Parts, team: Team) -> None:
-            super().finish(graph, team)
+        def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
+            super().finish(graph, process_group)
             change(self)
 
-    return type("Altered", (SameAutoEncoder,), {"encoder": Altered})
+    return type("Altered", (SameAutoEncoder,), {"embedder": Altered})
 
 
 class Ridgeless(GaceEncoder):
-    def finish(self, graph: Parts, team: Team) -> None:
-        self.lift.ridge.fit = lambda graph, team: None  # type: ignore[method-assign]
-        super().finish(graph, team)
+    def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
+        self.lift.ridge.fit = lambda graph, process_group: None  # type: ignore[method-assign]
+        super().finish(graph, process_group)
 
 
 VARIANTS: dict[str, type[Gace]] = {
@@ -178,11 +189,11 @@ VARIANTS: dict[str, type[Gace]] = {
     "no-interaction": NoInteraction,
     "no-page": NoPage,
     "no-graph": NoGraph,
-    "no-attention": type("NoAttention", (Gace,), {"encoder": Unattending}),
+    "no-attention": type("NoAttention", (Gace,), {"embedder": Unattending}),
     "no-edge-weights": NoEdgeWeights,
-    "no-variational-term": type("NotVariational", (Gace,), {"objective": Deterministic}),
+    "no-variational-term": type("NotVariational", (Gace,), {"embedder": DeterministicEncoder}),
     "no-auto-encoder": altered(lambda encoder: encoder.content_scale.zero_()),
-    "no-ridge": type("NoRidge", (SameAutoEncoder,), {"encoder": Ridgeless}),
+    "no-ridge": type("NoRidge", (SameAutoEncoder,), {"embedder": Ridgeless}),
     "no-cross-fitting": altered(lambda encoder: encoder.lift.ridge.fitted_ads.zero_()),
     "no-booking-vector": NoBookingVector,
     "no-page-appeal": NoPageAppeal,

@@ -13,9 +13,13 @@ from pathlib import Path
 import psutil
 
 import gace_core
-from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
-from gace_core.pipeline import train_ctr
-from gace_core.warehouse import Warehouse
+from gace_core.onboarding.demo.simulation import (
+    simulate_ads,
+    simulate_impressions,
+    simulate_placements,
+)
+from gace_core.pipeline.training import train_ctr
+from gace_core.storage.warehouse import Warehouse
 
 CONFIGURATION = """\
 warehouse: warehouse

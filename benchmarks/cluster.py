@@ -20,9 +20,13 @@ import psutil
 from huggingface_hub.constants import HF_HOME
 
 from gace_core import storage
-from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
-from gace_core.spark_setup import OWN_SPARK
-from gace_core.training.shards import Shards
+from gace_core.model.training.shards import Shards
+from gace_core.onboarding.demo.simulation import (
+    simulate_ads,
+    simulate_impressions,
+    simulate_placements,
+)
+from gace_core.spark.setup import OWN_SPARK
 
 ROOT, S3_PORT, BUCKET = Path(__file__).parent.parent.resolve(), 18333, "s3a://ads"
 MASTER = "spark://127.0.0.1:7077"

@@ -23,10 +23,14 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import gace_core
-from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
-from gace_core.nightly.stage import nightly
-from gace_core.pipeline import train_ctr
-from gace_core.warehouse import Warehouse
+from gace_core.onboarding.demo.simulation import (
+    simulate_ads,
+    simulate_impressions,
+    simulate_placements,
+)
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.pipeline.training import train_ctr
+from gace_core.storage.warehouse import Warehouse
 
 NIGHT = date(2025, 3, 10)
 CONFIGURATION = """\

@@ -22,7 +22,7 @@ from tabulate import tabulate
 
 import gace_core
 from gace_core.config import Config
-from gace_core.config_file import config_from
+from gace_core.config.loading import config_from
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.log_change import arrivals
 from gace_core.ingest.merging import IS_NEW, MergeRules, merge
@@ -30,7 +30,7 @@ from gace_core.ingest.readers.files import pieces_of
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.ingest.staging import Tally, tally_of
-from gace_core.warehouse import REPEATS, Warehouse
+from gace_core.storage.warehouse import REPEATS, Warehouse
 
 HEADER = "time,user_id,page_id,click,ad_id\n"
 ROWS, DAYS, STEPS = 6000, 6, 12

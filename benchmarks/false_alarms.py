@@ -11,8 +11,8 @@ from pyspark.sql import SparkSession
 from scipy import stats
 from tabulate import tabulate
 
-from gace_core.experiments.lift import rates, relative_lift
-from gace_core.session import start_spark
+from gace_core.evaluation.experiments.lift import rates, relative_lift
+from gace_core.spark.session import start_spark
 
 # Experiments, users in each, σ of the logarithm of impressions, and the true lift.
 CASES = [(1000, 300, 1.5, 0), (1000, 5000, 1.5, 0), (1000, 5000, 2.5, 0), (20, 500_000, 1.5, 0.03)]

@@ -13,19 +13,19 @@ from pyspark.sql import functions as F
 from tabulate import tabulate
 
 from gace_core.config import Config
-from gace_core.config_file import load_config
-from gace_core.ctr.models import MODELS
+from gace_core.config.loading import load_config
 from gace_core.evaluation.cross_page import PER_PAGE
+from gace_core.evaluation.methods import METHODS
 from gace_core.evaluation.metrics import NEW_TO_PAGE
 from gace_core.evaluation.results import Results, gain_text
 from gace_core.evaluation.stage import evaluate
 from gace_core.evaluation.verdict import verdict
 from gace_core.evaluation.warm_up import STEPS
 from gace_core.ingest.stage import ingest
-from gace_core.methods import METHODS
-from gace_core.scope import draw
-from gace_core.session import start_spark
-from gace_core.warehouse import Warehouse
+from gace_core.model.rankers.models import MODELS
+from gace_core.spark.scope import draw
+from gace_core.spark.session import start_spark
+from gace_core.storage.warehouse import Warehouse
 
 # The encoder was developed on the validation rows of lower seeds.
 SEEDS = ["seed=10", "evaluation.seeds=5"]

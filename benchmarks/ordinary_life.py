@@ -10,9 +10,9 @@ from pathlib import Path
 
 import gace_core
 from gace_core.ingest.stage import ingest
-from gace_core.nightly.stage import nightly
-from gace_core.pipeline import train_vgae
-from gace_core.warehouse import Warehouse
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.pipeline.training import train_vgae
+from gace_core.storage.warehouse import Warehouse
 
 
 def main() -> None:

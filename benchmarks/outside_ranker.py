@@ -17,17 +17,17 @@ import pandas as pd
 from pyspark.sql import functions as F
 from tabulate import tabulate
 
-from gace_core.config_file import load_config
-from gace_core.embedding.vectors import map_vectors, warm_view
+from gace_core.config.loading import load_config
 from gace_core.evaluation.backtest import Backtest
 from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.methods.base import Prepared
 from gace_core.evaluation.metrics import compare
 from gace_core.evaluation.prepared import prepare
 from gace_core.evaluation.results import gain_text
 from gace_core.evaluation.split import PARTS
 from gace_core.ingest.stage import ingest
-from gace_core.methods.base import Prepared
-from gace_core.session import start_spark
+from gace_core.model.embedders.vectors import map_vectors, warm_view
+from gace_core.spark.session import start_spark
 
 SETTINGS = {"objective": "binary", "metric": "auc", "learning_rate": 0.05, "verbosity": -1}
 # Rows of one ad are no independent evidence, so trees must be small. Every arm picks its size.
@@ -64,10 +64,10 @@ def scored_arms(backtest: Backtest, data: Prepared) -> Iterator[pd.DataFrame]:
     early, later, test = (pd.read_parquet(data.clicks.path(part)) for part in PARTS)
     both, test = (
         pd.concat([early, later], ignore_index=True),
-        test[test["ad_index"] >= data.census.pool],
+        test[test["ad_index"] >= data.graph_size.pool],
     )
     text = data.graph.mapped().nodes.semantic[:, : data.knowledge.text_width]
-    views = map_vectors(backtest.methods["gace"][1], data.census.ads)
+    views = map_vectors(backtest.methods["gace"][1], data.graph_size.ads)
     arms = {
         "text, all": (both, text),
         "gace, all": (both, views[:, -1]),

@@ -25,18 +25,18 @@ from torch_rechub.trainers import CTRTrainer
 from torch_rechub.utils.data import DataGenerator
 
 from gace_core.config import CtrConfig
-from gace_core.config_file import load_config
-from gace_core.ctr.models.base import HEADS, HIDDEN_LAYERS
-from gace_core.ctr.network import reads_behaviour
+from gace_core.config.loading import load_config
 from gace_core.evaluation.arms import fitted_network
 from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.methods.base import Method, Prepared
 from gace_core.evaluation.prepared import prepare
 from gace_core.evaluation.split import PARTS
 from gace_core.ingest.stage import ingest
-from gace_core.methods.base import Method, Prepared
-from gace_core.session import start_spark
-from gace_core.training.shards import Batch
-from gace_core.training.team import Team
+from gace_core.model.rankers.models.base import HEADS, HIDDEN_LAYERS
+from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Batch
+from gace_core.spark.session import start_spark
 
 SHARED_MODELS = ("wide-deep", "deepfm", "dcn", "autoint", "din", "bst")
 Run = tuple[float, int, float]  # test AUC, epochs, seconds
@@ -44,12 +44,12 @@ Run = tuple[float, int, float]  # test AUC, epochs, seconds
 
 def whole(data: Prepared, part: str, behaviour: bool) -> Batch:
     shards = data.clicks.part(part, behaviour)
-    return next(shards.batches(Team(), shards.rows()))
+    return next(shards.batches(ProcessGroup(), shards.rows()))
 
 
 def ours(data: Prepared, settings: CtrConfig) -> Run:
     started = time.perf_counter()
-    network, history = fitted_network(Team(), Method("id", data, ""), settings)
+    network, history = fitted_network(ProcessGroup(), Method("id", data, ""), settings)
     seconds = time.perf_counter() - started
     test = whole(data, "test", network.reads_behaviour)
     return roc_auc_score(test["label"], network.score(test)), len(history.validation_loss), seconds
@@ -113,7 +113,7 @@ class DinWithNumbers(ranking.DIN):
 
 def theirs(data: Prepared, settings: CtrConfig) -> Run:
     parts = [whole(data, part, reads_behaviour(settings.model)) for part in PARTS]
-    pool = data.census.pool
+    pool = data.graph_size.pool
     training, validation, test = (peer_columns(rows, parts[0], pool) for rows in parts)
     loaders = DataGenerator(training, parts[0]["label"]).generate_dataloader(
         validation, parts[1]["label"], test, parts[2]["label"], batch_size=settings.batch_size

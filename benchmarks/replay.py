@@ -21,16 +21,16 @@ from sklearn.metrics import roc_auc_score
 
 import gace_core
 from gace_core.config import Config
-from gace_core.embedding.applying import trained_and_new_rows
-from gace_core.embedding.publishing import live_rows, require_live
-from gace_core.graph.stage import build_graph
 from gace_core.ingest.stage import ingest
-from gace_core.knowledge.interaction import Count, by_fold
-from gace_core.nightly.releases import promote
-from gace_core.nightly.stage import nightly
-from gace_core.pipeline import train_ctr
+from gace_core.model.features.interaction import Count, by_fold
+from gace_core.pipeline.encoder.applying import trained_and_new_rows
+from gace_core.pipeline.graph.stage import build_graph
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.pipeline.training import train_ctr
+from gace_core.registry.live import live_rows, require_live
+from gace_core.registry.releases import promote
 from gace_core.serving.scorer import Scorer
-from gace_core.warehouse import Warehouse
+from gace_core.storage.warehouse import Warehouse
 
 RETRAINED, DOUBLED, LATE, SKIPPED = 7, 3, 5, 10
 
@@ -50,7 +50,7 @@ def night(spark: SparkSession, config: Config, day: date) -> str:
 
 def auc(spark: SparkSession, config: Config, rows: DataFrame, refreshed: bool = True) -> float:
     warehouse = Warehouse(config.warehouse)
-    live = require_live(spark, warehouse)
+    live = require_live(warehouse)
     vectors = (
         live_rows(spark, warehouse, live)
         if refreshed
@@ -82,10 +82,12 @@ def check_equal(spark: SparkSession, replayed: Config, fresh: Config) -> None:
 
 def joined(spark: SparkSession, config: Config, log: DataFrame) -> pd.DataFrame:
     """Every row after the first day, with the vector of the version that was live."""
-    versions = stored(spark, config, "embedding_history").select("model_version").distinct()
+    versions = stored(spark, config, "embedding_history").groupBy("model_version")
     parts = [
-        gace_core.join_as_of(log, config.warehouse, name).toPandas()
-        for (name,) in versions.collect()
+        gace_core.join_as_of(
+            log.where(F.unix_micros("time") >= begins), config.warehouse, name
+        ).toPandas()
+        for name, begins in versions.agg(F.unix_micros(F.min("valid_from"))).collect()
     ]
     rows = pd.concat(parts).dropna(subset="embedding").sort_values("model_version")
     return rows.drop_duplicates("row", keep="last").sort_values("row")

@@ -17,19 +17,19 @@ from tabulate import tabulate
 
 import gace_core
 from gace_core.config import FitConfig, TrainingConfig
-from gace_core.ctr.examples import examples
-from gace_core.ctr.shards import ClickShards
-from gace_core.ctr.stored import network_on, space_of
-from gace_core.embedding.encoders import GaceEncoder
-from gace_core.embedding.objective import VgaeObjective
-from gace_core.embedding.publishing import require_live
-from gace_core.embedding.shards import GraphShards
-from gace_core.graph.stage import Graph
-from gace_core.scope import Scope
-from gace_core.training.launch import launch
-from gace_core.training.loop import Objective, fit
-from gace_core.training.shards import Shards
-from gace_core.training.team import Team
+from gace_core.model.embedders.encoders import GaceEncoder
+from gace_core.model.embedders.objective import VgaeObjective
+from gace_core.model.stored_ranker import network_on, space_of
+from gace_core.model.training.loop import Objective, fit
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Shards
+from gace_core.pipeline.ctr.examples import examples
+from gace_core.pipeline.ctr.shards import ClickShards
+from gace_core.pipeline.encoder.shards import GraphShards
+from gace_core.pipeline.graph.stage import Graph
+from gace_core.registry.live import require_live
+from gace_core.spark.launch import launch
+from gace_core.spark.scope import Scope
 
 CLICK_ROWS, ANCHORS = 2**20, 2**15
 
@@ -37,7 +37,7 @@ CLICK_ROWS, ANCHORS = 2**20, 2**15
 def main() -> None:
     spark, config = gace_core.start_spark(), gace_core.load_config(Path(sys.argv[1], "gace.yaml"))
     scope = Scope.production(config.warehouse, config.seed)
-    live, scratch = require_live(spark, scope.output), scope.output.scratch("workers")
+    live, scratch = require_live(scope.output), scope.output.scratch("workers")
     folder, space = scope.output.model(live.version), space_of(live)
     clicks = ClickShards(scratch, space, "arrow")
     clicks.write("clicks", examples(spark, config, scope).limit(CLICK_ROWS), workers=2)
@@ -50,12 +50,14 @@ def main() -> None:
         encoder = GaceEncoder(live.knowledge, live.width)
         return VgaeObjective(encoder, graph.mapped(), 0), graph.anchors(held_out=False)
 
-    def seconds(team: Team, runs: list[tuple[str, FitConfig]], exchanging: bool) -> list[float]:
-        core = sorted(os.sched_getaffinity(0))[team.rank]
+    def seconds(
+        process_group: ProcessGroup, runs: list[tuple[str, FitConfig]], exchanging: bool
+    ) -> list[float]:
+        core = sorted(os.sched_getaffinity(0))[process_group.rank]
         torch.set_num_threads(1)
         for thread in os.listdir("/proc/self/task"):
             os.sched_setaffinity(int(thread), [core])
-        own = team if exchanging else Team()
+        own = process_group if exchanging else ProcessGroup()
         return [fit(*model(name), None, settings, own, 0).seconds for name, settings in runs]
 
     def run(name: str, settings: FitConfig, rows: int, size: int) -> tuple[str, FitConfig]:
@@ -70,7 +72,7 @@ def main() -> None:
     two = launch(spark, pair, partial(seconds, runs=runs, exchanging=True))[0]
     print(f"Starting Horovod and loading took {time.monotonic() - started - sum(two):.0f} s")
     apart = launch(spark, pair, partial(seconds, runs=halves, exchanging=False))[0]
-    one = seconds(Team(), runs, exchanging=False)
+    one = seconds(ProcessGroup(), runs, exchanging=False)
     lines = [
         [name, settings.batch_size, alone, together, alone / together, free]
         for (name, settings), alone, together, free in zip(runs, one, two, apart, strict=True)

@@ -10,13 +10,14 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Resolved on first use, so that `gace --help` does not wait for Spark and torch.
 _HOMES = {
     "InputError": "errors",
-    "assign_arm": "experiments.assignment",
+    "Ranker": "serving.ranker",
+    "assign_arm": "evaluation.experiments.assignment",
     "backtest": "api",
     "embed": "api",
-    "embedding_udf": "embedding.udf",
-    "join_as_of": "nightly.history",
-    "load_config": "config_file",
-    "start_spark": "session",
+    "embedding_udf": "serving.udf",
+    "join_as_of": "pipeline.nightly.history",
+    "load_config": "config.loading",
+    "start_spark": "spark.session",
     "train": "api",
 }
 __all__ = list(_HOMES)

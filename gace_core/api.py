@@ -9,17 +9,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
-from gace_core.config_file import config_from
-from gace_core.embedding.publishing import trained_rows
-from gace_core.embedding.stage import current_encoder
-from gace_core.embedding.udf import embedding_udf
+from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
-from gace_core.migrations import writing
-from gace_core.nightly.releases import offer
-from gace_core.session import require_delta
-from gace_core.warehouse import Warehouse
+from gace_core.pipeline.encoder.stage import current_encoder
+from gace_core.registry.live import trained_rows
+from gace_core.registry.releases import offer
+from gace_core.serving.udf import embedding_udf
+from gace_core.spark.session import require_delta
+from gace_core.storage.migrations import writing
+from gace_core.storage.warehouse import Warehouse
 
 METRICS = (
     "model string, embedding string, seed int, page string, ads string, rows bigint, "

@@ -16,27 +16,41 @@ from typing import IO, Any
 from gace_core.errors import InputError
 
 COMMANDS = {
-    "demo": ("demo.stage:demo", "run everything on a simulated log"),
+    "demo": ("onboarding.demo.stage:demo", "run everything on a simulated log"),
     "init": ("onboarding.init:init", "write a configuration from a look at your files"),
     "check": ("onboarding.check:check", "show what the inputs hold, before any long job"),
-    "run": ("pipeline:run", "ingest, build-graph, train-vgae, train-ctr and evaluate"),
+    "run": ("pipeline.training:run", "ingest, build-graph, train-vgae, train-ctr and evaluate"),
     "ingest": ("ingest.stage:ingest", "read the input files into validated Delta tables"),
-    "build-graph": ("graph.stage:build_graph", "build text vectors, page aggregates and the graph"),
-    "train-vgae": ("pipeline:train_vgae", "train the encoder and embed every ad"),
-    "train-ctr": ("pipeline:train_ctr", "train the CTR model for scoring"),
+    "build-graph": (
+        "pipeline.graph.stage:build_graph",
+        "build text vectors, page aggregates and the graph",
+    ),
+    "train-vgae": ("pipeline.training:train_vgae", "train the encoder and embed every ad"),
+    "train-ctr": ("pipeline.training:train_ctr", "train the CTR model for scoring"),
     "evaluate": ("evaluation.stage:evaluate", "backtest CTR models × embeddings"),
-    "embed-new-ads": ("nightly.new_ads:embed_new_ads", "embed new and edited ads"),
-    "nightly": ("nightly.stage:nightly", "ingest, refresh, embed, score and export through a day"),
-    "backfill": ("nightly.stage:backfill", "write embedding history for days before the nights"),
-    "promote": ("nightly.releases:promote", "make the candidate live if it passes validation"),
-    "rollback": ("nightly.releases:rollback", "return to the version that was live before"),
-    "forget": ("forgetting.stage:forget", "remove some users, or the rows of one file"),
-    "status": ("nightly.status:status", "show versions, freshness, coverage, rejects and sizes"),
+    "embed-new-ads": ("pipeline.nightly.new_ads:embed_new_ads", "embed new and edited ads"),
+    "nightly": (
+        "pipeline.nightly.stage:nightly",
+        "ingest, refresh, embed, score and export through a day",
+    ),
+    "backfill": (
+        "pipeline.nightly.stage:backfill",
+        "write embedding history for days before the nights",
+    ),
+    "promote": ("registry.releases:promote", "make the candidate live if it passes validation"),
+    "rollback": ("registry.releases:rollback", "return to the version that was live before"),
+    "forget": ("pipeline.forgetting.stage:forget", "remove some users, or the rows of one file"),
+    "status": ("registry.status:status", "show versions, freshness, coverage, rejects and sizes"),
     "score": ("serving.stage:score", "score given rows, or each user's top new ads"),
     "export": ("serving.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
     "similar": ("serving.similar:similar", "show the neighbours of an ad or a text"),
-    "ab-test": ("experiments.stage:ab_test", "measure the CTR lift of an online experiment"),
+    "ab-test": (
+        "evaluation.experiments.stage:ab_test",
+        "measure the CTR lift of an online experiment",
+    ),
 }
+# Their answer is text that a program may be reading.
+WITHOUT_SPARK = ("status", "similar")
 
 
 def day(text: str) -> date:
@@ -139,7 +153,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
-    from gace_core.config_file import load_config
+    from gace_core.config.loading import load_config
 
     started, place = time.monotonic(), f"gace_core.{COMMANDS[options.command][0]}"
     if options.command == "init":
@@ -155,7 +169,9 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
             [*config.paths, *map(own.get, ("pairs", "log", "users", "source"))],
         )
     stage = pkgutil.resolve_name(place)
-    from gace_core.session import start_spark
+    if options.command in WITHOUT_SPARK:
+        return stage(*arguments, **own)
+    from gace_core.spark.session import start_spark
 
     with _stderr_to(sys.stderr if options.verbose else spark_messages):
         spark = start_spark(
@@ -165,8 +181,6 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     with spark:
         spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
         summary = stage(spark, *arguments, **own)
-    if isinstance(summary, str):  # An answer, which a program may be reading.
-        return summary
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
 
 

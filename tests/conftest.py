@@ -4,8 +4,8 @@ import shutil
 import pytest
 import torch
 
-from gace_core.pipeline import run
-from gace_core.session import start_spark
+from gace_core.pipeline.training import run
+from gace_core.spark.session import start_spark
 from tests.helpers import ROOT, full_config, prepared_for, write_log
 
 # On tiny tables, the JVM's optimising compiler takes more time than it saves.
@@ -24,6 +24,11 @@ FOR_TINY_TABLES = {
     "spark.sql.constraintPropagation.enabled": "false",
     "spark.sql.shuffle.partitions": "1",
     "spark.ui.enabled": "false",
+    # One session runs thousands of queries, and would keep a description of each.
+    "spark.ui.retainedJobs": "20",
+    "spark.ui.retainedStages": "20",
+    "spark.sql.ui.retainedExecutions": "5",
+    "spark.sql.maxPlanStringLength": "200",
 }
 
 
@@ -65,5 +70,5 @@ def copy(finished, tmp_path):
 
 @pytest.fixture(scope="session")
 def prepared(spark, config):
-    """The graph and click shards of that run's backtest."""
+    """The graph and click shards of that run's backtest, with users' histories added."""
     return prepared_for(spark, config)

@@ -11,13 +11,17 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from gace_core.config_file import load_config
-from gace_core.demo.simulation import simulate_ads, simulate_impressions, simulate_placements
+from gace_core.config.loading import load_config
 from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.prepared import prepare
 from gace_core.ingest.stage import ingest
-from gace_core.training.team import Team
-from gace_core.warehouse import Warehouse
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.onboarding.demo.simulation import (
+    simulate_ads,
+    simulate_impressions,
+    simulate_placements,
+)
+from gace_core.storage.warehouse import Warehouse
 
 ROOT = Path(__file__).parent.parent
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -85,7 +89,7 @@ def prepared_for(spark, config):
 
 def all_rows(data, part, behaviour=False):
     shards = data.clicks.part(part, behaviour)
-    return next(shards.batches(Team(), shards.rows()))
+    return next(shards.batches(ProcessGroup(), shards.rows()))
 
 
 def table(spark, config, name):

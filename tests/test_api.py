@@ -1,12 +1,11 @@
 import runpy
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gace_core
-from gace_core import InputError, api
-from gace_core.evaluation.results import Results
-from gace_core.warehouse import Warehouse
+from gace_core import InputError
 from tests.helpers import ROOT, matrix
 
 
@@ -21,14 +20,23 @@ def test_the_example(spark, tmp_path):
     assert not spark.catalog.listTables()
 
 
-def test_a_backtests_metrics_come_as_rows_and_the_callers_cache_stays(spark, config, monkeypatch):
-    seen = []
-    monkeypatch.setattr(api, "evaluate", lambda _, given: seen.append(given.users.path))
-    rows = spark.range(3).cache()
-    found = gace_core.backtest({"warehouse": config.warehouse}, rows, rows, users=rows).collect()
-    assert seen == ["table:gace_users"]
-    expected = Results.load(Warehouse(config.warehouse)).by_age
-    assert [row.auc for row in found] == [row["auc"] for row in expected]
+def test_a_backtest_measures_dataframes_and_leaves_the_callers_cache(spark, tmp_path):
+    random = np.random.default_rng(0)
+    ad = random.integers(60, size=6000)
+    log = {"user_id": random.integers(99, size=6000), "ad_id": ad, "page_id": "home"}
+    log |= {
+        "time": 1_700_000_000 + np.arange(6000),
+        "click": random.random(6000) < 0.1 + ad % 2 / 2,
+    }
+    rows = spark.createDataFrame(pd.DataFrame(log)).cache()
+    ads = spark.range(60).selectExpr("id AS ad_id", "id % 2 AS brand")
+    evaluation = {"seeds": 1, "hold_out_ads": 0.3, "embeddings": ["features"]}
+    settings = {"warehouse": tmp_path, "ads": {"categorical": ["brand"]}}
+    settings["evaluation"] = evaluation | {"warm_up": False, "cross_page": False}
+    (new,) = gace_core.backtest(settings, rows, ads).where("ads = 'new' AND page IS NULL").collect()
+    assert (new.model, new.embedding) == ("deepfm", "features")
+    assert new.auc > 0.7
+    assert (tmp_path / "evaluation/report.html").exists()
     assert rows.storageLevel.useMemory
 
 

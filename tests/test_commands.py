@@ -1,8 +1,10 @@
+import json
+
 import pytest
 
 from gace_core import InputError, load_config
 from gace_core.cli import COMMANDS
-from gace_core.demo.stage import demo
+from gace_core.onboarding.demo.stage import demo
 from tests.helpers import ROOT, TEXT_MODEL, command, configure, full_config, table, write_log
 
 
@@ -67,3 +69,11 @@ def test_the_demo(spark, tmp_path):
     (tmp_path / "gace.yaml").write_text("# now the user's own")
     with pytest.raises(InputError, match="other files than the demo's"):
         demo(spark, str(tmp_path), [])
+
+
+def test_status_and_similar_start_no_spark(finished):
+    without_java = ["env", "JAVA_HOME=/nowhere", "gace"]
+    status = command(*without_java, "status", finished / "gace.yaml", "--json")
+    assert json.loads(status.stdout)["coverage"]["without_embedding"] == 0
+    similar = command(*without_java, "similar", finished / "gace.yaml", "--text", "kibble for dogs")
+    assert "Cheap dog food" in similar.stdout

@@ -4,13 +4,14 @@ import time
 import numpy as np
 import pytest
 
-from gace_core import InputError, pipeline, storage
-from gace_core.ctr.stored import load_network
-from gace_core.embedding.publishing import live_version, replaced_versions
-from gace_core.locks import sole_writer
-from gace_core.pipeline import run
-from gace_core.progress import Summary
-from gace_core.warehouse import Warehouse
+from gace_core import InputError, storage
+from gace_core.model.stored_ranker import load_network
+from gace_core.pipeline import training as pipeline
+from gace_core.pipeline.training import run
+from gace_core.registry.live import live_version, replaced_versions
+from gace_core.spark.progress import Summary
+from gace_core.storage.locks import sole_writer
+from gace_core.storage.warehouse import Warehouse
 from tests.helpers import full_config, matrix, table
 
 
@@ -23,7 +24,7 @@ def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
 
 def test_the_live_version_holds_a_trained_ctr_model(spark, config):
     warehouse = Warehouse(config.warehouse)
-    live = live_version(spark, warehouse)
+    live = live_version(warehouse)
     network = load_network(warehouse.model(live.version))
     assert network.ads.project.weight.abs().max() > 0
     assert len(live.knowledge.text_model.revision) == 40
@@ -40,10 +41,10 @@ def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
     monkeypatch.setattr(pipeline, "evaluate", lambda *_: Summary())
     config = full_config(copy, ["ctr.epochs=1"])
     warehouse = Warehouse(config.warehouse)
-    first = live_version(spark, warehouse).version
+    first = live_version(warehouse).version
     storage.write_json(warehouse.export("live.json"), {"model_version": first})
     assert "WARNING: version" in str(run(spark, config))
-    second = live_version(spark, warehouse).version
+    second = live_version(warehouse).version
     assert replaced_versions(warehouse)[second] == first
     assert storage.read_json(warehouse.export("live.json"))["model_version"] == second
 

@@ -2,18 +2,23 @@
 
 import threading
 
+import arro3.core
 import numpy as np
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from moto.server import ThreadedMotoServer
 from s3fs import S3FileSystem
 
-from gace_core import InputError, locks, storage
-from gace_core.arrays import record_batch
+from gace_core import InputError, storage
 from gace_core.ingest.readers.files import pieces_of
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import list_files
-from gace_core.training.shards import Shards
-from gace_core.training.team import Team
+from gace_core.model.arrays import record_batch
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Shards
+from gace_core.storage import locks
+from gace_core.storage.delta_files import read_batches
 from tests.helpers import configure
 
 ROOT = "s3a://ads"
@@ -59,7 +64,7 @@ def test_shards_are_written_copied_and_read(reader):
     storage.copy_files(f"{ROOT}/a", f"{ROOT}/b", ["rows"])
     storage.remove_folder(f"{ROOT}/a")
     assert not storage.exists(f"{ROOT}/a")
-    (batch,) = Shards(f"{ROOT}/b/rows", ["y"], reader).batches(Team(), 10)
+    (batch,) = Shards(f"{ROOT}/b/rows", ["y"], reader).batches(ProcessGroup(), 10)
     assert list(batch["y"]) == [0, 1, 2, 3, 4]
 
 
@@ -92,3 +97,13 @@ def test_of_two_writers_that_start_together_one_is_refused(monkeypatch):
     monkeypatch.setattr(locks._Lease, "_tag", lambda self: None)
     with pytest.raises(InputError, match="another gace job"), locks.sole_writer(f"{ROOT}/race"):
         pass
+
+
+def test_a_delta_table_is_read_without_spark(tmp_path):
+    for ids in (["replaced"], ["a", "b"]):
+        rows = arro3.core.Table.from_arrow(pa.table({"ad_id": ids}))
+        write_deltalake(tmp_path, rows, mode="overwrite")
+    for path in tmp_path.rglob("*.*"):
+        storage.write_bytes(f"{ROOT}/table/{path.relative_to(tmp_path)}", path.read_bytes())
+    (batch,) = read_batches(f"{ROOT}/table", ["ad_id"])
+    assert batch["ad_id"].to_pylist() == ["a", "b"]

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+from gace_core.spark.progress import work_left
+
 
 def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark):
     def seen(_):
@@ -18,8 +20,13 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
     """It would keep a device id and its events in the user's cache folder."""
     variables = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     program = (
-        "import numpy; from gace_core.graph.products import products; "
+        "import numpy; from gace_core.model.graph.products import products; "
         "print(products(*numpy.ones((2, 1, 3), 'f4')))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], env=variables) == b"[[3.]]\n"
     assert not list(tmp_path.iterdir())
+
+
+def test_the_time_left_comes_from_a_stage_that_has_advanced():
+    assert work_left({7: (10, 100)}, {7: (25, 100)}).endswith("25% done, with about 75 s left")
+    assert work_left({7: (0, 1)}, {7: (0, 1), 8: (1, 2)}) == ""

@@ -4,6 +4,7 @@ import json
 import shutil
 import unicodedata
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,16 @@ import pyarrow as pa
 import pytest
 
 from gace_core import InputError, embed, load_config
-from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.stored import load_network
-from gace_core.embedding.embedder import Embedder
-from gace_core.embedding.versions import Manifest
-from gace_core.ingest.spellings import Spellings
-from gace_core.nightly.releases import promote, rollback
-from gace_core.nightly.stage import nightly
-from gace_core.nightly.status import status
-from gace_core.pipeline import train_ctr
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.inference import VersionEmbedder
+from gace_core.model.manifest import Manifest
+from gace_core.model.stored_ranker import load_network
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.pipeline.training import train_ctr
+from gace_core.registry.releases import promote, rollback
+from gace_core.registry.status import status
 from gace_core.serving.stage import score
+from gace_core.storage.spellings import Spellings
 from tests.helpers import ROOT, age, embeddings, matrix, table
 
 RELEASED_FORMATS = [1, 2]
@@ -30,7 +31,7 @@ RELEASED_FORMATS = [1, 2]
 def test_a_stored_version_gives_the_same_embeddings_and_scores(version):
     folder = ROOT / "tests" / "stored" / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
-    embeddings = Embedder(str(folder), Spellings()).embed(pd.DataFrame(expected["ads"]))
+    embeddings = VersionEmbedder(str(folder), Spellings()).embed(pd.DataFrame(expected["ads"]))
     np.testing.assert_allclose(embeddings, expected["embeddings"], atol=1e-5)
 
     space = FeatureSpace(**Manifest.load(str(folder)).ctr["features"])
@@ -49,7 +50,7 @@ def test_a_stored_warehouse_opens_whole_and_takes_its_next_night(spark, tmp_path
     for folder in (tmp_path / "warehouse/tables").iterdir():
         age(folder, 40)
     assert {name: len(table(spark, config, name)) for name in expected["rows"]} == expected["rows"]
-    facts = json.loads(status(spark, config, as_json=True))
+    facts = json.loads(status(config, as_json=True))
     assert (facts["format_version"], facts["coverage"]["cold"]) == (version, 2)
 
     shutil.move(tmp_path / "10.csv", tmp_path / "log")
@@ -64,9 +65,9 @@ def test_a_stored_warehouse_opens_whole_and_takes_its_next_night(spark, tmp_path
     assert set(table(spark, config, "recommendations")["ad_id"]) == set(unshown.index)
 
     (tmp_path / "warehouse/state/format.json").write_text('{"format_version": 99}')
-    for command in (status, nightly):
+    for command in (status, partial(nightly, spark)):
         with pytest.raises(InputError, match=r"format version 99.*upgrade gace"):
-            command(spark, config)
+            command(config)
 
 
 def test_a_warehouse_with_text_and_users_takes_a_night_a_retraining_and_a_rollback(spark, tmp_path):

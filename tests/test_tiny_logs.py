@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError
-from gace_core.pipeline import train_ctr, train_vgae
+from gace_core.pipeline.training import train_ctr, train_vgae
 from tests.helpers import QUICK, TEXT_MODEL, configure, embeddings, matrix
 
 

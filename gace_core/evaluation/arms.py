@@ -7,15 +7,15 @@ from functools import partial
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.arrays import record_batch
 from gace_core.config import CtrConfig
-from gace_core.ctr.fit import fit_network
-from gace_core.ctr.network import SCORING_BATCH, ClickNetwork
+from gace_core.evaluation.methods.base import Method
 from gace_core.evaluation.warm_up import warm_up_scores
-from gace_core.methods.base import Method
-from gace_core.progress import log
-from gace_core.training.loop import History
-from gace_core.training.team import Team
+from gace_core.logs import log
+from gace_core.model.arrays import record_batch
+from gace_core.model.rankers.fit import fit_network
+from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
+from gace_core.model.training.loop import History
+from gace_core.model.training.process_group import ProcessGroup
 
 MARKER = "history.json"
 
@@ -43,10 +43,14 @@ class Fit:
     def folder(self) -> str:
         return (self.arm or self.method).folder
 
-    def __call__(self, team: Team) -> None:
-        history = _fit_arm(team, self.method, self.arm) if self.arm else self.method.fit(team)
-        team.wait_for_all()
-        if team.rank == 0:
+    def __call__(self, process_group: ProcessGroup) -> None:
+        history = (
+            _fit_arm(process_group, self.method, self.arm)
+            if self.arm
+            else self.method.fit(process_group)
+        )
+        process_group.wait_for_all()
+        if process_group.rank == 0:
             storage.write_json(f"{self.folder}/{MARKER}", (history or History()).model_dump())
 
     def announce(self) -> None:
@@ -63,27 +67,29 @@ def history_in(folder: str) -> History:
     return History(**storage.read_json(f"{folder}/{MARKER}"))
 
 
-def fitted_network(team: Team, method: Method, settings: CtrConfig) -> tuple[ClickNetwork, History]:
+def fitted_network(
+    process_group: ProcessGroup, method: Method, settings: CtrConfig
+) -> tuple[ClickNetwork, History]:
     data = method.data
     network = ClickNetwork(data.clicks.space, method.module, settings, data.seed)
     part = partial(data.clicks.part, behaviour=network.reads_behaviour)
-    history = fit_network(team, network, part("training"), part("validation"))
-    method.after_fit(team, network)
+    history = fit_network(process_group, network, part("training"), part("validation"))
+    method.after_fit(process_group, network)
     return network, history
 
 
-def _fit_arm(team: Team, method: Method, arm: Arm) -> History:
-    network, history = fitted_network(team, method, arm.settings)
+def _fit_arm(process_group: ProcessGroup, method: Method, arm: Arm) -> History:
+    network, history = fitted_network(process_group, method, arm.settings)
 
     def scored(name: str) -> Iterator[pa.RecordBatch]:
         for batch in method.data.clicks.part(name, network.reads_behaviour).batches(
-            team, SCORING_BATCH
+            process_group, SCORING_BATCH
         ):
             yield record_batch({"row": batch["row"], "score": network.score(batch)})
 
     parts = {"validation": scored("validation"), "test": scored("test")}
     if arm.warms_up:
-        parts["warm-later"] = warm_up_scores(team, method, network)
+        parts["warm-later"] = warm_up_scores(process_group, method, network)
     labels = {"model": arm.settings.model, "embedding": arm.embedding}
     for name, batches in parts.items():
         labelled = (
@@ -93,5 +99,5 @@ def _fit_arm(team: Team, method: Method, arm: Arm) -> History:
             )
             for batch in batches
         )
-        storage.write_parquet(f"{arm.folder}/{name}/part-{team.rank}.parquet", labelled)
+        storage.write_parquet(f"{arm.folder}/{name}/part-{process_group.rank}.parquet", labelled)
     return history

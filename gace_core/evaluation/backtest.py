@@ -10,12 +10,13 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.evaluation.arms import Arm, Fit, is_done
+from gace_core.evaluation.methods.base import Method
+from gace_core.evaluation.methods.own_vectors import vector_files
 from gace_core.evaluation.prepared import ROW_COLUMNS, prepare, split_folder
 from gace_core.evaluation.split import Split
-from gace_core.knowledge.text_model import TextModel
-from gace_core.methods.base import Method
-from gace_core.methods.own_vectors import vector_files
-from gace_core.warehouse import fingerprint
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.rankers.network import reads_behaviour
+from gace_core.storage.formats import fingerprint
 
 BASELINE = "baseline"
 
@@ -59,7 +60,8 @@ class Backtest:
 
     def unfinished(self, spark: SparkSession) -> list[Fit]:
         """Prepares the shared data, and lists the fits that are still to make."""
-        data = prepare(spark, self.config, self.split, self.folder, self.text_model)
+        histories = any(reads_behaviour(arm.settings.model) for arm in self.arms)
+        data = prepare(spark, self.config, self.split, self.folder, self.text_model, histories)
         fits = []
         for name, (kind, folder) in self.methods.items():
             method = kind(name, data, folder)

@@ -9,16 +9,19 @@ from pyspark.sql import functions as F
 from torch import Tensor
 
 from gace_core.config import Config
-from gace_core.ctr.ad_embedding import IdEmbedding, ProportionalEmbedding, looked_up
-from gace_core.embedding.vectors import map_vectors
 from gace_core.errors import InputError
 from gace_core.evaluation.backtest import BASELINE, Backtest
+from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.base import Method
+from gace_core.evaluation.methods.served import ServedMethod
 from gace_core.evaluation.metrics import NEW_TO_PAGE
 from gace_core.evaluation.split import Split, empty_part
-from gace_core.knowledge.text_model import TextModel
-from gace_core.methods.base import Method
-from gace_core.methods.encoders import Gace
-from gace_core.training.shards import map_by_ad, write_shards
+from gace_core.model.embedders.encoders import GaceEncoder
+from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.rankers.ad_embedding import IdEmbedding, ProportionalEmbedding, looked_up
+from gace_core.model.training.shards import map_by_ad
+from gace_core.spark.shards import write_shards
 
 PER_PAGE = "gace-per-page"
 THIN_PAGE = "thin-page"
@@ -36,8 +39,11 @@ class SharedIds(ProportionalEmbedding):
         return ids + self.projected(self.stored(ads, views))
 
 
-class GacePerPage(Gace):
+class GacePerPage(ServedMethod):
+    embedder = GaceEncoder
+
     def prepare(self, spark: SparkSession) -> None:
+        super().prepare(spark)
         # Nodes with history come first, so an ad's first node has history if any of them has.
         first = F.min("ad_index").over(Window.partitionBy(self.data.scope.catalogue_id()))
         write_shards(
@@ -45,9 +51,11 @@ class GacePerPage(Gace):
         )
 
     def module(self, width: int) -> IdEmbedding:
-        census = self.data.census
-        first_nodes = map_by_ad(f"{self.folder}/ids", ["first"], census.ads)["first"]
-        return SharedIds(census.pool, width, map_vectors(self.folder, census.ads), first_nodes)
+        graph_size = self.data.graph_size
+        first_nodes = map_by_ad(f"{self.folder}/ids", ["first"], graph_size.ads)["first"]
+        return SharedIds(
+            graph_size.pool, width, map_vectors(self.folder, graph_size.ads), first_nodes
+        )
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,9 @@ class CrossPageStudy:
         model = settings.models[:1]
         return cls(
             page,
-            Backtest.plan(config, across, text_model, model, {"id": Method, "gace": Gace}),
+            Backtest.plan(
+                config, across, text_model, model, {"id": Method, "gace": METHODS["gace"]}
+            ),
             Backtest.plan(config, apart, text_model, model, {PER_PAGE: GacePerPage}),
         )
 

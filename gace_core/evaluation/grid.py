@@ -11,18 +11,19 @@ from gace_core.config import Config
 from gace_core.evaluation.arms import Fit, history_in
 from gace_core.evaluation.backtest import BASELINE, Backtest
 from gace_core.evaluation.cross_page import CrossPageStudy
+from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.own_vectors import OwnVectors
 from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, compare
 from gace_core.evaluation.results import Comparison, Record, Results
 from gace_core.evaluation.samples import sample_neighbours
 from gace_core.evaluation.split import splits
-from gace_core.knowledge.text_model import TextModel
-from gace_core.methods import METHODS
-from gace_core.methods.own_vectors import OwnVectors
-from gace_core.parallel import side_by_side
-from gace_core.progress import log, step
-from gace_core.timeline import local_time
-from gace_core.training.launch import launch_many
-from gace_core.warehouse import Warehouse
+from gace_core.logs import log
+from gace_core.model.features.text_model import TextModel
+from gace_core.spark.launch import launch_many
+from gace_core.spark.parallel import side_by_side
+from gace_core.spark.progress import step
+from gace_core.spark.timeline import local_time
+from gace_core.storage.warehouse import Warehouse
 
 
 @dataclass(frozen=True)

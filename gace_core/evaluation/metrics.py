@@ -14,10 +14,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from gace_core.arrays import to_numpy
-from gace_core.caching import cached
 from gace_core.evaluation.measures import Scored, influences, measure
 from gace_core.evaluation.results import Comparison, Record
+from gace_core.model.arrays import to_numpy
+from gace_core.spark.caching import cached
 
 ARM = ["model", "embedding", "seed"]
 NEW_TO_PAGE = "new-to-page"

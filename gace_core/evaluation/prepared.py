@@ -1,24 +1,26 @@
 """Builds what all arms of a split share: its graph and its shards. A finished one is reused."""
 
 from contextlib import ExitStack
+from functools import partial
 
 from pyspark.sql import SparkSession
 
 from gace_core import storage
-from gace_core.caching import cached
 from gace_core.config import Config
-from gace_core.ctr.behaviour import with_behaviour
-from gace_core.ctr.examples import examples, feature_space
-from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.shards import ClickShards
-from gace_core.embedding.shards import GraphShards
+from gace_core.evaluation.methods.base import Prepared
 from gace_core.evaluation.split import Split
 from gace_core.evaluation.warm_up import write_warm_up
-from gace_core.graph.stage import Graph, build_scope, graph_fingerprint
-from gace_core.knowledge.text_model import TextModel
-from gace_core.methods.base import Prepared
-from gace_core.progress import step
-from gace_core.warehouse import fingerprint
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.features.text_model import TextModel
+from gace_core.pipeline.ctr.behaviour import with_behaviour
+from gace_core.pipeline.ctr.examples import examples, feature_space
+from gace_core.pipeline.ctr.shards import ClickShards
+from gace_core.pipeline.encoder.shards import GraphShards
+from gace_core.pipeline.graph.stage import Graph, build_scope, graph_fingerprint
+from gace_core.spark.caching import cached
+from gace_core.spark.parallel import side_by_side
+from gace_core.spark.progress import step
+from gace_core.storage.formats import fingerprint
 
 # Kept beside the indices in the parts that are scored.
 ROW_COLUMNS = ["user_id", "ad_id", "page_id", "time", "click", "weight", "baseline_score"]
@@ -37,8 +39,14 @@ def split_folder(config: Config, split: Split, text_model: TextModel | None) -> 
 
 
 def prepare(
-    spark: SparkSession, config: Config, split: Split, folder: str, text_model: TextModel | None
+    spark: SparkSession,
+    config: Config,
+    split: Split,
+    folder: str,
+    text_model: TextModel | None,
+    with_histories: bool = True,
 ) -> Prepared:
+    """Histories are added once a model needs them. Rows keep their numbers, and fits stay valid."""
     scope, reader, workers = split.scope, config.training.reader, config.training.workers
     build_scope(spark, config, scope, text_model)
     graph = GraphShards(Graph.load(scope), f"{folder}/nodes", f"{folder}/anchors", reader)
@@ -49,23 +57,35 @@ def prepare(
             config, scope, split.seed, graph, ClickShards(f"{folder}/clicks", space, reader)
         )
 
-    if stored := storage.read_json(marker):
-        return prepared(FeatureSpace(**stored))
+    stored = storage.read_json(marker)
+    if stored and (stored["has_histories"] or not with_histories):
+        return prepared(FeatureSpace(**stored["space"]))
     # What older inputs or settings left for this seed is of no more use.
-    storage.remove_folder(folder.rpartition("/")[0])
+    storage.remove_folder(marker if stored else folder.rpartition("/")[0])
     with step("Writing training shards"), ExitStack() as cleanup:
-        graph.write(spark, scope, split.seed, workers)
         rows = cached(examples(spark, config, scope), cleanup)
-        data = prepared(
-            feature_space(rows.where(split.training), config, scope, graph.graph.census.pool)
+        pool = graph.graph.graph_size.pool
+        _, space = side_by_side(
+            [
+                partial(graph.write, spark, scope, split.seed, workers),
+                partial(feature_space, rows.where(split.training), config, scope, pool),
+            ]
         )
-        in_a_part = split.training | split.validation | split.test
-        rows = with_behaviour(rows, in_a_part, config.ctr.history, data.clicks.space.click_rate)
-        rows = cached(rows, cleanup)
-        data.clicks.write("training", rows.where(split.training), workers)
-        data.clicks.write("validation", rows.where(split.validation), workers, ROW_COLUMNS)
-        data.clicks.write("test", rows.where(split.test), workers, ROW_COLUMNS)
+        assert space is not None
+        data = prepared(space)
+        if with_histories:
+            in_a_part = split.training | split.validation | split.test
+            rows = with_behaviour(rows, in_a_part, config.ctr.history, space.click_rate)
+            rows = cached(rows, cleanup)
+        writes = [
+            partial(data.clicks.write, "training", rows.where(split.training), workers),
+            partial(
+                data.clicks.write, "validation", rows.where(split.validation), workers, ROW_COLUMNS
+            ),
+            partial(data.clicks.write, "test", rows.where(split.test), workers, ROW_COLUMNS),
+        ]
         if config.evaluation.warm_up and scope.thinned_page is None:
-            write_warm_up(rows, split, data, ROW_COLUMNS)
-    storage.write_json(marker, data.clicks.space.model_dump())
+            writes.append(partial(write_warm_up, rows, split, data, ROW_COLUMNS))
+        side_by_side(writes)
+    storage.write_json(marker, {"space": space.model_dump(), "has_histories": with_histories})
     return data

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.warehouse import Warehouse
+from gace_core.storage.warehouse import Warehouse
 
 Record = dict[str, Any]
 METRICS_FILE = "metrics.json"

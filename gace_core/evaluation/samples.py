@@ -5,8 +5,8 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.evaluation.results import Record
-from gace_core.knowledge.interaction import STATISTICS
-from gace_core.scope import Scope, draw
+from gace_core.model.features.interaction import STATISTICS
+from gace_core.spark.scope import Scope, draw
 
 ADS, NEIGHBOURS, TEXT_LENGTH = 8, 4, 140
 

@@ -7,9 +7,9 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.errors import InputError
-from gace_core.scope import Scope
-from gace_core.timeline import cut_points, local_time
-from gace_core.warehouse import Warehouse
+from gace_core.spark.scope import Scope
+from gace_core.spark.timeline import cut_points, local_time
+from gace_core.storage.warehouse import Warehouse
 
 # For each held-out ad, this many more are hidden from training alone, to stop early on.
 TUNING_ADS_PER_HELD_OUT = 0.5

@@ -6,21 +6,22 @@ from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.ctr.models import MODELS
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.backtest import BASELINE
 from gace_core.evaluation.grid import Grid
+from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.own_vectors import read_vectors
 from gace_core.evaluation.report.page import render_report
 from gace_core.evaluation.results import DETAILS_FILE, METRICS_FILE, Results
 from gace_core.evaluation.table import result_table
 from gace_core.evaluation.verdict import verdict
 from gace_core.ingest.stage import ingest
-from gace_core.methods import METHODS
-from gace_core.methods.own_vectors import read_vectors
-from gace_core.migrations import writing
-from gace_core.progress import Summary, step
-from gace_core.training.launch import check_launch
-from gace_core.warehouse import Warehouse, fingerprint
+from gace_core.model.rankers.models import MODELS
+from gace_core.spark.launch import check_launch
+from gace_core.spark.progress import Summary, step
+from gace_core.storage.formats import fingerprint
+from gace_core.storage.migrations import writing
+from gace_core.storage.warehouse import Warehouse
 
 REPORT_FILE = "report.html"
 FILES = {

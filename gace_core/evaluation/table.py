@@ -5,6 +5,7 @@ from itertools import product
 from tabulate import tabulate
 
 from gace_core.evaluation.results import Results, gain_text
+from gace_core.evaluation.verdict import marked
 
 FIGURES = {"auc": "AUC", "gauc": "gAUC", "log_loss": "log loss", "calibration": "pred/real"}
 
@@ -15,7 +16,9 @@ def result_table(results: Results) -> str:
         arm = {"ads": ads, "model": model, "embedding": embedding}
         figures = [test.mean(name, **arm) for name in FIGURES]
         rows = round(test.mean("rows", **arm) or 0)
-        lines.append([ads, model, embedding, f"{rows:,}", *figures, gain_text(test.gain(**arm))])
+        lines.append(
+            [ads, model, marked(embedding), f"{rows:,}", *figures, gain_text(test.gain(**arm))]
+        )
     headers = ["ads", "model", "embedding", "rows", *FIGURES.values(), "AUC gain over id [95%]"]
     table = tabulate(
         lines, headers, floatfmt=".4f", missingval="undefined", disable_numparse=[2, 3, 8]

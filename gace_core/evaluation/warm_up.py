@@ -15,17 +15,18 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 from torch import Tensor
 
-from gace_core.arrays import record_batch, to_numpy
-from gace_core.caching import cached
-from gace_core.ctr.ad_embedding import FrozenEmbedding
-from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.neighbourhoods import FULL_VIEW
+from gace_core.evaluation.methods.base import Method, Prepared
 from gace_core.evaluation.split import Split
-from gace_core.knowledge.interaction import by_fold, interaction_vectors
-from gace_core.knowledge.statistics import ad_statistics, base_rates
-from gace_core.methods.base import Method, Prepared
-from gace_core.training.shards import Batch, stored_batches, write_shards
-from gace_core.training.team import Team
+from gace_core.model.arrays import record_batch, to_numpy
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.features.interaction import by_fold, interaction_vectors
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Batch, stored_batches
+from gace_core.pipeline.features.statistics import ad_statistics, base_rates
+from gace_core.spark.caching import cached
+from gace_core.spark.shards import write_shards
 
 STEPS = (0, 5, 20, 50)
 # Every worker holds these ads' first impressions.
@@ -57,11 +58,13 @@ def write_warm_up(rows: DataFrame, split: Split, data: Prepared, keep: Sequence[
         )
 
 
-def warm_up_scores(team: Team, method: Method, network: ClickNetwork) -> Iterator[pa.RecordBatch]:
+def warm_up_scores(
+    process_group: ProcessGroup, method: Method, network: ClickNetwork
+) -> Iterator[pa.RecordBatch]:
     """row, step and score for this worker's share of the later rows."""
     clicks = method.data.clicks
     first_rows = clicks.part("warm-first", network.reads_behaviour, ["rank"])
-    first = next(first_rows.batches(Team(), MOST_ADS * STEPS[-1]), None)
+    first = next(first_rows.batches(ProcessGroup(), MOST_ADS * STEPS[-1]), None)
     if first is None:
         return
     ads = np.unique(first["ad_index"])
@@ -70,7 +73,9 @@ def warm_up_scores(team: Team, method: Method, network: ClickNetwork) -> Iterato
         if step:
             seen = {name: column[first["rank"] <= step] for name, column in first.items()}
             shifts = _fitted(network, ads, seen, shifts + _refresh(method, network, ads, step))
-        for batch in clicks.part("warm-later", network.reads_behaviour).batches(team, CHUNK_ROWS):
+        for batch in clicks.part("warm-later", network.reads_behaviour).batches(
+            process_group, CHUNK_ROWS
+        ):
             scores = network.score(batch, shifts[np.searchsorted(ads, batch["ad_index"])])
             yield record_batch(
                 {"row": batch["row"], "step": np.full(len(scores), step), "score": scores}
@@ -114,7 +119,7 @@ def _fitted(network: ClickNetwork, ads: np.ndarray, seen: Batch, start: Tensor) 
     """
     spread = network.ads.ids.weight.detach()[1:].square().mean(dim=0).sqrt()
     rows = torch.from_numpy(np.searchsorted(ads, seen["ad_index"]))
-    labels, weights = torch.tensor(seen["label"]), torch.tensor(seen["say"])
+    labels, weights = torch.tensor(seen["label"]), torch.tensor(seen["sample_weight"])
     # Weights restore the share of clicks; they add no evidence.
     weights = weights / weights.mean().clamp(min=1e-12)
     units = torch.zeros_like(start)

@@ -7,7 +7,6 @@ from functools import partial
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.caching import cached
 from gace_core.config import Config, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
@@ -16,12 +15,13 @@ from gace_core.ingest.rejects import require_few
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, summary_line
-from gace_core.warehouse import Warehouse
+from gace_core.spark.caching import cached
+from gace_core.storage.warehouse import Warehouse
 
 
 def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitStack) -> Update:
     source, total = plan.validator.source, staged.total.rows
-    features = source.features("text", "categorical", "numeric")
+    features = source.features()
     read = cached(_with_repeats(staged.rows, plan.validator), cleanup)
     is_usable = F.isnull("reason")
     is_kept = is_usable & ~F.col("repeat")
@@ -98,7 +98,7 @@ def _losses(
     if not alarms and is_sudden_loss(stay, had, 1 - 1 / factor):
         path = plan.validator.source.path
         alarms.append(Alarm(f"{path} has only {stay:,} of the {had:,} {plan.table} that it had"))
-    names = plan.validator.source.features("text", "categorical", "numeric")
+    names = plan.validator.source.features()
     usual = {names[name]: count / max(had, 1) for name, count in zip(shared, counts, strict=True)}
     now = {names[name]: count for name, count in filled.items()}
     return [*alarms, *blank_columns(plan.table, size, now, usual, factor)]

@@ -21,12 +21,12 @@ from gace_core.ingest.log_change import (
 )
 from gace_core.ingest.merging import IS_NEW, Outcome
 from gace_core.ingest.rejects import require_few
-from gace_core.ingest.rows import ONLY_PAGE
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
 from gace_core.ingest.update import Update, currencies_of, summary_line
-from gace_core.timeline import on_days
-from gace_core.warehouse import Warehouse
+from gace_core.model.features.values import ONLY_PAGE
+from gace_core.spark.timeline import on_days
+from gace_core.storage.warehouse import Warehouse
 
 # Fewer rows may all be clicks by chance, or be the few that came late.
 FEWEST_CLICKS_ALONE = 20
@@ -75,7 +75,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         )
 
     usable = total.rows - total.rejected
-    features = source.features("categorical", "numeric")
+    features = source.features()
     filled = {column: total.filled[name] for name, column in features.items()}
     if stored is not None and not plan.is_whole:
         alarms += _losses(plan, staged, real_rows(stored, source), outcome, config.ingest.max_loss)
@@ -89,15 +89,12 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         "stored rows taken back by a rewrite": outcome.removed.total(),
     }
     checksums = [file.checksum for file in plan.read]
-    version = 0 if (last := table.version()) is None else last + 1
+    shares = {name: count / usable for name, count in filled.items() if usable}
     ledger = plan.after.changed(
         currencies=currencies,
         open_lines=before.open_lines | staged.open_lines,
-        stored_at=dict.fromkeys(set(checksums) - {file.checksum for file in before.files}, version)
-        | before.stored_at,
-        filled={name: count / usable for name, count in filled.items()}
-        if usable
-        else before.filled,
+        stored_at=_stored_at(plan, table.version()),
+        filled=shares or before.filled,
     )
     return Update(
         plan,
@@ -135,6 +132,12 @@ def traffic_check(
         for alarm in traffic_alarms(after, day, day in due.over, factor):
             if alarm.subject not in (other.subject for other in known):
                 yield alarm
+
+
+def _stored_at(plan: Plan, last_version: int | None) -> dict[str, int]:
+    fresh = {file.checksum for file in plan.read} - {file.checksum for file in plan.before.files}
+    version = 0 if last_version is None else last_version + 1
+    return dict.fromkeys(sorted(fresh), version) | plan.before.stored_at
 
 
 def _whole_log_alarms(stored: DataFrame, plan: Plan, config: Config) -> list[Alarm]:

@@ -13,11 +13,12 @@ from typing import Self
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import ImpressionsInput
+from gace_core.config import KINDS, ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
-from gace_core.warehouse import Warehouse, fingerprint
+from gace_core.storage.formats import fingerprint
+from gace_core.storage.warehouse import Warehouse
 
 
 class Ledger(BaseModel):
@@ -145,7 +146,7 @@ class Plan:
 
 def reading_settings(validator: Validator) -> str:
     source = validator.source
-    features = {kind: sorted(source.features(kind)) for kind in ("text", "categorical", "numeric")}
+    features = {kind: sorted(source.features(kind)) for kind in KINDS}
     keys = {"columns", "encoding", "decimal", "time_unit", "time_format"}
     reading = source.model_dump(include=keys)
     reading |= source.model_dump(include={"negatives", "header"}, exclude_defaults=True)

@@ -21,8 +21,8 @@ from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome, merg
 from gace_core.ingest.negatives import with_negatives
 from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
-from gace_core.timeline import among_days, on_days
-from gace_core.warehouse import REPEATS, Table, repeats_type, schema_of
+from gace_core.spark.timeline import among_days, on_days
+from gace_core.storage.warehouse import REPEATS, Table, repeats_type, schema_of
 
 ROWS_PER_TASK = 1_000_000
 # As Spark and Hadoop name the parts of one export.
@@ -44,7 +44,7 @@ class LogChange:
             stored = table.snapshot(spark) if self.replaced is not None else None
             rest = stored and stored.where(~on_days(self.replaced or []))
             rows = with_negatives(rows, rest, source.negatives)
-        further = [*source.features("categorical", "numeric"), REPEATS]
+        further = [*source.features(), REPEATS]
         if self.replaced == []:
             table.append(rows, further)
         else:
@@ -76,7 +76,7 @@ def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder:
     """Without `stored`, the staged rows become the whole log."""
     source = staged.validator.source
     assert isinstance(source, ImpressionsInput)
-    columns = [*schema_of("impressions").columns, *source.features("categorical", "numeric")]
+    columns = [*schema_of("impressions").columns, *source.features()]
     rows = staged.rows.where(F.isnull("reason")).select(*columns)
     rows = rows.withColumns({REPEATS: F.lit(None).cast(repeats_type(rows)), IS_NEW: F.lit(True)})
     rules = MergeRules(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.ingest.matching import Deliveries, Matcher, Source
-from gace_core.warehouse import REPEATS
+from gace_core.storage.warehouse import REPEATS
 
 IS_NEW = "_is_new"
 IDENTITY = ["user_id", "ad_id", "page_id", "time"]

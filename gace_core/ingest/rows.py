@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from gace_core.config import ImpressionsInput, Input
 from gace_core.errors import InputError
-from gace_core.ingest import times, values
+from gace_core.ingest import times
 from gace_core.ingest.readers.batches import RawBatch
-from gace_core.ingest.spellings import Spellings
+from gace_core.model.features import values
+from gace_core.storage.spellings import Spellings
 
-ONLY_PAGE = "all"
 TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?$"
 # Local times that are taken for UTC run up to 14 hours ahead.
 CLOCK_SLACK = timedelta(days=1)
@@ -62,7 +62,7 @@ class Validator:
         out = {}
         for item in self.fields:
             if item.column is None:
-                constant = {"page_id": ONLY_PAGE, "click": 1}.get(item.name)
+                constant = {"page_id": values.ONLY_PAGE, "click": 1}.get(item.name)
                 out[item.name] = pa.repeat(pa.scalar(constant, item.type), size)
                 continue
             parsed = _parse(item, batch.columns[item.column], path)

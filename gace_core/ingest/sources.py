@@ -10,7 +10,8 @@ from gace_core.errors import InputError
 from gace_core.ingest.readers.files import header_of, open_file, partition_values
 from gace_core.ingest.readers.tables import is_table, table_checksum, table_header
 from gace_core.ingest.rows import Validator
-from gace_core.warehouse import fingerprint, last_commit
+from gace_core.storage.formats import fingerprint
+from gace_core.storage.warehouse import last_commit
 
 THROUGH_SPARK = f"Give it as `{TABLE_PREFIX}NAME` from Spark's catalogue, or export its rows"
 

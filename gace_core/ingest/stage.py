@@ -17,13 +17,12 @@ from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.spellings import Spellings
 from gace_core.ingest.staging import Staged, stage, staging_folder
 from gace_core.ingest.update import Update, currencies_of, summary_line
-from gace_core.migrations import writing
-from gace_core.parallel import side_by_side
-from gace_core.progress import Summary, step
-from gace_core.warehouse import Warehouse
+from gace_core.spark.parallel import side_by_side
+from gace_core.spark.progress import Summary, step
+from gace_core.storage.migrations import writing
+from gace_core.storage.warehouse import Warehouse
 
 NO_DAYS = DueDays()
 
@@ -86,7 +85,7 @@ def read_every_row(
 
 
 def _plan(config: Config, source: Input, ledger: Ledger) -> Plan:
-    validator = Validator(source, config.timezone, Spellings.of(Warehouse(config.warehouse)))
+    validator = Validator(source, config.timezone, Warehouse(config.warehouse).spellings())
     return Plan.of(validator, ledger, config.warehouse)
 
 

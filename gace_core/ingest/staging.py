@@ -27,8 +27,8 @@ from gace_core.ingest.readers.files import Piece, pieces_of
 from gace_core.ingest.readers.tables import chosen_columns, is_table
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
-from gace_core.ingest.values import TOO_LONG
-from gace_core.warehouse import Warehouse
+from gace_core.model.features.values import TOO_LONG
+from gace_core.storage.warehouse import Warehouse
 
 STAGING = "staging-"
 TASKS_PER_CORE = 4

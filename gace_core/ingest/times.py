@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config import Input
-from gace_core.ingest.values import Parsed, as_text, mask
+from gace_core.model.features.values import Parsed, as_text, mask
 
 INSTANT = pa.timestamp("us", "UTC")
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

@@ -10,13 +10,14 @@ from tabulate import tabulate
 from gace_core.config import Config
 from gace_core.ingest.merging import IDENTITY
 from gace_core.ingest.stage import read_as_stored
-from gace_core.knowledge.statistics import require_unclicked
-from gace_core.knowledge.text_model import TextModel
-from gace_core.knowledge.text_vectors import require_readable
+from gace_core.logs import printable
+from gace_core.model.features.text_model import TextModel
 from gace_core.onboarding.leaks import giveaway
-from gace_core.progress import Summary, printable, step
-from gace_core.scope import draw
-from gace_core.timeline import cut_points, local_time
+from gace_core.pipeline.features.statistics import require_unclicked
+from gace_core.pipeline.features.text_vectors import require_readable
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.scope import draw
+from gace_core.spark.timeline import cut_points, local_time
 
 PAGES_SHOWN = 20
 LEAK_SAMPLE = 200_000

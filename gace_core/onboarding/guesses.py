@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config import AdsInput, header_key
-from gace_core.ingest import times, values
+from gace_core.ingest import times
+from gace_core.model.features import values
 from gace_core.onboarding.samples import Sample
 
 ROLES = {

@@ -12,10 +12,10 @@ import yaml
 
 from gace_core import storage
 from gace_core.config import header_key
+from gace_core.config.presets import PRESETS
 from gace_core.errors import InputError
 from gace_core.onboarding.guesses import ROLES, Guess, guess, table_of
 from gace_core.onboarding.samples import Sample
-from gace_core.presets import PRESETS
 
 HEAD = """\
 # Written by `gace init` from the first rows of each file. Check its guesses, then run `gace check`.

@@ -13,8 +13,8 @@ from gace_core.errors import InputError
 from gace_core.ingest.readers.delimited import DelimitedFile
 from gace_core.ingest.readers.files import header_of, open_file, whole_file
 from gace_core.ingest.sources import refuse_files_of_tables
-from gace_core.ingest.values import as_text
-from gace_core.warehouse import last_commit
+from gace_core.model.features.values import as_text
+from gace_core.storage.warehouse import last_commit
 
 SAMPLE_ROWS = 5000
 # The likelier name first.

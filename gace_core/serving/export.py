@@ -1,30 +1,39 @@
 """`export`: files for a service that has no Spark. A pointer, written last, names a whole set."""
 
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.ctr.features import UNKNOWN
-from gace_core.ctr.stored import load_network, space_of
-from gace_core.embedding.applying import trained_and_new_rows
-from gace_core.embedding.publishing import chosen_version, live_rows, require_live
-from gace_core.embedding.versions import Manifest
-from gace_core.migrations import writing
-from gace_core.progress import Summary, step
-from gace_core.serving.onnx_model import to_onnx
-from gace_core.serving.scorer import with_ad_index
-from gace_core.warehouse import Warehouse, fingerprint
+from gace_core.model.embedders.base import ENCODER_FILE
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
+from gace_core.model.manifest import MANIFEST_FILE, NODES_FOLDER, Manifest
+from gace_core.model.rankers.onnx_model import to_onnx
+from gace_core.model.stored_ranker import load_network, space_of
+from gace_core.pipeline.encoder.applying import require_same_inputs, trained_and_new_rows
+from gace_core.registry.live import chosen_version, live_rows, require_live
+from gace_core.serving.exported_rows import ad_rows, embedding_rows, user_rows, user_tables
+from gace_core.serving.pointer import CHANGING, LIVE_POINTER, VERSION_POINTER
+from gace_core.serving.scorer import require_same_users
+from gace_core.spark.parallel import side_by_side
+from gace_core.spark.progress import Summary, step
+from gace_core.storage.formats import INDEX_FOLDER, fingerprint
+from gace_core.storage.migrations import writing
+from gace_core.storage.warehouse import Warehouse
 
-MODEL_FILE, VOCABULARIES_FILE, POINTER_FILE = "ctr.onnx", "vocabularies.json", "export.json"
-LIVE_POINTER = "live.json"
+MODEL_FILE, VOCABULARIES_FILE = "ctr.onnx", "vocabularies.json"
 
 
 def export(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
     warehouse = Warehouse(config.warehouse)
     with writing(spark, warehouse):
-        live = require_live(spark, warehouse)
-        manifest = chosen_version(spark, warehouse, version) if version else live
+        live = require_live(warehouse)
+        manifest = chosen_version(warehouse, version) if version else live
+        require_same_inputs(config, manifest)
+        require_same_users(config, manifest)
         return export_version(spark, config, manifest, manifest.version == live.version)
 
 
@@ -35,49 +44,98 @@ def is_exported(warehouse: Warehouse) -> bool:
 def export_version(
     spark: SparkSession, config: Config, manifest: Manifest, is_live: bool
 ) -> Summary:
-    warehouse, version, summary = Warehouse(config.warehouse), manifest.version, Summary()
-    folder = warehouse.export(version)
-    sources = ["embeddings"] if is_live else ["ads", "placements"]
-    name = "embeddings-" + fingerprint([warehouse.table(table).state() for table in sources])[:12]
-    pointer = {"model_version": version, "embeddings": f"{version}/{name}"}
-    if manifest.ctr:
-        pointer |= {
-            "model": f"{version}/{MODEL_FILE}",
-            "vocabularies": f"{version}/{VOCABULARIES_FILE}",
-        }
-    earlier = storage.read_json(f"{folder}/{POINTER_FILE}") or {}
+    warehouse, summary = Warehouse(config.warehouse), Summary()
+    folder, pointer = warehouse.export(manifest.version), _pointer(warehouse, manifest, is_live)
+    earlier = storage.read_json(f"{folder}/{VERSION_POINTER}") or {}
     if earlier != pointer:
-        with step(f"Exporting version {version}"):
-            rows = (
-                live_rows(spark, warehouse, manifest)
-                if is_live
-                else trained_and_new_rows(spark, config, manifest)
-            )
-            ad_row = F.coalesce(F.col("ad_index") + 1, F.lit(UNKNOWN)).cast("bigint")
-            rows = with_ad_index(rows, warehouse, manifest).withColumn("ad_row", ad_row)
-            rows.drop("ad_index", "content_hash").write.mode("overwrite").parquet(
-                f"{folder}/{name}"
-            )
-            if manifest.ctr and not storage.exists(f"{folder}/{MODEL_FILE}"):
-                _write_model(warehouse, manifest)
-        storage.write_json(f"{folder}/{POINTER_FILE}", pointer)
-        summary.wrote(
-            folder,
-            f"{name}/ as Parquet" + f", {MODEL_FILE} and {VOCABULARIES_FILE}" * bool(manifest.ctr),
-        )
+        writers = _writers(spark, config, manifest, is_live)
+        due = [key for key in pointer if key in writers and earlier.get(key) != pointer[key]]
+        with step(f"Exporting version {manifest.version}"):
+            side_by_side(partial(writers[key], warehouse.export(pointer[key])) for key in due)
+        storage.write_json(f"{folder}/{VERSION_POINTER}", pointer)
+        summary.wrote(folder, ", ".join(due))
     served = storage.read_json(warehouse.export(LIVE_POINTER)) or {}
     if is_live and served != pointer:
         storage.write_json(warehouse.export(LIVE_POINTER), pointer)
         # A service may still be reading the set that the pointer named until now.
-        in_use = {pointer["embeddings"], served.get("embeddings"), earlier.get("embeddings")}
-        for old in storage.names_in(folder):
-            if old.startswith("embeddings-") and f"{version}/{old}" not in in_use:
-                storage.remove_folder(f"{folder}/{old}")
+        remove_sets(warehouse, manifest.version, CHANGING, [pointer, served, earlier])
     return summary
 
 
-def _write_model(warehouse: Warehouse, manifest: Manifest) -> None:
-    folder, space = warehouse.export(manifest.version), space_of(manifest)
+def remove_sets(
+    warehouse: Warehouse, version: str, keys: Iterable[str], spared: Iterable[dict[str, str]]
+) -> None:
+    """A version's folders under these keys, except those that the spared pointers name."""
+    in_use = {path for pointer in spared for path in pointer.values()}
+    for name in storage.names_in(warehouse.export(version)):
+        if name.partition("-")[0] in keys and f"{version}/{name}" not in in_use:
+            storage.remove_folder(warehouse.export(f"{version}/{name}"))
+
+
+def _pointer(warehouse: Warehouse, manifest: Manifest, is_live: bool) -> dict[str, str]:
+    """A folder is named by what it was made from, so an unchanged one serves the next set too."""
+    version, text_model = manifest.version, manifest.knowledge.text_model
+    vectors = ["embeddings"] if is_live else ["ads", "placements"]
+    tables = {"embeddings": vectors, "ads": [*vectors, "ads", "placements", "ad_stats"]}
+    if of_users := user_tables(manifest, vectors):
+        tables["users"] = of_users
+    made_from = {key: [warehouse.table(t).state() for t in own] for key, own in tables.items()}
+    if files := warehouse.spellings().files:
+        made_from["spellings"] = [path.rpartition("/")[2] for path in files]
+    pointer = {"model_version": version, "encoder": f"{version}/encoder"}
+    pointer |= {key: f"{version}/{key}-{fingerprint(own)[:12]}" for key, own in made_from.items()}
+    if text_model:
+        pointer["text_model"] = f"text-models/{fingerprint(text_model)[:12]}"
+    if manifest.ctr:
+        pointer["model"] = f"{version}/{MODEL_FILE}"
+        pointer["vocabularies"] = f"{version}/{VOCABULARIES_FILE}"
+    return pointer
+
+
+def _writers(
+    spark: SparkSession, config: Config, manifest: Manifest, is_live: bool
+) -> dict[str, Callable[[str], None]]:
+    """For each key of a pointer, what writes its file or folder at a path."""
+    warehouse = Warehouse(config.warehouse)
+    folder, spellings = warehouse.model(manifest.version), warehouse.spellings_folder
+    vectors = (
+        live_rows(spark, warehouse, manifest)
+        if is_live
+        else trained_and_new_rows(spark, config, manifest)
+    )
+
+    def parquet(rows: Callable[[DataFrame, Warehouse, Manifest], DataFrame], path: str) -> None:
+        rows(vectors, warehouse, manifest).write.mode("overwrite").parquet(path)
+
+    encoder_files = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, MANIFEST_FILE]
+    return {
+        "embeddings": partial(parquet, embedding_rows),
+        "ads": partial(parquet, ad_rows),
+        "users": partial(parquet, user_rows),
+        "spellings": lambda path: storage.copy_files(spellings, path, storage.names_in(spellings)),
+        "encoder": lambda path: storage.copy_files(folder, path, encoder_files),
+        "text_model": lambda path: _write_text_model(manifest.knowledge.text_model, path),
+        "model": lambda path: storage.write_bytes(
+            path, to_onnx(load_network(folder), space_of(manifest), manifest.width)
+        ),
+        "vocabularies": partial(_write_vocabularies, manifest),
+    }
+
+
+def _write_text_model(model: TextModel | None, path: str) -> None:
+    """Versions share it. Its ONNX form will do, where it has one."""
+    assert model is not None
+    folder = model.folder()
+    files = [*folder.glob(f"{GRAPH_FILE}*"), folder / TOKENIZER_FILE]
+    for file in files if (folder / GRAPH_FILE).exists() else folder.rglob("*"):
+        target = f"{path}/{file.relative_to(folder)}"
+        if file.is_file() and not storage.exists(target):
+            with file.open("rb") as source, storage.replacing(target) as copy:
+                copy.writelines(storage.chunks(source, 2**20))
+
+
+def _write_vocabularies(manifest: Manifest, path: str) -> None:
+    space = space_of(manifest)
     described = {
         "user_buckets": space.user_buckets,
         "categories": [{"field": field, "rows": rows} for field, rows in space.value_rows.items()],
@@ -88,6 +146,4 @@ def _write_model(warehouse: Warehouse, manifest: Manifest) -> None:
         "offset": space.base_logit,
         "click_rate": space.click_rate,
     }
-    storage.write_json(f"{folder}/{VOCABULARIES_FILE}", described)
-    network = load_network(warehouse.model(manifest.version))
-    storage.write_bytes(f"{folder}/{MODEL_FILE}", to_onnx(network, space, manifest.width))
+    storage.write_json(path, described)

@@ -11,19 +11,19 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.arrays import to_numpy
 from gace_core.config import Config
-from gace_core.ctr.features import UNKNOWN
-from gace_core.ctr.network import SCORING_BATCH
-from gace_core.embedding.publishing import live_rows
-from gace_core.embedding.versions import Manifest
 from gace_core.errors import require_known
-from gace_core.knowledge.statistics import MAX_PAGES
-from gace_core.progress import Summary, step
+from gace_core.model.arrays import to_numpy
+from gace_core.model.features.space import UNKNOWN
+from gace_core.model.manifest import Manifest
+from gace_core.model.rankers.network import SCORING_BATCH
+from gace_core.model.training.shards import Batch
+from gace_core.pipeline.features.statistics import MAX_PAGES
+from gace_core.registry.live import live_rows
 from gace_core.serving.scorer import Model, Scorer
-from gace_core.timeline import end_of, in_windows
-from gace_core.training.shards import Batch
-from gace_core.warehouse import Warehouse
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import end_of, in_windows
+from gace_core.storage.warehouse import Warehouse
 
 RESULT = "user_id string, page_id string, rank int, ad_id string, score float"
 
@@ -110,7 +110,7 @@ def _page_ids(spark: SparkSession, pages: list[str]) -> DataFrame:
 def _candidates(
     scorer: Scorer, config: Config, pages: list[str], now: Column
 ) -> dict[str, Candidates]:
-    """The new ads that may run on each page; of too many, those that a stranger would like best."""
+    """The new ads that may run on each page; of too many, those best for an unknown user."""
     ads = scorer.ads.where("is_active AND NOT is_warm").select("ad_id")
     spark, served = ads.sparkSession, _page_ids(ads.sparkSession, pages)
     slots = ads.crossJoin(served)
@@ -123,8 +123,8 @@ def _candidates(
         )
         allowed = allowed.join(ads, "ad_id", "semi").join(served, "page_id", "semi")
         slots = allowed.unionByName(ads.join(booked, "ad_id", "anti").crossJoin(served))
-    strangers = {"user_id": F.lit(""), "time": now}
-    scored = scorer.scored(slots.withColumns(strangers), ["page_id", "ad_id"])
+    unknown_user = {"user_id": F.lit(""), "time": now}
+    scored = scorer.scored(slots.withColumns(unknown_user), ["page_id", "ad_id"])
     rank = F.row_number().over(Window.partitionBy("page_id").orderBy(F.desc("score"), "ad_id"))
     best = scored.withColumn("rank", rank).where(F.col("rank") <= config.scoring.candidates)
     best = scorer.with_ads(best.selectExpr("page_id AS page", "ad_id", "'' AS user_id"))

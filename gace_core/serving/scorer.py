@@ -13,20 +13,21 @@ from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.arrays import to_numpy
 from gace_core.config import Config, InputWithFeatures
-from gace_core.ctr.behaviour import BEHAVIOUR_COLUMNS, with_behaviour
-from gace_core.ctr.examples import field_columns
-from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.network import ClickNetwork, reads_behaviour
-from gace_core.ctr.shards import offset_of
-from gace_core.ctr.stored import load_network, space_of
-from gace_core.embedding.neighbourhoods import FULL_VIEW
-from gace_core.embedding.publishing import version_nodes
-from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
-from gace_core.training.shards import Batch, Shards, map_by_ad, write_shards
-from gace_core.warehouse import Warehouse
+from gace_core.model.arrays import to_numpy
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.features.space import FeatureSpace, field_columns
+from gace_core.model.manifest import Manifest
+from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
+from gace_core.model.rankers.network import ClickNetwork, reads_behaviour
+from gace_core.model.stored_ranker import load_network, space_of
+from gace_core.model.training.shards import Batch, Shards, map_by_ad
+from gace_core.pipeline.ctr.behaviour import with_behaviour
+from gace_core.pipeline.ctr.shards import offset_of
+from gace_core.registry.live import version_nodes
+from gace_core.spark.shards import write_shards
+from gace_core.storage.warehouse import Warehouse
 
 
 def require_same_users(config: Config, manifest: Manifest) -> None:
@@ -43,6 +44,28 @@ def with_ad_index(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) 
     """The ads whose id the CTR model has learnt get their index; the others null."""
     pool = version_nodes(vectors.sparkSession, warehouse, manifest).where("has_history")
     return vectors.join(pool.select("ad_id", "ad_index"), "ad_id", "left")
+
+
+def with_fields(
+    rows: DataFrame, warehouse: Warehouse, source: InputWithFeatures | None, key: str
+) -> DataFrame:
+    if not (source and (fields := field_columns(source))):
+        return rows
+    table = warehouse.table(source.table).read(rows.sparkSession)
+    named = table.select(key, *(F.col(name).alias(field) for field, name in fields.items()))
+    return rows.join(named, key, "left")
+
+
+def with_histories(
+    rows: DataFrame, log: DataFrame, ads: DataFrame, length: int, click_rate: float
+) -> DataFrame:
+    """Add each user's behaviour before `time`, on these ads and with their `ad_index`."""
+    log = log.join(ads.select("ad_id", "ad_index"), "ad_id")
+    events = log.select("user_id", "time", "ad_id", "ad_index", "click")
+    events = events.unionByName(rows.select("user_id", "time").distinct(), allowMissingColumns=True)
+    found = with_behaviour(events, F.isnotnull("click"), length, click_rate)
+    found = found.where(F.isnull("click")).select("user_id", "time", *BEHAVIOUR_COLUMNS)
+    return rows.join(found, ["user_id", "time"])
 
 
 @dataclass(frozen=True)
@@ -101,23 +124,15 @@ class Scorer:
     def with_ads(self, rows: DataFrame) -> DataFrame:
         """Add ad_index, null for an ad without a vector, and the ad's fields."""
         rows = rows.join(self.ads.select("ad_id", "ad_index"), "ad_id", "left")
-        return self._with_fields(rows, self.trained.ads, "ad_id")
+        return with_fields(rows, self.warehouse, self.trained.ads, "ad_id")
 
     def with_users(self, rows: DataFrame) -> DataFrame:
         """Add the user's fields and, for a model that reads it, their behaviour before `time`."""
-        rows = self._with_fields(rows, self.trained.users, "user_id")
+        rows = with_fields(rows, self.warehouse, self.trained.users, "user_id")
         if not reads_behaviour(self.trained.ctr.model):
             return rows
         log = self.warehouse.table("impressions").read(rows.sparkSession)
-        log = log.join(self.ads.select("ad_id", "ad_index"), "ad_id")
-        asked = rows.select("user_id", "time").distinct()
-        events = log.select("user_id", "time", "ad_id", "ad_index", "click")
-        events = events.unionByName(asked, allowMissingColumns=True)
-        found = with_behaviour(
-            events, F.isnotnull("click"), self.trained.ctr.history, self.space.click_rate
-        )
-        found = found.where(F.isnull("click")).select("user_id", "time", *BEHAVIOUR_COLUMNS)
-        return rows.join(found, ["user_id", "time"])
+        return with_histories(rows, log, self.ads, self.trained.ctr.history, self.space.click_rate)
 
     def model_columns(self, rows: DataFrame) -> list[Column]:
         """All that `Model.inputs` reads. A field that the rows lack is unknown."""
@@ -154,12 +169,3 @@ class Scorer:
         return slim.mapInArrow(
             score, rows.select(*keep, F.lit(0.0).alias("score")).schema.toNullable()
         )
-
-    def _with_fields(
-        self, rows: DataFrame, source: InputWithFeatures | None, key: str
-    ) -> DataFrame:
-        if not (source and (fields := field_columns(source))):
-            return rows
-        table = self.warehouse.table(source.table).read(rows.sparkSession)
-        named = table.select(key, *(F.col(name).alias(field) for field, name in fields.items()))
-        return rows.join(named, key, "left")

@@ -2,38 +2,38 @@
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
+import pyarrow as pa
+import pyarrow.compute as pc
 from tabulate import tabulate
 
 from gace_core.config import Config
-from gace_core.embedding.applying import require_same_inputs
-from gace_core.embedding.embedder import Embedder
-from gace_core.embedding.neighbourhoods import Neighbourhoods
-from gace_core.embedding.publishing import require_live
 from gace_core.errors import InputError
-from gace_core.ingest.spellings import Spellings
-from gace_core.knowledge.catalogue import catalogue
-from gace_core.progress import printable
-from gace_core.scope import Scope
+from gace_core.logs import printable
+from gace_core.model.embedders.neighbourhoods import Neighbourhoods
+from gace_core.model.inference import VersionEmbedder
+from gace_core.pipeline.encoder.applying import require_same_inputs
+from gace_core.registry.live import require_live
+from gace_core.storage.delta_files import read_batches
+from gace_core.storage.warehouse import Warehouse
 
 SHOWN_CHARACTERS = 60
 
 
-def similar(
-    spark: SparkSession, config: Config, ad: str | None = None, text: str | None = None
-) -> str:
+def similar(config: Config, ad: str | None = None, text: str | None = None) -> str:
     """For an ad of the catalogue, or for a text as if it were a new ad without attributes."""
     if (ad is None) == (text is None):
         raise InputError("give either --ad or --text")
-    scope = Scope.production(config.warehouse, config.seed)
-    live = require_live(spark, scope.inputs)
+    warehouse = Warehouse(config.warehouse)
+    live, spellings = require_live(warehouse), warehouse.spellings()
     require_same_inputs(config, live)
     knowledge = live.knowledge
-    ads = catalogue(spark, scope, list(knowledge.features), bool(live.configuration["placements"]))
     if ad is not None:
-        found = ads.where(F.col("ad_id") == ad.strip()).withColumnRenamed("_booked_on", "booked_on")
-        given = found.toArrow().to_pandas()
+        ids = spellings.unified("ad_id", pa.array([ad.strip()]))
+        given = _rows_of(warehouse, "ads", ids, list(knowledge.features))
+        if live.configuration["placements"] and len(given):
+            given["booked_on"] = [
+                list(_rows_of(warehouse, "placements", ids, ["page_id"])["page_id"])
+            ]
         if given.empty:
             raise InputError(f"--ad {ad!r}: the catalogue, as last ingested, has no such ad")
     elif knowledge.text:
@@ -43,7 +43,7 @@ def similar(
     else:
         raise InputError("--text: the live encoder reads no text, because ads.text names no column")
 
-    embedder = Embedder(scope.inputs.model(live.version), Spellings.of(scope.inputs))
+    embedder = VersionEmbedder(warehouse.model(live.version), spellings)
     own, neighbours, weights = embedder.place(given)
     attention = embedder.encoder.attention_on(
         Neighbourhoods.gather(own, embedder.pool, neighbours, weights)
@@ -52,9 +52,11 @@ def similar(
     theirs = embedder.pool.take(neighbours[0, is_edge])
     if not len(theirs):
         return "It has no neighbours: no ad with history is like it in text or attributes."
-    ids = embedder.history["ad_id"].take(theirs.ad_index).to_pylist()
-    shown = F.concat_ws(" · ", *(knowledge.text or knowledge.features))
-    texts = dict(map(tuple, ads.where(F.col("ad_id").isin(ids)).select("ad_id", shown).collect()))
+    ids = embedder.history["ad_id"].take(theirs.ad_index).combine_chunks()
+    shown = _rows_of(warehouse, "ads", ids, list(knowledge.text or knowledge.features))
+    texts = {
+        ad: " · ".join(map(str, own.dropna())) for ad, own in shown.set_index("ad_id").iterrows()
+    }
     figures = [
         theirs.semantic @ own.semantic[0],
         theirs.page @ own.page[0],
@@ -67,7 +69,7 @@ def similar(
             *row,
             printable(texts.get(name, "(not in the catalogue)")[:SHOWN_CHARACTERS]),
         ]
-        for name, row in zip(ids, np.column_stack(figures), strict=True)
+        for name, row in zip(ids.to_pylist(), np.column_stack(figures), strict=True)
     ]
     return tabulate(
         lines,
@@ -75,3 +77,9 @@ def similar(
         floatfmt=".3f",
         disable_numparse=[0, 5],
     )
+
+
+def _rows_of(warehouse: Warehouse, table: str, ids: pa.Array, columns: list[str]) -> pd.DataFrame:
+    batches = read_batches(warehouse.table(table).path, ["ad_id", *columns])
+    found = (batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches)
+    return pa.Table.from_batches(found).to_pandas()

@@ -7,25 +7,25 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput, header_key
-from gace_core.ctr.examples import field_columns
-from gace_core.embedding.applying import require_same_inputs
-from gace_core.embedding.publishing import live_rows, require_live
-from gace_core.embedding.versions import Manifest
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
-from gace_core.migrations import writing
-from gace_core.progress import Summary, step
+from gace_core.model.features.space import field_columns
+from gace_core.model.manifest import Manifest
+from gace_core.pipeline.encoder.applying import require_same_inputs
+from gace_core.registry.live import live_rows, require_live
 from gace_core.serving.recommending import recommend, why_no_recommendations
 from gace_core.serving.scorer import Scorer
-from gace_core.timeline import last_instant
-from gace_core.warehouse import Warehouse
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import last_instant
+from gace_core.storage.migrations import writing
+from gace_core.storage.warehouse import Warehouse
 
 
 def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summary:
     warehouse = Warehouse(config.warehouse)
     with writing(spark, warehouse):
-        live = require_live(spark, warehouse)
+        live = require_live(warehouse)
         require_same_inputs(config, live)
         if pairs:
             return _score_pairs(spark, config, live, pairs)
@@ -42,8 +42,8 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
         source = _pairs_input(log, storage.canonical(path))
         rows, lines = read_every_row(spark, config, source, cleanup)
         scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
-        stored = {name: own for own, name in source.features("categorical", "numeric").items()}
-        wanted = log.features("categorical", "numeric")
+        stored = {name: own for own, name in source.features().items()}
+        wanted = log.features()
         context = {
             field: F.col(stored[wanted[name]])
             for field, name in field_columns(log).items()

@@ -6,10 +6,10 @@ import pytest
 from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
-from gace_core.ctr.behaviour import with_behaviour
 from gace_core.evaluation.arms import fitted_network
-from gace_core.methods.base import Method
-from gace_core.training.team import Team
+from gace_core.evaluation.methods.base import Method
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.pipeline.ctr.behaviour import with_behaviour
 from tests.helpers import all_rows, configure, prepared_for
 
 
@@ -74,7 +74,7 @@ def tastes(spark, tmp_path_factory):
 @pytest.mark.parametrize("model", ["din", "bst", "dsin", "bert4rec", "deepfm"])
 def test_only_sequence_models_learn_what_only_the_history_carries(tastes, model):
     settings = tastes.config.ctr.model_copy(update={"model": model})
-    network, _ = fitted_network(Team(), Method("id", tastes, ""), settings)
+    network, _ = fitted_network(ProcessGroup(), Method("id", tastes, ""), settings)
     rows = all_rows(tastes, "test", network.reads_behaviour)
     auc = roc_auc_score(rows["label"], network.score(rows))
     assert abs(auc - 0.5) < 0.03 if model == "deepfm" else auc > 0.8

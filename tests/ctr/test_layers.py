@@ -3,17 +3,17 @@ from math import exp, log
 import pytest
 import torch
 
-from gace_core.ctr.features import UNKNOWN
-from gace_core.ctr.models import transformer
-from gace_core.ctr.models.autoint import InteractingLayer
-from gace_core.ctr.models.base import Behaviour, Shape
-from gace_core.ctr.models.bert4rec import BERT4Rec
-from gace_core.ctr.models.bst import gap_positions
-from gace_core.ctr.models.dcn import CrossNetwork
-from gace_core.ctr.models.deepfm import pairwise_interactions
-from gace_core.ctr.models.din import ActivationUnit, Dice
-from gace_core.ctr.models.dsin import DSIN, sessions_of
-from gace_core.ctr.models.wide_deep import cross_products
+from gace_core.model.features.space import UNKNOWN
+from gace_core.model.rankers.models import transformer
+from gace_core.model.rankers.models.autoint import InteractingLayer
+from gace_core.model.rankers.models.base import Behaviour, Shape
+from gace_core.model.rankers.models.bert4rec import BERT4Rec
+from gace_core.model.rankers.models.bst import gap_positions
+from gace_core.model.rankers.models.dcn import CrossNetwork
+from gace_core.model.rankers.models.deepfm import pairwise_interactions
+from gace_core.model.rankers.models.din import ActivationUnit, Dice
+from gace_core.model.rankers.models.dsin import DSIN, sessions_of
+from gace_core.model.rankers.models.wide_deep import cross_products
 
 
 def test_factorisation_machine():

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gace_core.knowledge.base import KnowledgeBase, Nodes
-from gace_core.knowledge.interaction import FOLDS, Priors
+from gace_core.model.features.interaction import FOLDS, Priors
+from gace_core.model.features.knowledge import KnowledgeBase, Nodes
 
 KNOWLEDGE = KnowledgeBase(
     text_model=None,

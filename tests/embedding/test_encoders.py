@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from gace_core.embedding.encoders import GaceEncoder, PaperEncoder
-from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, Neighbourhoods
-from gace_core.knowledge.interaction import Count, by_fold
+from gace_core.model.embedders.encoders import GaceEncoder, PaperEncoder
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW, Neighbourhoods
+from gace_core.model.features.interaction import Count, by_fold
 from tests.embedding.by_hand import KNOWLEDGE, nodes
 
 

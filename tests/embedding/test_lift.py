@@ -5,26 +5,32 @@ import pytest
 import torch
 from scipy.special import expit, logit
 
-from gace_core.embedding.lift import LiftHead
-from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW, MappedGraph, Parts, hidden_by
-from gace_core.embedding.ridge import Evidence, LiftRidge
-from gace_core.training.team import Team
+from gace_core.model.embedders.lift import LiftHead
+from gace_core.model.embedders.neighbourhoods import (
+    COLD_VIEW,
+    FULL_VIEW,
+    MappedGraph,
+    Parts,
+    hidden_by,
+)
+from gace_core.model.embedders.ridge import Evidence, LiftRidge
+from gace_core.model.training.process_group import ProcessGroup
 from tests.embedding.by_hand import KNOWLEDGE, nodes
 
 ADS = 600
-LOOKS = np.random.default_rng(0).normal(size=ADS)
+CONTENT = np.random.default_rng(0).normal(size=ADS)
 # Ads 2i and 2i + 1 are each other's only neighbour.
 TWINS = np.arange(ADS)[:, None] ^ 1
 
 
 def graph_with(lifts, shown=1000):
     clicks = np.random.default_rng(1).binomial(shown, expit(logit(0.1) + lifts))
-    return MappedGraph(nodes(LOOKS, clicks, shown), TWINS, np.ones((ADS, 1), np.float32), ADS)
+    return MappedGraph(nodes(CONTENT, clicks, shown), TWINS, np.ones((ADS, 1), np.float32), ADS)
 
 
 def lifts_of(graph, view):
     head, ads = LiftHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
-    head.fit(Parts(graph), Team())
+    head.fit(Parts(graph), ProcessGroup())
     return head(ads, head.guesses(ads), *hidden_by(view, ADS)).numpy()
 
 
@@ -38,7 +44,9 @@ def test_evidence_moves_a_guess_as_far_as_the_counts_warrant():
 
 
 def test_the_ridge_finds_what_looks_are_worth():
-    np.testing.assert_allclose(lifts_of(graph_with(0.5 * LOOKS), COLD_VIEW), 0.5 * LOOKS, atol=0.15)
+    np.testing.assert_allclose(
+        lifts_of(graph_with(0.5 * CONTENT), COLD_VIEW), 0.5 * CONTENT, atol=0.15
+    )
 
 
 def test_neighbours_count_where_the_log_shows_that_they_should():
@@ -57,10 +65,10 @@ def test_a_log_of_two_impressions_an_ad_gives_no_wild_lifts():
 def test_an_old_ads_estimate_has_not_seen_its_clicks():
     def estimates(graph):
         ridge = LiftRidge(KNOWLEDGE)
-        ridge.fit(Parts(graph), Team())
+        ridge.fit(Parts(graph), ProcessGroup())
         return ridge(graph.nodes).gather(1, ridge.fit_for(graph.nodes))[:, 0]
 
-    graph = graph_with(0.5 * LOOKS)
+    graph = graph_with(0.5 * CONTENT)
     counts = graph.nodes.counts.copy()
     counts[0, 1::5] += 30
     moved = estimates(graph) - estimates(replace(graph, nodes=replace(graph.nodes, counts=counts)))

@@ -3,8 +3,8 @@ from math import exp, log
 import pytest
 import torch
 
-from gace_core.embedding.attention import WeightedAttention, normalized_weights
-from gace_core.embedding.losses import prior_loss, reconstruction_loss
+from gace_core.model.embedders.attention import WeightedAttention, normalized_weights
+from gace_core.model.embedders.losses import prior_loss, reconstruction_loss
 
 
 def test_theta_has_a_self_loop():

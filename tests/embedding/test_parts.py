@@ -7,18 +7,18 @@ import torch
 from pyspark.sql import functions as F
 
 from gace_core.config import TrainingConfig
-from gace_core.embedding.encoders import GaceEncoder
-from gace_core.embedding.neighbourhoods import ALL_VIEWS, Parts
-from gace_core.embedding.parts import PartShards
-from gace_core.embedding.ridge import LiftRidge
-from gace_core.embedding.vectors import map_vectors
-from gace_core.embedding.versions import ENCODER_FILE
-from gace_core.methods import METHODS
-from gace_core.pipeline import train_vgae
-from gace_core.scope import Scope
-from gace_core.training.launch import launch
-from gace_core.training.team import Team
-from gace_core.training.weights import load_weights
+from gace_core.evaluation.methods import METHODS
+from gace_core.model.embedders.base import ENCODER_FILE
+from gace_core.model.embedders.encoders import GaceEncoder
+from gace_core.model.embedders.neighbourhoods import ALL_VIEWS, Parts
+from gace_core.model.embedders.ridge import LiftRidge
+from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.weights import load_weights
+from gace_core.pipeline.encoder.parts import PartShards
+from gace_core.pipeline.training import train_vgae
+from gace_core.spark.launch import launch
+from gace_core.spark.scope import Scope
 from tests.helpers import full_config
 
 SIZE = 64
@@ -37,17 +37,17 @@ def method(spark, prepared, tmp_path_factory):
 
 
 def members_of(parts):
-    return [part.nodes.ad_index[rows] for part, rows in parts.share_of(Team())]
+    return [part.nodes.ad_index[rows] for part, rows in parts.share_of(ProcessGroup())]
 
 
 def test_each_ad_is_in_one_part_and_no_part_holds_the_whole_graph(prepared, method):
-    parts, census = method.parts.opened(), prepared.census
+    parts, graph_size = method.parts.opened(), prepared.graph_size
     members = members_of(parts)
     assert len(members) > 2
-    assert sorted(np.concatenate(members)) == list(range(census.ads))
+    assert sorted(np.concatenate(members)) == list(range(graph_size.ads))
     assert max(map(len, members)) < 2 * SIZE
-    assert members[0].max() < census.pool
-    assert all(len(part.nodes) < census.ads for part, _ in parts.share_of(Team()))
+    assert members[0].max() < graph_size.pool
+    assert all(len(part.nodes) < graph_size.ads for part, _ in parts.share_of(ProcessGroup()))
 
 
 def test_the_anchors_are_the_first_parts_ads_with_the_edges_among_them(prepared, method):
@@ -61,7 +61,7 @@ def test_the_anchors_are_the_first_parts_ads_with_the_edges_among_them(prepared,
     found = {
         (first.nodes.ad_index[row], first.nodes.ad_index[target])
         for held_out in (False, True)
-        for batch in method.parts.first.anchors(held_out).batches(Team(), 100)
+        for batch in method.parts.first.anchors(held_out).batches(ProcessGroup(), 100)
         for row, targets in zip(batch["ad_index"], batch["targets"], strict=True)
         for target in targets[targets >= 0]
     }
@@ -72,13 +72,13 @@ def test_the_anchors_are_the_first_parts_ads_with_the_edges_among_them(prepared,
 @pytest.mark.parametrize("workers", [1, 2])
 def test_parts_give_the_vectors_and_the_ridge_of_the_whole_graph(spark, prepared, method, workers):
     launch(spark, TrainingConfig(workers=workers), partial(type(method).fit, method))
-    whole, ads = prepared.graph.mapped(), prepared.census.ads
+    whole, ads = prepared.graph.mapped(), prepared.graph_size.ads
     encoder = GaceEncoder(prepared.knowledge, prepared.config.vgae.width).eval()
     load_weights(encoder, f"{method.folder}/{ENCODER_FILE}")
     expected = encoder.views(whole.neighbourhoods(np.arange(ads)), ALL_VIEWS)
     np.testing.assert_allclose(map_vectors(method.folder, ads), expected, atol=1e-5)
     ridge = LiftRidge(prepared.knowledge)
-    ridge.fit(Parts(whole), Team())
+    ridge.fit(Parts(whole), ProcessGroup())
     torch.testing.assert_close(encoder.lift.ridge.state_dict(), ridge.state_dict())
 
 

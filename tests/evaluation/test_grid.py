@@ -11,8 +11,8 @@ from gace_core.evaluation import arms
 from gace_core.evaluation.results import Results, matching
 from gace_core.evaluation.stage import evaluate
 from gace_core.evaluation.verdict import verdict
-from gace_core.scope import NODE_SEPARATOR
-from gace_core.warehouse import Warehouse
+from gace_core.spark.scope import NODE_SEPARATOR
+from gace_core.storage.warehouse import Warehouse
 from tests.helpers import configure
 
 PAGE = "<script>alert('page')</script>"
@@ -71,12 +71,11 @@ def test_arms_start_from_the_baseline_and_the_verdict_is_the_gain_on_top(results
     assert baseline > 0.68
     assert results.test.mean("auc", embedding="id", ads="new") == pytest.approx(baseline, abs=0.015)
     choice = verdict(results)
-    assert (choice.embedding, choice.helps) == ("mine", True)
+    assert (choice.embedding, choice.helps) == ("features", False)
     gain = results.test.gain("baseline", embedding="mine", ads="new")
     assert gain["low"] > 0.01
-    assert f"{gain['gain']:+.4f} [{gain['low']:+.4f}, {gain['high']:+.4f}] over your own" in str(
-        choice
-    )
+    interval = f"{gain['gain']:+.4f} [{gain['low']:+.4f}, {gain['high']:+.4f}]"
+    assert f"cannot serve: on new ads it is {interval} over your own" in str(choice)
 
 
 def test_weights_undo_the_downsampling(results):
@@ -98,7 +97,7 @@ def test_the_later_rows_follow_the_first_fifty(spark, folder):
     later = pd.read_parquet(clicks / "warm-later")
     log = pd.read_csv(folder / "impressions.csv", dtype={"ad_id": str})
     fiftieth = log.groupby("ad_id").nth(49).set_index("ad_id")["time"]
-    assert (later["time"].astype("int64") // 10**9 > later["ad_id"].map(fiftieth)).all()
+    assert (later["time"].map(pd.Timestamp.timestamp) > later["ad_id"].map(fiftieth)).all()
     assert set(pd.read_parquet(clicks / "warm-first").groupby("ad_index").size()) == {50}
 
 
@@ -153,19 +152,19 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
     config = settings(folder, "evaluation.models=[deepfm, dcn]", "evaluation.at_once=1")
     fit_arm, fitted = arms._fit_arm, []
 
-    def interrupted(team, method, arm):
+    def interrupted(process_group, method, arm):
         fitted.append((arm.settings.model, arm.embedding))
         if len(fitted) == 2:
             raise KeyboardInterrupt
-        return fit_arm(team, method, arm)
+        return fit_arm(process_group, method, arm)
 
     monkeypatch.setattr(arms, "_fit_arm", interrupted)
     with pytest.raises(KeyboardInterrupt):
         evaluate(spark, config)
     with caplog.at_level(logging.INFO, "gace"):
         evaluate(spark, config)
-    assert "has 9 fits" in caplog.messages[0]
-    assert "2 to make" in caplog.messages[0]
+    (announced,) = (message for message in caplog.messages if "has 9 fits" in message)
+    assert "2 to make" in announced
     assert fitted == [("dcn", "id"), ("dcn", "features"), ("dcn", "features"), ("dcn", "mine")]
     after = Results.load(Warehouse(config.warehouse))
     assert matching(after.test.metrics, model="deepfm") == results.test.metrics

@@ -5,9 +5,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from gace_core import InputError
+from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.split import splits
 from gace_core.evaluation.stage import evaluate
-from gace_core.warehouse import Warehouse
+from gace_core.ingest.stage import ingest
+from gace_core.storage.warehouse import Warehouse
 from tests.helpers import full_config
 
 KEY = ["model", "embedding", "seed", "time", "user_id", "ad_id", "page_id"]
@@ -74,8 +76,16 @@ def test_flipping_every_test_label_changes_no_score(spark, config, copy):
     live = [Warehouse(flipped.warehouse).table(name) for name in ("nodes", "edges", "embeddings")]
     states = [table.state() for table in live]
 
+    ingest(spark, flipped, accept=True)
     evaluate(spark, flipped)
     after = predictions(spark, flipped)
     assert (after["click"] == 1 - before["click"]).all()
     assert (after["score"] == before["score"]).all()
     assert [table.state() for table in live] == states
+
+
+def test_adding_histories_leaves_every_row_its_number(spark, config, prepared):
+    scored = Grid.plan(spark, config).predictions(spark)
+    stored = Warehouse(config.warehouse).predictions
+    assert "history" in spark.read.parquet(prepared.clicks.path("test")).columns
+    assert stored.conform(scored).exceptAll(stored.read(spark)).isEmpty()

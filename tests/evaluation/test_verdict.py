@@ -53,7 +53,7 @@ def test_validation_chooses_and_a_better_rival_and_a_loss_on_old_ads_are_told():
         "Use gace with m: AUC on new ads is +0.0200 [+0.0100, +0.0300]"
     )
     assert "On old ads it LOSES" in str(choice)
-    assert "Measurably better on the test rows: mf." in choice.reasons
+    assert "Measurably better on the test rows: mf (baseline)." in choice.reasons
 
 
 @pytest.mark.parametrize("interval", [(-0.01, 0.05), (None, None)])
@@ -74,8 +74,16 @@ def test_without_new_ads_or_without_a_rival():
     assert "No verdict" in render_report(results({"gace": 0.6}, []))
 
 
-def test_what_gace_itself_does_is_told_when_a_rival_is_chosen():
-    gains = [("mf", "id", "new", 0.02, 0.01, 0.03), ("gace", "id", "new", 0, -0.01, 0.01)]
-    choice = verdict(results({"id": 0.5, "mf": 0.7, "gace": 0.6}, gains))
-    assert choice.embedding == "mf"
+def test_only_what_can_be_served_is_recommended_with_its_keys():
+    gains = [(name, "id", "new", 0.02, 0.01, 0.03) for name in ("mf", "priors")]
+    gains.append(("gace", "id", "new", 0, -0.01, 0.01))
+    given = results({"id": 0.5, "mf": 0.8, "priors": 0.7, "gace": 0.6}, gains)
+    choice = verdict(given)
+    assert choice.headline.startswith("Use priors with m")
+    assert "--set vgae.method=priors ctr.model=m" in str(choice)
+    assert "is mf with m, a baseline that gace cannot serve: on new ads it is +0.0200" in str(
+        choice
+    )
     assert "serves by default, makes no measurable difference on new ads" in str(choice)
+    assert "<th>mf (baseline)</th>" in render_report(given)
+    assert not verdict(results({"id": 0.5, "mf": 0.8}, gains)).helps

@@ -8,8 +8,8 @@ import pytest
 
 import gace_core
 from gace_core import InputError
-from gace_core.experiments.lift import rates, relative_lift
-from gace_core.experiments.stage import ab_test
+from gace_core.evaluation.experiments.lift import rates, relative_lift
+from gace_core.evaluation.experiments.stage import ab_test
 from gace_core.ingest.stage import ingest
 from tests.helpers import configure
 

@@ -2,13 +2,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gace_core.arrays import record_batch, to_numpy, unit_length
 from gace_core.config import GraphConfig
-from gace_core.graph.approximate import Layout, nearest_by_index
-from gace_core.graph.clusters import clustered, points_of
-from gace_core.graph.index import CellIndex, Probing
-from gace_core.graph.search import Census
-from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.arrays import record_batch, to_numpy, unit_length
+from gace_core.model.graph.clusters import clustered, points_of
+from gace_core.model.graph.index import CellIndex, Probing
+from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.pipeline.graph.approximate import Layout, nearest_by_index
+from gace_core.pipeline.graph.search import GraphSize
 
 ADS, POOL, K = 6000, 5500, 8
 
@@ -33,7 +33,7 @@ def searched(spark, tmp_path_factory):
         "*", "string(ad_index) AS ad_id", f"ad_index < {POOL} AS has_history"
     )
     config = GraphConfig(neighbours=K, block_size=2000, recall=0.9)
-    found, probing = nearest_by_index(nodes, Census(ADS, POOL), config, folder)
+    found, probing = nearest_by_index(nodes, GraphSize(ADS, POOL), config, folder)
     found = found.toArrow().sort_by("ad_index")
     assert found["ad_index"].to_pylist() == list(index)
     ads, pool = (Block.of(index[:end], semantic[:end], page[:end], K) for end in (ADS, POOL))

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gace_core.arrays import unit_length
-from gace_core.graph import similarity
-from gace_core.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.arrays import unit_length
+from gace_core.model.graph import similarity
+from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
 from tests.helpers import brute_force_edges
 
 

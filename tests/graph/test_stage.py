@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 from gace_core.config import GraphConfig
-from gace_core.embedding.embedder import Embedder
-from gace_core.graph.approximate import nearest_by_index
-from gace_core.graph.search import Census, edge_rows, nearest
-from gace_core.graph.stage import Graph
-from gace_core.ingest.spellings import Spellings
-from gace_core.pipeline import train_vgae
-from gace_core.scope import Scope
-from gace_core.warehouse import Warehouse
+from gace_core.model.inference import VersionEmbedder
+from gace_core.pipeline.graph.approximate import nearest_by_index
+from gace_core.pipeline.graph.search import GraphSize, edge_rows, nearest
+from gace_core.pipeline.graph.stage import Graph
+from gace_core.pipeline.training import train_vgae
+from gace_core.spark.scope import Scope
+from gace_core.storage.spellings import Spellings
+from gace_core.storage.warehouse import Warehouse
 from tests.helpers import (
     QUICK,
     brute_force_edges,
@@ -51,7 +51,7 @@ def test_edges_equal_brute_force_over_nodes(spark, config):
 def test_the_block_size_changes_no_edge(spark, config, block_size):
     # The backtest's graph, because many of its ads have no history.
     nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)
-    found = nearest(nodes, Census.of(nodes), GraphConfig(block_size=block_size))
+    found = nearest(nodes, GraphSize.of(nodes), GraphConfig(block_size=block_size))
     edges = as_dict(edge_rows(nodes, found).toPandas())
     assert edges == pytest.approx(expected_edges(nodes.toPandas()), abs=1e-5)
 
@@ -60,7 +60,7 @@ def test_the_edges_from_an_index_are_not_taken_for_a_table_small_enough_to_broad
     spark, config, tmp_path, request
 ):
     nodes = Warehouse(config.warehouse).table("nodes").read(spark)
-    found, _ = nearest_by_index(nodes, Census.of(nodes), GraphConfig(), str(tmp_path))
+    found, _ = nearest_by_index(nodes, GraphSize.of(nodes), GraphConfig(), str(tmp_path))
     # Fewer bytes than the ids alone have.
     limit = "spark.sql.autoBroadcastJoinThreshold"
     request.addfinalizer(partial(spark.conf.set, limit, spark.conf.get(limit)))
@@ -118,7 +118,10 @@ def test_order_of_files_rows_and_partitions_changes_no_edge_and_new_ads_use_the_
     assert as_dict(table(spark, shuffled, "edges")) == pytest.approx(expected, abs=1e-6)
 
     (version,) = (tmp_path / "warehouse/models").iterdir()
-    embedder, ads = Embedder(str(version), Spellings()), pd.read_csv(finished / "ads.csv").tail(3)
+    embedder, ads = (
+        VersionEmbedder(str(version), Spellings()),
+        pd.read_csv(finished / "ads.csv").tail(3),
+    )
     ads["booked_on"] = [None, None, ["search", "never-shown"]]
     stored = embeddings(spark, shuffled).loc[ads["ad_id"], "embedding"]
     np.testing.assert_allclose(embedder.embed(ads), matrix(stored), atol=1e-4)

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from gace_core.config import ImpressionsInput
-from gace_core.ingest import times, values
+from gace_core.ingest import times
+from gace_core.model.features import values
 
 NOON = datetime(2024, 3, 5, 12, tzinfo=UTC)
 

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from sentence_transformers import SentenceTransformer
 
-from gace_core.graph.stage import Graph
-from gace_core.knowledge.attributes import attribute_vectors, booking_vectors
-from gace_core.knowledge.interaction import by_fold, page_appeal
-from gace_core.scope import Scope
+from gace_core.model.features.attributes import attribute_vectors, booking_vectors
+from gace_core.model.features.interaction import by_fold, page_appeal
+from gace_core.pipeline.graph.stage import Graph
+from gace_core.spark.scope import Scope
 from tests.helpers import TEXT_MODEL, matrix, table
 
 

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,10 +8,11 @@ from sentence_transformers.models import StaticEmbedding
 
 from gace_core import InputError
 from gace_core.config import TextConfig
-from gace_core.knowledge import text_model
-from gace_core.knowledge.text_model import TextModel
-from gace_core.knowledge.text_runtime import GRAPH_FILE
-from gace_core.knowledge.text_vectors import require_readable
+from gace_core.model.features import text_model
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.features.text_runtime import GRAPH_FILE
+from gace_core.pipeline.features.text_vectors import require_readable
+from gace_core.spark import text_models
 from tests.helpers import TEXT_MODEL
 
 TEXTS = ["Dog food", "x", "Wool coat, 30% OFF this week", "Cat tree", "word " * 600, "ÉTÉ 鞋"]
@@ -46,3 +49,18 @@ def test_an_english_model_is_refused_for_chinese_but_not_for_emoji(spark):
     check("Dog food 🐶", "Crème brûlée 🙂🙂", None)
     with pytest.raises(InputError, match=r"cannot read 50%.*Title.*unknown tokens.*multilingual"):
         check("Dog food", "男士跑步鞋 透气运动鞋")
+
+
+def test_a_worker_loads_the_model_once_for_all_its_tasks(spark):
+    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+    model.folder()
+
+    def encode(text):
+        before = text_models._encoder.cache_info().misses
+        text_models.encode_in_task(model, [text])
+        return os.getpid(), text_models._encoder.cache_info().misses - before
+
+    loads = pd.DataFrame(spark.sparkContext.parallelize(TEXTS * 4, 24).map(encode).collect())
+    per_worker = loads.groupby(0)[1].agg(["size", "sum"])
+    assert per_worker["size"].max() > 1
+    assert per_worker["sum"].max() <= 1

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from gace_core.ctr.features import UNKNOWN
-from gace_core.ctr.models import MODELS
-from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW
 from gace_core.evaluation.arms import fitted_network
-from gace_core.methods import METHODS
-from gace_core.training.team import Team
-from gace_core.training.weights import load_weights, save_weights
+from gace_core.evaluation.methods import METHODS
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW
+from gace_core.model.features.space import UNKNOWN
+from gace_core.model.rankers.models import MODELS
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.weights import load_weights, save_weights
 from tests.helpers import all_rows
 
 # DIN, so that each embedding serves a history as well as a candidate.
@@ -22,9 +22,9 @@ def train(spark, prepared, arm, folder):
     model, embedding = arm
     method = METHODS[embedding](embedding, prepared, str(folder))
     method.prepare(spark)
-    method.fit(Team())
+    method.fit(ProcessGroup())
     settings = prepared.config.ctr.model_copy(update={"model": model, "epochs": 1})
-    return method, fitted_network(Team(), method, settings)[0]
+    return method, fitted_network(ProcessGroup(), method, settings)[0]
 
 
 @pytest.fixture(scope="module", params=ARMS, ids="+".join)
@@ -40,15 +40,15 @@ def trained(spark, prepared, arm, tmp_path_factory):
 
 def test_unseen_user_ad_and_page_with_an_empty_history(prepared, trained):
     _, network, rows = trained
-    strangers = rows | {
+    unknown_user = rows | {
         "categories": np.full_like(rows["categories"], UNKNOWN),
-        "ad_index": np.full_like(rows["ad_index"], prepared.census.ads - 1),
+        "ad_index": np.full_like(rows["ad_index"], prepared.graph_size.ads - 1),
         "numbers": np.full_like(rows["numbers"], np.nan),
     }
     if network.reads_behaviour:
-        strangers |= {name: 0 * rows[name] for name in ("gaps", "activity")}
-        strangers["history"] = np.full_like(rows["history"], -1)
-    scores = network.score(strangers)
+        unknown_user |= {name: 0 * rows[name] for name in ("gaps", "activity")}
+        unknown_user["history"] = np.full_like(rows["history"], -1)
+    scores = network.score(unknown_user)
     click_rate = rows["label"].mean()
     assert ((click_rate / 3 < scores) & (scores < 3 * click_rate)).all()
 
@@ -61,7 +61,7 @@ def test_a_score_does_not_depend_on_the_rest_of_the_batch(trained):
 
 def test_what_an_unseen_ad_gets(prepared, arm, trained):
     _, network, _ = trained
-    unseen = torch.arange(prepared.census.pool, prepared.census.ads)
+    unseen = torch.arange(prepared.graph_size.pool, prepared.graph_size.ads)
     warm, cold = (network.ads(unseen, torch.full_like(unseen, v)) for v in (FULL_VIEW, COLD_VIEW))
     torch.testing.assert_close(warm, cold)
     assert (len(warm.unique(dim=0)) == 1) == (arm[1] == "id")

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from gace_core import InputError
-from gace_core.embedding.neighbourhoods import COLD_VIEW, FULL_VIEW
-from gace_core.embedding.vectors import map_vectors
-from gace_core.methods import METHODS
-from gace_core.methods.neighbours import NeighbourMean
-from gace_core.methods.own_vectors import read_vectors
-from gace_core.methods.walks import random_walks
-from gace_core.training.team import Team
+from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.neighbours import NeighbourMean
+from gace_core.evaluation.methods.own_vectors import read_vectors
+from gace_core.evaluation.methods.walks import random_walks
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW
+from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.training.process_group import ProcessGroup
 from tests.helpers import configure
 
 
@@ -38,9 +38,12 @@ def test_an_unseen_ad_gets_the_weighted_mean_of_its_neighbours_walk_vectors(
 ):
     method = METHODS["deepwalk"]("deepwalk", prepared, str(tmp_path))
     method.prepare(spark)
-    method.fit(Team())
-    graph, vectors = prepared.graph.mapped(), map_vectors(str(tmp_path), prepared.census.ads)[:, 0]
-    new = prepared.census.ads - 1
+    method.fit(ProcessGroup())
+    graph, vectors = (
+        prepared.graph.mapped(),
+        map_vectors(str(tmp_path), prepared.graph_size.ads)[:, 0],
+    )
+    new = prepared.graph_size.ads - 1
     expected = np.average(vectors[graph.neighbours[new]], axis=0, weights=graph.weights[new])
     np.testing.assert_allclose(vectors[new], expected, atol=1e-6)
 
@@ -50,7 +53,7 @@ def test_an_unseen_ad_gets_the_weighted_mean_of_its_neighbours_walk_vectors(
     [
         ('a,"[1, 2]"\nb,1 2 3\n', r"one length; it has the lengths \[2, 3\]"),
         ("a,1 2\na,1 3\n", "'a' has two vectors"),
-        ('a,1 2\nb,"0,1 0,2"\n', "mine.csv row 3: column 'embedding': not a list of finite"),
+        ('a,1 2\nb,"0,1 0,2"\n', "column 'embedding': not a list of finite.*mine.csv row 3"),
         ("a,1 nan\n", "not a list of finite"),
     ],
 )

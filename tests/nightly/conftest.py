@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from gace_core.nightly import stage
-from gace_core.nightly.stage import nightly
-from gace_core.warehouse import Warehouse, table_names
+from gace_core.pipeline.nightly import stage
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.storage.warehouse import Warehouse, table_names
 from tests.helpers import embeddings, full_config
 
 SETTINGS = ["impressions.path=impressions*.csv", "nightly.window_days=3", "scoring.top=3"]

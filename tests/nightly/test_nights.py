@@ -9,13 +9,13 @@ from pyspark.sql import functions as F
 
 import gace_core
 from gace_core import InputError
-from gace_core.embedding.publishing import live_version
 from gace_core.ingest.stage import ingest
-from gace_core.nightly.ledger import Nights
-from gace_core.nightly.stage import backfill, nightly
-from gace_core.nightly.status import status
-from gace_core.nightly.tidying import tidy
-from gace_core.warehouse import Warehouse, table_names
+from gace_core.pipeline.nightly.ledger import Nights
+from gace_core.pipeline.nightly.stage import backfill, nightly
+from gace_core.pipeline.nightly.tidying import tidy
+from gace_core.registry.live import live_version
+from gace_core.registry.status import status
+from gace_core.storage.warehouse import Warehouse, table_names
 from tests.helpers import full_config, matrix, table
 from tests.nightly.conftest import SETTINGS, day_like, states
 
@@ -123,13 +123,13 @@ def test_a_backfill_uses_no_click_of_a_rows_own_day_and_compacting_loses_nothing
         full_config(later, ["nightly.retention_days=0"]),
         Nights(tidied=date(2025, 3, 1)),
     )
-    tidy(spark, config, nights, live_version(spark, Warehouse(config.warehouse)), date(2025, 3, 14))
+    tidy(spark, config, nights, live_version(Warehouse(config.warehouse)), date(2025, 3, 14))
     assert len(list(tables.glob("embedding_history/*/kind=*/*.parquet"))) == 2
     assert len(table(spark, config, "embedding_history")) == len(history)
 
 
 def test_status(spark, nights):
-    facts, ads = json.loads(status(spark, nights.config, as_json=True)), nights.fourteenth
+    facts, ads = json.loads(status(nights.config, as_json=True)), nights.fourteenth
     assert facts["versions"]["live"]["name"] == ads["model_version"].iloc[0]
     assert facts["versions"]["candidate"] is None
     assert facts["freshness"]["last_night"] == "2025-03-14"

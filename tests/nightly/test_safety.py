@@ -10,19 +10,19 @@ from pyspark.sql import functions as F
 
 import gace_core
 from gace_core import InputError, storage
-from gace_core.embedding.publishing import live_version
-from gace_core.embedding.versions import finished_versions
-from gace_core.forgetting.stage import forget
 from gace_core.ingest.stage import ingest
-from gace_core.nightly.ledger import Nights
-from gace_core.nightly.new_ads import embed_new_ads
-from gace_core.nightly.releases import rollback
-from gace_core.nightly.stage import nightly
-from gace_core.nightly.status import status
-from gace_core.nightly.tidying import tidy
 from gace_core.onboarding.check import check
-from gace_core.timeline import end_of
-from gace_core.warehouse import Warehouse
+from gace_core.pipeline.forgetting.stage import forget
+from gace_core.pipeline.nightly.ledger import Nights
+from gace_core.pipeline.nightly.new_ads import embed_new_ads
+from gace_core.pipeline.nightly.stage import nightly
+from gace_core.pipeline.nightly.tidying import tidy
+from gace_core.registry.live import live_version
+from gace_core.registry.releases import rollback
+from gace_core.registry.status import status
+from gace_core.registry.versions import finished_versions
+from gace_core.spark.timeline import end_of
+from gace_core.storage.warehouse import Warehouse
 from tests.helpers import age, full_config, table
 from tests.nightly.conftest import SETTINGS, day_like, states
 
@@ -191,13 +191,13 @@ def test_tidying_keeps_what_the_retention_says(spark, nights, later):
     asked = spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-13 09:00:00' time")
     served = gace_core.join_as_of(asked, folder).collect()
     sizes, history = (
-        json.loads(status(spark, config, True))["bytes"],
+        json.loads(status(config, True))["bytes"],
         table(spark, config, "embedding_history"),
     )
     assert 0 < sizes["embedding_history"] < sizes["versions"] < sizes["warehouse"]
 
     ledger = Nights.load(warehouse).model_copy(update={"tidied": date(2025, 3, 1)})
-    tidy(spark, config, ledger, live_version(spark, warehouse), date(2025, 3, 14))
+    tidy(spark, config, ledger, live_version(warehouse), date(2025, 3, 14))
     assert all(path.exists() for path in files["ads"])
     assert not all(path.exists() for path in files["ad_stats"])
     assert storage.names_in(warehouse.models) == finished_versions(warehouse)

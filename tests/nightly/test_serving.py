@@ -97,15 +97,13 @@ def test_a_pair_without_a_user_is_refused(spark, nights, tmp_path):
 
 def test_similar_shows_the_graphs_edges(spark, nights):
     edges = table(spark, nights.config, "edges").query("src == 'unshown-text'")
-    lines = [
-        line.split() for line in similar(spark, nights.config, ad="unshown-text").splitlines()[2:]
-    ]
+    lines = [line.split() for line in similar(nights.config, ad="unshown-text").splitlines()[2:]]
     assert {line[0] for line in lines} == set(edges["dst"])
     alpha, beta, weight, attention = np.array([line[1:5] for line in lines], float).T
     np.testing.assert_allclose(
         [weight, alpha * beta], [edges["weight"].nlargest(16)] * 2, atol=2e-3
     )
     assert 0 < attention.sum() < 1
-    assert "Cheap dog food" in similar(spark, nights.config, text="kibble for dogs").splitlines()[2]
+    assert "Cheap dog food" in similar(nights.config, text="kibble for dogs").splitlines()[2]
     with pytest.raises(InputError, match="no such ad"):
-        similar(spark, nights.config, ad="' OR 1=1")
+        similar(nights.config, ad="' OR 1=1")

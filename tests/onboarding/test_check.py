@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError
-from gace_core.knowledge.statistics import require_unclicked
 from gace_core.onboarding.check import check
 from gace_core.onboarding.leaks import giveaway
+from gace_core.pipeline.features.statistics import require_unclicked
 from tests.helpers import configure
 
 RANDOM, ROWS = np.random.default_rng(0), 4000

@@ -3,8 +3,8 @@ import pytest
 
 from gace_core import InputError, load_config
 from gace_core.cli import main
+from gace_core.config.presets import PRESETS
 from gace_core.onboarding.init import init
-from gace_core.presets import PRESETS
 from tests.helpers import write_log
 
 

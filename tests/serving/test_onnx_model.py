@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from gace_core.config import CtrConfig
-from gace_core.ctr.ad_embedding import ProportionalEmbedding
-from gace_core.ctr.features import FeatureSpace
-from gace_core.ctr.models import MODELS
-from gace_core.ctr.network import ClickNetwork
-from gace_core.embedding.neighbourhoods import FULL_VIEW
-from gace_core.serving.onnx_model import to_onnx
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.rankers.ad_embedding import ProportionalEmbedding
+from gace_core.model.rankers.models import MODELS
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.rankers.onnx_model import to_onnx
 
 SPACE = FeatureSpace(
     user_buckets=8,

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from gace_core.config import FitConfig
-from gace_core.training.checkpoint import Checkpoint
-from gace_core.training.loop import Objective, fit
-from gace_core.training.shards import Shards
-from gace_core.training.team import Team
+from gace_core.model.training.checkpoint import Checkpoint
+from gace_core.model.training.loop import Objective, fit
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Shards
 
 CONFIG = FitConfig(epochs=50, batch_size=10, learning_rate=0.1, patience=2)
 
@@ -30,7 +30,7 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
     model = Constant()
     # Adam walks towards 100 in steps of 0.1, and passes the validation rows' 0.3 at the third.
     history = fit(
-        model, shards(tmp_path / "a", 100.0), shards(tmp_path / "b", 0.3), CONFIG, Team(), 0
+        model, shards(tmp_path / "a", 100.0), shards(tmp_path / "b", 0.3), CONFIG, ProcessGroup(), 0
     )
     assert (history.best_epoch, len(history.validation_loss)) == (3, 5)
     assert model.value.item() == pytest.approx(0.3, abs=1e-3)
@@ -38,13 +38,13 @@ def test_early_stopping_keeps_the_best_epoch(tmp_path):
 
 def test_max_steps_ends_an_epoch_early(tmp_path):
     config = CONFIG.model_copy(update={"batch_size": 2, "max_steps": 7})
-    history = fit(Constant(), shards(tmp_path / "a", 1.0), None, config, Team(), 0)
+    history = fit(Constant(), shards(tmp_path / "a", 1.0), None, config, ProcessGroup(), 0)
     assert (history.steps, history.best_epoch) == (7, 2)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(tmp_path):
     with pytest.raises(FloatingPointError, match="epoch 1"):
-        fit(Constant(), shards(tmp_path / "a", float("inf")), None, CONFIG, Team(), 0)
+        fit(Constant(), shards(tmp_path / "a", float("inf")), None, CONFIG, ProcessGroup(), 0)
 
 
 class Interrupted(Objective):
@@ -71,7 +71,7 @@ def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
     pd.DataFrame(rows).to_parquet(tmp_path / "rows")
     data = Shards(str(tmp_path / "rows"), list(rows))
     changes = {"epochs": 4, "averaged_steps": 3, "full_batch": full_batch}
-    arguments = (data, data, CONFIG.model_copy(update=changes), Team(), 0)
+    arguments = (data, data, CONFIG.model_copy(update=changes), ProcessGroup(), 0)
     whole, resumed, checkpoint = Interrupted(), Interrupted(), Checkpoint(str(tmp_path), 0)
     expected = fit(whole, *arguments)
     with pytest.raises(KeyboardInterrupt):

@@ -1,7 +1,7 @@
 import torch
 
-from gace_core.ctr.fields import id_table
-from gace_core.training.row_adam import RowAdam
+from gace_core.model.rankers.fields import id_table
+from gace_core.model.training.row_adam import RowAdam
 
 
 def test_its_steps_are_those_of_sparse_adam():

@@ -3,9 +3,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gace_core.arrays import record_batch
-from gace_core.training.shards import Shards
-from gace_core.training.team import Team
+from gace_core.model.arrays import record_batch
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Shards
 
 
 def write(folder, sizes, row_group):
@@ -19,9 +19,9 @@ def write(folder, sizes, row_group):
 
 
 def member(rank, size):
-    team = Team()
-    team.rank, team.size = rank, size
-    return team
+    process_group = ProcessGroup()
+    process_group.rank, process_group.size = rank, size
+    return process_group
 
 
 @pytest.mark.parametrize("reader", ["arrow", "petastorm"])
@@ -42,7 +42,9 @@ def test_every_row_is_read_once(tmp_path, reader, workers, sizes, row_group):
 def test_the_seed_alone_decides_the_order(tmp_path, reader):
     write(tmp_path, [40, 40], 10)
     shards = Shards(str(tmp_path), ["row"], reader)
-    first, again, other = (next(shards.batches(Team(), 80, seed))["row"] for seed in (1, 1, 2))
+    first, again, other = (
+        next(shards.batches(ProcessGroup(), 80, seed))["row"] for seed in (1, 1, 2)
+    )
     assert first.tolist() == again.tolist() != other.tolist()
 
 

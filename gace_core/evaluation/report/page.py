@@ -9,9 +9,9 @@ from gace_core.evaluation.cross_page import PER_PAGE, THIN_PAGE
 from gace_core.evaluation.metrics import NEW_TO_PAGE
 from gace_core.evaluation.report import charts
 from gace_core.evaluation.results import Comparison, Record, Results, gain_sign, gain_text
-from gace_core.evaluation.verdict import verdict
+from gace_core.evaluation.verdict import marked, verdict
 from gace_core.evaluation.warm_up import STEPS
-from gace_core.scope import THINNED_SHARE
+from gace_core.spark.scope import THINNED_SHARE
 
 MOST_PAGES_SHOWN = 500
 
@@ -37,6 +37,7 @@ def render_report(results: Results) -> str:
             gains=results.test.gains,
         ),
         verdict=choice,
+        marked=marked,
         versus=versus,
         pages=pages[:MOST_PAGES_SHOWN],
         page_count=len(pages),

@@ -13,10 +13,10 @@ from gace_core.config import Input, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.readers.batches import RawBatch
 from gace_core.ingest.readers.delimited import HEADER_WITHIN_LINES, DelimitedFile
-from gace_core.ingest.readers.headers import NAME_COLUMNS, locate
 from gace_core.ingest.readers.json_lines import JsonLinesFile
 from gace_core.ingest.readers.parquet import ParquetFile
 from gace_core.ingest.readers.text import DECOMPRESSORS, HEAD_BYTES, TextFile, kind_of
+from gace_core.model.features.headers import NAME_COLUMNS, locate
 
 Reader = DelimitedFile | JsonLinesFile | ParquetFile
 # From the first line, or from the second if the first was cut.

@@ -10,8 +10,9 @@ from pyspark.sql.types import DataType, StructType
 from gace_core import storage
 from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
-from gace_core.ingest.readers.headers import locate
-from gace_core.warehouse import fingerprint, last_commit
+from gace_core.model.features.headers import locate
+from gace_core.storage.formats import fingerprint
+from gace_core.storage.warehouse import last_commit
 
 
 def is_table(path: str) -> bool:

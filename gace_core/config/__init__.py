@@ -1,0 +1,451 @@
+"""The configuration's keys, defaults and limits. Each description goes into the manual."""
+
+import re
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal, Self
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+Positive = Annotated[int, Field(gt=0)]
+PositiveFloat = Annotated[float, Field(gt=0)]
+FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+
+TABLE_PREFIX = "table:"
+# With the input's name, the path under which `train` and `backtest` read a DataFrame.
+DATAFRAME_VIEW = f"{TABLE_PREFIX}gace_"
+RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+ONLY_CLICKS = (
+    "A CTR model learns from unclicked impressions too, so a log of clicks alone will not do. "
+    "Export all impressions, or set `impressions.negatives: 4` to have unclicked ones made up"
+)
+
+# Each is a key of the inputs that have such features, and lists their columns.
+KINDS = ("text", "categorical", "numeric")
+BOOKKEEPING_COLUMNS = (
+    "day",
+    "source",
+    "source_file",
+    "source_row",
+    "record",
+    "reason",
+    "fatal",  # Reserved, so that stored columns keep their names.
+    "repeat",
+    "conflict",
+    "booked_on",
+)
+
+
+def header_key(name: str) -> str:
+    """What is compared when a configured column is looked up in a file."""
+    return re.sub(r"[\s_-]+", "_", RECBOLE_TYPE.sub("", name.strip().casefold()))
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+    )
+
+
+class ImpressionColumns(Section):
+    user_id: str = "user_id"
+    """Who saw the ad."""
+    ad_id: str = "ad_id"
+    """The ad shown."""
+    page_id: str | None = "page_id"
+    """The page or slot. `null` says that the log has one page."""
+    time: str = "time"
+    """When it was shown."""
+    click: str | None = "click"
+    """The label: 0/1, true/false or yes/no. `null` says that every row is a click."""
+    impression_id: str | None = None
+    """If named, the latest row of each id wins, and of two with one time the click."""
+    weight: str | None = None
+    """If named, how many impressions a row stands for in CTR losses and metrics."""
+    baseline_score: str | None = None
+    """If named, your ranker's click probability, from which every CTR model starts."""
+
+
+class AdColumns(Section):
+    ad_id: str = "ad_id"
+    """The ad's id, as in the impressions."""
+
+
+class UserColumns(Section):
+    user_id: str = "user_id"
+    """The user's id, as in the impressions."""
+
+
+class PlacementColumns(Section):
+    ad_id: str = "ad_id"
+    """The booked ad."""
+    page_id: str = "page_id"
+    """The page it is booked on."""
+    time: str | None = None
+    """If named, from when the booking is known. A backtest uses those before its cut-off."""
+
+
+class PairColumns(Section):
+    user_id: str
+    ad_id: str
+    page_id: str | None
+    baseline_score: str | None
+
+
+class VectorColumns(Section):
+    ad_id: str = "ad_id"
+    """The ad."""
+    embedding: str = "embedding"
+    """Its vector: a list of numbers, or text such as `[0.1, 0.2]`."""
+
+
+class Input(Section):
+    table: ClassVar[str]
+
+    path: str
+    """A file, folder, glob or Delta table, local or `s3://`; or Spark's `table:NAME`."""
+    columns: Section
+    encoding: str = "utf-8"
+    """The encoding of text files that have no byte-order mark."""
+    header: Annotated[list[str], Field(min_length=1)] | None = None
+    """The columns' names in their order, for CSV files that have no header row."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Needed where numbers have a decimal comma or grouped digits."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of epoch times. Needed only for times before 1990 or after 2100."""
+    time_format: str | None = None
+    """For ambiguous times: a `strptime` pattern such as `%d/%m/%Y %H:%M`, or `excel`."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding") from None
+        return name
+
+    def features(self, *kinds: str) -> dict[str, str]:
+        """The table's column name to the configured one, for these of KINDS or for all."""
+        taken = {*type(self.columns).model_fields, *BOOKKEEPING_COLUMNS}
+        found = {}
+        for kind in kinds or KINDS:
+            for name in getattr(self, kind, []):
+                # Delta takes other characters only with column mapping, which many readers lack.
+                stored = re.sub(r"\W", "_", name.strip()).lstrip("_") or "column"
+                found[f"{stored}_" if stored.casefold() in taken else stored] = name
+        return found
+
+
+class InputWithFeatures(Input):
+    categorical: list[str] = []
+    """Columns whose values are categories."""
+    numeric: list[str] = []
+    """Columns whose values are numbers."""
+
+    @model_validator(mode="after")
+    def _features_are_distinct(self) -> Self:
+        as_text = {name.casefold() for name in self.features("text", "categorical")}
+        for stored, name in self.features("numeric").items():
+            if stored.casefold() in as_text:
+                raise ValueError(f"column {name!r} cannot be numeric and also text or categorical")
+        names = {*getattr(self, "text", []), *self.categorical, *self.numeric}
+        stored_names = {name.casefold() for name in self.features()}
+        if len(stored_names) < len(names):
+            raise ValueError("two feature columns differ only in letter case or punctuation")
+        return self
+
+
+class ImpressionsInput(InputWithFeatures):
+    table = "impressions"
+    columns: ImpressionColumns = ImpressionColumns()
+    negatives: Annotated[int, Field(ge=0, le=100)] = 0
+    """For a log of clicks alone: how many unclicked rows to make up for each."""
+    overlap: Literal["auto", "never", "always"] = "auto"
+    """Whether equal rows of two files are one impression. `auto` tells by their other rows."""
+
+    @model_validator(mode="after")
+    def _label_fits(self) -> Self:
+        click, columns = self.columns.click, self.columns
+        if click and header_key(click) in map(header_key, self.categorical + self.numeric):
+            raise ValueError(f"column {click!r} is the label and cannot be a feature")
+        if not (click or self.negatives):
+            raise ValueError(f"columns.click is null. {ONLY_CLICKS}")
+        if self.negatives and (columns.impression_id or columns.baseline_score):
+            raise ValueError("made-up negatives can have no impression_id and no baseline_score")
+        return self
+
+
+class AdsInput(InputWithFeatures):
+    table = "ads"
+    columns: AdColumns = AdColumns()
+    text: list[str] = []
+    """Columns that are joined, in this order, into the text that the sentence model reads."""
+
+
+class UsersInput(InputWithFeatures):
+    table = "users"
+    columns: UserColumns = UserColumns()
+
+
+class PlacementsInput(Input):
+    table = "placements"
+    columns: PlacementColumns = PlacementColumns()
+
+
+class PairsInput(InputWithFeatures):
+    """The rows of `score --pairs`."""
+
+    table = "--pairs"
+    columns: PairColumns
+
+
+class VectorsInput(Input):
+    table = "evaluation.vectors"
+    columns: VectorColumns = VectorColumns()
+
+
+class IngestConfig(Section):
+    max_rejects: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    """The share of an input's rows that may be unusable. Above it, nothing is written."""
+    max_loss: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """The share of a catalogue, or of a day of the log, that may go at once without `--accept`."""
+
+
+class TextConfig(Section):
+    model: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    """A sentence-transformers model: its full hub name, or a folder."""
+    revision: str | None = None
+    """The hub revision to use, if not the newest."""
+
+
+class GraphConfig(Section):
+    neighbours: Annotated[int, Field(gt=0, le=256)] = 16
+    """How many edges each ad keeps."""
+    search: Literal["auto", "exact", "approximate"] = "auto"
+    """How neighbours are found. `auto` is exact up to 100,000 ads."""
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.95
+    """The share of the exact edges that the approximate search must find, on a sample of ads."""
+    block_size: Positive = 25_000
+    """The ads in a block; a task holds two blocks. It changes no edge of an exact graph."""
+
+
+class TrainingConfig(Section):
+    workers: Positive = 1
+    """Above 1, training runs on Horovod in this many Spark tasks."""
+    reader: Literal["arrow", "petastorm"] = "arrow"
+    """The library that reads the training shards."""
+    timeout: Positive = 600
+    """Seconds that Horovod waits for a worker to start or answer before the job fails."""
+    checkpoint_seconds: Annotated[float, Field(ge=0)] = 120
+    """How often `train-vgae` and `train-ctr` save their state, from which a rerun resumes."""
+
+
+class FitConfig(Section):
+    epochs: Positive
+    batch_size: Positive
+    learning_rate: PositiveFloat
+    patience: Positive
+    max_steps: Positive | None = None
+    """Stop after this many steps, even within an epoch."""
+    full_batch: bool = False
+    """Accumulate the gradient over all batches, and take one step per epoch."""
+    averaged_steps: Positive = 1
+    """The dense weights that are validated and kept are a moving average over so many steps."""
+
+
+class VgaeConfig(FitConfig):
+    method: str = "gace"
+    """The embedding that `train-vgae` fits: any that [can be served](evaluation.md#embeddings)."""
+    width: Annotated[int, Field(ge=2, le=1024)] = 32
+    """The length of an embedding."""
+    epochs: Positive = 60
+    """The most passes over the ads."""
+    batch_size: Positive = 256
+    """Ads per step, over all workers."""
+    learning_rate: PositiveFloat = 0.005
+    """Adam's step size."""
+    max_steps: Positive | None = 2000
+    """Stop after this many steps: the weights are shared, so a large graph needs no more."""
+    patience: Positive = 8
+    """Stop after this many epochs without a better loss on held-out ads."""
+    part_size: Annotated[int, Field(ge=64)] = 100_000
+    """A larger graph is cut into parts of about this many ads. The auto-encoder trains on one."""
+
+
+class CtrConfig(FitConfig):
+    model: str = "deepfm"
+    """The model that `train-ctr` trains."""
+    width: Annotated[int, Field(ge=4, le=256, multiple_of=4)] = 16
+    """The length of each field's vector."""
+    epochs: Positive = 12
+    """The most passes over the impressions."""
+    batch_size: Positive = 1024
+    """Impressions per step, over all workers."""
+    learning_rate: PositiveFloat = 0.002
+    """Adam's step size. Id tables take steps four times as large."""
+    patience: Positive = 2
+    """Stop after this many epochs without a better validation log loss."""
+    averaged_steps: Positive = 30
+    """As for `vgae`. Without it, the predicted click rate swings with the last few batches."""
+    cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    """The share of training rows that show the ad as if it were new."""
+    history: Annotated[int, Field(ge=2, le=500)] = 20
+    """How many of a user's last clicks DIN, BST, DSIN and BERT4Rec read."""
+    max_user_buckets: Positive = 2**22
+    """The most rows in the table that users are hashed into."""
+
+
+class EvaluationConfig(Section):
+    validation_from: Share | datetime = 0.6
+    """Where validation starts: a time, or a share of the rows in time order."""
+    test_from: Share | datetime = 0.7
+    """Where the test starts, likewise."""
+    hold_out_ads: Annotated[float, Field(ge=0, le=0.5)] = 0
+    """The share of ads hidden until the test, for logs with few new ads of their own."""
+    seeds: Annotated[int, Field(gt=0, le=100)] = 3
+    """How many times the backtest is repeated, with seeds from `seed` upwards."""
+    models: Annotated[list[str], Field(min_length=1)] = ["deepfm"]
+    """The CTR models to compare."""
+    embeddings: Annotated[list[str], Field(min_length=1)] = ["id", "gace-paper", "gace"]
+    """The ad embeddings to compare."""
+    vectors: dict[FolderName, VectorsInput] = {}
+    """Your own tables of vectors by name. Each joins `embeddings`."""
+    warm_up: bool = True
+    """Measure new ads after their first impressions, with the first of `models`."""
+    cross_page: bool = True
+    """Compare one graph across pages with one per page, with the first model and seed."""
+    thin_page: str | None = None
+    """The page that this comparison thins, if not the one with most training rows."""
+    at_once: Positive = 4
+    """The most fits that run side by side as Spark tasks. With 1, the driver makes them."""
+
+    @field_validator("models", "embeddings")
+    @classmethod
+    def _once_each(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
+
+    @property
+    def all_embeddings(self) -> list[str]:
+        return list(dict.fromkeys([*self.embeddings, *self.vectors]))
+
+
+class NightlyConfig(Section):
+    window_days: Annotated[int, Field(gt=0, le=3660)] = 28
+    """The days, up to the night's own, over which an ad's statistics are counted."""
+    warm_after: Positive = 5
+    """The impressions in that window from which an ad's vector holds its statistics."""
+    max_change: Annotated[float, Field(gt=1)] = 2
+    """Inputs are refused if a day's volume or CTR, or a catalogue, changes by this factor."""
+    retention_days: Annotated[int, Field(ge=0)] = 7
+    """How long a table's replaced files are kept, for running readers and time travel."""
+
+
+class RetentionConfig(Section):
+    versions: Positive | None = None
+    """How many versions to keep beside the live one, its predecessor and newer ones; else all."""
+    history_days: Positive | None = None
+    """For how many days `join_as_of` can look back, if not for ever."""
+    impressions_days: Positive | None = None
+    """How many days of the log to keep, if not all. At least `nightly.window_days`."""
+
+
+class ScoringConfig(Section):
+    top: Annotated[int, Field(ge=0, le=1000)] = 5
+    """How many new ads each user is recommended per page. With 0, `nightly` does not score."""
+    candidates: Annotated[int, Field(gt=0, le=10_000)] = 100
+    """The most new ads scored per user and page: those that score best for an unknown user."""
+    pages: list[str] = []
+    """The pages to score, if not all."""
+    audience: Literal["visitors", "everyone"] = "visitors"
+    """A page's own visitors in the window, or all users of the window and of `users`."""
+
+
+class PromotionConfig(Section):
+    max_auc_loss: Annotated[float, Field(ge=0)] = 0.005
+    """How far a candidate's AUC may lie below the live version's."""
+    max_log_loss_rise: Annotated[float, Field(ge=0)] = 0.02
+    """By what share its log loss may lie above."""
+
+
+class ExperimentConfig(Section):
+    name: FolderName = "ab-test"
+    """The folder under `experiments/` for the results."""
+    arm: str = "arm"
+    """The log's column that names each row's arm. A row without one is outside the experiment."""
+    control: Annotated[str, AfterValidator(str.lower)] = "control"
+    """The arm that the others are compared with. Letter case does not count in arms."""
+    start: datetime | None = None
+    """When the experiment began, if not with the first row that has an arm."""
+    shares: dict[Annotated[str, AfterValidator(str.lower)], PositiveFloat] | None = None
+    """Each arm's planned share of users, if not equal."""
+
+
+class Config(Section):
+    warehouse: str
+    """The folder or `s3://` URI that holds all tables, models and results."""
+    preset: Literal["aliec", "recbole"] | None = None
+    """Fills in the usual paths and columns of AliEC's raw files or RecBole's atomic files."""
+    timezone: str = "UTC"
+    """The IANA zone of day boundaries, and of times that carry no zone."""
+    seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
+    """Seeds weights, sampling and hold-outs."""
+    impressions: ImpressionsInput
+    ads: AdsInput
+    placements: PlacementsInput | None = None
+    users: UsersInput | None = None
+    ingest: IngestConfig = IngestConfig()
+    text: TextConfig = TextConfig()
+    graph: GraphConfig = GraphConfig()
+    training: TrainingConfig = TrainingConfig()
+    vgae: VgaeConfig = VgaeConfig()
+    ctr: CtrConfig = CtrConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
+    nightly: NightlyConfig = NightlyConfig()
+    retention: RetentionConfig = RetentionConfig()
+    scoring: ScoringConfig = ScoringConfig()
+    promotion: PromotionConfig = PromotionConfig()
+    experiment: ExperimentConfig = ExperimentConfig()
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in available_timezones():
+            raise ValueError(f"{name!r} is not an IANA zone such as UTC or Asia/Shanghai")
+        return name
+
+    @field_validator("warehouse")
+    @classmethod
+    def _plain_folder(cls, path: str) -> str:
+        if re.search(r"[*?\[\]{}\\]", path):
+            raise ValueError(f"Spark would read {path!r} as a pattern: avoid * ? [ ] {{ }} and \\")
+        return path
+
+    @field_validator("retention")
+    @classmethod
+    def _keeps_the_window(cls, retention: RetentionConfig, info: ValidationInfo) -> RetentionConfig:
+        window = info.data.get("nightly", NightlyConfig()).window_days
+        if (retention.impressions_days or window) < window:
+            raise ValueError(f"impressions_days is less than nightly.window_days, {window}")
+        return retention
+
+    @property
+    def paths(self) -> list[str]:
+        sources = [*self.inputs(), *self.evaluation.vectors.values()]
+        return [self.warehouse, *(source.path for source in sources)]
+
+    def inputs(self) -> list[Input]:
+        return [part for part in (self.impressions, self.ads, self.placements, self.users) if part]

@@ -1,0 +1,84 @@
+"""The one interface of embedding methods."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+
+from gace_core.config import Config
+from gace_core.model.embedders.neighbourhoods import Neighbourhoods
+from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.loop import History
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.pipeline.ctr.shards import ClickShards
+from gace_core.pipeline.encoder.shards import GraphShards
+from gace_core.pipeline.graph.search import GraphSize
+from gace_core.spark.scope import Scope
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """What all arms of one seed share."""
+
+    config: Config
+    scope: Scope
+    seed: int
+    graph: GraphShards
+    clicks: ClickShards
+
+    @property
+    def graph_size(self) -> GraphSize:
+        return self.graph.graph.graph_size
+
+    @property
+    def knowledge(self) -> KnowledgeBase:
+        return self.graph.graph.knowledge
+
+    def nodes(self, spark: SparkSession) -> DataFrame:
+        return spark.read.parquet(self.graph.nodes_folder)
+
+    def training_clicks(self, spark: SparkSession) -> DataFrame:
+        """user_id, time and ad_index."""
+        clicks = self.scope.impressions(spark).where(self.scope.sees()).where("click = 1")
+        return clicks.join(self.nodes(spark), "ad_id").select("user_id", "time", "ad_index")
+
+
+@dataclass(frozen=True)
+class Method:
+    """As it stands this is `id`: a learnt vector per ad, and a shared one for all unseen ads."""
+
+    name: str
+    data: Prepared
+    folder: str
+    """For what it makes, which every CTR model of the seed then shares."""
+
+    def prepare(self, spark: SparkSession) -> None:
+        """Its work in Spark, first."""
+
+    def fit(self, process_group: ProcessGroup) -> History | None:
+        """Its work on the training workers, once."""
+        return None
+
+    def module(self, width: int) -> IdEmbedding:
+        """A fresh ad embedding for one CTR model."""
+        return IdEmbedding(self.data.graph_size.pool, width)
+
+    def after_fit(self, process_group: ProcessGroup, network: ClickNetwork) -> None:
+        """For a method that needs the trained CTR model."""
+
+    def refreshed(self, ads: Neighbourhoods) -> np.ndarray | None:
+        """The vectors of ads whose statistics have changed, if the method reads statistics."""
+        return None
+
+
+class FrozenMethod(Method):
+    """Its `fit` calls `write_vectors`, and the CTR model learns a projection of those."""
+
+    embedding: type[FrozenEmbedding] = FrozenEmbedding
+
+    def module(self, width: int) -> IdEmbedding:
+        graph_size = self.data.graph_size
+        return self.embedding(graph_size.pool, width, map_vectors(self.folder, graph_size.ads))

@@ -1,0 +1,131 @@
+"""The knowledge base: all that turns an ad into its node vector, frozen at a cut-off."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from gace_core.model.arrays import unit_length
+from gace_core.model.features import attributes
+from gace_core.model.features.interaction import FOLDS, Count, Priors, by_fold, interaction_vectors
+from gace_core.model.features.text_model import TextModel
+
+# The part of α that comes from attributes, between two ads that also have text.
+ATTRIBUTE_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Columns of the `nodes` table as arrays, with one row per ad."""
+
+    ad_index: np.ndarray
+    semantic: np.ndarray
+    interaction: np.ndarray
+    page: np.ndarray
+    cold_page: np.ndarray
+    counts: np.ndarray
+    bookings: np.ndarray
+    booking: np.ndarray
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        return [item.name for item in fields(cls)]
+
+    def __len__(self) -> int:
+        return len(self.semantic)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(**{name: array[rows] for name, array in vars(self).items()})
+
+
+class KnowledgeBase(BaseModel, frozen=True):
+    text_model: TextModel | None
+    text_width: int
+    text: dict[str, str]
+    """Like `categorical` and `numeric`: the table's column name to the configured one."""
+    categorical: dict[str, str]
+    numeric: dict[str, str]
+    scalers: dict[str, tuple[float, float]]
+    priors: Priors
+    page_maxima: list[float]
+    pages: dict[str, list[float]]
+    """Each page's features, divided by `page_maxima`."""
+    page_appeal: dict[str, float] = {}
+    """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
+    has_bookings: bool = False
+
+    @property
+    def features(self) -> dict[str, str]:
+        return self.text | self.categorical | self.numeric
+
+    @property
+    def uses_attributes(self) -> bool:
+        return bool(self.categorical or self.numeric) or not self.text_width
+
+    @property
+    def semantic_width(self) -> int:
+        return self.text_width + attributes.WIDTH * self.uses_attributes
+
+    @property
+    def booking_width(self) -> int:
+        return attributes.WIDTH if self.has_bookings else 1
+
+    @cached_property
+    def page_matrix(self) -> np.ndarray:
+        return np.array([self.pages[page] for page in sorted(self.pages)])
+
+    def describe(self, ads: pd.DataFrame) -> Nodes:
+        """Reads attributes, `_ad_index`, `_text_vector`, `_booked_on`, `_shown_on`, `_counts`."""
+        counts = _stacked(ads["_counts"], FOLDS * len(Count))
+        booked = [self._known(pages) for pages in ads["_booked_on"]]
+        pages = [first or second for first, second in zip(booked, ads["_shown_on"], strict=True)]
+        return Nodes(
+            ad_index=ads["_ad_index"].to_numpy(np.int32),
+            semantic=self._semantic(ads),
+            interaction=interaction_vectors(by_fold(counts).sum(axis=1), self.priors),
+            page=self.page_vectors(pages),
+            cold_page=self.page_vectors(booked),
+            counts=counts,
+            bookings=np.array([len(pages) for pages in booked], np.int32),
+            booking=self._booking(booked),
+        )
+
+    def page_vectors(self, page_lists: Iterable[Iterable[str] | None]) -> np.ndarray:
+        """p for each list of page ids: the mean over those pages, or else over all."""
+        everywhere = self.page_matrix.mean(axis=0)
+        known = ([self.pages[page] for page in self._known(pages)] for pages in page_lists)
+        means = [np.mean(pages, axis=0) if pages else everywhere for pages in known]
+        return unit_length(np.array(means)).astype(np.float32)
+
+    def _known(self, page_ids: Iterable[str] | None) -> list[str]:
+        """A page without impressions has no vector, and is passed over."""
+        return (
+            [] if page_ids is None else sorted(page for page in set(page_ids) if page in self.pages)
+        )
+
+    def _booking(self, booked: list[list[str]]) -> np.ndarray:
+        if not self.has_bookings:
+            return np.zeros((len(booked), 1), np.float32)
+        return attributes.booking_vectors(booked)
+
+    def _semantic(self, ads: pd.DataFrame) -> np.ndarray:
+        parts = []
+        if self.text_width:
+            text = _stacked(ads["_text_vector"], self.text_width).astype(float)
+            parts.append(np.sqrt(1 - ATTRIBUTE_SHARE) * text)
+        if self.uses_attributes:
+            vectors = attributes.attribute_vectors(ads, sorted(self.categorical), self.scalers)
+            parts.append(np.sqrt(ATTRIBUTE_SHARE) * vectors)
+        return unit_length(np.hstack(parts)).astype(np.float32)
+
+
+def _stacked(vectors: pd.Series, width: int) -> np.ndarray:
+    matrix = np.zeros((len(vectors), width), np.float32)
+    for row, vector in enumerate(vectors):
+        if vector is not None:
+            matrix[row] = vector
+    return matrix

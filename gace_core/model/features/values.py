@@ -1,0 +1,170 @@
+"""Parsers from a column as the user has it to ids, text, numbers and clicks."""
+
+import uuid
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+MISSING = pa.array(
+    ["", "--", "NULL", "null", "Null", "nan", "NaN", "\\N", "N/A", "n/a", "#N/A", "<NA>"]
+)
+# These may well be a name or a text, but are no number.
+NO_NUMBER = pa.array(["-", "–", "—", "NA", "None"])
+CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|[A-Z]{3}|zł|kr\.?|Kč|元|円)"
+AMOUNT = (
+    rf"^(?P<sign>[+-]?)(?P<before>{CURRENCY})?[\s\pZ]*(?P<number>[+-]?[\d.,](?:.*[\d.,])?)"
+    rf"[\s\pZ]*(?P<after>{CURRENCY})?$"
+)
+# The page of a log that has none.
+ONLY_PAGE = "all"
+TOO_LONG = "longer than"
+CLICKED = pa.array(["1", "true", "t", "yes", "y"])
+NOT_CLICKED = pa.array(["0", "false", "f", "no", "n"])
+MAX_ID_LENGTH = 1000
+MAX_TEXT_LENGTH = 100_000
+NO_TEXT = pa.scalar(None, pa.string())
+
+
+@dataclass
+class Parsed:
+    values: pa.Array
+    """Null where the cell is missing or unusable."""
+    faults: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each cause, which rows it makes unusable."""
+    currencies: set[str] = field(default_factory=set)
+    """Those that stood beside its numbers."""
+
+
+def mask(condition: pa.Array) -> np.ndarray:
+    return pc.fill_null(condition, False).to_numpy(zero_copy_only=False)
+
+
+def matching(cells: pa.Array, pattern: str) -> np.ndarray:
+    return mask(pc.match_substring_regex(cells, pattern))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Trimmed strings, null where missing. A list becomes its items with commas between."""
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if column.type == pa.binary(16):
+        column = pa.array([cell and _uuid(cell) for cell in column.to_pylist()], pa.string())
+    elif isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        items = column.to_pylist()
+        joined = [", ".join(str(item) for item in row or [] if item is not None) for row in items]
+        column = pa.array(joined, pa.string())
+    elif pa.types.is_floating(column.type):
+        # Arrow would print a large whole number as 1e+15.
+        numbers = column.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), 2.0**63))
+        digits = pc.if_else(whole, numbers, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+        column = pc.if_else(whole, digits, column.cast(pa.string()))
+    cells = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return _without(cells, MISSING)
+
+
+def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
+    found = pc.is_in(cells, spellings)
+    return pc.if_else(found, NO_TEXT, cells) if found.true_count else cells
+
+
+def _uuid(cell: bytes) -> str:
+    is_text = cell.isascii() and cell.decode().isprintable()
+    return cell.decode() if is_text else str(uuid.UUID(bytes=cell))
+
+
+def _without_zero_fraction(cells: pa.Array) -> pa.Array:
+    """12.0 to 12: tools write a whole number so once its column has a gap."""
+    if not pc.any(pc.ends_with(cells, ".0")).as_py():
+        return cells
+    return pc.replace_substring_regex(cells, r"^(-?(?:0|[1-9]\d*))\.0$", r"\1")
+
+
+def _too_long(cells: pa.Array, limit: int) -> dict[str, np.ndarray]:
+    return {f"{TOO_LONG} {limit:,} characters": mask(pc.greater(pc.utf8_length(cells), limit))}
+
+
+def parse_text(column: pa.Array) -> Parsed:
+    cells = pc.replace_substring(_without_zero_fraction(as_text(column)), "\r\n", "\n")
+    cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
+    return Parsed(cells, _too_long(cells, MAX_TEXT_LENGTH))
+
+
+def parse_ids(column: pa.Array) -> Parsed:
+    cells = _without_zero_fraction(as_text(column))
+    rounded = matching(cells, r"^\d(?:[.,]\d+)?[Ee]\+\d+$")
+    if pa.types.is_floating(column.type):
+        exact_below = 2.0 ** (53 if column.type == pa.float64() else 24)
+        rounded = rounded | mask(pc.greater_equal(pc.abs(column.cast(pa.float64())), exact_below))
+    cause = "an id that was saved as a rounded number; export the column as text"
+    return Parsed(cells, {cause: rounded, **_too_long(cells, MAX_ID_LENGTH)})
+
+
+def parse_clicks(column: pa.Array) -> Parsed:
+    spelt = as_text(column).dictionary_encode()
+    as_digit = r"^(?:(1)(?:[.,]0+)?(?:e[+-]?0+)?|(0)(?:[.,]0+)?(?:e[+-]?\d+)?)$"
+    cells = pc.replace_substring_regex(pc.utf8_lower(spelt.dictionary), as_digit, r"\1\2")
+    cells = cells.take(spelt.indices)
+    clicked, not_clicked = mask(pc.is_in(cells, CLICKED)), mask(pc.is_in(cells, NOT_CLICKED))
+    unread = ~(clicked | not_clicked)
+    return Parsed(
+        pa.array(clicked.astype(np.int32), mask=unread),
+        {"not 0/1, true/false or yes/no": unread & mask(cells.is_valid())},
+    )
+
+
+def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
+    cells = as_text(column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column)
+    cells, currencies = _amounts(_without(cells, NO_NUMBER))
+    readable = cells
+    is_typed = pa.types.is_floating(column.type) or pa.types.is_decimal(column.type)
+    if decimal and not is_typed:
+        group = "[,' \u00a0\u202f]" if decimal == "." else "[.' \u00a0\u202f]"
+        pattern = (
+            rf"^[+-]?(?:\d*|[1-9]\d{{0,2}}(?:{group}\d{{3}})+)(?:[{decimal}]\d*)?(?:[Ee][+-]?\d+)?$"
+        )
+        plain = pc.replace_substring(pc.replace_substring_regex(cells, group, ""), decimal, ".")
+        readable = pc.if_else(pc.match_substring_regex(cells, pattern), plain, NO_TEXT)
+    is_number = pc.match_substring_regex(readable, r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?$")
+    numbers = pc.if_else(is_number, readable, NO_TEXT).cast(pa.float64())
+    unread = mask(cells.is_valid()) & ~mask(pc.is_finite(numbers))
+    marked = unread & matching(cells, r"^[+-]?[\d.,' \x{a0}\x{202f}]+$")
+    hint = (
+        f"not a number with the decimal mark {decimal!r}"
+        if decimal
+        else ('a number with a comma or grouped digits; set `decimal` to "." or "," for this input')
+    )
+    return Parsed(numbers, {hint: marked, "not a finite number": unread}, currencies)
+
+
+def _amounts(cells: pa.Array) -> tuple[pa.Array, set[str]]:
+    """`9.50 USD` and `$9.50` without their currencies, and those."""
+    if not matching(cells, CURRENCY).any():
+        return cells, set()
+    sign, before, number, after = pc.extract_regex(cells, AMOUNT).flatten()
+    marks = pc.binary_join_element_wise(before, after, "").unique().drop_null()
+    amounts = pc.coalesce(pc.binary_join_element_wise(sign, number, ""), cells)
+    return amounts, set(marks.to_pylist()) - {""}
+
+
+def parse_vectors(column: pa.Array) -> Parsed:
+    cells = as_text(column)
+    vectors = [None if text is None else _vector(text) for text in cells.to_pylist()]
+    values = pa.array(vectors, pa.list_(pa.float32()))
+    return Parsed(
+        values, {"not a list of finite numbers": mask(cells.is_valid()) & mask(values.is_null())}
+    )
+
+
+def _vector(text: str) -> np.ndarray | None:
+    # With commas in it, only they separate: "0,1 0,2" is refused, not read as four numbers.
+    parts = text.strip("[]()").split("," if "," in text else None)
+    try:
+        vector = np.array(parts, np.float32)
+    except ValueError:
+        return None
+    return vector if len(vector) and np.isfinite(vector).all() else None

@@ -1,0 +1,165 @@
+"""From text to neighbours to embedding, with nothing but a model version's folder."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gace_core.errors import InputError
+from gace_core.model.embedders.neighbourhoods import Neighbourhoods
+from gace_core.model.features import values
+from gace_core.model.features.headers import locate
+from gace_core.model.features.knowledge import Nodes
+from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
+from gace_core.model.graph.index import CellIndex
+from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.manifest import NODES_FOLDER, Manifest
+from gace_core.model.old_formats import embedder_kind, lacking_node_columns
+from gace_core.model.training.shards import map_by_ad, stored_batches
+from gace_core.storage.formats import INDEX_FOLDER
+from gace_core.storage.spellings import Spellings
+
+SOURCE = "the ads to embed"
+
+
+class VersionEmbedder:
+    def __init__(
+        self,
+        folder: str,
+        spellings: Spellings,
+        encode_texts: Callable[[TextModel, list[str]], np.ndarray] = TextModel.encode,
+    ) -> None:
+        manifest = Manifest.load(folder)
+        self.folder, self.spellings, self.encode_texts = folder, spellings, encode_texts
+        self.knowledge, self.k = manifest.knowledge, manifest.neighbours
+        self.reading, self.currencies = manifest.configuration["ads"], manifest.currencies
+        self.encoder = embedder_kind(manifest)(manifest.knowledge, manifest.width)
+        self.encoder.load(folder)
+        lacking = lacking_node_columns(manifest)
+        columns = [name for name in Nodes.columns() if name not in lacking]
+        self.pool = Nodes(
+            **map_by_ad(f"{folder}/{NODES_FOLDER}", columns, manifest.pool), **lacking
+        )
+        self.index = CellIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
+
+    @cached_property
+    def block(self) -> Block:
+        return Block.of(self.pool.ad_index, self.pool.semantic, self.pool.page, self.k)
+
+    @cached_property
+    def history(self) -> pa.Table:
+        """ad_id and shown_on of each ad in the pool, in the order of their indices."""
+        batches = stored_batches(f"{self.folder}/{NODES_FOLDER}", ["ad_id", "ad_index", "shown_on"])
+        return pa.Table.from_batches(batches).sort_by("ad_index")[: len(self.pool)].combine_chunks()
+
+    @cached_property
+    def _pool_ids(self) -> pd.Index:
+        return pd.Index(self.history["ad_id"].to_numpy())
+
+    def hold_in_memory(self) -> None:
+        """Afterwards it reads no file, and its first call is as quick as any."""
+        self.index = self.index and self.index.in_memory(self.k)
+        blocks = self.index.held.values() if self.index else [self.block]
+        _ = self._pool_ids.is_unique, [block.members for block in blocks]
+
+    def require_currency(self, column: str, parsed: values.Parsed) -> None:
+        stored = self.currencies.get(column)
+        for currency in sorted(parsed.currencies - {stored}):
+            raise InputError(
+                f"column {column!r} has amounts in {currency}, and the encoder was trained on "
+                f"{stored or 'plain numbers'}"
+            )
+
+    def embed(self, given: pd.DataFrame) -> np.ndarray:
+        """[ads, width]."""
+        return self.encode(*self.place(given))
+
+    def encode(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.encoder.embed(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
+
+    def place(self, given: pd.DataFrame) -> tuple[Nodes, np.ndarray, np.ndarray]:
+        """The ads as nodes, with neighbours and weights, searched where they are not given."""
+        nodes = self._nodes(given)
+        neighbours = np.full((len(given), self.k), -1, np.int32)
+        weights, is_known = np.zeros(neighbours.shape, np.float32), np.zeros(len(given), bool)
+        if "_neighbours" in given and (is_known := given["_neighbours"].notna().to_numpy()).any():
+            neighbours[is_known], weights[is_known] = (
+                np.stack(given[name][is_known]) for name in ("_neighbours", "_weights")
+            )
+        if not is_known.all():
+            new = nodes.take(~is_known)
+            ads = Block.of(new.ad_index, new.semantic, new.page, self.k)
+            keys = self.index.search(ads) if self.index else top_edges(ads, self.block)[0]
+            neighbours[~is_known], weights[~is_known] = indices_of(keys), weights_of(keys)
+        return nodes, neighbours, weights
+
+    def _nodes(self, given: pd.DataFrame) -> Nodes:
+        """Without `_counts`, a known ad has the history that the encoder was trained on."""
+        ads = self._features(given)
+        id_column = next(
+            (name for name in ("ad_id", self.reading["columns"]["ad_id"]) if name in given), None
+        )
+        ids = self._cleaned("ad_id", given[id_column]) if id_column else [None] * len(given)
+        ads["_ad_index"] = index = self._pool_ids.get_indexer(ids)
+        if "_counts" in given:
+            ads["_counts"], ads["_shown_on"] = (
+                given[name].to_numpy() for name in ("_counts", "_shown_on")
+            )
+        else:
+            ads["_shown_on"] = _objects(
+                self.history["shown_on"].take(pa.array(index, mask=index < 0)).to_pylist()
+            )
+            ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
+        booked = given["booked_on"] if "booked_on" in given else [None] * len(given)
+        ads["_booked_on"] = _objects(
+            [None if on is None else self._cleaned("page_id", on) for on in booked]
+        )
+        stored = given.get("_text_vector")
+        ads["_text_vector"] = (
+            self._text_vectors(ads, len(given)) if stored is None else stored.to_numpy()
+        )
+        return self.knowledge.describe(pd.DataFrame(ads, copy=False))
+
+    def _features(self, given: pd.DataFrame) -> dict[str, np.ndarray]:
+        """The configured columns, found by their stored or configured name, read as ingest does."""
+        ads = {}
+        header = list(given.columns)
+        for name, configured in self.knowledge.features.items():
+            own = (
+                name if name in header else header[locate([configured], header, SOURCE)[configured]]
+            )
+            if name not in self.knowledge.numeric:
+                ads[name] = _objects(self._cleaned(name, given[own]))
+                continue
+            parsed = values.parse_numbers(pa.array(given[own]), self.reading["decimal"])
+            for cause, rows in parsed.faults.items():
+                if rows.any():
+                    raise InputError(
+                        f"{SOURCE}: column {own!r}: {given[own][rows].iloc[0]!r} is {cause}"
+                    )
+            self.require_currency(configured, parsed)
+            ads[name] = parsed.values.to_numpy(zero_copy_only=False)
+        return ads
+
+    def _text_vectors(self, ads: dict[str, np.ndarray], count: int) -> np.ndarray:
+        model = self.knowledge.text_model
+        if not (model and self.knowledge.text_width):
+            return _objects([None] * count)
+        rows = zip(*(ads[name] for name in self.knowledge.text), strict=True)
+        texts = [TEXT_SEPARATOR.join(filter(None, parts)) for parts in rows]
+        distinct = sorted(set(filter(None, texts)))
+        vectors = (
+            dict(zip(distinct, self.encode_texts(model, distinct), strict=True)) if distinct else {}
+        )
+        return _objects([vectors.get(text) for text in texts])
+
+    def _cleaned(self, column: str, cells: pd.Series | np.ndarray) -> list[str | None]:
+        texts = values.parse_text(pa.array(cells, from_pandas=True)).values
+        return self.spellings.unified(column, texts).to_pylist()
+
+
+def _objects(items: list) -> np.ndarray:
+    """A column that keeps None and nested lists as they are."""
+    return np.fromiter(items, object, len(items))

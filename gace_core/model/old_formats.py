@@ -1,0 +1,46 @@
+"""All that differs in model versions of earlier formats. A version's folder is never rewritten."""
+
+import numpy as np
+from torch import Tensor, nn
+
+from gace_core.model.embedders.attention import WeightedAttention
+from gace_core.model.embedders.base import Embedder
+from gace_core.model.embedders.encoders import Encoder, GaceEncoder
+from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.manifest import Manifest
+
+FORMAT_1_HIDDEN = 64
+
+
+class Format1Encoder(Encoder):
+    """What `gace` means in format 1: attention over x, beside a path for the ad's own x."""
+
+    def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
+        super().__init__(knowledge, width)
+        self.attention = WeightedAttention(self.inputs, FORMAT_1_HIDDEN)
+        self.own = nn.Linear(self.inputs, FORMAT_1_HIDDEN)
+        self.output = nn.Sequential(nn.ELU(), nn.Linear(FORMAT_1_HIDDEN, 2 * width))
+
+    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+        return self.output(self.attention(own, pool, neighbours, weights) + self.own(own))
+
+
+class Format2Encoder(GaceEncoder):
+    """Today's, with another name for the hyperparameters."""
+
+    def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
+        super().__init__(knowledge, width)
+        self.register_load_state_dict_pre_hook(
+            lambda _, state, *__: state.update({"lift.hyperparameters": state.pop("lift.dials")})
+        )
+
+
+def embedder_kind(manifest: Manifest) -> type[Embedder]:
+    earlier = {("gace", 1): Format1Encoder, ("gace", 2): Format2Encoder}
+    return earlier.get((manifest.method, manifest.format_version), EMBEDDERS[manifest.method])
+
+
+def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
+    is_first = manifest.format_version < 2
+    return {"booking": np.zeros((manifest.pool, 1), np.float32)} if is_first else {}

@@ -1,0 +1,78 @@
+"""An ad embedding, as a CTR model sees it: from an ad's index and a view to a vector."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW
+from gace_core.model.features.space import UNKNOWN
+from gace_core.model.rankers.fields import INITIAL_SCALE, id_table
+
+# If all ads started equal, matching one to a history would have no gradient to start from.
+INITIAL_ID_SCALE = 0.02
+SCALER_SAMPLE = 20_000
+SMALLEST_SPREAD = 1e-6
+
+
+def looked_up(mapped: Tensor, rows: Tensor) -> Tensor:
+    """Rows of a memory-mapped tensor, which stays on the CPU wherever the model is."""
+    return mapped.index_select(0, rows.cpu()).to(rows.device)
+
+
+class IdEmbedding(nn.Module):
+    """A learnt vector per ad. A new ad, like one in the cold view, gets the one that all share."""
+
+    def __init__(self, ads_with_history: int, width: int) -> None:
+        super().__init__()
+        self.ads_with_history = ads_with_history
+        self.shared = nn.Parameter(INITIAL_SCALE * torch.randn(width))
+        self.ids = id_table(1 + ads_with_history, width)
+        nn.init.normal_(self.ids.weight[1:, :-1], std=INITIAL_ID_SCALE)
+
+    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
+        """[ads] and [ads] to [ads, width]."""
+        return self.shared + self.ids(torch.where(self.is_known(ads, views), 1 + ads, UNKNOWN))
+
+    def is_known(self, ads: Tensor, views: Tensor) -> Tensor:
+        return (ads < self.ads_with_history) & (views != COLD_VIEW)
+
+
+class FrozenEmbedding(IdEmbedding):
+    """The id's vector plus a learnt function, here linear, of vectors made beforehand."""
+
+    def __init__(self, ads_with_history: int, width: int, vectors: np.ndarray) -> None:
+        """`vectors` is [ads, views, length]: every view, a warm and a cold one, or one for all."""
+        super().__init__(ads_with_history, width)
+        self.vectors = torch.from_numpy(vectors)
+        some = torch.arange(0, ads_with_history, 1 + ads_with_history // SCALER_SAMPLE)
+        sample = self.stored(some, torch.full_like(some, FULL_VIEW))
+        spread = self.spread_of(sample)
+        self.mean = nn.Buffer(sample.mean(dim=0))
+        self.spread = nn.Buffer(torch.where(spread > SMALLEST_SPREAD, spread, 1))
+        self.project = self.projection(vectors.shape[2], width)
+
+    def spread_of(self, sample: Tensor) -> Tensor:
+        return sample.std(dim=0, correction=0)
+
+    def projection(self, length: int, width: int) -> nn.Module:
+        linear = nn.Linear(length, width, bias=False)
+        nn.init.zeros_(linear.weight)
+        return linear
+
+    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
+        return super().forward(ads, views) + self.projected(self.stored(ads, views))
+
+    def stored(self, ads: Tensor, views: Tensor) -> Tensor:
+        count = self.vectors.shape[1]
+        slots = torch.where(views == COLD_VIEW, count - 1, views.clamp(max=max(count - 2, 0)))
+        return looked_up(self.vectors.flatten(0, 1), ads.long() * count + slots)
+
+    def projected(self, vectors: Tensor) -> Tensor:
+        return self.project((vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5))
+
+
+class ProportionalEmbedding(FrozenEmbedding):
+    """Scales all numbers by one factor, so that the large ones are learnt from first."""
+
+    def spread_of(self, sample: Tensor) -> Tensor:
+        return sample.var(dim=0, correction=0).mean().sqrt().expand(sample.shape[1])

@@ -1,0 +1,65 @@
+"""A worker's part in training a CTR model."""
+
+import torch
+from torch import Tensor
+
+from gace_core.model.rankers.models.bert4rec import BERT4Rec
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.checkpoint import Checkpoint
+from gace_core.model.training.loop import Clock, History, Objective, fit
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Batch, Shards
+
+# A small log gets smaller batches, or its epochs would be too few steps to learn from.
+FEWEST_STEPS_PER_EPOCH = 50
+SMALLEST_BATCH = 32
+PRETRAINING_EPOCHS = 2
+MASKED_SHARE = 0.2
+
+
+class MaskedItems(Objective):
+    """BERT4Rec's pre-training."""
+
+    def __init__(self, network: ClickNetwork, model: BERT4Rec) -> None:
+        super().__init__()
+        self.network, self.model = network, model
+
+    def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
+        # A history changes with each click, so the clicked rows hold each history about once.
+        chosen = (batch["label"] == 1) & (batch["history"][:, 0] >= 0)
+        if not chosen.any():
+            return torch.zeros((), requires_grad=True), 0
+        batch = {name: column[chosen] for name, column in batch.items()}
+        masked = self.network.draws(batch, clock, batch["history"].shape[1]) < MASKED_SHARE
+        # The newest click is always masked: the CTR head asks for that slot.
+        masked[:, 0] = True
+        masked &= batch["history"] >= 0
+        losses = self.model.masked_item_losses(
+            self.network.behaviour(batch), torch.as_tensor(masked)
+        )
+        return losses.sum(), len(losses)
+
+
+def fit_network(
+    process_group: ProcessGroup,
+    network: ClickNetwork,
+    training: Shards,
+    validation: Shards | None,
+    checkpoint: Checkpoint | None = None,
+) -> History:
+    config = network.config
+    size = min(config.batch_size, max(SMALLEST_BATCH, training.rows() // FEWEST_STEPS_PER_EPOCH))
+    config = config.model_copy(update={"batch_size": size})
+    if isinstance(network.model, BERT4Rec):
+        briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
+        own = checkpoint.of("masked") if checkpoint else None
+        fit(
+            MaskedItems(network, network.model),
+            training,
+            None,
+            briefly,
+            process_group,
+            network.seed,
+            own,
+        )
+    return fit(network, training, validation, config, process_group, network.seed, checkpoint)

@@ -1,0 +1,117 @@
+"""A CTR model with its fields and an ad embedding, ready to train and score."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gace_core.config import CtrConfig
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW
+from gace_core.model.features.space import UNKNOWN, FeatureSpace
+from gace_core.model.rankers.ad_embedding import IdEmbedding
+from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
+from gace_core.model.rankers.fields import Fields
+from gace_core.model.rankers.models import MODELS
+from gace_core.model.rankers.models.base import Behaviour, Inputs, SequenceModel, Shape
+from gace_core.model.training.loop import Clock, Objective
+from gace_core.model.training.shards import Batch
+
+# Each field is hidden on this share of rows, so that the model learns what to do without it.
+UNKNOWN_SHARE = 0.03
+# Random numbers are looked up by a row's key, so a row gets the same ones on any worker.
+RANDOM_ROWS = 1021
+SCORING_BATCH = 4096
+
+
+def reads_behaviour(model: str) -> bool:
+    return issubclass(MODELS[model], SequenceModel)
+
+
+class ClickNetwork(Objective):
+    def __init__(
+        self,
+        space: FeatureSpace,
+        embedding: Callable[[int], IdEmbedding],
+        config: CtrConfig,
+        seed: int,
+    ) -> None:
+        """`embedding` makes the ad embedding for a given width."""
+        super().__init__()
+        self.config, self.seed = config, seed
+        self.reads_behaviour = reads_behaviour(config.model)
+        # Each vector's last number is its first-order weight.
+        width = config.width + 1
+        numbers = len(space.scalers) + ACTIVITY_NUMBERS * self.reads_behaviour
+        torch.manual_seed(seed)
+        self.fields = Fields(space.table_rows, space.categorical_fields, numbers, width)
+        self.model = MODELS[config.model](
+            Shape(1 + self.fields.count, config.width, config.history)
+        )
+        # Made last, so that arms start alike in all else.
+        self.ads = embedding(width)
+
+    def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
+        """[rows] logits. `shift` is added to the candidate ads' vectors."""
+        ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(batch["view"]))
+        ad = ad if shift is None else ad + shift
+        numbers = [torch.tensor(batch[name]) for name in ("numbers", "activity") if name in batch]
+        behaviour = self.behaviour(batch) if self.reads_behaviour else None
+        logits = self.logits(ad, torch.tensor(batch["categories"]), numbers, behaviour)
+        return torch.tensor(batch["offset"]) + logits
+
+    def logits(
+        self, ad: Tensor, categories: Tensor, numbers: list[Tensor], behaviour: Behaviour | None
+    ) -> Tensor:
+        vectors = torch.cat([ad[:, None], self.fields(categories, numbers)], dim=1)
+        inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), categories)
+        return self.model(inputs, behaviour) if behaviour else self.model(inputs)
+
+    def behaviour(self, batch: Batch) -> Behaviour:
+        """The clicked ads through the same embedding as the candidate."""
+        ads = batch["history"]
+        views = batch["history_views"] if "history_views" in batch else batch["view"][:, None]
+        slots = np.flatnonzero(ads >= 0)
+        # An ad is in many histories, and is embedded once per view.
+        codes = (ads.astype(np.int64) * (COLD_VIEW + 1) + views).ravel()[slots]
+        distinct, positions = np.unique(codes, return_inverse=True)
+        embedded = self.ads(*map(torch.as_tensor, np.divmod(distinct, COLD_VIEW + 1)))[:, :-1]
+        rows = np.zeros(ads.size, np.int64)
+        rows[slots] = 1 + positions
+        vectors = functional.pad(embedded, (0, 0, 1, 0)).index_select(0, torch.as_tensor(rows))
+        vectors = vectors.view(*ads.shape, self.config.width)
+        return Behaviour(torch.tensor(ads), vectors, torch.tensor(batch["gaps"]))
+
+    def row_losses(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
+        labels, weights = torch.tensor(batch["label"]), torch.tensor(batch["sample_weight"])
+        logits = self(batch, shift)
+        return functional.binary_cross_entropy_with_logits(
+            logits, labels, weights, reduction="none"
+        )
+
+    def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
+        shown = self._with_hidden_values(batch, clock) if self.training else batch
+        return self.row_losses(shown).sum(), float(batch["sample_weight"].sum())
+
+    @torch.no_grad()
+    def score(self, batch: Batch, shift: Tensor | None = None) -> np.ndarray:
+        return torch.sigmoid(self(batch, shift).double()).numpy()
+
+    def draws(self, batch: Batch, clock: Clock, count: int) -> np.ndarray:
+        """[rows, count] numbers in [0, 1), new at every step."""
+        random = np.random.default_rng([self.seed, clock.step])
+        return random.random((RANDOM_ROWS, count), np.float32)[batch["key"] % RANDOM_ROWS]
+
+    def _with_hidden_values(self, batch: Batch, clock: Clock) -> Batch:
+        categories = batch["categories"]
+        fields, ads = categories.shape[1], 1 + self.config.history * self.reads_behaviour
+        draws = self.draws(batch, clock, fields + ads)
+        views = np.where(
+            draws[:, fields:] < self.config.cold_share, COLD_VIEW, batch["view"][:, None]
+        )
+        return batch | {
+            "categories": np.where(draws[:, :fields] < UNKNOWN_SHARE, UNKNOWN, categories),
+            "view": views[:, 0],
+            "history_views": views[:, 1:],
+        }

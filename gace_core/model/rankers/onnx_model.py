@@ -1,0 +1,71 @@
+"""A CTR model as an ONNX graph. Ad vectors are inputs, so one file serves every night."""
+
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding
+from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
+from gace_core.model.rankers.models.base import Behaviour
+from gace_core.model.rankers.network import ClickNetwork
+
+
+class ServedNetwork(nn.Module):
+    def __init__(self, network: ClickNetwork) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        behaviour = None
+        if self.network.reads_behaviour:
+            rows = inputs["history_rows"]
+            vectors = self._ad(rows.clamp(min=0), inputs["history_embeddings"])[..., :-1]
+            behaviour = Behaviour(rows, vectors * (rows >= 0)[..., None], inputs["gaps"])
+        ad = self._ad(inputs["ad_row"], inputs["ad_embedding"])
+        numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
+        logits = self.network.logits(ad, inputs["categories"], numbers, behaviour)
+        return (inputs["offset"] + logits).sigmoid()
+
+    def _ad(self, rows: Tensor, vectors: Tensor) -> Tensor:
+        ads = self.network.ads
+        assert isinstance(ads, FrozenEmbedding)
+        return ads.shared + ads.ids(rows) + ads.projected(vectors)
+
+
+def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:
+    """`width` is that of an embedding."""
+    rows, slots = 3, network.config.history
+    inputs = {
+        "ad_row": torch.zeros(rows, dtype=torch.int64),
+        "ad_embedding": torch.zeros(rows, width),
+        "categories": torch.zeros(rows, space.categorical_fields, dtype=torch.int64),
+        "offset": torch.zeros(rows),
+    }
+    if space.scalers:
+        inputs["numbers"] = torch.zeros(rows, len(space.scalers))
+    if network.reads_behaviour:
+        inputs |= {
+            "history_rows": torch.zeros(rows, slots, dtype=torch.int64),
+            "history_embeddings": torch.zeros(rows, slots, width),
+            "gaps": torch.zeros(rows, slots),
+            "activity": torch.zeros(rows, ACTIVITY_NUMBERS),
+        }
+    # The exporter reports on its own internals, which the user can do nothing about.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            ServedNetwork(network).eval(),
+            kwargs={"inputs": inputs},
+            input_names=list(inputs),
+            output_names=["score"],
+            dynamic_shapes={"inputs": {name: {0: "rows"} for name in inputs}},
+            verbose=False,
+        )
+    assert program is not None
+    # Each node would otherwise carry the stack trace, with this machine's paths, that made it.
+    for node in program.model.graph:
+        node.metadata_props.clear()
+    return program.model_proto.SerializeToString()

@@ -1,0 +1,49 @@
+"""The CTR model inside a model version."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gace_core.config import CtrConfig
+from gace_core.errors import InputError
+from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.manifest import Manifest
+from gace_core.model.old_formats import embedder_kind
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.weights import load_weights
+
+CTR_FILE = "ctr.safetensors"
+
+
+def network_on(
+    folder: str,
+    space: FeatureSpace,
+    config: CtrConfig,
+    seed: int,
+    vectors: np.ndarray | None = None,
+) -> ClickNetwork:
+    """An untrained network on the version in `folder`: its stored vectors, or newer ones."""
+    encoder = Manifest.load(folder)
+    vectors = map_vectors(folder, encoder.ads) if vectors is None else vectors
+    kind = embedder_kind(encoder).ad_embedding
+    return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
+
+
+def space_of(manifest: Manifest) -> FeatureSpace:
+    return FeatureSpace(**_ctr_part(manifest)["features"])
+
+
+def load_network(folder: str, vectors: np.ndarray | None = None) -> ClickNetwork:
+    manifest = Manifest.load(folder)
+    config = CtrConfig(**_ctr_part(manifest)["settings"])
+    network = network_on(folder, space_of(manifest), config, 0, vectors)
+    load_weights(network, f"{folder}/{CTR_FILE}")
+    return network
+
+
+def _ctr_part(manifest: Manifest) -> dict[str, Any]:
+    if manifest.ctr is None:
+        raise InputError(f"version {manifest.version} has no CTR model: run `gace train-ctr`")
+    return manifest.ctr

@@ -1,0 +1,86 @@
+"""Writes `page_stats` and `nodes` for a scope, and returns the knowledge base behind them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.model.arrays import to_arrow
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.features.text_model import TextModel
+from gace_core.pipeline.features import statistics
+from gace_core.pipeline.features.catalogue import catalogue
+from gace_core.pipeline.features.text_vectors import require_readable, with_text_vectors
+from gace_core.spark.caching import cached
+from gace_core.spark.progress import step
+from gace_core.spark.scope import Scope
+from gace_core.storage.warehouse import schema_of
+
+
+def build_nodes(
+    spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
+) -> KnowledgeBase:
+    text, categorical, numeric = map(config.ads.features, ("text", "categorical", "numeric"))
+    impressions = scope.impressions(spark)
+    features = list(text | categorical | numeric)
+    ads = catalogue(spark, scope, features, config.placements is not None, unlisted=impressions)
+    if text_model:
+        require_readable(scope.inputs.table("ads").read(spark), text, text_model)
+        ads = with_text_vectors(ads, list(text), text_model, scope.inputs.table("text_vectors"))
+    else:
+        ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
+
+    with step("Aggregating ads and pages"), ExitStack() as cleanup:
+        training = impressions.where(scope.sees())
+        appeal = statistics.appeal_of_pages(training)
+        rates = statistics.base_rates(training, appeal)
+        per_ad = statistics.ad_statistics(training, rates, scope.seed)
+        ads = cached(ads.join(per_ad, "ad_id", "left"), cleanup)
+        with_history = ads.where(F.isnotnull("_counts"))
+        priors = statistics.priors_of(with_history)
+        page_stats = scope.output.table("page_stats")
+        page_stats.replace(statistics.page_statistics(with_history, priors).coalesce(1))
+        pages = statistics.page_features(page_stats.read(spark))
+        # Dividing by the maximum keeps features positive. Centred, two pages would get β ≤ 0.
+        maxima = np.max(list(pages.values()), axis=0)
+        widths = ads.where(F.isnotnull("_text_vector")).select(F.size("_text_vector")).head(1)
+        knowledge = KnowledgeBase(
+            text_model=text_model,
+            text_width=widths[0][0] if widths else 0,
+            text=text,
+            categorical=categorical,
+            numeric=numeric,
+            scalers=statistics.scalers_of(with_history, list(numeric)),
+            priors=priors,
+            page_maxima=maxima.tolist(),
+            pages={page: (values / maxima).tolist() for page, values in pages.items()},
+            page_appeal=appeal,
+            has_bookings=config.placements is not None,
+        )
+        scope.output.table("nodes").replace(
+            _described(ads.drop(*text.keys() - categorical), knowledge)
+        )
+    return knowledge
+
+
+def _described(ads: DataFrame, knowledge: KnowledgeBase) -> DataFrame:
+    order = Window.orderBy(F.desc("_has_history"), "ad_id")
+    ids = ads.select("ad_id", F.isnotnull("_counts").alias("_has_history"))
+    ads = ads.join(ids.withColumn("_ad_index", F.row_number().over(order) - 1), "ad_id")
+    schema = schema_of("nodes")
+
+    def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            columns = {
+                name.removeprefix("_"): batch[name] for name in batch.schema.names if name[0] == "_"
+            }
+            columns["ad_id"] = batch["ad_id"]
+            nodes = knowledge.describe(batch.to_pandas())
+            columns |= {name: to_arrow(array) for name, array in vars(nodes).items()}
+            yield pa.RecordBatch.from_pydict({name: columns[name] for name in schema.columns})
+
+    return ads.mapInArrow(describe, schema.ddl)

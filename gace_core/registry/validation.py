@@ -1,0 +1,93 @@
+"""Compares a candidate with the live version, on rows that neither CTR model was fitted to."""
+
+from contextlib import ExitStack
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.errors import InputError
+from gace_core.evaluation.metrics import compare
+from gace_core.model.features.space import field_columns
+from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
+from gace_core.pipeline.ctr.shards import row_identity
+from gace_core.pipeline.encoder.applying import trained_and_new_rows
+from gace_core.registry.versions import trained_until
+from gace_core.serving.scorer import Scorer
+from gace_core.spark.caching import cached
+from gace_core.spark.progress import step
+from gace_core.storage.warehouse import Warehouse
+
+FEWEST_ROWS = 200
+# One task measures an arm.
+MOST_ROWS = 2_000_000
+
+
+class NotComparable(InputError):
+    def __init__(self, version: str, cause: str, way: str) -> None:
+        self.cause = f"version {version} cannot be validated: {cause}"
+        super().__init__(f"{self.cause}. Promote it {way}with --force.")
+
+
+def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Manifest) -> str:
+    """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
+    log = Warehouse(config.warehouse).table("impressions").read(spark)
+    log = log.withColumns({"identity": row_identity(), "weight": F.coalesce("weight", F.lit(1.0))})
+    with step("Validating the candidate"), ExitStack() as cleanup:
+        new = cached(_unfitted_scores(log, config, candidate, cleanup), cleanup)
+        rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
+        rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
+        try:
+            old = _unfitted_scores(rows, config, live, cleanup).withColumnRenamed("score", "live")
+        except InputError as error:
+            cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
+            raise NotComparable(candidate.version, cause, "") from None
+        kept = ["user_id", "ad_id", "page_id", "click", "weight"]
+        arms = rows.join(old, "identity").unpivot(
+            [*kept], ["candidate", "live"], "embedding", "score"
+        )
+        labels = {"model": F.lit(""), "seed": F.lit(0), "groups": F.lit(["all"])}
+        found = compare(arms.withColumns(labels), paired=False)
+
+    count = round(found.mean("rows") or 0)
+    if count < FEWEST_ROWS or found.mean("auc") is None:
+        cause = f"only {count:,} rows are new to both CTR models"
+        raise NotComparable(candidate.version, cause, "after the next night, or ")
+    auc, live_auc, loss, live_loss = (
+        found.mean(figure, embedding=arm) or 0
+        for figure in ("auc", "log_loss")
+        for arm in ("candidate", "live")
+    )
+    figures = (
+        f"on {count:,} rows it has AUC {auc:.4f} and log loss {loss:.4f}, "
+        f"against the live version's {live_auc:.4f} and {live_loss:.4f}"
+    )
+    limits = config.promotion
+    if auc < live_auc - limits.max_auc_loss or loss > live_loss * (1 + limits.max_log_loss_rise):
+        raise InputError(
+            f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
+            "--force replaces it all the same."
+        )
+    return f"Version {candidate.version} passes validation: {figures}."
+
+
+def _unfitted_scores(
+    rows: DataFrame, config: Config, manifest: Manifest, cleanup: ExitStack
+) -> DataFrame:
+    """identity and score, of the rows held out while the version trained and of all later ones."""
+    spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
+    later = rows.where(F.unix_micros("time") > trained_until(warehouse, manifest))
+    scores = later.select("identity", F.lit(0.0).alias("score"))
+    if not later.isEmpty():
+        scorer = Scorer.of(config, manifest, trained_and_new_rows(spark, config, manifest), cleanup)
+        context = field_columns(scorer.trained.impressions)
+        named = later.withColumns(
+            {field: F.col(name) for field, name in context.items() if name in later.columns}
+        )
+        scores = scorer.scored(named, ["identity"]).dropna()
+    folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
+    if storage.files_under(folder):
+        scores = scores.unionByName(spark.read.parquet(folder))
+    # Equal rows are one identity.
+    return scores.groupBy("identity").agg(F.avg("score").alias("score"))

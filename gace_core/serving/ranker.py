@@ -1,0 +1,123 @@
+"""`Ranker`: embeds, scores and ranks ads from an export, with no Spark and no network."""
+
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.logs import log
+from gace_core.serving.pointer import LIVE_POINTER, VERSION_POINTER
+from gace_core.serving.requests import Ad, Request
+from gace_core.serving.served_set import ServedSet
+
+
+class Ranked(NamedTuple):
+    ad_id: str | None
+    score: float
+    position: int
+    """In the list that was given."""
+
+
+class Ranker:
+    """Any number of threads may share one. Each call uses one set of the export throughout."""
+
+    def __init__(self, root: str, pointer: str, check_every: float | None, threads: int) -> None:
+        self._root, self._pointer = root, pointer
+        self._check_every, self._threads = check_every, threads
+        self._loading, self._checked = threading.Lock(), time.monotonic()
+        self._served = ServedSet.load(root, storage.read_json(pointer), threads, None)
+
+    @classmethod
+    def load(
+        cls, exports: str | PathLike[str], check_every: float | None = 10, threads: int = 1
+    ) -> Self:
+        """From a warehouse's `exports` folder or a copy of it, or from one version's folder there.
+
+        A call that comes `check_every` seconds after the last check has a newer export loaded in
+        the background. `threads` is how many cores one call may use.
+        """
+        folder = storage.canonical(exports)
+        pointers = {LIVE_POINTER: folder, VERSION_POINTER: folder.rpartition("/")[0]}
+        for name, root in pointers.items():
+            if storage.exists(f"{folder}/{name}"):
+                return cls(root, f"{folder}/{name}", check_every, threads)
+        raise InputError(f"{folder} has no {LIVE_POINTER}: give `exports`, after `gace export`")
+
+    @property
+    def version(self) -> str:
+        return self._served.pointer["model_version"]
+
+    def embed(self, ads: Iterable[Ad]) -> np.ndarray:
+        """[ads, width]. An ad is a known one's id, or a dict with its columns."""
+        return Request(self._current(), ads).ad_inputs()["ad_embedding"]
+
+    def score(
+        self,
+        *,
+        user_id: str | int,
+        page_id: str | int | None = None,
+        ads: Iterable[Ad],
+        context: Mapping[str, Any] | None = None,
+        baseline_scores: Sequence[float] | None = None,
+    ) -> np.ndarray:
+        """Each ad's click probability. `context` has the log's features, which are else unknown."""
+        return self._scores(
+            Request(self._current(), ads), user_id, page_id, context, baseline_scores
+        )
+
+    def rank(
+        self,
+        *,
+        user_id: str | int,
+        page_id: str | int | None = None,
+        ads: Iterable[Ad],
+        top: int | None = None,
+        context: Mapping[str, Any] | None = None,
+        baseline_scores: Sequence[float] | None = None,
+    ) -> list[Ranked]:
+        """The `top` ads, or all, the best first. Of equal scores, the one given first leads."""
+        if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
+            raise InputError(f"top: {top!r} is no number of ads")
+        request = Request(self._current(), ads)
+        scores = self._scores(request, user_id, page_id, context, baseline_scores)
+        best = np.argsort(-scores, kind="stable")[:top].tolist()
+        return [Ranked(request.ids[at], float(scores[at]), at) for at in best]
+
+    def reload(self) -> bool:
+        """Load a newer export now, and say whether there was one. Calls go on meanwhile."""
+        with self._loading:
+            pointer = storage.read_json(self._pointer)
+            if is_newer := pointer not in (None, self._served.pointer):
+                self._served = ServedSet.load(self._root, pointer, self._threads, self._served)
+            return is_newer
+
+    def _current(self) -> ServedSet:
+        now = time.monotonic()
+        is_due = self._check_every is not None and now - self._checked >= self._check_every
+        if is_due and not self._loading.locked():
+            self._checked = now
+            threading.Thread(target=self._reload_or_stay, daemon=True).start()
+        return self._served
+
+    def _reload_or_stay(self) -> None:
+        try:
+            self.reload()
+        # Whatever is wrong with a newer export, the loaded one can go on serving.
+        except Exception:
+            log.exception("%s cannot be loaded, so version %s stays", self._pointer, self.version)
+
+    def _scores(
+        self, request: Request, user_id: object, page_id: object, context: Any, baseline: Any
+    ) -> np.ndarray:
+        if request.models.session is None:
+            version = request.models.manifest.version
+            raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
+        inputs = request.model_inputs(user_id, page_id, context or {}, baseline)
+        return (
+            request.models.session.run(None, inputs)[0] if request.ids else np.empty(0, np.float32)
+        )

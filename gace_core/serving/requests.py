@@ -1,0 +1,190 @@
+"""From a caller's raw values to a model's inputs, on one set of an export."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gace_core.config import Input, header_key
+from gace_core.errors import InputError, require_known
+from gace_core.model.features import values
+from gace_core.model.features.space import UNKNOWN, field_columns, offset_of
+from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
+from gace_core.model.training.shards import Batch
+from gace_core.serving.served_set import ServedSet, ad_fields
+
+# A known ad's id, or any ad's values by column.
+Ad = str | int | Mapping[str, Any]
+
+
+class Request:
+    def __init__(self, served: ServedSet, ads: Iterable[Ad]) -> None:
+        if isinstance(ads, str | bytes | Mapping | pd.DataFrame) or not isinstance(ads, Iterable):
+            raise InputError("ads: give a list of ids, or of dicts with an ad's columns")
+        self.served, self.models = served, served.models
+        self.ids: list[str | None] = []
+        self._positions: list[int] = []
+        self._described: dict[int, dict[str, Any]] = {}
+        for ad in ads:
+            self._add(ad)
+
+    def ad_inputs(self) -> Batch:
+        """A described ad is embedded now. A known one keeps its statistics and its id's row."""
+        known, positions = self.served.ads, np.array(self._positions, int)
+        inputs = {name: rows[positions] for name, rows in known.inputs.items()}
+        if self._described:
+            rows, content = list(self._described), self._content()
+            given = pd.DataFrame(content.to_pydict(), dtype=object)
+            inputs["ad_embedding"][rows] = self.models.embedder.embed(given)
+            inputs["ad_row"][positions < 0] = UNKNOWN
+            if space := self.models.space:
+                for name, own in ad_fields(content, space, self.models.trained).items():
+                    inputs[name][rows] = own
+        return inputs
+
+    def model_inputs(
+        self, user_id: object, page_id: object, context: Mapping[str, Any], baseline: Any
+    ) -> Batch:
+        space, log, count = self.models.space, self.models.trained.impressions, len(self.ids)
+        assert space is not None
+        if not isinstance(context, Mapping):
+            raise InputError("context: give a dict with columns of the log")
+        names = {name: stored for stored, name in log.features().items()}
+        for name in context.keys() - names.keys():
+            raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
+        user = self._id("user_id", user_id)
+        page = self._id("page_id", page_id) if log.columns.page_id else values.ONLY_PAGE
+        fields = {name: field for field, name in field_columns(log).items()}
+        visit = {"user_id": [user], "page_id": [page]} | {
+            fields[names[name]]: self._parsed(log, names[name], [value])
+            for name, value in context.items()
+        }
+        profile, inputs = self.served.users.get(user), self.ad_inputs()
+        # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
+        for side in (space.encode(pa.table(visit)), profile):
+            inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
+        inputs["categories"] = inputs["categories"].astype(np.int64)
+        inputs["offset"] = self._offsets(baseline, count)
+        return inputs | {
+            name: own.repeat(count, 0) for name, own in self._behaviour(profile).items()
+        }
+
+    def _add(self, ad: Ad) -> None:
+        positions = self.served.ads.positions
+        if isinstance(ad, str) and ad in positions:
+            self.ids.append(ad)
+            return self._positions.append(positions[ad])
+        own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
+        given = own.pop("ad_id", None)
+        ad_id = None if given is None and own else self._id("ad_id", given)
+        if not own and ad_id not in positions:
+            columns = list(self.models.trained.ads.features().values())
+            raise InputError(
+                f"ads: {ad_id!r} is not in the export, so give its values of {columns}"
+            )
+        if own:
+            self._described[len(self.ids)] = own
+        self.ids.append(ad_id)
+        self._positions.append(positions.get(ad_id, -1) if ad_id else -1)
+
+    def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
+        """Other keys are passed over, as a catalogue's other columns are."""
+        source = self.models.trained.ads
+        stored = source.features() | {"ad_id": source.columns.ad_id, "booked_on": "booked_on"}
+        names = {header_key(name): own for own, column in stored.items() for name in (own, column)}
+        keys = {key: header_key(str(key)) for key in ad}
+        own = {names[key]: ad[given] for given, key in keys.items() if key in names}
+        if ad and not own:
+            require_known("ads", map(str, ad), list(stored.values()))
+        return own
+
+    def _content(self) -> pa.Table:
+        """Of the described ads: what is given, and else what the export has of each."""
+        source, rows = self.models.trained.ads, list(self._described)
+        at = np.array(self._positions)[rows]
+        stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
+        ads = [
+            held | self._described[row] for held, row in zip(stored.to_pylist(), rows, strict=True)
+        ]
+        columns = {
+            name: self._parsed(source, name, [ad[name] for ad in ads]) for name in source.features()
+        }
+        columns["ad_id"] = pa.array([self.ids[row] for row in rows], pa.string())
+        columns["booked_on"] = pa.array(
+            [self._pages(ad["booked_on"]) for ad in ads], pa.list_(pa.string())
+        )
+        return pa.table(columns | {name: stored[name] for name in ("_counts", "_shown_on")})
+
+    def _pages(self, booked_on: object) -> list[str] | None:
+        if booked_on is None:
+            return None
+        if isinstance(booked_on, str) or not isinstance(booked_on, Iterable):
+            raise InputError("booked_on: give a list of page ids")
+        return [self._id("page_id", page) for page in booked_on]
+
+    def _id(self, column: str, value: object) -> str:
+        if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
+            found = self._checked(column, values.parse_ids(_cell(column, value)), value)
+            if found[0].is_valid:
+                return self.models.embedder.spellings.unified(column, found)[0].as_py()
+        raise InputError(f"{column}: {str(value)[:60]!r} is no id")
+
+    def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
+        """One by one, so that no value depends on the others of its request."""
+        name, is_number, found = source.features()[column], column in source.features("numeric"), []
+        for cell in cells:
+            given = _cell(name, cell)
+            parsed = (
+                values.parse_numbers(given, source.decimal)
+                if is_number
+                else values.parse_text(given)
+            )
+            self.models.embedder.require_currency(name, parsed)
+            found.append(self._checked(name, parsed, cell))
+        together = pa.concat_arrays(found)
+        return together if is_number else self.models.embedder.spellings.unified(column, together)
+
+    def _checked(self, name: str, parsed: values.Parsed, value: object) -> pa.Array:
+        for cause, rows in parsed.faults.items():
+            if rows.any():
+                raise InputError(f"{name}: {str(value)[:60]!r}: {cause}")
+        return parsed.values
+
+    def _offsets(self, baseline: Any, count: int) -> np.ndarray:
+        space, column = self.models.space, self.models.trained.impressions.columns.baseline_score
+        assert space is not None
+        if not column and baseline is None:
+            return np.full(count, space.base_logit, np.float32)
+        if not column:
+            raise InputError("baseline_scores: the model was trained without a baseline_score")
+        try:
+            scores = np.asarray(baseline, float)
+        except (TypeError, ValueError):
+            scores = np.array(np.nan)
+        if scores.shape != (count,) or not ((scores >= 0) & (scores <= 1)).all():
+            raise InputError(f"baseline_scores: give your {column!r}, from 0 to 1, for each ad")
+        return offset_of(scores)
+
+    def _behaviour(self, profile: Batch) -> Batch:
+        if "history" not in self.served.users.inputs:
+            return {}
+        ads, slots = self.served.ads.inputs, self.models.trained.ctr.history
+        history = profile.get("history", np.full((1, slots), -1))
+        return {
+            "history_rows": np.where(history < 0, -1, ads["ad_row"][history]),
+            "history_embeddings": ads["ad_embedding"][history],
+            "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),
+            "activity": profile.get("activity", np.zeros((1, ACTIVITY_NUMBERS), np.float32)),
+        }
+
+
+def _cell(name: str, value: object) -> pa.Array:
+    is_large = isinstance(value, int) and abs(value) >= 2**63
+    try:
+        cell = pa.array([str(value) if is_large else value], from_pandas=True)
+        values.as_text(cell[:0] if pa.types.is_string(cell.type) else cell)
+    except (pa.ArrowException, UnicodeError, OverflowError):
+        raise InputError(f"{name}: {value!r:.60} is neither text nor a number") from None
+    return cell

@@ -1,0 +1,13 @@
+"""A version's embedder in a Spark task. Import it there alone: the driver has no use for torch."""
+
+from functools import lru_cache
+
+from gace_core.model.inference import VersionEmbedder
+from gace_core.spark.text_models import encode_in_task
+from gace_core.storage.spellings import Spellings
+
+
+@lru_cache(maxsize=1)
+def embedder_of(folder: str, spellings: Spellings) -> VersionEmbedder:
+    """Once per worker process. A version's folder never changes."""
+    return VersionEmbedder(folder, spellings, encode_in_task)

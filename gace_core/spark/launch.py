@@ -1,0 +1,77 @@
+"""Runs a training job in this process, in a Spark task, or on Horovod's workers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain
+from typing import TypeVar
+
+from pyspark.sql import SparkSession
+
+from gace_core.config import TrainingConfig
+from gace_core.errors import InputError
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.spark.parallel import side_by_side
+from gace_core.spark.session import runs_in_driver
+
+Result = TypeVar("Result")
+Job = TypeVar("Job", bound=Callable[[ProcessGroup], None])
+
+
+def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
+    """Refuse now what would fail, or wait in vain, after the long stages."""
+    if config.reader == "petastorm" and not find_spec("petastorm"):
+        raise InputError("training.reader: petastorm is not installed; `infra/install` adds it")
+    if config.workers == 1:
+        return
+    if not find_spec("horovod"):
+        raise InputError("training.workers above 1 needs Horovod: run `infra/install --horovod`")
+    context = spark.sparkContext
+    if runs_in_driver(spark) and config.workers > context.defaultParallelism:
+        raise InputError(
+            f"training.workers is {config.workers}, but the master {context.master} runs only "
+            f"{context.defaultParallelism} task(s) at once"
+        )
+
+
+def launch(
+    spark: SparkSession, config: TrainingConfig, job: Callable[[ProcessGroup], Result]
+) -> list[Result]:
+    """Each worker's result, in rank order."""
+    if config.workers == 1:
+        return [job(ProcessGroup())]
+    from gace_core.spark import horovod_group
+
+    return horovod_group.run(spark, config, job)
+
+
+def launch_many(
+    spark: SparkSession,
+    config: TrainingConfig,
+    rounds: Sequence[Sequence[Job]],
+    at_once: int,
+    after_each: Callable[[Job], None],
+) -> None:
+    """Independent jobs, round after round.
+
+    A launch of Horovod is slow, so one serves all. With one worker, each job is a Spark task: a
+    small model gains little from a second core, and much from sharing the machine with another.
+    """
+
+    def in_turn(process_group: ProcessGroup) -> None:
+        for job in chain(*rounds):
+            job(process_group)
+            if process_group.rank == 0:
+                after_each(job)
+
+    def as_task(job: Job) -> None:
+        spark.sparkContext.parallelize([0], 1).foreach(lambda _: job(ProcessGroup()))
+        after_each(job)
+
+    if not any(rounds):
+        return
+    if config.workers > 1 or at_once == 1:
+        launch(spark, config, in_turn)
+        return
+    for jobs in rounds:
+        side_by_side((partial(as_task, job) for job in jobs), at_once)

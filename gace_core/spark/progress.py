@@ -1,0 +1,73 @@
+"""What a running job tells its user."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pyspark.sql import SparkSession
+
+from gace_core.logs import HEARTBEAT_SECONDS, log
+
+
+@dataclass
+class Summary:
+    """What a stage wrote and where. Empty when all was up to date."""
+
+    outputs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def wrote(self, path: str, *lines: str) -> None:
+        self.outputs[path] = lines
+
+    def __add__(self, other: "Summary") -> "Summary":
+        return Summary(self.outputs | other.outputs, self.notes + other.notes)
+
+    def __str__(self) -> str:
+        lines = [
+            "Wrote:"
+            if self.outputs
+            else "Nothing was written."
+            if self.notes
+            else "Everything is up to date; nothing was written."
+        ]
+        for path, details in self.outputs.items():
+            lines += [f"  {path}", *(f"      {detail}" for detail in details)]
+        return "\n\n".join([*self.notes, "\n".join(lines)])
+
+
+@contextmanager
+def step(title: str) -> Iterator[None]:
+    """Announce a piece of work, and say how far it is for as long as it lasts."""
+    log.info(title)
+    spark, started, finished = SparkSession.getActiveSession(), time.monotonic(), threading.Event()
+
+    def beat() -> None:
+        before: dict[int, tuple[int, int]] = {}
+        while not finished.wait(HEARTBEAT_SECONDS):
+            now = _running_stages(spark) if spark else {}
+            log.info("  %s: %.0f s%s", title, time.monotonic() - started, work_left(before, now))
+            before = now
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+
+def work_left(before: Mapping[int, tuple[int, int]], now: Mapping[int, tuple[int, int]]) -> str:
+    """From each running Spark stage's tasks, done and in all, a heartbeat ago and now."""
+    for stage in before.keys() & now.keys():
+        done, total = now[stage]
+        if gained := done - before[stage][0]:
+            seconds = HEARTBEAT_SECONDS * (total - done) / gained
+            return f"; its current pass is {done / total:.0%} done, with about {seconds:.0f} s left"
+    return ""
+
+
+def _running_stages(spark: SparkSession) -> dict[int, tuple[int, int]]:
+    tracker = spark.sparkContext.statusTracker()
+    stages = filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds()))
+    return {stage.stageId: (stage.numCompletedTasks, stage.numTasks) for stage in stages}

@@ -1,0 +1,123 @@
+"""Starts Spark with Delta, leaving alone whatever the user has set."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.spark import setup
+
+S3_CLASS = "org/apache/hadoop/fs/s3a/S3AFileSystem.class"
+WORKER_DAEMON = "gace_core.spark.worker_daemon"
+DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+
+
+def start_spark(
+    master: str | None = None, conf: Mapping[str, str] | None = None, s3: bool = False
+) -> SparkSession:
+    """A session on `master`, or on the one that `spark-submit` or Spark's defaults name.
+
+    With `s3` it can also reach S3, at the address that the AWS variables give.
+    """
+    builder = SparkSession.builder.appName("gace").config(map=dict(DELTA))
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        builder = _prepare_launch(builder, master, s3)
+    elif master:
+        raise InputError("give --master to spark-submit itself, before the job file")
+    builder = builder.config(map=dict(_s3_settings() if s3 else {}))
+    spark = builder.config(map=dict(conf or {})).getOrCreate()
+    require_delta(spark)
+    if s3:
+        _require_s3(spark)
+    for key, value in _defaults(spark).items():
+        if not spark.sparkContext.getConf().contains(key):
+            spark.conf.set(key, value)
+    if runs_in_driver(spark) and setup.uses_own_spark():
+        # Only now is the master known. Local tasks read the driver's own settings.
+        spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", WORKER_DAEMON)
+    return spark
+
+
+def _defaults(spark: SparkSession) -> dict[str, str]:
+    """Spark's and Delta's own numbers of tasks suit a large cluster, and are overhead elsewhere."""
+    cores = max(2, spark.sparkContext.defaultParallelism)
+    defaults = {
+        "spark.sql.session.timeZone": "UTC",
+        # Spark's own INT96 is deprecated in Parquet, and far slower to write.
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        # A task that writes up to so many days of a table need not sort its rows first.
+        "spark.sql.maxConcurrentOutputFileWriters": "16",
+        # A vacuum would list its table's files in 10,000 tasks.
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
+    }
+    if str(spark.sparkContext.master).startswith("local"):
+        return defaults | {
+            "spark.databricks.delta.snapshotPartitions": "1",
+            "spark.sql.shuffle.partitions": str(cores),
+            "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(cores),
+        }
+    return defaults | {
+        "spark.databricks.delta.snapshotPartitions": str(min(cores, 50)),
+        # Cached rows would keep 200 partitions however few they are, and become 200 files.
+        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+    }
+
+
+def runs_in_driver(spark: SparkSession) -> bool:
+    """Whether the master is `local[…]`, which has no executors of its own."""
+    return str(spark.sparkContext.master).partition("[")[0] == "local"
+
+
+def _prepare_launch(
+    builder: SparkSession.Builder, master: str | None, s3: bool
+) -> SparkSession.Builder:
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise InputError("Spark needs Java 17 or 21, e.g. `apt-get install default-jre-headless`")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if setup.uses_own_spark():
+        setup.configure_own_spark(s3)
+    if master:
+        builder = builder.master(master)
+    return builder
+
+
+def _s3_settings() -> dict[str, str]:
+    """Hadoop reads the variables for keys and region by itself, but not that for the address."""
+    endpoint = storage.s3_endpoint()
+    if not endpoint:
+        return {}
+    return {
+        "spark.hadoop.fs.s3a.endpoint": endpoint,
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+    }
+
+
+def _require_s3(spark: SparkSession) -> None:
+    jvm: Any = spark._jvm
+    if not jvm.Thread.currentThread().getContextClassLoader().getResource(S3_CLASS):
+        raise InputError(
+            "this Spark cannot reach S3: run `infra/install --s3`, or give spark-submit "
+            f"`--packages {setup.s3_package()}` (in the version of its Hadoop)"
+        )
+
+
+def require_delta(spark: SparkSession) -> None:
+    try:
+        spark.catalog.currentDatabase()
+    except (Py4JJavaError, PySparkException) as error:
+        if "delta" not in str(error).lower():
+            raise
+        raise InputError(
+            "this Spark has no Delta Lake: run the job as "
+            f"`spark-submit --packages {setup.delta_package()} jobs/COMMAND.py CONFIG`"
+        ) from None

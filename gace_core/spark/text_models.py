@@ -1,0 +1,45 @@
+"""Gets a sentence model to Spark's tasks."""
+
+import tarfile
+import tempfile
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from pyspark import SparkFiles, TaskContext
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.model.features.text_model import TextEncoder, TextModel, text_encoder
+from gace_core.spark.session import runs_in_driver
+
+
+def ship(model: TextModel, spark: SparkSession) -> None:
+    """Executors on other machines may reach neither the driver's folders nor the hub."""
+    context, folder, name = spark.sparkContext, model.folder(), _archive_name(model)
+    if runs_in_driver(spark) or any(name in one for one in context.listArchives):
+        return
+    # Spark serves the file from here for as long as the session lasts.
+    served = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
+    with tarfile.open(f"{served}/{name}.tar", "w") as archive:
+        # One by one: Hadoop refuses an archive with an entry for the folder itself.
+        for part in folder.iterdir():
+            archive.add(part, part.name)
+    context.addArchive(f"{served}/{name}.tar#{name}")
+
+
+def encode_in_task(model: TextModel, texts: Sequence[str]) -> np.ndarray:
+    return _encoder(model)(list(texts))
+
+
+def _archive_name(model: TextModel) -> str:
+    return f"text-model-{model.revision}"
+
+
+@lru_cache(maxsize=1)
+def _encoder(model: TextModel) -> TextEncoder:
+    """Once per worker process: a model captured in a closure would travel with every task."""
+    task, shipped = TaskContext.get(), SparkFiles.get(_archive_name(model))
+    folder = Path(shipped) if storage.exists(shipped) else model.folder()
+    return text_encoder(folder, task.cpus() if task else 0)

@@ -1,0 +1,208 @@
+"""All reading and writing of inputs and the warehouse that does not go through Spark.
+
+A path is a local one, or an `s3a://` URI, which is how Spark spells S3.
+"""
+
+import glob
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any
+
+import fsspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gace_core.config import TABLE_PREFIX
+from gace_core.errors import InputError
+
+S3 = "s3a://"
+
+
+def is_remote(path: str) -> bool:
+    return path.startswith(S3)
+
+
+def canonical(path: str | os.PathLike[str]) -> str:
+    """A path as the user gave it, in the form that this module and Spark take."""
+    if str(path).startswith(TABLE_PREFIX):
+        return str(path)
+    scheme, is_uri, rest = str(path).partition("://")
+    if not is_uri:
+        return str(Path(path).expanduser().resolve())
+    if scheme not in ("s3", "s3a"):
+        raise InputError(f"{path}: give a local or mounted path, or an s3:// URI")
+    return S3 + rest.rstrip("/")
+
+
+def filesystem(path: str) -> fsspec.AbstractFileSystem:
+    if not is_remote(path):
+        return fsspec.filesystem("file", auto_mkdir=True)
+    if not find_spec("s3fs"):
+        raise InputError(f"{path} needs the package s3fs: install gace[s3]")
+    # Spark writes there too, so a remembered listing would be stale.
+    return fsspec.filesystem("s3a", use_listings_cache=False)
+
+
+def s3_endpoint() -> str | None:
+    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+
+
+def exists(path: str) -> bool:
+    return filesystem(path).exists(path)
+
+
+def _entries(folder: str) -> dict[str, bool]:
+    """Each name in a folder, in order, and whether it is a plain file."""
+    system = filesystem(folder)
+    listed = system.ls(folder, detail=True) if system.isdir(folder) else []
+    named = ((entry["name"].rpartition("/")[2], entry["type"] == "file") for entry in listed)
+    # An object store may list a folder's own marker, whose name is empty.
+    return dict(sorted(entry for entry in named if entry[0]))
+
+
+def names_in(folder: str) -> list[str]:
+    return list(_entries(folder))
+
+
+def parents(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[:end]) for end in range(3 if is_remote(path) else 2, len(parts))]
+
+
+def matches(pattern: str) -> list[str]:
+    if exists(pattern):
+        return [pattern]
+    if is_remote(pattern):
+        found = [S3 + key for key in filesystem(pattern).glob(pattern)]
+        return sorted(path for path in found if not path.rpartition("/")[2].startswith("."))
+    return sorted(glob.glob(pattern, recursive=True))
+
+
+def files_under(path: str) -> list[str]:
+    """A file itself, or a folder's files without the hidden ones and markers such as _SUCCESS."""
+    if not filesystem(path).isdir(path):
+        return [path] if exists(path) else []
+    found = []
+    for name, is_file in _entries(path).items():
+        if not name.startswith((".", "_")):
+            found += [f"{path}/{name}"] if is_file else files_under(f"{path}/{name}")
+    return found
+
+
+def change_marker(path: str) -> str:
+    """Differs once the file has been written to, even if its modification time was restored."""
+    if is_remote(path):
+        return filesystem(path).info(path)["ETag"]
+    status = os.stat(path)
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def size(path: str) -> int:
+    return filesystem(path).size(path)
+
+
+def total_size(folder: str) -> int:
+    """Of its files in bytes, from one listing, since a job may be deleting some."""
+    return sum(file["size"] for file in filesystem(folder).find(folder, detail=True).values())
+
+
+def chunks(file: IO[bytes], length: int, limit: int | None = None) -> Iterator[bytes]:
+    """The file's next bytes, up to `limit`, in chunks of at most `length`."""
+    left = sys.maxsize if limit is None else limit
+    while chunk := file.read(min(length, left)):
+        left -= len(chunk)
+        yield chunk
+
+
+def checksum(path: str, limit: int | None = None) -> str:
+    """Of the file, or of its first `limit` bytes."""
+    digest = hashlib.sha256()
+    with open_bytes(path) as file:
+        for chunk in chunks(file, 2**20, limit):
+            digest.update(chunk)
+    return digest.hexdigest()[:32]
+
+
+def open_bytes(path: str) -> Any:
+    return filesystem(path).open(path) if is_remote(path) else open(path, "rb")
+
+
+def read_head(path: str, length: int) -> bytes:
+    with open_bytes(path) as file:
+        return file.read(length)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_bytes(path) as file:
+        return file.read()
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """Write a file so that a reader sees all of the old content or all of the new."""
+    if is_remote(path):
+        with tempfile.NamedTemporaryFile() as upload:
+            yield upload.file
+            upload.flush()
+            filesystem(path).put_file(upload.name, path)
+        return
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    unfinished = target.with_name(f".{target.name}.partial")
+    with unfinished.open("wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+    unfinished.replace(target)
+
+
+def write_bytes(path: str, content: bytes) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def read_json(path: str) -> Any:
+    """The file's content, or None where there is no such file."""
+    return json.loads(read_bytes(path)) if exists(path) else None
+
+
+def write_json(path: str, content: Any) -> None:
+    write_bytes(path, json.dumps(content, indent=1, allow_nan=False).encode() + b"\n")
+
+
+@contextmanager
+def open_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    with pq.ParquetFile(open_bytes(path) if is_remote(path) else path) as file:
+        yield file
+
+
+def write_parquet(path: str, batches: Iterator[pa.RecordBatch], **options: Any) -> None:
+    """Stream batches into one file. No batches, no file."""
+    first = next(batches, None)
+    if first is None:
+        return
+    with replacing(path) as file, pq.ParquetWriter(file, first.schema, **options) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def url(path: str) -> str:
+    return path if is_remote(path) else f"file://{path}"
+
+
+def copy_files(source: str, destination: str, names: list[str]) -> None:
+    for file in (file for name in names for file in files_under(f"{source}/{name}")):
+        filesystem(file).cp_file(file, destination + file.removeprefix(source))
+
+
+def remove_folder(path: str) -> None:
+    if exists(path):
+        filesystem(path).rm(path, recursive=True)

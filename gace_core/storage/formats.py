@@ -1,0 +1,28 @@
+"""The version of all that gace stores, and the hashes by which stages know their work."""
+
+import hashlib
+import json
+from typing import Any
+
+from pydantic import BaseModel
+
+from gace_core.errors import InputError
+
+FORMAT_VERSION = 3
+INDEX_FOLDER = "index"
+
+
+def require_known_format(version: int, place: str) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{place} has format version {version}, and this gace reads up to {FORMAT_VERSION}: "
+            "upgrade gace"
+        )
+
+
+def fingerprint(*parts: Any) -> str:
+    """Equal for equal settings and inputs: how a stage knows that it is up to date."""
+    plain = [
+        part.model_dump(mode="json") if isinstance(part, BaseModel) else part for part in parts
+    ]
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,127 @@
+"""One writer per warehouse. A dead one blocks nobody."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from filelock import FileLock, Timeout
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.logs import log
+
+LEASE_SECONDS = 120.0
+RENEWALS_PER_LEASE = 12
+
+_held = threading.local()
+
+
+@contextmanager
+def sole_writer(folder: str) -> Iterator[None]:
+    """The thread that holds a folder's lock may take it again."""
+    if folder in vars(_held):
+        yield
+        return
+    lock: AbstractContextManager = (
+        _Lease(folder) if storage.is_remote(folder) else _file_lock(folder)
+    )
+    with lock:
+        vars(_held)[folder] = True
+        try:
+            yield
+        finally:
+            del vars(_held)[folder]
+
+
+def _busy(folder: str) -> InputError:
+    return InputError(f"another gace job is writing to {folder}: wait for it to end")
+
+
+def _file_lock(folder: str) -> AbstractContextManager:
+    """The system frees it when the holder dies."""
+    try:
+        os.makedirs(folder, exist_ok=True)
+        return FileLock(f"{folder}/.lock").acquire(blocking=False)
+    except Timeout:
+        raise _busy(folder) from None
+    except OSError as error:
+        raise InputError(f"warehouse: cannot write to {folder}: {error.strerror}") from None
+
+
+class _Lease:
+    """An object that its holder keeps rewriting, each time on condition that nobody else has.
+
+    A rival watches it for the length of a lease, so no two machines' clocks are compared.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder, self.path = folder, f"{folder}/.lock"
+        self.store = storage.filesystem(folder)
+        self.released = threading.Event()
+        self.renewer = threading.Thread(target=self._renew, daemon=True)
+
+    def __enter__(self) -> None:
+        try:
+            seen = self._tag()
+            if seen:
+                log.info("%s is locked: watching whether its holder is alive", self.folder)
+            for _ in range(RENEWALS_PER_LEASE if seen else 0):
+                time.sleep(LEASE_SECONDS / RENEWALS_PER_LEASE)
+                if self._tag() != seen:
+                    raise _busy(self.folder)
+            self._write(seen)
+        except OSError as error:
+            if _lost_a_race(error):
+                raise _busy(self.folder) from None
+            raise InputError(f"warehouse: cannot write to {self.folder}: {error}") from None
+        self.renewer.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.released.set()
+        self.renewer.join()
+        if self._tag() == self.tag:
+            self.store.rm_file(self.path)
+
+    def _tag(self) -> str | None:
+        try:
+            return storage.change_marker(self.path)
+        except FileNotFoundError:
+            return None
+
+    def _write(self, replaced: str | None) -> None:
+        bucket, key, _ = self.store.split_path(self.path)
+        condition = {"IfMatch": replaced} if replaced else {"IfNoneMatch": "*"}
+        body = uuid.uuid4().hex
+        self.tag = self.store.call_s3("put_object", Bucket=bucket, Key=key, Body=body, **condition)[
+            "ETag"
+        ]
+
+    def _renew(self) -> None:
+        while not self.released.wait(LEASE_SECONDS / RENEWALS_PER_LEASE):
+            # A renewal can also hang, and the job must be gone before a rival's wait is over.
+            deadline = threading.Timer(LEASE_SECONDS / 2, self._abandon)
+            deadline.start()
+            while not self._renewed():
+                time.sleep(LEASE_SECONDS / RENEWALS_PER_LEASE)
+            deadline.cancel()
+
+    def _renewed(self) -> bool:
+        try:
+            self._write(self.tag)
+        except Exception as error:
+            if _lost_a_race(error):
+                self._abandon()
+            return False
+        return True
+
+    def _abandon(self) -> None:
+        log.error("gace: lost the lock on %s. Run the job again.", self.folder)
+        os._exit(1)
+
+
+def _lost_a_race(error: Exception) -> bool:
+    code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code in ("PreconditionFailed", "ConditionalRequestConflict")

@@ -1,0 +1,176 @@
+"""Where things lie in a warehouse, and its Delta tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+
+import yaml
+from delta import DeltaTable
+from pydantic import BaseModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, StructType
+
+from gace_core import storage
+from gace_core.storage.formats import FORMAT_VERSION, INDEX_FOLDER, require_known_format
+from gace_core.storage.spellings import Spellings
+
+INPUT_TABLES = ("impressions", "ads", "placements", "users")
+# The column of `impressions` with the rows of other files that are the same impression.
+REPEATS = "_repeats"
+
+
+class Schema(BaseModel):
+    about: str
+    partitioned_by: list[str] = []
+    properties: dict[str, str] = {}
+    """Delta's, for a new table."""
+    columns: dict[str, tuple[str, str]]
+
+    @property
+    def ddl(self) -> str:
+        return ", ".join(f"`{name}` {kind}" for name, (kind, _) in self.columns.items())
+
+
+@cache
+def schema_of(table: str) -> Schema:
+    source = resources.files("gace_schemas").joinpath(f"{table}.yaml").read_bytes()
+    return Schema.model_validate(yaml.safe_load(source))
+
+
+def table_names() -> list[str]:
+    files = (file.name for file in resources.files("gace_schemas").iterdir())
+    return sorted(name.removesuffix(".yaml") for name in files if name.endswith(".yaml"))
+
+
+def repeats_type(log: DataFrame) -> ArrayType:
+    return ArrayType(StructType([log.schema[name] for name in sorted(log.columns)]).toNullable())
+
+
+def last_commit(path: str) -> str | None:
+    """The file of a Delta table's newest commit, or None where there is no table."""
+    log = f"{path}/_delta_log"
+    commits = [name for name in storage.names_in(log) if name.removesuffix(".json").isdigit()]
+    return f"{log}/{commits[-1]}" if commits else None
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    path: str
+
+    def version(self) -> int | None:
+        commit = last_commit(self.path)
+        return None if commit is None else int(commit.rpartition("/")[2].removesuffix(".json"))
+
+    def exists(self) -> bool:
+        return last_commit(self.path) is not None
+
+    def state(self) -> str | None:
+        """Changes with every commit, also when the table is deleted and made again."""
+        commit = last_commit(self.path)
+        return None if commit is None else storage.checksum(commit)
+
+    def read(self, spark: SparkSession) -> DataFrame:
+        return spark.read.format("delta").load(self.path)
+
+    def snapshot(self, spark: SparkSession) -> DataFrame:
+        """Unlike `read`, these rows stay as they are when the table changes."""
+        return spark.read.format("delta").option("versionAsOf", self.version()).load(self.path)
+
+    def delta(self, spark: SparkSession) -> DeltaTable:
+        return DeltaTable.forPath(spark, self.path)
+
+    def alter(self, spark: SparkSession, change: str) -> None:
+        spark.sql(f"ALTER TABLE delta.`{self.path.replace('`', '``')}` {change}")
+
+    def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
+        columns = schema_of(self.name).columns
+        return rows.select(
+            *(F.col(name).cast(kind) for name, (kind, _) in columns.items()), *features
+        )
+
+    def replace(
+        self, rows: DataFrame, features: Sequence[str] = (), where: str | None = None
+    ) -> None:
+        """In one commit, put `rows` in place of the whole table or of its rows that fit `where`."""
+        writer = self.conform(rows, features).write.format("delta").mode("overwrite")
+        if where and self.exists():
+            writer = writer.option("replaceWhere", where)
+        else:
+            writer = writer.option("overwriteSchema", "true")
+        if not self.exists():
+            writer = writer.options(**schema_of(self.name).properties)
+        writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.path)
+
+    def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:
+        self.conform(rows, features).write.format("delta").mode("append").save(self.path)
+
+
+@dataclass(frozen=True)
+class Warehouse:
+    root: str
+
+    def format_version(self) -> int:
+        """Refuses one that is too new."""
+        version = (storage.read_json(self.stamp("format")) or {}).get("format_version", 1)
+        require_known_format(version, self.root)
+        return version
+
+    def spellings(self) -> Spellings:
+        is_old = self.format_version() < FORMAT_VERSION and self.has_tables()
+        return Spellings(tuple(storage.files_under(self.spellings_folder)), is_old)
+
+    def has_tables(self) -> bool:
+        return storage.exists(f"{self.root}/tables")
+
+    def table(self, name: str) -> Table:
+        return Table(name, f"{self.root}/tables/{name}")
+
+    def existing_tables(self) -> list[Table]:
+        return list(filter(Table.exists, [*map(self.table, table_names()), self.predictions]))
+
+    def versions(self, names: Sequence[str]) -> dict[str, int | None]:
+        return {name: self.table(name).version() for name in names}
+
+    def stamp(self, name: str) -> str:
+        """The JSON file in which a stage notes what it last did."""
+        return f"{self.root}/state/{name}.json"
+
+    def scratch(self, name: str) -> str:
+        return f"{self.root}/scratch/{name}"
+
+    @property
+    def spellings_folder(self) -> str:
+        """Parquet, of the values that an earlier format stored in another Unicode form than NFC."""
+        return f"{self.root}/state/spellings"
+
+    @property
+    def index(self) -> str:
+        """That of the graph, if its search was approximate."""
+        return f"{self.root}/{INDEX_FOLDER}"
+
+    @property
+    def models(self) -> str:
+        return f"{self.root}/models"
+
+    def model(self, version: str) -> str:
+        return f"{self.models}/{version}"
+
+    def export(self, name: str) -> str:
+        return f"{self.root}/exports/{name}"
+
+    def experiment(self, name: str) -> str:
+        return f"{self.root}/experiments/{name}"
+
+    def evaluation(self, name: str) -> str:
+        return f"{self.root}/evaluation/{name}"
+
+    @property
+    def predictions(self) -> Table:
+        return Table("predictions", self.evaluation("predictions"))
+
+    def backtest(self, name: str) -> "Warehouse":
+        """A folder of the same layout, for what one backtest makes from its training part."""
+        return Warehouse(self.evaluation(f"backtests/{name}"))
