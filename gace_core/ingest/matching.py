@@ -148,9 +148,9 @@ class Matcher:
         self.superseded.add(self.sources[former].checksum)
         self.is_kept[old[is_repeated]] = False
         if aligned is not True and repeated >= min(FEWEST_ROWS_OF_A_PERIOD, len(old) / 2):
-            self._take_back(old[np.isin(rows.day[old], rows.day[new])])
+            self._take_back(old[np.isin(rows.day[old], rows.day[new])], self._unpaired(new))
 
-    def _take_back(self, old: np.ndarray) -> None:
+    def _take_back(self, old: np.ndarray, added: np.ndarray) -> None:
         """A file corrects nothing in a beginning or an end that it lost, by time or by lines."""
         rows = self.rows
         is_repeated = self._is_claimed[rows.impression[old]]
@@ -159,6 +159,9 @@ class Matcher:
         is_covered[by_time] = repeated_stretch(is_repeated[by_time])
         if rows.line[old].any():
             is_covered &= repeated_stretch(is_repeated)
+            # Wherever it is, a row with a new one of its time on its line has been corrected.
+            here, there = pairs_of(rows.line[old], rows.line[added])
+            is_covered[here[rows.time[old[here]] == rows.time[added[there]]]] = True
         self.is_kept[old[is_covered & ~is_repeated]] = False
 
     def _covered_by_other_rows(self, number: int, former: int) -> np.ndarray:

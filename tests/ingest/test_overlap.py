@@ -75,6 +75,14 @@ def test_a_file_that_loses_an_end_removes_nothing(deliver, order, kept):
     assert deliver({"a.csv": lines[kept]}) == once(LOG)
 
 
+def test_a_rewrite_corrects_its_first_and_last_rows_too(deliver):
+    deliver({"a.csv": LOG})
+    corrected = [
+        line if 0 < n < 580 else line.replace("home", "feed") for n, line in enumerate(LOG)
+    ]
+    assert deliver({"a.csv": corrected}) == once(corrected)
+
+
 def test_a_window_that_slides_in_another_order_removes_nothing(deliver):
     deliver({"a.csv": sorted(LOG[:400], key=lambda line: line[11:])})
     assert deliver({"a.csv": [LOG[5], *sorted(LOG[100:], key=lambda line: line[11:])]}) == once(LOG)
