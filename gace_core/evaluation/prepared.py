@@ -65,13 +65,8 @@ def prepare(
     with step("Writing training shards"), ExitStack() as cleanup:
         rows = cached(examples(spark, config, scope), cleanup)
         pool = graph.graph.graph_size.pool
-        _, space = side_by_side(
-            [
-                partial(graph.write, spark, scope, split.seed, workers),
-                partial(feature_space, rows.where(split.training), config, scope, pool),
-            ]
-        )
-        assert space is not None
+        graph.write(spark, scope, split.seed, workers)
+        space = feature_space(rows.where(split.training), config, scope, pool)
         data = prepared(space)
         if with_histories:
             in_a_part = split.training | split.validation | split.test
