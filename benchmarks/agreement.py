@@ -27,7 +27,7 @@ from gace_core.onboarding.demo.simulation import (
     simulate_impressions,
     simulate_placements,
 )
-from gace_core.pipeline.nightly.new_ads import embed_new_ads
+from gace_core.pipeline.refresh.stage import embed_new_ads
 from gace_core.pipeline.training import train_ctr
 from gace_core.serving.export import export
 from gace_core.serving.stage import score

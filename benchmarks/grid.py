@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from gace_core.evaluation.warm_up import STEPS
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
@@ -20,7 +21,6 @@ from gace_core.evaluation.metrics import NEW_TO_PAGE
 from gace_core.evaluation.results import Results, gain_text
 from gace_core.evaluation.stage import evaluate
 from gace_core.evaluation.verdict import verdict
-from gace_core.evaluation.warm_up import STEPS
 from gace_core.ingest.stage import ingest
 from gace_core.model.rankers.models import MODELS
 from gace_core.spark.scope import draw

@@ -36,7 +36,7 @@ RETRAINED, DOUBLED, LATE, SKIPPED = 7, 3, 5, 10
 
 
 def stored(spark: SparkSession, config: Config, name: str) -> DataFrame:
-    return Warehouse(config.warehouse).table(name).snapshot(spark)
+    return Warehouse(config.warehouse).table(name).read(spark)
 
 
 def night(spark: SparkSession, config: Config, day: date) -> str:

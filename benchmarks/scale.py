@@ -19,7 +19,7 @@ import gace_core
 from gace_core.config.presets import PRESETS
 from gace_core.ingest.stage import ingest
 from gace_core.pipeline.graph.stage import build_graph
-from gace_core.pipeline.nightly.new_ads import embed_new_ads
+from gace_core.pipeline.refresh.stage import embed_new_ads
 from gace_core.pipeline.training import train_ctr, train_vgae
 
 ROWS, USERS, ADS, NEW_ADS = 26_557_961, 1_141_729, 846_811, 10_000

@@ -15,7 +15,7 @@ _HOMES = {
     "backtest": "api",
     "embed": "api",
     "embedding_udf": "serving.udf",
-    "join_as_of": "pipeline.nightly.history",
+    "join_as_of": "pipeline.refresh.history",
     "load_config": "config.loading",
     "start_spark": "spark.session",
     "train": "api",

@@ -13,22 +13,25 @@ from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
 from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
+from gace_core.ingest.stage import on_ingested
 from gace_core.pipeline.encoder.stage import current_encoder
 from gace_core.registry.live import trained_rows
 from gace_core.registry.releases import offer
 from gace_core.serving.udf import embedding_udf
 from gace_core.spark.session import require_delta
-from gace_core.storage.migrations import writing
 from gace_core.storage.warehouse import Warehouse
 
 METRICS = (
     "model string, embedding string, seed int, page string, ads string, rows bigint, "
-    "auc double, gauc double, log_loss double"
+    "auc double, gauc double, log_loss double, request_auc double, normalised_entropy double"
 )
 
 
 def train(
-    settings: Mapping[str, Any], impressions: DataFrame, ads: DataFrame, **inputs: DataFrame
+    settings: Mapping[str, Any],
+    impressions: DataFrame,
+    ads: DataFrame | None = None,
+    **inputs: DataFrame,
 ) -> DataFrame:
     """Build the graph, train the encoder, and return its rows of `embeddings`.
 
@@ -38,8 +41,8 @@ def train(
     spark = impressions.sparkSession
     with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
         warehouse = Warehouse(config.warehouse)
-        with writing(spark, warehouse):
-            manifest, _ = current_encoder(spark, config)
+        with on_ingested(spark, config) as (scope, _):
+            manifest, _ = current_encoder(spark, config, scope)
             offer(spark, config, manifest)
     return trained_rows(spark, warehouse, manifest)
 
@@ -53,7 +56,10 @@ def embed(ads: DataFrame, warehouse: str | PathLike[str], version: str | None = 
 
 
 def backtest(
-    settings: Mapping[str, Any], impressions: DataFrame, ads: DataFrame, **inputs: DataFrame
+    settings: Mapping[str, Any],
+    impressions: DataFrame,
+    ads: DataFrame | None = None,
+    **inputs: DataFrame,
 ) -> DataFrame:
     """The rows of `metrics.json`, from arguments as for `train`. It also writes the report."""
     spark = impressions.sparkSession
@@ -63,13 +69,14 @@ def backtest(
 
 
 @contextmanager
-def _configured(settings: Mapping[str, Any], **inputs: DataFrame) -> Iterator[Config]:
+def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iterator[Config]:
     """The inputs are temporary views meanwhile."""
     require_known("input", inputs, ["impressions", "ads", "placements", "users"])
-    spark, sections = inputs["ads"].sparkSession, dict(settings)
+    given = {name: rows for name, rows in inputs.items() if rows is not None}
+    spark, sections = given["impressions"].sparkSession, dict(settings)
     require_delta(spark)
     with ExitStack() as cleanup:
-        for name, rows in inputs.items():
+        for name, rows in given.items():
             view = f"{DATAFRAME_VIEW}{name}".removeprefix(TABLE_PREFIX)
             # Dropping a view of the very same rows would also drop the caller's cache of them.
             rows.where("true").createOrReplaceTempView(view)

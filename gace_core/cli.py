@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date
+from datetime import date, datetime
 from typing import IO, Any
 
 from gace_core.errors import InputError
@@ -28,7 +28,8 @@ COMMANDS = {
     "train-vgae": ("pipeline.training:train_vgae", "train the encoder and embed every ad"),
     "train-ctr": ("pipeline.training:train_ctr", "train the CTR model for scoring"),
     "evaluate": ("evaluation.stage:evaluate", "backtest CTR models × embeddings"),
-    "embed-new-ads": ("pipeline.nightly.new_ads:embed_new_ads", "embed new and edited ads"),
+    "embed-new-ads": ("pipeline.refresh.stage:embed_new_ads", "embed new and edited ads"),
+    "refresh": ("pipeline.refresh.stage:refresh", "bring new rows and ads into what is served"),
     "nightly": (
         "pipeline.nightly.stage:nightly",
         "ingest, refresh, embed, score and export through a day",
@@ -60,6 +61,15 @@ def day(text: str) -> date:
         raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2025-03-31") from None
 
 
+def moment(text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time such as 2025-03-31T14:00"
+        ) from None
+
+
 def encoding(name: str) -> str:
     try:
         "a".encode(name)
@@ -75,6 +85,11 @@ FORCE = {"--force": {"action": "store_true", "help": "skip the checks of the mod
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "run": FORCE | ACCEPT,
     **dict.fromkeys(["ingest", "train-vgae", "train-ctr", "embed-new-ads"], ACCEPT),
+    "refresh": {
+        "--follow": {"action": "store_true", "help": "keep running, as `refresh.every` says"},
+        "--until": {"type": moment, "metavar": "TIME", "help": "refresh as if it were then (now)"},
+        **ACCEPT,
+    },
     "nightly": {
         "--date": {"dest": "day", "type": day, "help": "the last day to use (yesterday)"},
         **ACCEPT,

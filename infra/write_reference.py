@@ -31,7 +31,7 @@ def configuration() -> str:
     head = ["| Key | Default | Meaning |", "|---|---|---|"]
     lines = [
         *("# Configuration", GENERATED, ""),
-        "A YAML file of at most 100,000 bytes. `warehouse`, `impressions` and `ads` are required.",
+        "A YAML file of at most 100,000 bytes. `warehouse` and `impressions` are required.",
         "Relative paths start at the file, also in `--set key.path=value`, which overrides a key.",
         "An unknown key is refused, with the nearest known one.",
         *("", "## Keys of every input", ""),

@@ -1,15 +1,16 @@
 about: >-
-  Every impression of the log, once. Configured features follow as further columns, and then `_repeats`:
+  Every impression of the log, once. Where the log has them, `count` (a row's impressions) and
+  `request_id` follow, then the configured features, and then `_repeats`:
   an array of the other rows that were delivered for the same impression, or null.
 partitioned_by: [day]
 # Ids are in no order, so their statistics would cost a quarter of each write and skip no file.
 properties: {delta.dataSkippingStatsColumns: time}
 columns:
-  user_id: [string, Who saw the ad.]
+  user_id: [string, Who saw the ad; empty in a log without users.]
   ad_id: [string, The ad shown. It need not be in `ads`.]
   page_id: [string, The page; `all` in a log without pages.]
   time: [timestamp, When it was shown.]
-  click: [int, 0 or 1.]
+  click: [int, "0 or 1; in a log of totals, the number of clicks."]
   impression_id: [string, Null unless configured.]
   weight: [double, Null unless configured.]
   baseline_score: [double, Null unless configured.]

@@ -1,6 +1,7 @@
 about: The backtest's score for every test row and arm. It lies under `evaluation/`.
+later_columns: [impressions, request, ad_impressions]
 columns:
-  model: [string, The CTR model.]
+  model: [string, "The CTR model, or `lightgbm` with the embedding `counters`."]
   embedding: [string, "The ad embedding, or `baseline` for your own `baseline_score`."]
   seed: [int, The seed of weights and hold-out.]
   user_id: [string, As in `impressions`.]
@@ -9,6 +10,9 @@ columns:
   time: [timestamp, As in `impressions`.]
   is_new: [boolean, The ad has no impression in the training part.]
   is_new_to_page: [boolean, "It has some, but none on this page."]
-  click: [int, The label.]
+  click: [int, As in `impressions`.]
+  impressions: [int, "1, or in a log of totals the row's `count`."]
+  request: [bigint, Equal for the rows that were ranked together; null if that is unknown.]
+  ad_impressions: [bigint, The ad's impressions as of the last refresh before the row.]
   weight: [double, "The configured weight, or 1."]
   score: [double, The predicted click probability.]

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -14,6 +14,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
+from gace_core.errors import InputError
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
@@ -30,7 +32,12 @@ ONLY_CLICKS = (
 )
 
 # Each is a key of the inputs that have such features, and lists their columns.
-KINDS = ("text", "categorical", "numeric")
+KINDS = ("text", "categorical", "tags", "numeric")
+# The kinds that are stored as text, and those that are fields of a CTR model.
+TEXT_KINDS, FIELD_KINDS = KINDS[:-1], KINDS[1:]
+# The log has these columns only where it needs them, so that a feature may have their name.
+OPTIONAL_ROLES = ("count", "request_id")
+READING_KEYS = ("encoding", "header", "decimal", "time_unit", "time_format")
 BOOKKEEPING_COLUMNS = (
     "day",
     "source",
@@ -43,6 +50,17 @@ BOOKKEEPING_COLUMNS = (
     "conflict",
     "booked_on",
 )
+
+
+NEVER = "never"
+SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+def seconds_in(duration: str) -> int:
+    found = re.fullmatch(r"0|(\d{1,6}) ?(s|m|min|h|d)", duration.strip().lower())
+    if not found:
+        raise ValueError(f"{duration!r} is not a duration such as 30s, 5m, 1h or 1d")
+    return int(found[1]) * SECONDS[found[2]] if found[1] else 0
 
 
 def header_key(name: str) -> str:
@@ -61,8 +79,8 @@ class Section(BaseModel):
 
 
 class ImpressionColumns(Section):
-    user_id: str = "user_id"
-    """Who saw the ad."""
+    user_id: str | None = "user_id"
+    """Who saw the ad. `null` says that the log has no users."""
     ad_id: str = "ad_id"
     """The ad shown."""
     page_id: str | None = "page_id"
@@ -77,11 +95,19 @@ class ImpressionColumns(Section):
     """If named, how many impressions a row stands for in CTR losses and metrics."""
     baseline_score: str | None = None
     """If named, your ranker's click probability, from which every CTR model starts."""
+    count: str | None = None
+    """If named, a row is the totals of so many impressions, and `click` is its number of clicks."""
+    request_id: str | None = None
+    """If named, which rows were ranked together. Otherwise those with one user and time were."""
 
 
 class AdColumns(Section):
     ad_id: str = "ad_id"
     """The ad's id, as in the impressions."""
+
+
+class ReportColumns(AdColumns):
+    time: str
 
 
 class UserColumns(Section):
@@ -99,7 +125,7 @@ class PlacementColumns(Section):
 
 
 class PairColumns(Section):
-    user_id: str
+    user_id: str | None
     ad_id: str
     page_id: str | None
     baseline_score: str | None
@@ -138,9 +164,14 @@ class Input(Section):
             raise ValueError(f"{name!r} is not a text encoding") from None
         return name
 
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The table's columns that are no features, each to the configured one."""
+        return self.columns.model_dump()
+
     def features(self, *kinds: str) -> dict[str, str]:
         """The table's column name to the configured one, for these of KINDS or for all."""
-        taken = {*type(self.columns).model_fields, *BOOKKEEPING_COLUMNS}
+        taken = {*self.roles, *BOOKKEEPING_COLUMNS}
         found = {}
         for kind in kinds or KINDS:
             for name in getattr(self, kind, []):
@@ -158,11 +189,13 @@ class InputWithFeatures(Input):
 
     @model_validator(mode="after")
     def _features_are_distinct(self) -> Self:
-        as_text = {name.casefold() for name in self.features("text", "categorical")}
+        as_text = {name.casefold() for name in self.features(*TEXT_KINDS)}
         for stored, name in self.features("numeric").items():
             if stored.casefold() in as_text:
-                raise ValueError(f"column {name!r} cannot be numeric and also text or categorical")
-        names = {*getattr(self, "text", []), *self.categorical, *self.numeric}
+                raise ValueError(f"column {name!r} cannot be numeric and also of another kind")
+        if both := set(self.categorical) & set(getattr(self, "tags", [])):
+            raise ValueError(f"column {min(both)!r} cannot be both categorical and tags")
+        names = {name for kind in KINDS for name in getattr(self, kind, [])}
         stored_names = {name.casefold() for name in self.features()}
         if len(stored_names) < len(names):
             raise ValueError("two feature columns differ only in letter case or punctuation")
@@ -176,27 +209,55 @@ class ImpressionsInput(InputWithFeatures):
     """For a log of clicks alone: how many unclicked rows to make up for each."""
     overlap: Literal["auto", "never", "always"] = "auto"
     """Whether equal rows of two files are one impression. `auto` tells by their other rows."""
+    lists: bool = False
+    """A row lists the ads shown in `ad_id`, and those clicked in `click`, or has `N1-0 N2-1`."""
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        return {
+            role: column
+            for role, column in self.columns.model_dump().items()
+            if column or role not in OPTIONAL_ROLES or (self.lists and role == "request_id")
+        }
 
     @model_validator(mode="after")
     def _label_fits(self) -> Self:
         click, columns = self.columns.click, self.columns
         if click and header_key(click) in map(header_key, self.categorical + self.numeric):
             raise ValueError(f"column {click!r} is the label and cannot be a feature")
-        if not (click or self.negatives):
+        shapes = {"lists": self.lists, "columns.count": columns.count, "negatives": self.negatives}
+        if len(chosen := [key for key, is_set in shapes.items() if is_set]) > 1:
+            raise ValueError(f"{chosen[0]} and {chosen[1]} describe different logs: remove one")
+        if columns.impression_id and (self.lists or columns.count):
+            raise ValueError("a list or a total is no one impression: remove columns.impression_id")
+        if not (click or self.negatives or self.lists):
             raise ValueError(f"columns.click is null. {ONLY_CLICKS}")
         if self.negatives and (columns.impression_id or columns.baseline_score):
             raise ValueError("made-up negatives can have no impression_id and no baseline_score")
         return self
 
 
-class AdsInput(InputWithFeatures):
+class CatalogueInput(InputWithFeatures):
+    tags: list[str] = []
+    """Columns with several categories in a cell: a list, or separated text."""
+    tag_separators: Annotated[str, Field(min_length=1, max_length=10)] = ",;|"
+    """The characters between tags. Add a space for cells such as `Action Comedy`."""
+
+
+class AdsInput(CatalogueInput):
     table = "ads"
     columns: AdColumns = AdColumns()
     text: list[str] = []
     """Columns that are joined, in this order, into the text that the sentence model reads."""
 
 
-class UsersInput(InputWithFeatures):
+class ReportedAdsInput(AdsInput):
+    """A catalogue that is read from the log's own files."""
+
+    columns: ReportColumns
+
+
+class UsersInput(CatalogueInput):
     table = "users"
     columns: UserColumns = UserColumns()
 
@@ -325,7 +386,9 @@ class EvaluationConfig(Section):
     vectors: dict[FolderName, VectorsInput] = {}
     """Your own tables of vectors by name. Each joins `embeddings`."""
     warm_up: bool = True
-    """Measure new ads after their first impressions, with the first of `models`."""
+    """Measure AUC by the ad's impressions so far."""
+    intervals: bool = True
+    """Compare refreshing never, nightly, hourly and faster, with the first model and seed."""
     cross_page: bool = True
     """Compare one graph across pages with one per page, with the first model and seed."""
     thin_page: str | None = None
@@ -341,6 +404,31 @@ class EvaluationConfig(Section):
     @property
     def all_embeddings(self) -> list[str]:
         return list(dict.fromkeys([*self.embeddings, *self.vectors]))
+
+
+class RefreshConfig(Section):
+    every: str = "1d"
+    """How often clicks reach the models, from `1d` to `1m`. `never` keeps the models frozen."""
+    delay: str = "0"
+    """How long it takes until a row and its click can be read, such as `10m`."""
+
+    @field_validator("every")
+    @classmethod
+    def _within_a_day(cls, every: str) -> str:
+        every = every.strip().lower()
+        if every != NEVER and not 60 <= seconds_in(every) <= SECONDS["d"]:
+            raise ValueError(f"{every!r} is not from 1m to 1d, or never")
+        return every
+
+    @field_validator("delay")
+    @classmethod
+    def _is_duration(cls, delay: str) -> str:
+        seconds_in(delay)
+        return delay
+
+    @property
+    def is_live(self) -> bool:
+        return self.every != NEVER
 
 
 class NightlyConfig(Section):
@@ -404,7 +492,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     """Seeds weights, sampling and hold-outs."""
     impressions: ImpressionsInput
-    ads: AdsInput
+    ads: AdsInput = AdsInput(path="")
     placements: PlacementsInput | None = None
     users: UsersInput | None = None
     ingest: IngestConfig = IngestConfig()
@@ -414,11 +502,43 @@ class Config(Section):
     vgae: VgaeConfig = VgaeConfig()
     ctr: CtrConfig = CtrConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
+    refresh: RefreshConfig = RefreshConfig()
     nightly: NightlyConfig = NightlyConfig()
     retention: RetentionConfig = RetentionConfig()
     scoring: ScoringConfig = ScoringConfig()
     promotion: PromotionConfig = PromotionConfig()
     experiment: ExperimentConfig = ExperimentConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ads_of_the_log(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Ads that have no path of their own are described in the log's files."""
+        ads, log = settings.get("ads"), settings.get("impressions")
+        if ads is None:
+            return {key: value for key, value in settings.items() if key != "ads"}
+        if not (isinstance(ads, dict) and isinstance(log, dict)):
+            return settings
+        if ads.get("path", log.get("path")) != log.get("path"):
+            return settings
+        shared = {key: log[key] for key in ("path", *READING_KEYS) if key in log}
+        if isinstance(log.get("columns"), dict) and "ad_id" in log["columns"]:
+            shared["columns"] = {"ad_id": log["columns"]["ad_id"]}
+        return settings | {"ads": shared | ads}
+
+    @field_validator("ads")
+    @classmethod
+    def _described_one_by_one(cls, ads: AdsInput, info: ValidationInfo) -> AdsInput:
+        log = info.data.get("impressions")
+        if log and log.lists and ads.path == log.path:
+            raise ValueError("a log of lists does not describe its ads: give ads.path")
+        return ads
+
+    @field_validator("users")
+    @classmethod
+    def _has_users(cls, users: UsersInput | None, info: ValidationInfo) -> UsersInput | None:
+        if users and (log := info.data.get("impressions")) and not log.columns.user_id:
+            raise ValueError("profiles need users, and impressions.columns.user_id is null")
+        return users
 
     @field_validator("timezone")
     @classmethod
@@ -447,5 +567,17 @@ class Config(Section):
         sources = [*self.inputs(), *self.evaluation.vectors.values()]
         return [self.warehouse, *(source.path for source in sources)]
 
+    @property
+    def has_users(self) -> bool:
+        return self.impressions.columns.user_id is not None
+
     def inputs(self) -> list[Input]:
-        return [part for part in (self.impressions, self.ads, self.placements, self.users) if part]
+        ads, log = self.ads, self.impressions
+        if ads.path == log.path:
+            columns = {"ad_id": ads.columns.ad_id, "time": log.columns.time}
+            ads = ReportedAdsInput.model_validate(ads.model_dump() | {"columns": columns})
+        return [part for part in (log, ads, self.placements, self.users) if part and part.path]
+
+    def require_users(self, purpose: str) -> None:
+        if not self.has_users:
+            raise InputError(f"{purpose} needs users, and impressions.columns.user_id is null")

@@ -43,7 +43,7 @@ def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(settings, dict):
-        raise InputError(f"{path}: expected the keys warehouse, impressions and ads")
+        raise InputError(f"{path}: expected the keys warehouse and impressions")
     for override in overrides:
         _apply(override, settings)
     return config_from(settings, path)
@@ -85,7 +85,7 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
         if not isinstance(settings, dict):
             raise InputError(f"--set {override}: {name} has no keys under it")
     try:
-        is_verbatim = leaf in ("path", "warehouse", "time_format", "decimal")
+        is_verbatim = leaf in ("path", "warehouse", "time_format", "decimal", "tag_separators")
         settings[leaf] = value if is_verbatim else yaml.safe_load(value)
     except (yaml.YAMLError, ValueError):
         raise InputError(f"--set {override}: the value is not valid YAML") from None

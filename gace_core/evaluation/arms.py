@@ -1,21 +1,23 @@
 """Fits and scores the arms of one split. Each leaves a marker, so a rerun skips it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.config import CtrConfig
+from gace_core.config import CtrConfig, RefreshConfig
+from gace_core.evaluation.counters import Counters
 from gace_core.evaluation.methods.base import Method
-from gace_core.evaluation.warm_up import warm_up_scores
+from gace_core.evaluation.results import COUNTERS
 from gace_core.logs import log
-from gace_core.model.arrays import record_batch
 from gace_core.model.rankers.fit import fit_network
 from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Batch
 
 MARKER = "history.json"
 
@@ -24,7 +26,7 @@ MARKER = "history.json"
 class Arm:
     embedding: str
     settings: CtrConfig
-    warms_up: bool
+    refresh: RefreshConfig
     folder: str
 
     @property
@@ -79,25 +81,24 @@ def fitted_network(
 
 
 def _fit_arm(process_group: ProcessGroup, method: Method, arm: Arm) -> History:
-    network, history = fitted_network(process_group, method, arm.settings)
+    clicks, behaviour = method.data.clicks, False
+    score: Callable[[Batch], np.ndarray]
+    if arm.embedding == COUNTERS:
+        clicks, history = method.data.counted, History()
+        parts = (clicks.part(name, extra=["is_stale"]) for name in ("training", "validation"))
+        score = Counters(clicks.space, next(parts), next(parts), method.data.seed).score
+    else:
+        network, history = fitted_network(process_group, method, arm.settings)
+        score, behaviour = network.score, network.reads_behaviour
 
     def scored(name: str) -> Iterator[pa.RecordBatch]:
-        for batch in method.data.clicks.part(name, network.reads_behaviour).batches(
-            process_group, SCORING_BATCH
-        ):
-            yield record_batch({"row": batch["row"], "score": network.score(batch)})
+        labels = {"model": arm.settings.model, "embedding": arm.embedding}
+        for batch in clicks.part(name, behaviour).batches(process_group, SCORING_BATCH):
+            columns = {name: pa.repeat(label, len(batch["row"])) for name, label in labels.items()}
+            yield pa.RecordBatch.from_pydict({"row": batch["row"], "score": score(batch)} | columns)
 
-    parts = {"validation": scored("validation"), "test": scored("test")}
-    if arm.warms_up:
-        parts["warm-later"] = warm_up_scores(process_group, method, network)
-    labels = {"model": arm.settings.model, "embedding": arm.embedding}
-    for name, batches in parts.items():
-        labelled = (
-            pa.RecordBatch.from_pydict(
-                {column: batch[column] for column in batch.schema.names}
-                | {column: pa.repeat(label, len(batch)) for column, label in labels.items()}
-            )
-            for batch in batches
+    for name in ("validation", "test"):
+        storage.write_parquet(
+            f"{arm.folder}/{name}/part-{process_group.rank}.parquet", scored(name)
         )
-        storage.write_parquet(f"{arm.folder}/{name}/part-{process_group.rank}.parquet", labelled)
     return history

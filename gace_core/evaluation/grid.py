@@ -5,16 +5,16 @@ from functools import partial, reduce
 from itertools import product
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
-from gace_core.config import Config
+from gace_core.config import NEVER, Config
 from gace_core.evaluation.arms import Fit, history_in
 from gace_core.evaluation.backtest import BASELINE, Backtest
 from gace_core.evaluation.cross_page import CrossPageStudy
 from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.base import Method
 from gace_core.evaluation.methods.own_vectors import OwnVectors
 from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, compare
-from gace_core.evaluation.results import Comparison, Record, Results
+from gace_core.evaluation.results import COUNTERS, MODEL, Comparison, Record, Results
 from gace_core.evaluation.samples import sample_neighbours
 from gace_core.evaluation.split import splits
 from gace_core.logs import log
@@ -22,8 +22,10 @@ from gace_core.model.features.text_model import TextModel
 from gace_core.spark.launch import launch_many
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
+from gace_core.spark.scope import Scope
 from gace_core.spark.timeline import local_time
-from gace_core.storage.warehouse import Warehouse
+
+INTERVALS = (NEVER, "1d", "1h", "5m")
 
 
 @dataclass(frozen=True)
@@ -33,14 +35,19 @@ class Grid:
     study: CrossPageStudy | None
 
     @classmethod
-    def plan(cls, spark: SparkSession, config: Config) -> "Grid":
+    def plan(cls, spark: SparkSession, config: Config, scope: Scope) -> "Grid":
         settings, text_model = config.evaluation, TextModel.of(config)
-        impressions = Warehouse(config.warehouse).table("impressions").read(spark)
+        impressions = scope.impressions(spark)
         methods = {name: METHODS.get(name, OwnVectors) for name in settings.all_embeddings}
-        found = splits(impressions, config)
+        methods[COUNTERS] = Method
+        found = splits(impressions, config, scope.inputs)
         seeds = [
             Backtest.plan(config, split, text_model, settings.models, methods) for split in found
         ]
+        if settings.intervals:
+            # A total is known only when its period has ended.
+            has_totals = config.impressions.columns.count
+            seeds[0] = seeds[0].with_intervals(INTERVALS[:2] if has_totals else INTERVALS)
         study = (
             CrossPageStudy.plan(impressions, config, found[0], text_model)
             if settings.cross_page
@@ -54,15 +61,15 @@ class Grid:
 
     @property
     def arm_folders(self) -> list[str]:
-        return [arm.folder for backtest in self.backtests for arm in backtest.arms]
+        return [arm.folder for backtest in self.backtests for arm in backtest.all_arms]
 
     def announce(self) -> None:
         settings = self.config.evaluation
-        done = [arm.is_done for backtest in self.backtests for arm in backtest.arms]
+        done = [arm.is_done for backtest in self.backtests for arm in backtest.all_arms]
         models, embeddings = len(settings.models), len(settings.all_embeddings)
         shape = f"{models} model(s) × {embeddings} embedding(s) × {settings.seeds} seed(s)"
-        extra = len(done) - sum(len(backtest.arms) for backtest in self.seeds)
-        shape += f", and {extra} across pages" if extra else ""
+        extra = len(done) - models * embeddings * settings.seeds
+        shape += f", and {extra} for the counters and the studies"
         log.info("The backtest has %d fits (%s): %d to make", len(done), shape, done.count(False))
 
     def run(self, spark: SparkSession) -> None:
@@ -75,31 +82,33 @@ class Grid:
         vectors, arms = [fit for fit in fits if not fit.arm], [fit for fit in fits if fit.arm]
         with step(f"Making {len(vectors)} embedding(s) and {len(arms)} CTR model(s)"):
             side_by_side((partial(fit.method.prepare, spark) for fit in vectors), at_once)
+            alone = config.training.model_copy(update={"workers": 1})
+            if config.training != alone:  # LightGBM has no use for Horovod.
+                trees = [fit for fit in arms if fit.method.name == COUNTERS]
+                launch_many(spark, alone, [trees], at_once, Fit.announce)
+                arms = [fit for fit in arms if fit.method.name != COUNTERS]
             launch_many(spark, config.training, [vectors, arms], at_once, Fit.announce)
 
     def predictions(self, spark: SparkSession, part: str = "test") -> DataFrame:
-        parts = [
-            backtest.scored(spark, part) for backtest in self.seeds if backtest.has_scored(part)
-        ]
-        return reduce(DataFrame.union, parts)
+        return reduce(DataFrame.union, (backtest.scored(spark, part) for backtest in self.seeds))
 
     def results(self, spark: SparkSession, predictions: DataFrame) -> Results:
         config, settings, first = self.config, self.config.evaluation, self.seeds[0].split
         embeddings = [BASELINE] * bool(
             config.impressions.columns.baseline_score
         ) + settings.all_embeddings
-        arms = list(
-            product(settings.models, embeddings, (backtest.split.seed for backtest in self.seeds))
-        )
-        later = None
-        if any(backtest.has_scored("warm-later") for backtest in self.seeds):
-            steps = F.array(F.col("step").cast("string"))
-            later = self.predictions(spark, "warm-later").withColumn("groups", steps)
-        test, validation, warm_up, thinned = side_by_side(
+        pairs = [*product(settings.models, embeddings), (MODEL, COUNTERS)]
+        arms = [(*pair, backtest.split.seed) for pair in pairs for backtest in self.seeds]
+        intervals = self.seeds[0].intervals
+        test, validation, by_interval, thinned = side_by_side(
             [
-                lambda: compare(by_age(predictions), per_page=True),
+                lambda: compare(by_age(predictions, settings.warm_up), per_page=True),
                 lambda: compare(by_age(self.predictions(spark, "validation")), paired=False),
-                lambda: compare(later) if later else Comparison(),
+                lambda: (
+                    compare(by_age(self.seeds[0].scored_by_interval(spark)))
+                    if intervals
+                    else Comparison()
+                ),
                 lambda: compare(self.study.scored(spark)) if self.study else Comparison(),
             ]
         )
@@ -113,7 +122,9 @@ class Grid:
             hold_out_ads=settings.hold_out_ads,
             test=test,
             validation=validation,
-            warm_up=warm_up,
+            refresh=config.refresh,
+            intervals=by_interval,
+            interval_embedding=intervals[0].embedding if intervals else None,
             thinned_page=self.study.page if self.study else None,
             thinned=thinned,
             calibration=calibration(predictions),
@@ -126,6 +137,7 @@ class Grid:
                 | history_in(arm.folder).model_dump()
                 for backtest in self.seeds
                 for arm in backtest.arms
+                if arm.embedding != COUNTERS
             ],
             samples=sample_neighbours(spark, config, first.scope),
             sampled_negatives=config.impressions.negatives,

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import xlogy
 
 # Keeps the log loss of a score of 0 or 1 finite.
 SCORE_MARGIN = 1e-15
+NO_GROUP = 0
 
 
 @dataclass(frozen=True)
 class Scored:
     score: np.ndarray
     click: np.ndarray
+    impressions: np.ndarray
     weight: np.ndarray
     user: np.ndarray
+    """Like `request`, NO_GROUP where the log has none."""
+    request: np.ndarray
     ad: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Scored":
@@ -25,7 +30,7 @@ class Scored:
 
     @property
     def skips(self) -> np.ndarray:
-        return self.weight * (1 - self.click)
+        return self.weight * (self.impressions - self.click)
 
 
 def weight_below(score: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
@@ -38,31 +43,44 @@ def weight_below(score: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np
     return (per_tie.cumsum() - per_tie / 2)[tie] - (per_group.cumsum() - per_group)[group]
 
 
-def mean_auc(rows: Scored, group: np.ndarray) -> float | None:
-    """The groups' AUCs, weighted by their impressions. A group with one class has none."""
+def mean_auc(rows: Scored, key: np.ndarray) -> tuple[float | None, int]:
+    """The AUCs within each key, weighted by its impressions, and how many have both classes."""
+    group = np.unique(key, return_inverse=True)[1]
     won = np.bincount(group, rows.clicks * weight_below(rows.score, rows.skips, group))
-    clicks, skips = np.bincount(group, rows.clicks), np.bincount(group, rows.skips)
+    clicks, skips = (
+        np.bincount(group, own * (key != NO_GROUP)) for own in (rows.clicks, rows.skips)
+    )
     mixed = (clicks > 0) & (skips > 0)
     if not mixed.any():
-        return None
-    return float(np.average(won[mixed] / (clicks * skips)[mixed], weights=(clicks + skips)[mixed]))
+        return None, 0
+    aucs = won[mixed] / (clicks * skips)[mixed]
+    return float(np.average(aucs, weights=(clicks + skips)[mixed])), int(mixed.sum())
 
 
 def measure(rows: Scored) -> dict[str, float | None]:
-    """`calibration` is predicted over real clicks."""
-    chance = np.where(rows.click == 1, rows.score, 1 - rows.score).clip(min=SCORE_MARGIN)
-    weight, clicks = rows.weight.sum(), rows.clicks.sum()
+    """`calibration` is predicted over real clicks.
+
+    `normalised_entropy` is the log loss over that of predicting these rows' own click rate.
+    """
+    clicks, skips = rows.clicks.sum(), rows.skips.sum()
+    hit, miss = (np.log(own.clip(min=SCORE_MARGIN)) for own in (rows.score, 1 - rows.score))
+    loss, weight = -float(rows.clicks @ hit + rows.skips @ miss), clicks + skips
+    entropy = -float(xlogy([clicks, skips], np.array([clicks, skips]) / (weight or 1)).sum())
+    request_auc, requests = mean_auc(rows, rows.request)
     return {
-        "rows": len(rows.score),
-        "auc": mean_auc(rows, np.zeros(len(rows.score), int)),
-        "gauc": mean_auc(rows, np.unique(rows.user, return_inverse=True)[1]),
-        "log_loss": float(-(rows.weight @ np.log(chance)) / weight) if weight else None,
-        "calibration": float(rows.weight @ rows.score / clicks) if clicks else None,
+        "rows": int(rows.impressions.sum()),
+        "requests": requests,
+        "auc": mean_auc(rows, np.ones(len(rows.score), int))[0],
+        "gauc": mean_auc(rows, rows.user)[0],
+        "request_auc": request_auc,
+        "log_loss": loss / weight if weight else None,
+        "normalised_entropy": loss / entropy if entropy else None,
+        "calibration": float((rows.clicks + rows.skips) @ rows.score / clicks) if clicks else None,
     }
 
 
-def influences(rows: Scored) -> tuple[np.ndarray, np.ndarray] | None:
-    """The distinct ads, and the AUC's derivative by each ad's weight."""
+def influences(rows: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """The distinct ads, the AUC's derivative by each ad's weight, and its share of the rows."""
     clicks, skips = rows.clicks.sum(), rows.skips.sum()
     if not (clicks and skips):
         return None
@@ -72,4 +90,8 @@ def influences(rows: Scored) -> tuple[np.ndarray, np.ndarray] | None:
     auc = float(rows.clicks @ beats / clicks)
     per_row = rows.clicks * (beats - auc) / clicks + rows.skips * (is_beaten - auc) / skips
     ads, ad = np.unique(rows.ad, return_inverse=True)
-    return ads, np.bincount(ad, per_row)
+    return (
+        ads,
+        np.bincount(ad, per_row),
+        np.bincount(ad, rows.clicks / clicks + rows.skips / skips) / 2,
+    )

@@ -1,14 +1,19 @@
 """A backtest's figures, as they are stored and looked up."""
 
+import math
+from itertools import product
 from statistics import fmean
 from typing import Any
 
 from pydantic import BaseModel
 
 from gace_core import storage
+from gace_core.config import NEVER, RefreshConfig, seconds_in
 from gace_core.storage.warehouse import Warehouse
 
 Record = dict[str, Any]
+# The baseline in every report.
+MODEL, COUNTERS = "lightgbm", "counters"
 METRICS_FILE = "metrics.json"
 DETAILS_FILE = "details.json"
 
@@ -36,8 +41,10 @@ class Results(BaseModel):
     hold_out_ads: float
     test: Comparison
     validation: Comparison
-    warm_up: Comparison
-    """Its groups of `ads` are the numbers of first impressions."""
+    refresh: RefreshConfig
+    intervals: Comparison
+    """The first model with `interval_embedding`. Each `embedding` in it names an interval."""
+    interval_embedding: str | None
     thinned_page: str | None
     thinned: Comparison
     calibration: list[Record]
@@ -49,6 +56,16 @@ class Results(BaseModel):
     @property
     def by_age(self) -> list[Record]:
         return [row for row in self.test.metrics if row["ads"] in ("new", "old", "all")]
+
+    @property
+    def arms(self) -> list[tuple[str, str]]:
+        return [*product(self.models, self.embeddings), (MODEL, COUNTERS)]
+
+    @property
+    def intervals_measured(self) -> list[str]:
+        """The longest first."""
+        found = {row["embedding"] for row in self.intervals.metrics}
+        return sorted(found, key=lambda every: -math.inf if every == NEVER else -seconds_in(every))
 
     def save(self, warehouse: Warehouse) -> None:
         storage.write_json(warehouse.evaluation(DETAILS_FILE), self.model_dump())

@@ -3,7 +3,7 @@
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config
+from gace_core.config import FIELD_KINDS, Config
 from gace_core.evaluation.results import Record
 from gace_core.model.features.interaction import STATISTICS
 from gace_core.spark.scope import Scope, draw
@@ -15,7 +15,7 @@ def sample_neighbours(spark: SparkSession, config: Config, scope: Scope) -> list
     nodes, edges = (scope.output.table(name).read(spark) for name in ("nodes", "edges"))
     shown = [F.col(name) for name in config.ads.features("text")] or [
         F.concat(F.lit(f"{label}: "), name)
-        for name, label in config.ads.features("categorical", "numeric").items()
+        for name, label in config.ads.features(*FIELD_KINDS).items()
     ]
     whole = F.concat_ws(" · ", *shown)
     text = F.when(

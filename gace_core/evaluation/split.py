@@ -39,9 +39,9 @@ class Split:
         return (F.unix_micros("time") >= self.test_from) & ~is_tuning_ad
 
 
-def splits(impressions: DataFrame, config: Config) -> list[Split]:
+def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list[Split]:
     """One per seed. Without held-out ads they share one scope, and so one graph."""
-    settings, warehouse = config.evaluation, Warehouse(config.warehouse)
+    settings = config.evaluation
     if impressions.isEmpty():
         raise InputError(f"impressions: {config.impressions.path} holds no rows")
     marks = [settings.validation_from, settings.test_from]
@@ -51,7 +51,7 @@ def splits(impressions: DataFrame, config: Config) -> list[Split]:
     for seed in range(config.seed, config.seed + settings.seeds):
         draw_seed = seed if hidden else config.seed
         output = warehouse.backtest(f"seed-{draw_seed}")
-        scope = Scope(warehouse, output, draw_seed, validation_from, hidden)
+        scope = Scope(warehouse, output, config.impressions, draw_seed, validation_from, hidden)
         found.append(Split(scope, seed, test_from, settings.hold_out_ads))
 
     if name := empty_part(impressions, found):

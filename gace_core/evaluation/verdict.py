@@ -2,16 +2,23 @@
 only measure it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
+from gace_core.config import seconds_in
 from gace_core.evaluation.backtest import BASELINE
-from gace_core.evaluation.results import Results, gain_sign, gain_text
+from gace_core.evaluation.results import COUNTERS, Results, gain_sign, gain_text
 from gace_core.model.embedders.registry import EMBEDDERS
 
 # With fewer validation rows of new ads, choosing by them is chance.
 FEWEST_ROWS = 1000
-RIVALS = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
+REFERENCES = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
+# With fewer requests that have both classes, an AUC within them is chance.
+FEWEST_REQUESTS = 100
+LEAST_GAIN = 0.001
+MOST_MISCALIBRATION = 0.1
+PLAIN_COUNTERS = "LightGBM on plain counters"
 EFFECTS = {1: "gains", 0: "makes no measurable difference", -1: "LOSES"}
 
 
@@ -22,52 +29,59 @@ class Verdict:
     helps: bool
     headline: str
     reasons: list[str]
+    warnings: Sequence[str] = ()
 
     def __str__(self) -> str:
-        return "\n".join([self.headline, *(f"  {reason}" for reason in self.reasons)])
+        return "\n".join(
+            [self.headline, *(f"  {line}" for line in [*self.warnings, *self.reasons])]
+        )
 
 
 def marked(embedding: str) -> str:
     """Its name, which says so if it cannot be served."""
-    return embedding if embedding in (*EMBEDDERS, *RIVALS) else f"{embedding} (baseline)"
+    return (
+        embedding if embedding in (*EMBEDDERS, *REFERENCES, COUNTERS) else f"{embedding} (baseline)"
+    )
 
 
 def verdict(results: Results) -> Verdict:
-    test, rivals = results.test, [name for name in RIVALS if name in results.embeddings]
-    others = [name for name in results.embeddings if name not in RIVALS]
+    test, references = results.test, [name for name in REFERENCES if name in results.embeddings]
+    others = [name for name in results.embeddings if name not in REFERENCES]
     arms = list(product(results.models, [name for name in others if name in EMBEDDERS]))
     caveats = [
         f"The log holds clicks alone, and up to {results.sampled_negatives} sampled negatives per "
         "click stand in for unclicked impressions. So AUC says how well a clicked ad is told from "
         "a random one, and scores are no click rates."
     ] * bool(results.sampled_negatives)
-    if not (others and rivals):
+    ads = "new" if test.mean("auc", ads="new") is not None else "all"
+    if not (others and references):
         advice = "No verdict: evaluation.embeddings needs `id` and at least one other embedding."
-        return Verdict(results.models[0], results.embeddings[0], False, advice, caveats)
+        first = results.models[0], results.embeddings[0]
+        return Verdict(*first, False, advice, caveats, _warnings(results, *first, ads))
 
     has_enough = (results.validation.mean("rows", ads="new") or 0) * results.seeds >= FEWEST_ROWS
     chosen_on = "new" if has_enough else "all"
-    ads = "new" if test.mean("auc", ads="new") is not None else "all"
 
     def validated(arm: tuple[str, str]) -> float:
         return results.validation.mean("auc", model=arm[0], embedding=arm[1], ads=chosen_on) or 0
 
     best = max(product(results.models, others), key=validated)
     if best not in arms:
-        gain = gain_text(test.gain(rivals[0], ads=ads, model=best[0], embedding=best[1]))
+        gain = gain_text(test.gain(references[0], ads=ads, model=best[0], embedding=best[1]))
         caveats.append(
             f"The best on the validation rows is {best[1]} with {best[0]}, a baseline that gace "
-            f"cannot serve: on {ads} ads it is {gain or 'undefined'} over {RIVALS[rivals[0]]}."
+            f"cannot serve: on {ads} ads it is {gain or 'undefined'} over "
+            f"{REFERENCES[references[0]]}."
         )
     if not arms:
         advice = "No verdict: evaluation.embeddings names none that gace can serve, such as `gace`."
-        return Verdict(*best, False, advice, caveats)
+        return Verdict(*best, False, advice, caveats, _warnings(results, *best, ads))
     model, embedding = max(arms, key=validated)
     arm = {"model": model, "embedding": embedding}
-    gains = {rival: test.gain(rival, ads=ads, **arm) for rival in rivals}
+    gains = {name: test.gain(name, ads=ads, **arm) for name in references}
     helps = all(gain_sign(gain) > 0 for gain in gains.values())
     measured = " and ".join(
-        f"{gain_text(gains[name]) or 'undefined'} over {RIVALS[name]}" for name in rivals
+        f"{gain_text(gains[name]) or 'undefined'} over {REFERENCES[name]}" for name in references
     )
     headline = (
         f"Use {embedding} with {model}: AUC on {ads} ads is {measured}."
@@ -76,6 +90,13 @@ def verdict(results: Results) -> Verdict:
         f"{embedding} with {model}, is {measured}."
     )
 
+    counters = test.gain(COUNTERS, ads=ads, **arm)
+    if gain_sign(counters) < 0:
+        helps = False
+        headline = (
+            f"{PLAIN_COUNTERS} is better on {ads} ads than {embedding} with {model}, "
+            f"which is {measured}."
+        )
     reasons = [
         f"It was chosen by validation AUC on {chosen_on} ads. "
         "Brackets are 95% intervals on the test rows."
@@ -83,18 +104,22 @@ def verdict(results: Results) -> Verdict:
     if helps:
         keys = f"vgae.method={embedding} ctr.model={model}"
         reasons.insert(0, f"To serve it, train with `--set {keys}`.")
+    if counters and counters["gain"] >= 0:
+        reasons.append(f"On {ads} ads it is {gain_text(counters)} over {PLAIN_COUNTERS}.")
     if ads == "all":
         reasons.append(
             "The test period has too few new ads: set evaluation.hold_out_ads, e.g. to 0.2."
         )
-    elif old := test.gain(rivals[0], ads="old", **arm):
+    elif old := test.gain(references[0], ads="old", **arm):
         effect = EFFECTS[gain_sign(old)]
-        reasons.append(f"On old ads it {effect}: {gain_text(old)} over {RIVALS[rivals[0]]}.")
-    own = test.gain(rivals[0], ads=ads, model=model, embedding="gace")
+        reasons.append(
+            f"On old ads it {effect}: {gain_text(old)} over {REFERENCES[references[0]]}."
+        )
+    own = test.gain(references[0], ads=ads, model=model, embedding="gace")
     if own and embedding != "gace":
         reasons.append(
             f"gace, which the nightly job serves by default, {EFFECTS[gain_sign(own)]} on {ads} "
-            f"ads: {gain_text(own)} over {RIVALS[rivals[0]]}."
+            f"ads: {gain_text(own)} over {REFERENCES[references[0]]}."
         )
     against = {
         marked(name): test.gain(name, ads=ads, **arm) for name in others if name != embedding
@@ -105,4 +130,46 @@ def verdict(results: Results) -> Verdict:
     ]:
         if names := [name for name, gain in against.items() if gain_sign(gain) == sign]:
             reasons.append(f"{wording}: {', '.join(names)}.")
-    return Verdict(model, embedding, helps, headline, caveats + reasons)
+    warnings = _warnings(results, model, embedding, ads)
+    return Verdict(model, embedding, helps, headline, caveats + reasons, warnings)
+
+
+def protocol(results: Results) -> str:
+    every, delay = results.refresh.every, results.refresh.delay
+    if not results.refresh.is_live:
+        return "The models are frozen: no click after training reaches them."
+    late = f"a delay of {delay}" if seconds_in(delay) else "no delay"
+    return f"Each row is scored as of the last refresh before it: every {every}, with {late}."
+
+
+def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[str]:
+    test, arm, found = results.test, {"model": model, "embedding": embedding}, []
+    for group in dict.fromkeys([ads, "old"]):
+        if (gain := test.gain(COUNTERS, ads=group, **arm)) and gain["gain"] < 0:
+            chance = "" if gain_sign(gain) else ", which may be chance"
+            found.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}{chance}.")
+    own = test.mean("request_auc", ads=ads, **arm)
+    if own is not None and (test.mean("requests", ads=ads) or 0) >= FEWEST_REQUESTS:
+        others = {
+            "chance": 0.5,
+            PLAIN_COUNTERS: test.mean("request_auc", ads=ads, embedding=COUNTERS),
+        }
+        for name in (name for name in REFERENCES if name != embedding):
+            others[REFERENCES[name]] = test.mean(
+                "request_auc", ads=ads, model=model, embedding=name
+            )
+        level = [
+            f"{name} ({auc:.4f})" for name, auc in others.items() if auc and own < auc + LEAST_GAIN
+        ]
+        if level:
+            found.append(
+                f"NO GAIN within requests: it orders {ads} ads with an AUC of {own:.4f}, no better "
+                f"than {' or '.join(level)}."
+            )
+    for group in () if results.sampled_negatives else ("new", "old"):
+        ratio = test.mean("calibration", ads=group, **arm)
+        if ratio is not None and abs(ratio - 1) > MOST_MISCALIBRATION:
+            found.append(
+                f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
+            )
+    return found

@@ -7,7 +7,7 @@ from functools import partial
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config, InputWithFeatures
+from gace_core.config import Config, InputWithFeatures, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
 from gace_core.ingest.ledger import Plan
@@ -16,7 +16,10 @@ from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.caching import cached
-from gace_core.storage.warehouse import Warehouse
+from gace_core.storage.warehouse import Table, Warehouse
+
+# In `ads`, where they are read from the log's files: the time of the row that each is from.
+DESCRIBED_AT = "_described_at"
 
 
 def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitStack) -> Update:
@@ -32,22 +35,27 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
         *(F.count_if(is_kept & F.isnotnull(name)) for name in features),
     ).collect()[0]
     reasons = require_few(plan.table, read, total, rejected, config.ingest.max_rejects)
-    if not total:
+    if not total and plan.is_whole:
         raise InputError(f"{plan.table}: {source.path} holds no rows. Nothing was changed.")
     currencies, alarms = currencies_of(staged, plan.before)
     rows, table = read.where(is_kept), Warehouse(config.warehouse).table(plan.table)
-    if plan.before.files:
+    outdated = None
+    if isinstance(source, ReportedAdsInput):
+        rows = _with_earlier_ads(rows, table, list(features))
+        outdated = None if plan.is_whole else [file.checksum for file in plan.read]
+    elif plan.before.files:
         counts = dict(zip(features, filled, strict=True))
         stored = table.read(rows.sparkSession)
         alarms += [*_losses(plan, stored, rows, kept, counts, config), *_cut_files(plan, staged)]
     remarks = {
         "repeated rows collapsed": repeats,
-        "file(s) skipped as copies": len(plan.present) - len(plan.read),
+        "file(s) skipped as copies": len(plan.present) - len(plan.read) if plan.is_whole else 0,
     }
     ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines, served=None)
     lines = [summary_line(total, rejected, remarks), *reasons]
-    commit = partial(table.replace, rows, list(features))
-    return Update(plan, rows, read, commit, ledger, lines, None, alarms)
+    further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
+    commit = partial(table.replace, rows, further)
+    return Update(plan, rows, read, commit, ledger, lines, outdated, alarms)
 
 
 def size_alarms(table: str, rows: int, before: int, config: Config) -> Iterator[Alarm]:
@@ -59,6 +67,19 @@ def size_alarms(table: str, rows: int, before: int, config: Config) -> Iterator[
         yield Alarm(f"{path} has {rows:,} {table}, against {before:,} before")
 
 
+def _with_earlier_ads(rows: DataFrame, table: Table, features: list[str]) -> DataFrame:
+    """A report covers a period, so an ad that it lacks has not left. Each keeps its newest row."""
+    rows = rows.select("ad_id", *features, F.col("time").alias(DESCRIBED_AT))
+    if not table.exists():
+        return rows
+    stored = table.read(rows.sparkSession)
+    kinds = [(name, kind) for name, kind in rows.dtypes if name in stored.columns]
+    stored = stored.select(*(F.col(name).try_cast(kind).alias(name) for name, kind in kinds))
+    both = rows.withColumn("_arrives", F.lit(True)).unionByName(stored, allowMissingColumns=True)
+    newest = Window.partitionBy("ad_id").orderBy(F.desc(DESCRIBED_AT), F.desc("_arrives"))
+    return both.withColumn("_rank", F.row_number().over(newest)).where("_rank = 1")
+
+
 def _key(validator: Validator) -> list[str]:
     names = [field.name for field in validator.fields]
     return names[:1] if isinstance(validator.source, InputWithFeatures) else names
@@ -66,9 +87,11 @@ def _key(validator: Validator) -> list[str]:
 
 def _with_repeats(rows: DataFrame, validator: Validator) -> DataFrame:
     """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over an id."""
-    peers = Window.partitionBy(*_key(validator), "reason").orderBy("source_file", "source_row")
+    is_report = isinstance(validator.source, ReportedAdsInput)
+    order = [F.desc("time"), F.desc("source_file")] if is_report else [F.asc("source_file")]
+    peers = Window.partitionBy(*_key(validator), "reason").orderBy(*order, "source_row")
     rows = rows.withColumn("repeat", F.row_number().over(peers) > 1)
-    if not isinstance(validator.source, InputWithFeatures):
+    if is_report or not isinstance(validator.source, InputWithFeatures):
         return rows
     content = F.struct(*(field.name for field in validator.fields))
     everyone = peers.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)

@@ -19,7 +19,7 @@ def without_forgotten(rows: DataFrame, warehouse: Warehouse) -> DataFrame:
     table = warehouse.table("forgotten_users")
     if not table.exists():
         return rows
-    digests = table.snapshot(rows.sparkSession).selectExpr("digest AS _digest")
+    digests = table.read(rows.sparkSession).selectExpr("digest AS _digest")
     if "user_id" in rows.columns:
         rows = rows.join(digests, digest("user_id") == F.col("_digest"), "anti")
     if "record" not in rows.columns:

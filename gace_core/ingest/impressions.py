@@ -1,11 +1,11 @@
 """The log: audits what arriving files would change in it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput
@@ -21,17 +21,20 @@ from gace_core.ingest.log_change import (
 )
 from gace_core.ingest.merging import IS_NEW, Outcome
 from gace_core.ingest.rejects import require_few
-from gace_core.ingest.staging import Staged
+from gace_core.ingest.rows import WITHOUT_COLUMN
+from gace_core.ingest.staging import Staged, Stretch
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
 from gace_core.ingest.update import Update, currencies_of, summary_line
-from gace_core.model.features.values import ONLY_PAGE
-from gace_core.spark.timeline import on_days
+from gace_core.model.live.clock import DAY, HOUR
+from gace_core.spark.log_rows import impressions_of
+from gace_core.spark.timeline import local_time, on_days
 from gace_core.storage.warehouse import Warehouse
 
 # Fewer rows may all be clicks by chance, or be the few that came late.
 FEWEST_CLICKS_ALONE = 20
 # A log's features vary from file to file, so only one that nearly vanishes is reported.
 BLANK_FACTOR = 20
+WHOLE_DAY = 20 * HOUR
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class DueDays:
 
     over: Sequence[date] = ()
     begun: Sequence[date] = ()
+    by_the_hour: bool = False
+    """Rows that cover a part of a day are compared with that part of earlier days."""
 
 
 def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: DueDays) -> Update:
@@ -51,7 +56,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         plan.table, staged.rows, total.rows, total.rejected, config.ingest.max_rejects
     )
     currencies, alarms = currencies_of(staged, before)
-    stored = table.snapshot(spark) if before.files else None
+    stored = table.read(spark) if before.files else None
     is_dataframe = source.path.startswith(DATAFRAME_VIEW)
     if stored is not None and is_dataframe:
         former = sorted(
@@ -81,10 +86,11 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         alarms += _losses(plan, staged, real_rows(stored, source), outcome, config.ingest.max_loss)
     alarms += blank_columns(plan.table, usable, filled, before.filled, BLANK_FACTOR)
     if stored is not None and not is_dataframe and warehouse.table("embeddings").exists():
-        alarms += [*traffic_check(spark, config, due, change, list(total.days))]
-        alarms += [] if source.negatives or plan.is_whole else _clicks_alone(staged, change)
+        alarms += [*traffic_check(spark, config, due, change, total.days)]
+        if not (source.negatives or source.columns.count or plan.is_whole):
+            alarms += _clicks_alone(staged, change)
     remarks = {
-        "that are stored once": outcome.repeats,
+        "that restate totals" if source.columns.count else "that are stored once": outcome.repeats,
         "cut in mid-line": outcome.cut_lines,
         "stored rows taken back by a rewrite": outcome.removed.total(),
     }
@@ -113,25 +119,40 @@ def traffic_check(
     config: Config,
     due: DueDays,
     change: LogChange | None = None,
-    touched: Sequence[date] = (),
+    touched: Mapping[date, Stretch] | None = None,
 ) -> Iterator[Alarm]:
     """Those of the due days, and those that a change brings about on the days that it touches."""
     judged, factor = {*due.over, *due.begun}, config.nightly.max_change
+    touched = touched or {}
     if not (judged or touched):
         return
-    columns, source = ["day", "page_id", "click"], config.impressions
+    source = config.impressions
+    columns: list[Column | str] = ["day", "time", "page_id", "click", impressions_of(source)]
     rows = real_rows(Warehouse(config.warehouse).table("impressions").read(spark), source)
     rows, replaced = rows.select(*columns, F.lit(True).alias("is_stored")), []
     days = with_week_before([*judged, *touched])
     if change:
         rows = rows.union(change.rows.select(*columns, F.lit(False)))
         replaced = days if change.replaced is None else change.replaced
-    before, after = daily_traffic(rows.where(on_days(days)), replaced)
-    for day in sorted({*judged, *touched}):
-        known = [] if day in judged else list(traffic_alarms(before, day, False, factor))
-        for alarm in traffic_alarms(after, day, day in due.over, factor):
-            if alarm.subject not in (other.subject for other in known):
-                yield alarm
+    zone = config.timezone
+    hours = {
+        day: own
+        for day, own in touched.items()
+        if due.by_the_hour and own.last - own.first < WHOLE_DAY
+    }
+    groups: list[tuple[list[date], DataFrame, str | None]]
+    groups = [(sorted({*judged, *touched} - hours.keys()), rows, None)]
+    for day, own in hours.items():
+        is_within = F.pmod(F.unix_micros("time") - own.first, F.lit(DAY)) <= own.last - own.first
+        span = " to ".join(local_time(end, zone)[11:16] for end in (own.first, own.last))
+        groups.append(([day], rows.where(is_within), span))
+    for asked, own_rows, part in (group for group in groups if group[0]):
+        before, after = daily_traffic(own_rows.where(on_days(with_week_before(asked))), replaced)
+        for day in asked:
+            known = [] if day in judged else list(traffic_alarms(before, day, False, factor, part))
+            for alarm in traffic_alarms(after, day, day in due.over, factor, part):
+                if alarm.subject not in (other.subject for other in known):
+                    yield alarm
 
 
 def _stored_at(plan: Plan, last_version: int | None) -> dict[str, int]:
@@ -149,11 +170,12 @@ def _whole_log_alarms(stored: DataFrame, plan: Plan, config: Config) -> list[Ala
             f"but what {lost.source_file} held on {lost.day} is no longer at impressions.path. "
             "Put it back, undo the change, or use a new warehouse."
         )
-    if not (
-        config.impressions.columns.page_id or stored.where(F.col("page_id") != ONLY_PAGE).isEmpty()
-    ):
-        return [Alarm("impressions.columns.page_id is null, and the stored log has pages")]
-    return []
+    return [
+        Alarm(f"impressions.columns.{role} is null, and the stored log has {role[:-3]}s")
+        for role in ("page_id", "user_id")
+        if not config.impressions.roles[role]
+        and not stored.where(F.col(role) != WITHOUT_COLUMN[role]).isEmpty()
+    ]
 
 
 def _losses(

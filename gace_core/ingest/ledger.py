@@ -5,7 +5,7 @@ It never decides what is stored: reading a file a second time changes nothing.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
@@ -13,12 +13,15 @@ from typing import Self
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import KINDS, ImpressionsInput
+from gace_core.config import KINDS, ImpressionsInput, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.warehouse import Warehouse
+
+# The other inputs' tables mirror their files.
+GROWING = ImpressionsInput | ReportedAdsInput
 
 
 class Ledger(BaseModel):
@@ -104,14 +107,18 @@ class Plan:
     """The files to read make the whole table anew."""
 
     @classmethod
-    def of(cls, validator: Validator, ledger: Ledger, root: str) -> Self:
-        present = list_files(validator, ledger.latest)
+    def of(
+        cls, validator: Validator, ledger: Ledger, root: str, without: Collection[str] = ()
+    ) -> Self:
+        present = [
+            file for file in list_files(validator, ledger.latest) if file.path not in without
+        ]
         before = ledger.moved_to(root, {file.path for file in present})
         settings, checksums = reading_settings(validator), {file.checksum for file in present}
         wanted = [file for file in present if file.checksum not in before.forgotten]
         held = {file.checksum for file in before.files}
         is_whole = settings != before.settings
-        if not isinstance(validator.source, ImpressionsInput):
+        if not isinstance(validator.source, GROWING):
             is_whole = is_whole or held != checksums or bool(before.unfinished)
         latest, contents, finished = before.latest, before.contents, held - set(before.unfinished)
 
@@ -137,17 +144,17 @@ class Plan:
         checksums = {file.checksum for file in self.present}
         forgotten = [checksum for checksum in self.before.forgotten if checksum in checksums]
         dropped = set(self.before.forgotten) - checksums
-        is_log = isinstance(self.validator.source, ImpressionsInput)
-        earlier = self.before.files if is_log and not self.is_whole else []
+        grows = isinstance(self.validator.source, GROWING)
+        earlier = self.before.files if grows and not self.is_whole else []
         kept = [file for file in earlier if file.checksum not in dropped]
         changes = {"settings": self.settings, "unfinished": [], "forgotten": forgotten}
         return self.before.changed(files=kept, **changes).with_files(self.present)
 
 
 def reading_settings(validator: Validator) -> str:
+    """Keys count only once they are set, so that a release that adds one reads no file again."""
     source = validator.source
-    features = {kind: sorted(source.features(kind)) for kind in KINDS}
-    keys = {"columns", "encoding", "decimal", "time_unit", "time_format"}
-    reading = source.model_dump(include=keys)
-    reading |= source.model_dump(include={"negatives", "header"}, exclude_defaults=True)
-    return fingerprint(reading, features, validator.zone)
+    features = {k: sorted(source.features(k)) for k in KINDS if k != "tags" or source.features(k)}
+    reading = source.model_dump(include={"encoding", "decimal", "time_unit", "time_format"})
+    reading |= source.model_dump(include={"negatives", "header", "lists"}, exclude_defaults=True)
+    return fingerprint(reading | {"columns": source.roles}, features, validator.zone)

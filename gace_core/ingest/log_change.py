@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,20 +12,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import ImpressionsInput
+from gace_core.config import OPTIONAL_ROLES, ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.matching import Source
-from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome, merge
+from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome, export_of, merge
 from gace_core.ingest.negatives import with_negatives
+from gace_core.ingest.restating import restate
 from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
 from gace_core.spark.timeline import among_days, on_days
 from gace_core.storage.warehouse import REPEATS, Table, repeats_type, schema_of
 
 ROWS_PER_TASK = 1_000_000
-# As Spark and Hadoop name the parts of one export.
-PART_NAME = re.compile(r"(.*/part-(?:[mr]-)?)\d{5}(.*)")
 EPOCH = date(1970, 1, 1)
 
 
@@ -41,14 +39,18 @@ class LogChange:
     def commit(self, table: Table, source: ImpressionsInput) -> None:
         rows, spark = self.rows.drop(IS_NEW), self.rows.sparkSession
         if source.negatives:
-            stored = table.snapshot(spark) if self.replaced is not None else None
+            stored = table.read(spark) if self.replaced is not None else None
             rest = stored and stored.where(~on_days(self.replaced or []))
             rows = with_negatives(rows, rest, source.negatives)
-        further = [*source.features(), REPEATS]
+        further = [*further_columns(source), REPEATS]
         if self.replaced == []:
             table.append(rows, further)
         else:
             table.replace(rows, further, among_days(self.replaced) if self.replaced else None)
+
+
+def further_columns(source: ImpressionsInput) -> list[str]:
+    return [*(role for role in OPTIONAL_ROLES if role in source.roles), *source.features()]
 
 
 def real_rows(log: DataFrame, source: ImpressionsInput) -> DataFrame:
@@ -76,7 +78,7 @@ def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder:
     """Without `stored`, the staged rows become the whole log."""
     source = staged.validator.source
     assert isinstance(source, ImpressionsInput)
-    columns = [*schema_of("impressions").columns, *source.features()]
+    columns = [*schema_of("impressions").columns, *further_columns(source)]
     rows = staged.rows.where(F.isnull("reason")).select(*columns)
     rows = rows.withColumns({REPEATS: F.lit(None).cast(repeats_type(rows)), IS_NEW: F.lit(True)})
     rules = MergeRules(
@@ -84,6 +86,7 @@ def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder:
         ledger.open_lines,
         source.overlap,
         bool(source.columns.impression_id),
+        bool(source.columns.count),
     )
     stretches: dict[date, list[tuple[str | None, Stretch]]] = defaultdict(list)
     for arrival, tally in zip(rules.arrivals, staged.tallies.values(), strict=True):
@@ -119,10 +122,10 @@ def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source
     for file, tally in tallies.items():
         largest = max((stretch.rows for stretch in tally.days.values()), default=0)
         main = [(day - EPOCH).days for day, own in tally.days.items() if 2 * own.rows >= largest]
-        part, former = PART_NAME.fullmatch(file.path), contents.get(file.path, frozenset())
-        export = "".join(part.groups()) if part else None
+        former, export = contents.get(file.path, frozenset()), export_of(file.path)
+        last = max((stretch.last for stretch in tally.days.values()), default=0)
         found.append(
-            Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))
+            Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main), last)
         )
     return found
 
@@ -173,7 +176,7 @@ def _merged(
     def merge_group(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
         result: tuple[str, Outcome] | str
         try:
-            merged, outcome = merge(group.drop(["_task"]), rules)
+            merged, outcome = (restate if rules.has_totals else merge)(group.drop(["_task"]), rules)
             result = task_file(folder, f"merged-{key[0]}"), outcome
             storage.write_parquet(result[0], iter(merged.combine_chunks().to_batches()))
         except InputError as error:

@@ -37,6 +37,8 @@ class Source:
     """The checksums that its path has had."""
     main_days: frozenset[int] = frozenset()
     """The days that it is about, unlike those of which it has stragglers."""
+    last: int = 0
+    """The time of its newest row."""
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Matcher:
     overlap: str
     has_ids: bool
     """Rows with one identity are one impression, so that nothing is left to guess."""
+    stored: int = 0
+    """How many of the sources are stored ones."""
     superseded: set[str] = field(default_factory=set)
     """The checksums that a later content of their path repeats."""
     revisited: set[str] = field(default_factory=set)
@@ -69,7 +73,7 @@ class Matcher:
     def __post_init__(self) -> None:
         rows = self.rows
         self.is_kept = np.ones(len(rows.source), bool)
-        order = np.lexsort((rows.line, rows.source))
+        order = np.lexsort((rows.identity, rows.line, rows.source))
         bounds = np.searchsorted(rows.source[order], np.arange(1, len(self.sources)))
         self._of_source: Mapping[int, np.ndarray] = dict(enumerate(np.split(order, bounds)))
         within = twins(rows.source.astype(np.int64) << 32 | rows.identity)
@@ -93,7 +97,7 @@ class Matcher:
             peer
             for peer in peers
             if self.sources[peer].checksum not in {*source.former, source.checksum}
-            and not (source.export and source.export == self.sources[peer].export)
+            and not (peer >= self.stored and source.export == (self.sources[peer].export or ""))
         ]
         self._join_others(number, others)
 

@@ -1,5 +1,6 @@
 """Merges arriving rows with the stored impressions of their time, as Arrow tables in one task."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -14,6 +15,8 @@ from gace_core.ingest.matching import Deliveries, Matcher, Source
 from gace_core.storage.warehouse import REPEATS
 
 IS_NEW = "_is_new"
+# As Spark and Hadoop name the parts of one export.
+PART_NAME = re.compile(r"(.*/part-(?:[mr]-)?)\d{5}(.*)")
 IDENTITY = ["user_id", "ad_id", "page_id", "time"]
 # With the ad, so that a rare clash of two ids loses neither row.
 IDENTITY_WITH_IDS = ["impression_id", "ad_id"]
@@ -28,6 +31,7 @@ class MergeRules:
     """Of the stored sources."""
     overlap: str = "auto"
     has_ids: bool = False
+    has_totals: bool = False
 
 
 @dataclass
@@ -55,10 +59,10 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
 
     In the result, IS_NEW marks the impressions that were not stored before.
     """
-    table, impression = _delivered(rows)
+    table, impression = delivered(rows)
     is_new = rows[IS_NEW].to_numpy()
-    sources, source = _sources(table, is_new[impression], rules)
-    identity = _codes(table, IDENTITY_WITH_IDS if rules.has_ids else IDENTITY)
+    sources, source = sources_of(table, is_new[impression], rules)
+    identity = codes(table, IDENTITY_WITH_IDS if rules.has_ids else IDENTITY)
     found = Deliveries(
         source=source,
         line=table["source_row"].to_numpy(),
@@ -68,8 +72,9 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         click=table["click"].to_numpy(),
         impression=impression.copy(),
     )
-    matcher = Matcher(found, sources, rules.overlap, rules.has_ids)
-    for number in range(len(sources) - len(rules.arrivals), len(sources)):
+    first = len(sources) - len(rules.arrivals)
+    matcher = Matcher(found, sources, rules.overlap, rules.has_ids, first)
+    for number in range(first, len(sources)):
         matcher.receive(number)
     if rules.has_ids:
         # The stored impression of each identity, or else any one row of it.
@@ -81,7 +86,8 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     matcher.drop_cut_lines(_completions(table, found, sources))
 
     kept = matcher.is_kept
-    merged = _impressions(table.filter(kept), found.impression[kept], is_new, rows.schema)
+    left, numbers = table.filter(kept), found.impression[kept]
+    merged = impressions(left, numbers, _in_precedence(left, numbers), is_new, rows.schema)
     is_gone = ~is_new & (np.bincount(found.impression[kept], minlength=len(rows)) == 0)
     touched = found.impression[~kept | is_new[impression]]
     arrived = int((is_new[impression] & kept).sum())
@@ -90,14 +96,19 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         cut_lines=matcher.cut_lines,
         shared_ids=_shared_ids(table, is_new[impression]) if rules.has_ids else 0,
         changed=len(np.unique(touched[~is_new[touched]])),
-        stored=_per_day(rows.filter(~is_new)),
-        removed=_per_day(rows.filter(is_gone)),
+        stored=per_day(rows.filter(~is_new)),
+        removed=per_day(rows.filter(is_gone)),
         superseded=Counter(matcher.superseded),
         revisited=Counter(matcher.revisited),
     )
 
 
-def _delivered(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+def export_of(path: str) -> str | None:
+    part = PART_NAME.fullmatch(path)
+    return "".join(part.groups()) if part else None
+
+
+def delivered(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
     """Every row that was delivered, and the position of its impression."""
     own, repeats = rows.drop([REPEATS, IS_NEW]), rows[REPEATS].combine_chunks()
     others = pa.Table.from_batches([pa.RecordBatch.from_struct_array(repeats.flatten())])
@@ -106,7 +117,7 @@ def _delivered(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
     return pa.concat_tables([own, others]), np.r_[np.arange(len(rows)), parents]
 
 
-def _sources(
+def sources_of(
     table: pa.Table, is_arriving: np.ndarray, rules: MergeRules
 ) -> tuple[list[Source], np.ndarray]:
     """The stored sources and then the arriving ones, and each row's position among them."""
@@ -114,7 +125,9 @@ def _sources(
     paths = sorted(
         zip(*stored.select(["source_file_max", "source"]).to_pydict().values(), strict=True)
     )
-    sources = [Source(name, path, rules.open_lines.get(name)) for path, name in paths]
+    sources = [
+        Source(name, path, rules.open_lines.get(name), export_of(path)) for path, name in paths
+    ]
 
     def among(own: Sequence[Source]) -> np.ndarray:
         names = pa.array([source.checksum for source in own], pa.string())
@@ -139,23 +152,29 @@ def _completions(
     return completions
 
 
-def _codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
+def codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
     """Small numbers that are equal where these columns are."""
-    codes = np.zeros(len(table), np.int64)
+    found = np.zeros(len(table), np.int64)
     for name in columns:
         own = table[name].combine_chunks().dictionary_encode().indices.to_numpy()
-        codes = pd.factorize(codes << 32 | own)[0]
-    return codes
+        found = pd.factorize(found << 32 | own)[0]
+    return found
 
 
-def _impressions(
-    table: pa.Table, impression: np.ndarray, is_new: np.ndarray, schema: pa.Schema
-) -> pa.Table:
-    """One row for each impression, with its other rows in REPEATS."""
+def _in_precedence(table: pa.Table, impression: np.ndarray) -> np.ndarray:
     keys = table.select(PRECEDENCE).append_column("impression", [impression])
-    order = pc.sort_indices(
-        keys, [("impression", "ascending"), *((name, "descending") for name in PRECEDENCE)]
-    ).to_numpy()
+    order = [("impression", "ascending"), *((name, "descending") for name in PRECEDENCE)]
+    return pc.sort_indices(keys, order).to_numpy()
+
+
+def impressions(
+    table: pa.Table,
+    impression: np.ndarray,
+    order: np.ndarray,
+    is_new: np.ndarray,
+    schema: pa.Schema,
+) -> pa.Table:
+    """One row for each impression, the first in `order`, with its other rows in REPEATS."""
     numbers, starts = np.unique(impression[order], return_index=True)
     others, kind = table.take(np.delete(order, starts)), schema.field(REPEATS).type
     structs = pa.StructArray.from_arrays(
@@ -169,10 +188,10 @@ def _impressions(
 
 
 def _shared_ids(table: pa.Table, is_arriving: np.ndarray) -> int:
-    ids = _codes(table, ["impression_id"])
-    firsts = np.unique(_codes(table, IDENTITY_WITH_IDS), return_index=True)[1]
+    ids = codes(table, ["impression_id"])
+    firsts = np.unique(codes(table, IDENTITY_WITH_IDS), return_index=True)[1]
     return int((np.bincount(ids[firsts])[ids[is_arriving]] > 1).sum())
 
 
-def _per_day(rows: pa.Table) -> Counter[date]:
+def per_day(rows: pa.Table) -> Counter[date]:
     return Counter({row["values"]: row["counts"] for row in rows["day"].value_counts().to_pylist()})

@@ -10,14 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import ImpressionsInput, Input
+from gace_core.config import TEXT_KINDS, ImpressionsInput, Input, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest import times
+from gace_core.ingest.lists import one_row_each, request_ids
 from gace_core.ingest.readers.batches import RawBatch
 from gace_core.model.features import values
 from gace_core.storage.spellings import Spellings
 
-TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计):?$"
+SUM_LABEL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计)"
+TOTAL = f"{SUM_LABEL}:?$"
+WITHOUT_COLUMN = {"user_id": values.NO_USER, "page_id": values.ONLY_PAGE, "click": 1}
 # Local times that are taken for UTC run up to 14 hours ahead.
 CLOCK_SLACK = timedelta(days=1)
 MAX_RECORD_LENGTH = 200_000
@@ -54,38 +57,59 @@ class Validator:
         self, batch: RawBatch, path: str, checksum: str
     ) -> tuple[pa.RecordBatch, set[tuple[str, str]]]:
         """The rows, and each (column, currency) that occurs in them."""
-        size, currencies = len(batch.row_numbers), set()
-        reasons = np.full(size, None, object)
-        usable = np.ones(size, bool)
+        source, parents = self.source, np.arange(len(batch.row_numbers))
+        own: dict[str, pa.Array] = {}
+        faults: dict[str, np.ndarray] = {}
+        is_list = isinstance(source, ImpressionsInput) and source.lists
+        if isinstance(source, ImpressionsInput) and is_list:
+            parents, own, faults = one_row_each(batch, source.columns)
+        size, currencies = len(parents), set()
+        reasons = np.full(len(batch.row_numbers), None, object)
         for position, (cause, _) in batch.misaligned.items():
-            reasons[position], usable[position] = cause, False
+            reasons[position] = cause
+        reasons, usable = reasons[parents], ~np.isin(parents, list(batch.misaligned))
+
+        def reject(found: dict[str, np.ndarray], prefix: str = "") -> None:
+            for cause, rows in found.items():
+                reasons[rows & usable] = prefix + cause
+                usable[rows] = False
+
+        reject(faults)
         out = {}
         for item in self.fields:
-            if item.column is None:
-                constant = {"page_id": values.ONLY_PAGE, "click": 1}.get(item.name)
-                out[item.name] = pa.repeat(pa.scalar(constant, item.type), size)
+            if item.name in own:
+                cells = own[item.name]
+            elif item.column:
+                cells = batch.columns[item.column]
+                cells = cells.take(parents) if is_list else cells
+            else:
+                out[item.name] = pa.repeat(
+                    pa.scalar(WITHOUT_COLUMN.get(item.name), item.type), size
+                )
                 continue
-            parsed = _parse(item, batch.columns[item.column], path)
+            parsed = _parse(item, cells, path)
             out[item.name] = parsed.values
             if item.type == pa.string():
                 out[item.name] = self.spellings.unified(item.name, parsed.values)
-            currencies |= {(item.column, currency) for currency in parsed.currencies}
-            for cause, rows in parsed.faults.items():
-                reasons[rows & usable] = f"column {item.column!r}: {cause}"
-                usable &= ~rows
-        for cause, rows in self._misplaced(out).items():
-            reasons[rows & usable] = cause
-            usable &= ~rows
+            currencies |= {(str(item.column), currency) for currency in parsed.currencies}
+            reject(parsed.faults, f"column {item.column!r}: ")
+        reject(self._misplaced(out))
+        if is_list and not source.roles["request_id"]:
+            out["request_id"] = request_ids(parents, out["user_id"], out["time"], out["ad_id"])
         if isinstance(self.source, ImpressionsInput):
             out["day"] = times.local_days(out["time"], self.zone)
         out["source"] = pa.repeat(checksum, size)
         out["source_file"] = pa.repeat(path, size)
-        out["source_row"] = pa.array(batch.row_numbers, pa.int64())
+        out["source_row"] = pa.array(batch.row_numbers[parents], pa.int64())
         if not usable.all():
-            out["record"] = _records(batch, np.flatnonzero(~usable))
+            records = _records(batch, np.unique(parents[~usable]))
+            out["record"] = records.take(pa.array(parents, mask=usable))
             out["reason"] = pa.array(reasons, pa.string())
         arrays = [out.get(item.name, pa.nulls(size, item.type)) for item in self.schema]
-        return pa.RecordBatch.from_arrays(arrays, schema=self.schema), currencies
+        rows = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        if isinstance(source, ReportedAdsInput) or "count" in source.roles:
+            rows = rows.filter(~_is_sum_line(rows) | np.isin(parents, list(batch.misaligned)))
+        return rows, currencies
 
     def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
         """For each cause, the readable rows that are no record of this input."""
@@ -93,14 +117,25 @@ class Validator:
         if isinstance(source, ImpressionsInput):
             ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
             found = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
+            if count := source.columns.count:
+                cause = (
+                    f"column {source.columns.click!r}: more clicks than {count!r} has impressions"
+                )
+                found[cause] = values.mask(pc.greater(columns["click"], columns["count"]))
             if source.negatives:
                 cause = "an unclicked row, though impressions.negatives says that all are clicks"
                 found[cause] = values.mask(pc.equal(columns["click"], 0))
             return found
         is_total = values.matching(columns[key.name], TOTAL)
-        for name in source.features("text", "categorical"):
+        for name in source.features(*TEXT_KINDS):
             is_total = is_total & values.mask(columns[name].is_null())
         return {f"column {key.column!r}: a row of totals; delete it": is_total}
+
+
+def _is_sum_line(rows: pa.RecordBatch) -> np.ndarray:
+    """A platform ends its report with the sums of its rows, which have neither a time nor an ad."""
+    is_no_ad = values.mask(rows["ad_id"].is_null()) | values.matching(rows["ad_id"], SUM_LABEL)
+    return is_no_ad & values.mask(rows["time"].is_null())
 
 
 def _parse(item: Field, column: pa.Array, path: str) -> values.Parsed:
@@ -146,11 +181,14 @@ def _fields(source: Input, zone: str) -> list[Field]:
         "weight": (pa.float64(), partial(within, 0, 1e9)),
         "baseline_score": (pa.float64(), partial(within, 0, 1)),
     }
+    if "count" in source.roles:
+        counts = pa.int32(), partial(values.parse_counts, decimal=source.decimal)
+        roles |= {"count": counts, "click": counts}
     fields = [
         Field(name, column, *roles.get(name, (pa.string(), values.parse_ids)), required=True)
-        for name, column in source.columns.model_dump().items()
+        for name, column in source.roles.items()
     ]
-    for name, column in source.features("text", "categorical").items():
+    for name, column in source.features(*TEXT_KINDS).items():
         fields.append(Field(name, column, pa.string(), values.parse_text, required=False))
     for name, column in source.features("numeric").items():
         fields.append(Field(name, column, pa.float64(), numbers, required=False))

@@ -45,6 +45,16 @@ def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[So
     return sorted(set(files), key=lambda file: file.path)
 
 
+def change_markers(source: Input) -> list[str]:
+    """They differ once a file or a Delta table has changed. Nothing is read for them."""
+    try:
+        matches = storage.matches(source.path) if not source.path.startswith(TABLE_PREFIX) else []
+        files = (file for m in matches for file in storage.files_under(last_commit(m) or m))
+        return [f"{file} {storage.change_marker(file)}" for file in files]
+    except OSError as error:  # A file has gone since the listing.
+        return [str(error)]
+
+
 def refuse_files_of_tables(paths: Sequence[str]) -> None:
     """A table's folder also holds the files of rows that have been replaced or deleted."""
     holding = {folder: file for file in paths for folder in storage.parents(file)}

@@ -1,7 +1,7 @@
 """`ingest`: stages every stale input, audits them all, and only then commits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -21,7 +21,9 @@ from gace_core.ingest.staging import Staged, stage, staging_folder
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
-from gace_core.storage.migrations import writing
+from gace_core.spark.scope import Scope
+from gace_core.storage.locks import sole_writer
+from gace_core.storage.migrations import committing_to, writing
 from gace_core.storage.warehouse import Warehouse
 
 NO_DAYS = DueDays()
@@ -38,11 +40,26 @@ def ingest(
 
     Whatever publishes calls this first, if only with no inputs, so that all pass the same checks.
     """
+    with writing(spark, Warehouse(config.warehouse)):
+        return store_inputs(
+            spark, config, config.inputs() if inputs is None else inputs, accept, due
+        )
+
+
+def store_inputs(
+    spark: SparkSession,
+    config: Config,
+    inputs: Sequence[Input],
+    accept: bool,
+    due: DueDays,
+    without: Sequence[str] = (),
+) -> Summary:
+    """For the holder of the commit lock. The log's files in `without` are passed over."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
-    with writing(spark, warehouse), ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         plans = [
-            _plan(config, source, Ledger.load(warehouse, source.table))
-            for source in (config.inputs() if inputs is None else inputs)
+            plan_for(config, source, without if source is config.impressions else ())
+            for source in inputs
         ]
         stale = [plan for plan in plans if plan.read or plan.is_whole]
         updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
@@ -57,9 +74,24 @@ def ingest(
         for plan in plans:
             if plan not in stale and plan.after != Ledger.load(warehouse, plan.table):
                 plan.after.save(warehouse, plan.table)
+        if not (config.ads.path or warehouse.table("ads").exists()):
+            warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
         if (ads := Ledger.load(warehouse, "ads")).served:
             ads.changed(served=None).save(warehouse, "ads")
     return summary
+
+
+@contextmanager
+def on_ingested(
+    spark: SparkSession, config: Config, accept: bool = False
+) -> Iterator[tuple[Scope, Summary]]:
+    """For a long job. Refreshes go on meanwhile, and its scope keeps the tables as they were."""
+    warehouse = Warehouse(config.warehouse)
+    with sole_writer(warehouse.root):
+        with committing_to(spark, warehouse):
+            summary = ingest(spark, config, accept=accept)
+            scope = Scope.production(config, warehouse.pinned())
+        yield scope, summary
 
 
 def read_as_stored(
@@ -84,16 +116,20 @@ def read_every_row(
     return staged.rows, [summary_line(total.rows, 0, {})]
 
 
-def _plan(config: Config, source: Input, ledger: Ledger) -> Plan:
+def plan_for(config: Config, source: Input, without: Sequence[str] = ()) -> Plan:
+    return _plan(config, source, Ledger.load(Warehouse(config.warehouse), source.table), without)
+
+
+def _plan(config: Config, source: Input, ledger: Ledger, without: Sequence[str] = ()) -> Plan:
     validator = Validator(source, config.timezone, Warehouse(config.warehouse).spellings())
-    return Plan.of(validator, ledger, config.warehouse)
+    return Plan.of(validator, ledger, config.warehouse, without)
 
 
 def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:
     with step(f"Reading {plan.table}: {len(plan.read)} file(s)"):
         staged = stage(spark, plan.read, plan.validator, folder)
     rows = staged.rows
-    if "user_id" in type(plan.validator.source.columns).model_fields:
+    if plan.validator.source.roles.get("user_id"):
         rows = without_forgotten(rows, Warehouse(config.warehouse))
     if kept_from := plan.before.kept_from:
         rows = rows.where(F.isnotnull("reason") | (F.col("day") >= kept_from))

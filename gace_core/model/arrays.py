@@ -52,3 +52,10 @@ def distinct_indices(indices: np.ndarray, size: int) -> tuple[np.ndarray, np.nda
     positions = np.empty(size, np.int64)
     positions[distinct] = np.arange(len(distinct))
     return distinct, positions[indices]
+
+
+def distinct_values(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """A column's distinct values as text, None among them, and each row's position in those."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
+    return to_numpy(encoded.dictionary), to_numpy(encoded.indices)

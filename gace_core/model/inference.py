@@ -1,7 +1,10 @@
 """From text to neighbours to embedding, with nothing but a model version's folder."""
 
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -78,6 +81,20 @@ class VersionEmbedder:
 
     def encode(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self.encoder.embed(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
+
+    def priors(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """As `encode`, for these ads if they had no history."""
+        cold = self.knowledge.recounted(nodes, np.zeros_like(nodes.counts))
+        return self.encode(replace(cold, page=nodes.cold_page), neighbours, weights)
+
+    def with_counts(self, folder: str) -> Self:
+        """With the neighbours' counts from these shards, in place of those from training."""
+        counts = map_by_ad(folder, ["counts"], len(self.pool)).get("counts")
+        other = copy(self)
+        other.pool = self.knowledge.recounted(
+            self.pool, 0 * self.pool.counts if counts is None else counts
+        )
+        return other
 
     def place(self, given: pd.DataFrame) -> tuple[Nodes, np.ndarray, np.ndarray]:
         """The ads as nodes, with neighbours and weights, searched where they are not given."""

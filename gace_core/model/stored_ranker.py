@@ -9,12 +9,13 @@ from gace_core.config import CtrConfig
 from gace_core.errors import InputError
 from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.statistics import LiveStatistics
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats import embedder_kind
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.weights import load_weights
 
-CTR_FILE = "ctr.safetensors"
+CTR_FILE, LIVE_FILE = "ctr.safetensors", "live.safetensors"
 
 
 def network_on(
@@ -35,11 +36,19 @@ def space_of(manifest: Manifest) -> FeatureSpace:
     return FeatureSpace(**_ctr_part(manifest)["features"])
 
 
-def load_network(folder: str, vectors: np.ndarray | None = None) -> ClickNetwork:
+def live_statistics_of(manifest: Manifest) -> LiveStatistics | None:
+    return space_of(manifest).live if manifest.ctr else None
+
+
+def load_network(
+    folder: str, vectors: np.ndarray | None = None, frozen: bool = False
+) -> ClickNetwork:
+    """The one that reads live statistics, if the version has it and `frozen` is not asked for."""
     manifest = Manifest.load(folder)
-    config = CtrConfig(**_ctr_part(manifest)["settings"])
-    network = network_on(folder, space_of(manifest), config, 0, vectors)
-    load_weights(network, f"{folder}/{CTR_FILE}")
+    config, space = CtrConfig(**_ctr_part(manifest)["settings"]), space_of(manifest)
+    space = space.frozen() if frozen else space
+    network = network_on(folder, space, config, 0, vectors)
+    load_weights(network, f"{folder}/{LIVE_FILE if space.live else CTR_FILE}")
     return network
 
 

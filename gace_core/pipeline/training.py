@@ -3,37 +3,34 @@
 from pyspark.sql import SparkSession
 
 from gace_core.config import Config
-from gace_core.evaluation.stage import check_evaluation, evaluate
-from gace_core.ingest.stage import ingest
-from gace_core.pipeline.ctr.stage import current_pair
+from gace_core.evaluation.stage import backtest_on, check_evaluation
+from gace_core.ingest.stage import on_ingested
+from gace_core.pipeline.ctr.stage import check_ctr, current_pair
 from gace_core.pipeline.encoder.stage import current_encoder
 from gace_core.registry.releases import offer, release
 from gace_core.spark.progress import Summary
-from gace_core.storage.migrations import writing
-from gace_core.storage.warehouse import Warehouse
 
 
 def train_vgae(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
     """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
-    with writing(spark, Warehouse(config.warehouse)):
-        summary = ingest(spark, config, accept=accept)
-        manifest, trained = current_encoder(spark, config)
+    with on_ingested(spark, config, accept) as (scope, summary):
+        manifest, trained = current_encoder(spark, config, scope)
         return summary + trained + offer(spark, config, manifest, accept)
 
 
 def train_ctr(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
     """Train the model unless it is up to date. The first goes live; a later one is a candidate."""
-    with writing(spark, Warehouse(config.warehouse)):
-        summary = ingest(spark, config, accept=accept)
-        manifest, trained = current_pair(spark, config)
+    check_ctr(config)
+    with on_ingested(spark, config, accept) as (scope, summary):
+        manifest, trained = current_pair(spark, config, scope)
         return summary + trained + offer(spark, config, manifest, accept)
 
 
 def run(spark: SparkSession, config: Config, force: bool = False, accept: bool = False) -> Summary:
+    check_ctr(config)
     check_evaluation(spark, config)
-    with writing(spark, Warehouse(config.warehouse)):
-        summary = ingest(spark, config, accept=accept)
+    with on_ingested(spark, config, accept) as (scope, summary):
         # Training the CTR model brings graph and encoder up to date first.
-        manifest, trained = current_pair(spark, config)
+        manifest, trained = current_pair(spark, config, scope)
         summary += trained + release(spark, config, manifest, force, accept)
-        return summary + evaluate(spark, config)
+        return summary + backtest_on(spark, config, scope)

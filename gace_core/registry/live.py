@@ -53,14 +53,15 @@ def trained_rows(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) 
     vectors = spark.read.parquet(f"{warehouse.model(manifest.version)}/{VECTORS_FOLDER}")
     rows = version_nodes(spark, warehouse, manifest).join(vectors, "ad_index")
     labels = {"model_version": F.lit(manifest.version), "is_warm": F.col("has_history")}
+    labels["prior"] = F.slice("views", -manifest.width, manifest.width)
     return _with_activity(rows.withColumns(labels), warehouse)
 
 
 def live_rows(spark: SparkSession, warehouse: Warehouse, live: Manifest) -> DataFrame:
-    """One snapshot of `embeddings`, with the columns that format 1 lacks filled in."""
-    rows = warehouse.table("embeddings").snapshot(spark)
+    """One snapshot of `embeddings`, with the columns that earlier formats lack filled in."""
+    rows = warehouse.table("embeddings").read(spark)
     if "is_active" in rows.columns:
-        return rows
+        return warehouse.table("embeddings").conform(rows)
     trained = version_nodes(spark, warehouse, live).select("ad_id", "has_history")
     rows = rows.join(trained, "ad_id", "left")
     return _with_activity(

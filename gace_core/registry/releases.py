@@ -7,11 +7,12 @@ from gace_core.errors import InputError
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.model.manifest import Manifest
+from gace_core.pipeline.counting.position import Position
 from gace_core.pipeline.encoder.applying import require_same_inputs, trained_and_new_rows
-from gace_core.pipeline.nightly.history import VersionHistory
-from gace_core.pipeline.nightly.ledger import Nights
-from gace_core.pipeline.nightly.refresh import DAY, Refresh
 from gace_core.pipeline.nightly.stage import finish_night, first_unjudged_day
+from gace_core.pipeline.nightly.vectors import DAY, Night
+from gace_core.pipeline.refresh.history import VersionHistory
+from gace_core.pipeline.refresh.stage import catch_up
 from gace_core.registry.live import (
     candidate_for,
     chosen_version,
@@ -22,12 +23,14 @@ from gace_core.registry.live import (
     tainted_versions,
     trained_rows,
 )
+from gace_core.registry.nights import Nights
 from gace_core.registry.validation import NotComparable, validate
 from gace_core.serving.export import export_version, is_exported
 from gace_core.serving.recommending import withdraw_other_versions
 from gace_core.serving.scorer import require_same_users
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import days_from
+from gace_core.spark.timeline import days_from, midnight
+from gace_core.storage.locks import committing
 from gace_core.storage.migrations import writing
 from gace_core.storage.warehouse import Warehouse
 
@@ -54,7 +57,7 @@ def promote(
         if live.ctr and not force:
             summary.notes.append(validate(spark, config, new, live))
         note_release(warehouse, new, live)
-        return summary + _switch(spark, config, new)
+        return summary + _switch(spark, config, new, live)
 
 
 def offer(spark: SparkSession, config: Config, new: Manifest, accept: bool = False) -> Summary:
@@ -73,6 +76,13 @@ def release(
     spark: SparkSession, config: Config, new: Manifest, force: bool = False, accept: bool = False
 ) -> Summary:
     """As `promote`, except that a version that cannot be compared goes live with a warning."""
+    with committing(config.warehouse):
+        return _release(spark, config, new, force, accept)
+
+
+def _release(
+    spark: SparkSession, config: Config, new: Manifest, force: bool, accept: bool
+) -> Summary:
     warehouse = Warehouse(config.warehouse)
     live = live_version(warehouse)
     if live is None:
@@ -89,7 +99,7 @@ def release(
         except NotComparable as reason:
             summary.notes.append(f"WARNING: {reason.cause}.")
     note_release(warehouse, new, live)
-    return summary + _switch(spark, config, new)
+    return summary + _switch(spark, config, new, live)
 
 
 def rollback(
@@ -109,7 +119,7 @@ def rollback(
         old = chosen_version(warehouse, version)
         if old.version == live.version:
             return Summary(notes=[f"Version {live.version} is live."])
-        return _checked(spark, config, old, live, force, accept) + _switch(spark, config, old)
+        return _checked(spark, config, old, live, force, accept) + _switch(spark, config, old, live)
 
 
 def _checked(
@@ -129,17 +139,26 @@ def _checked(
     return ingest(spark, config, [], accept, DueDays(over=days[:-1], begun=days[-1:]))
 
 
-def _switch(spark: SparkSession, config: Config, manifest: Manifest) -> Summary:
+def _switch(spark: SparkSession, config: Config, manifest: Manifest, replaced: Manifest) -> Summary:
     """The version goes live as up to date as the one that it replaces."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     summary.notes.append(f"Version {manifest.version} is live.")
+    cutoff = Position.load(warehouse, replaced).counted.cutoff
     if night := Nights.load(warehouse).last:
         history = VersionHistory.of(warehouse, manifest, config.timezone)
         before = history.as_last_served(trained_rows(spark, warehouse, manifest))
-        return summary + finish_night(Refresh(spark, config, manifest, before), night)
+        return summary + finish_night(
+            Night(spark, config, manifest, before),
+            night,
+            cutoff,
+            max(cutoff, midnight(night + DAY, config.timezone)),
+        )
     table = warehouse.table("embeddings")
     table.replace(trained_and_new_rows(spark, config, manifest))
     summary.wrote(table.path, f"version {manifest.version}")
+    own = Position.load(warehouse, manifest)
+    if own.reading or cutoff > own.counted.cutoff:
+        summary += catch_up(spark, config, manifest, cutoff, None, after_night=True)
     withdraw_other_versions(spark, warehouse, manifest)
     if is_exported(warehouse):
         summary += export_version(spark, config, manifest, is_live=True)

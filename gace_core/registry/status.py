@@ -16,11 +16,11 @@ from gace_core.config import Config
 from gace_core.ingest.readers.files import partition_values
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.training.shards import stored_batches
-from gace_core.pipeline.nightly.ledger import Nights
 from gace_core.registry.live import candidate_for, live_version, replaced_versions
+from gace_core.registry.nights import Nights, held_back
 from gace_core.registry.versions import finished_versions
 from gace_core.spark.timeline import local_time
-from gace_core.storage.delta_files import data_files, read_batches
+from gace_core.storage.delta_files import read_batches, snapshot_of
 from gace_core.storage.warehouse import Warehouse
 
 Facts = dict[str, Any]
@@ -41,7 +41,8 @@ def status(config: Config, as_json: bool = False) -> str:
             "rollback_to": replaced_versions(warehouse).get(live.version) if live else None,
             "stored": len(finished_versions(warehouse)),
         },
-        "freshness": _freshness(config),
+        "freshness": _freshness(config, live),
+        "held_back": {own.path: own.reason for own in held_back(warehouse)},
         "coverage": _coverage(warehouse, live) if live else None,
         "rejects": dict(sorted(counted.items())),
         "bytes": {
@@ -67,21 +68,27 @@ def _version(manifest: Manifest, config: Config) -> Facts:
     }
 
 
-def _freshness(config: Config) -> Facts:
+def _freshness(config: Config, live: Manifest | None) -> Facts:
     warehouse, today = Warehouse(config.warehouse), datetime.now(ZoneInfo(config.timezone)).date()
     night, log = Nights.load(warehouse).last, warehouse.table("impressions")
+    counted = live and storage.read_json(warehouse.stamp(f"counted-{live.version}"))
     days = (
-        partition_values(path)["day"] for path in (data_files(log.path) if log.exists() else [])
+        partition_values(path)["day"]
+        for path in (snapshot_of(log.path).files if log.exists() else [])
     )
     return {
         "last_night": str(night) if night else None,
         "nights_missing": max(0, (today - night).days - 1) if night else None,
+        "clicks_until": local_time(counted["counted"]["cutoff"], config.timezone)
+        if counted
+        else None,
         "newest_impressions": max(days, default=None),
     }
 
 
 def _coverage(warehouse: Warehouse, live: Manifest) -> Facts:
-    listed = _frame(read_batches(warehouse.table("ads").path, ["ad_id"]))["ad_id"]
+    batches = read_batches(warehouse.table("ads").path, ["ad_id"])
+    listed = pa.chunked_array([batch["ad_id"] for batch in batches], pa.string()).to_pandas()
     columns = ["ad_id", "is_active", "is_warm"]
     ads = _frame(read_batches(warehouse.table("embeddings").path, columns))
     if "is_active" not in ads:  # Format 1.

@@ -9,13 +9,13 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluation.metrics import compare
-from gace_core.model.features.space import field_columns
 from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
 from gace_core.pipeline.ctr.shards import row_identity
 from gace_core.pipeline.encoder.applying import trained_and_new_rows
 from gace_core.registry.versions import trained_until
 from gace_core.serving.scorer import Scorer
 from gace_core.spark.caching import cached
+from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import step
 from gace_core.storage.warehouse import Warehouse
 
@@ -32,8 +32,7 @@ class NotComparable(InputError):
 
 def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
-    log = Warehouse(config.warehouse).table("impressions").read(spark)
-    log = log.withColumns({"identity": row_identity(), "weight": F.coalesce("weight", F.lit(1.0))})
+    log = read_log(spark, config).withColumn("identity", row_identity())
     with step("Validating the candidate"), ExitStack() as cleanup:
         new = cached(_unfitted_scores(log, config, candidate, cleanup), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
@@ -43,7 +42,7 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
         except InputError as error:
             cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
             raise NotComparable(candidate.version, cause, "") from None
-        kept = ["user_id", "ad_id", "page_id", "click", "weight"]
+        kept = ["user_id", "ad_id", "page_id", "click", "impressions", "weight", "request"]
         arms = rows.join(old, "identity").unpivot(
             [*kept], ["candidate", "live"], "embedding", "score"
         )
@@ -79,13 +78,10 @@ def _unfitted_scores(
     spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
     later = rows.where(F.unix_micros("time") > trained_until(warehouse, manifest))
     scores = later.select("identity", F.lit(0.0).alias("score"))
-    if not later.isEmpty():
-        scorer = Scorer.of(config, manifest, trained_and_new_rows(spark, config, manifest), cleanup)
-        context = field_columns(scorer.trained.impressions)
-        named = later.withColumns(
-            {field: F.col(name) for field, name in context.items() if name in later.columns}
-        )
-        scores = scorer.scored(named, ["identity"]).dropna()
+    if first := later.agg(F.unix_micros(F.min("time"))).collect()[0][0]:
+        vectors = trained_and_new_rows(spark, config, manifest)
+        scorer = Scorer.of(config, manifest, vectors, cleanup, with_sums=False)
+        scores = scorer.replayed(F.unix_micros("time") >= first)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):
         scores = scores.unionByName(spark.read.parquet(folder))

@@ -1,5 +1,6 @@
 """`export`: files for a service that has no Spark. A pointer, written last, names a whole set."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -10,9 +11,12 @@ from gace_core.config import Config
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
+from gace_core.model.live.layers import Counted
 from gace_core.model.manifest import MANIFEST_FILE, NODES_FOLDER, Manifest
 from gace_core.model.rankers.onnx_model import to_onnx
-from gace_core.model.stored_ranker import load_network, space_of
+from gace_core.model.stored_ranker import live_statistics_of, load_network, space_of
+from gace_core.pipeline.counting.layers import counted_through
+from gace_core.pipeline.counting.position import Position
 from gace_core.pipeline.encoder.applying import require_same_inputs, trained_and_new_rows
 from gace_core.registry.live import chosen_version, live_rows, require_live
 from gace_core.serving.exported_rows import ad_rows, embedding_rows, user_rows, user_tables
@@ -24,7 +28,9 @@ from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.storage.migrations import writing
 from gace_core.storage.warehouse import Warehouse
 
-MODEL_FILE, VOCABULARIES_FILE = "ctr.onnx", "vocabularies.json"
+MODEL_FILE, LIVE_MODEL_FILE, VOCABULARIES_FILE = "ctr.onnx", "live.onnx", "vocabularies.json"
+# For so long a service may go on reading a set that the pointer no longer names.
+KEPT_SECONDS = 3600
 
 
 def export(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
@@ -45,21 +51,51 @@ def export_version(
     spark: SparkSession, config: Config, manifest: Manifest, is_live: bool
 ) -> Summary:
     warehouse, summary = Warehouse(config.warehouse), Summary()
-    folder, pointer = warehouse.export(manifest.version), _pointer(warehouse, manifest, is_live)
+    counted = None
+    if live_statistics_of(manifest):
+        reached = Position.load(warehouse, require_live(warehouse)).counted.cutoff
+        counted = counted_through(spark, config, manifest, reached)
+    folder, pointer = (
+        warehouse.export(manifest.version),
+        _pointer(warehouse, manifest, is_live, counted),
+    )
     earlier = storage.read_json(f"{folder}/{VERSION_POINTER}") or {}
     if earlier != pointer:
-        writers = _writers(spark, config, manifest, is_live)
-        due = [key for key in pointer if key in writers and earlier.get(key) != pointer[key]]
+        writers = _writers(spark, config, manifest, is_live, counted)
+        # A set that is still kept may name a folder again, which its readers must not lose.
+        whole = {
+            path
+            for own in [earlier, *lately_replaced(warehouse)]
+            for path in own.values()
+            if storage.exists(warehouse.export(path))
+        }
+        due = [key for key in pointer if key in writers and pointer[key] not in whole]
         with step(f"Exporting version {manifest.version}"):
-            side_by_side(partial(writers[key], warehouse.export(pointer[key])) for key in due)
+            calls = {key: partial(writers[key], warehouse.export(pointer[key])) for key in due}
+            # torch's exporter cannot run in two threads.
+            models = [calls.pop(key) for key in ("model", "live_model") if key in calls]
+            side_by_side([lambda: [call() for call in models], *calls.values()])
         storage.write_json(f"{folder}/{VERSION_POINTER}", pointer)
         summary.wrote(folder, ", ".join(due))
     served = storage.read_json(warehouse.export(LIVE_POINTER)) or {}
     if is_live and served != pointer:
+        storage.write_json(
+            warehouse.stamp("replaced-sets"), [*_lately_replaced(warehouse), [time.time(), served]]
+        )
         storage.write_json(warehouse.export(LIVE_POINTER), pointer)
-        # A service may still be reading the set that the pointer named until now.
-        remove_sets(warehouse, manifest.version, CHANGING, [pointer, served, earlier])
+        remove_sets(
+            warehouse, manifest.version, CHANGING, [pointer, earlier, *lately_replaced(warehouse)]
+        )
     return summary
+
+
+def lately_replaced(warehouse: Warehouse) -> list[dict[str, str]]:
+    return [pointer for _, pointer in _lately_replaced(warehouse) if pointer]
+
+
+def _lately_replaced(warehouse: Warehouse) -> list[list]:
+    noted = storage.read_json(warehouse.stamp("replaced-sets")) or []
+    return [entry for entry in noted if time.time() - entry[0] < KEPT_SECONDS]
 
 
 def remove_sets(
@@ -72,7 +108,9 @@ def remove_sets(
             storage.remove_folder(warehouse.export(f"{version}/{name}"))
 
 
-def _pointer(warehouse: Warehouse, manifest: Manifest, is_live: bool) -> dict[str, str]:
+def _pointer(
+    warehouse: Warehouse, manifest: Manifest, is_live: bool, counted: Counted | None
+) -> dict[str, str]:
     """A folder is named by what it was made from, so an unchanged one serves the next set too."""
     version, text_model = manifest.version, manifest.knowledge.text_model
     vectors = ["embeddings"] if is_live else ["ads", "placements"]
@@ -80,6 +118,10 @@ def _pointer(warehouse: Warehouse, manifest: Manifest, is_live: bool) -> dict[st
     if of_users := user_tables(manifest, vectors):
         tables["users"] = of_users
     made_from = {key: [warehouse.table(t).state() for t in own] for key, own in tables.items()}
+    if "impressions" in of_users and counted:
+        made_from["users"].append(str(counted.cutoff))
+    if counted:
+        made_from["statistics"] = [counted.model_dump_json()]
     if files := warehouse.spellings().files:
         made_from["spellings"] = [path.rpartition("/")[2] for path in files]
     pointer = {"model_version": version, "encoder": f"{version}/encoder"}
@@ -89,11 +131,14 @@ def _pointer(warehouse: Warehouse, manifest: Manifest, is_live: bool) -> dict[st
     if manifest.ctr:
         pointer["model"] = f"{version}/{MODEL_FILE}"
         pointer["vocabularies"] = f"{version}/{VOCABULARIES_FILE}"
+    if counted:
+        pointer["live_model"] = f"{version}/{LIVE_MODEL_FILE}"
+        pointer |= {f"sums_{at}": f"{version}/{own.name}" for at, own in enumerate(counted.layers)}
     return pointer
 
 
 def _writers(
-    spark: SparkSession, config: Config, manifest: Manifest, is_live: bool
+    spark: SparkSession, config: Config, manifest: Manifest, is_live: bool, counted: Counted | None
 ) -> dict[str, Callable[[str], None]]:
     """For each key of a pointer, what writes its file or folder at a path."""
     warehouse = Warehouse(config.warehouse)
@@ -111,11 +156,16 @@ def _writers(
     return {
         "embeddings": partial(parquet, embedding_rows),
         "ads": partial(parquet, ad_rows),
-        "users": partial(parquet, user_rows),
+        "users": partial(parquet, partial(user_rows, cutoff=counted.cutoff if counted else None)),
+        "statistics": lambda path: storage.write_json(path, counted and counted.model_dump()),
         "spellings": lambda path: storage.copy_files(spellings, path, storage.names_in(spellings)),
         "encoder": lambda path: storage.copy_files(folder, path, encoder_files),
         "text_model": lambda path: _write_text_model(manifest.knowledge.text_model, path),
         "model": lambda path: storage.write_bytes(
+            path,
+            to_onnx(load_network(folder, frozen=True), space_of(manifest).frozen(), manifest.width),
+        ),
+        "live_model": lambda path: storage.write_bytes(
             path, to_onnx(load_network(folder), space_of(manifest), manifest.width)
         ),
         "vocabularies": partial(_write_vocabularies, manifest),
@@ -138,7 +188,11 @@ def _write_vocabularies(manifest: Manifest, path: str) -> None:
     space = space_of(manifest)
     described = {
         "user_buckets": space.user_buckets,
-        "categories": [{"field": field, "rows": rows} for field, rows in space.value_rows.items()],
+        "categories": [
+            {"field": field, "rows": space.value_rows[field]} for field in space.vocabularies
+        ],
+        "tags": [{"field": field, "rows": space.value_rows[field]} for field in space.tags],
+        "tag_slots": space.tag_slots,
         "numbers": [
             {"field": field, "mean": mean, "deviation": deviation}
             for field, (mean, deviation) in space.scalers.items()

@@ -8,10 +8,13 @@ from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.model.stored_ranker import space_of
+from gace_core.pipeline.ctr.examples import with_profiles
 from gace_core.pipeline.encoder.applying import own_statistics
 from gace_core.pipeline.features.catalogue import catalogue
+from gace_core.serving.histories import with_histories
 from gace_core.serving.pointer import AD_KEY
-from gace_core.serving.scorer import with_ad_index, with_fields, with_histories
+from gace_core.serving.scorer import with_ad_index
+from gace_core.spark.log_rows import log_rows
 from gace_core.spark.scope import Scope
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.warehouse import Warehouse
@@ -26,7 +29,7 @@ def embedding_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest)
 def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
     """What scores a known ad, and what embeds it again once it is edited."""
     spark, trained = vectors.sparkSession, Config.model_validate(manifest.configuration)
-    scope, features = Scope.production(warehouse.root, trained.seed), list(trained.ads.features())
+    scope, features = Scope.production(trained, warehouse), list(trained.ads.features())
     ads = catalogue(spark, scope, features, bool(trained.placements))
     rows = vectors.select("ad_id").join(ads, "ad_id", "left")
     rows = rows.join(own_statistics(spark, warehouse, manifest), "ad_id", "left")
@@ -45,19 +48,19 @@ def user_tables(manifest: Manifest, vector_tables: list[str]) -> list[str]:
     return profiles + ["impressions", *vector_tables] * reads_behaviour(trained.ctr.model)
 
 
-def user_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    """Each user's fields and, for a sequence model, behaviour as of the end of the log."""
+def user_rows(
+    vectors: DataFrame, warehouse: Warehouse, manifest: Manifest, cutoff: int | None
+) -> DataFrame:
+    """Each user's fields and, for a sequence model, behaviour before `cutoff` or the log's end."""
     spark, trained = vectors.sparkSession, Config.model_validate(manifest.configuration)
-    log = warehouse.table("impressions").read(spark)
+    log = log_rows(warehouse.table("impressions").read(spark), trained.impressions)
     tables = [warehouse.table(name).read(spark) for name in user_tables(manifest, [])]
     users = tables[0].select("user_id").union(tables[-1].select("user_id")).distinct()
-    users = with_fields(users, warehouse, trained.users, "user_id")
+    users = with_profiles(users, warehouse, trained)
     if not reads_behaviour(trained.ctr.model):
         return users
-    users = users.withColumn("time", F.timestamp_micros(F.lit(last_instant(log) + 1)))
-    ads = vectors.select("ad_id", _ad_key().alias("ad_index"))
-    click_rate = space_of(manifest).click_rate
-    return with_histories(users, log, ads, trained.ctr.history, click_rate).drop("time")
+    ads, end = vectors.select("ad_id", _ad_key().alias("ad_index")), cutoff or last_instant(log) + 1
+    return with_histories(users, log, ads, trained.ctr.history, space_of(manifest), end)
 
 
 def _ad_key() -> Column:

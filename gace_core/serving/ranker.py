@@ -1,9 +1,10 @@
 """`Ranker`: embeds, scores and ranks ads from an export, with no Spark and no network."""
 
 import threading
-import time
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from os import PathLike
+from time import monotonic
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,7 +30,7 @@ class Ranker:
     def __init__(self, root: str, pointer: str, check_every: float | None, threads: int) -> None:
         self._root, self._pointer = root, pointer
         self._check_every, self._threads = check_every, threads
-        self._loading, self._checked = threading.Lock(), time.monotonic()
+        self._loading, self._checked = threading.Lock(), monotonic()
         self._served = ServedSet.load(root, storage.read_json(pointer), threads, None)
 
     @classmethod
@@ -54,37 +55,42 @@ class Ranker:
 
     def embed(self, ads: Iterable[Ad]) -> np.ndarray:
         """[ads, width]. An ad is a known one's id, or a dict with its columns."""
-        return Request(self._current(), ads).ad_inputs()["ad_embedding"]
+        return Request(self._current(), ads).ad_inputs()["embedding"]
 
     def score(
         self,
         *,
-        user_id: str | int,
+        user_id: str | int | None = None,
         page_id: str | int | None = None,
         ads: Iterable[Ad],
         context: Mapping[str, Any] | None = None,
         baseline_scores: Sequence[float] | None = None,
+        time: datetime | None = None,
     ) -> np.ndarray:
-        """Each ad's click probability. `context` has the log's features, which are else unknown."""
+        """Each ad's click probability. `context` has the log's features, which are else unknown.
+
+        `time` is when the ads are shown, by default now. It tells how old the statistics are.
+        """
         return self._scores(
-            Request(self._current(), ads), user_id, page_id, context, baseline_scores
+            Request(self._current(), ads), user_id, page_id, context, baseline_scores, time
         )
 
     def rank(
         self,
         *,
-        user_id: str | int,
+        user_id: str | int | None = None,
         page_id: str | int | None = None,
         ads: Iterable[Ad],
         top: int | None = None,
         context: Mapping[str, Any] | None = None,
         baseline_scores: Sequence[float] | None = None,
+        time: datetime | None = None,
     ) -> list[Ranked]:
         """The `top` ads, or all, the best first. Of equal scores, the one given first leads."""
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
         request = Request(self._current(), ads)
-        scores = self._scores(request, user_id, page_id, context, baseline_scores)
+        scores = self._scores(request, user_id, page_id, context, baseline_scores, time)
         best = np.argsort(-scores, kind="stable")[:top].tolist()
         return [Ranked(request.ids[at], float(scores[at]), at) for at in best]
 
@@ -97,7 +103,7 @@ class Ranker:
             return is_newer
 
     def _current(self) -> ServedSet:
-        now = time.monotonic()
+        now = monotonic()
         is_due = self._check_every is not None and now - self._checked >= self._check_every
         if is_due and not self._loading.locked():
             self._checked = now
@@ -112,12 +118,18 @@ class Ranker:
             log.exception("%s cannot be loaded, so version %s stays", self._pointer, self.version)
 
     def _scores(
-        self, request: Request, user_id: object, page_id: object, context: Any, baseline: Any
+        self,
+        request: Request,
+        user_id: object,
+        page_id: object,
+        context: Any,
+        baseline: Any,
+        time: object,
     ) -> np.ndarray:
         if request.models.session is None:
             version = request.models.manifest.version
             raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
-        inputs = request.model_inputs(user_id, page_id, context or {}, baseline)
+        inputs = request.model_inputs(user_id, page_id, context or {}, baseline, time)
         return (
             request.models.session.run(None, inputs)[0] if request.ids else np.empty(0, np.float32)
         )

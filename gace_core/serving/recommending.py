@@ -15,12 +15,14 @@ from gace_core.config import Config
 from gace_core.errors import require_known
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import UNKNOWN
+from gace_core.model.features.values import NO_USER
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import SCORING_BATCH
 from gace_core.model.training.shards import Batch
 from gace_core.pipeline.features.statistics import MAX_PAGES
 from gace_core.registry.live import live_rows
 from gace_core.serving.scorer import Model, Scorer
+from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import end_of, in_windows
 from gace_core.storage.warehouse import Warehouse
@@ -39,6 +41,8 @@ class Candidates:
 def why_no_recommendations(config: Config, manifest: Manifest) -> str | None:
     if not config.scoring.top:
         return "scoring.top is 0"
+    if not (config.has_users and config.ads.path):
+        return "they need a log with users, and a catalogue of ads"
     if not manifest.ctr:
         return "the live version has no CTR model, which `gace train-ctr` makes"
     if manifest.configuration["impressions"]["columns"]["baseline_score"]:
@@ -51,13 +55,13 @@ def withdraw_other_versions(spark: SparkSession, warehouse: Warehouse, live: Man
     table = warehouse.table("recommendations")
     is_own = F.col("model_version") == live.version
     if table.exists() and not table.read(spark).where(~is_own).isEmpty():
-        table.replace(table.snapshot(spark).where(is_own))
+        table.replace(table.read(spark).where(is_own))
 
 
 def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | None) -> Summary:
     """Write `recommendations`, knowing the log through `day` or to its end."""
     warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
-    log = warehouse.table("impressions").read(spark)
+    log = read_log(spark, config)
     day = day or end_of(log)[0]
     recent = log.where(in_windows(day, day, config.nightly.window_days))
     last = recent.agg(F.unix_micros(F.max("time"))).collect()[0][0]
@@ -82,7 +86,7 @@ def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | N
                 profiles = warehouse.table("users").read(spark).select("user_id")
                 users = profiles.union(users.join(profiles, "user_id", "anti"))
             visits = users.crossJoin(served)
-        visits = scorer.with_users(visits.withColumn("time", now))
+        visits = scorer.with_users(visits, (last or 0) + 1)
         model, top, shared = scorer.model, settings.top, spark.sparkContext.broadcast(candidates)
         cleanup.callback(shared.unpersist)
 
@@ -123,12 +127,11 @@ def _candidates(
         )
         allowed = allowed.join(ads, "ad_id", "semi").join(served, "page_id", "semi")
         slots = allowed.unionByName(ads.join(booked, "ad_id", "anti").crossJoin(served))
-    unknown_user = {"user_id": F.lit(""), "time": now}
-    scored = scorer.scored(slots.withColumns(unknown_user), ["page_id", "ad_id"])
+    scored = scorer.scored(slots.withColumn("user_id", F.lit(NO_USER)), ["page_id", "ad_id"])
     rank = F.row_number().over(Window.partitionBy("page_id").orderBy(F.desc("score"), "ad_id"))
     best = scored.withColumn("rank", rank).where(F.col("rank") <= config.scoring.candidates)
     best = scorer.with_ads(best.selectExpr("page_id AS page", "ad_id", "'' AS user_id"))
-    found = best.select("page", "ad_id", "ad_index", *scorer.model_columns(best)).toArrow()
+    found = best.select("page", "ad_index", *scorer.model_columns(best)).toArrow()
     candidates = {}
     for rows in (
         found.sort_by([("page", "ascending"), ("ad_id", "ascending")]).combine_chunks().to_batches()
@@ -137,6 +140,7 @@ def _candidates(
             continue
         inputs = scorer.space.encode(rows) | {"ad_index": to_numpy(rows["ad_index"])}
         inputs["categories"][:, 0] = UNKNOWN
+        inputs |= scorer.space.live.hashes(rows) if scorer.space.live else {}
         names, starts = np.unique(to_numpy(rows["page"]), return_index=True)
         for page, own in zip(names, np.split(np.arange(len(rows)), starts[1:]), strict=True):
             candidates[page] = Candidates(
@@ -152,7 +156,7 @@ def _best(model: Model, visits: pa.RecordBatch, ads: Candidates, top: int) -> pa
     places, scores = [], []
     for start in range(0, len(visits), users):
         own = {name: column[start : start + users] for name, column in inputs.items()}
-        scored = model.network.score(_crossed(own, ads.inputs)).reshape(-1, count)
+        scored = model.score(_crossed(own, ads.inputs)).reshape(-1, count)
         places.append(np.argsort(-scored, axis=1, kind="stable")[:, :top])
         scores.append(np.take_along_axis(scored, places[-1], axis=1))
     visit = np.arange(len(visits)).repeat(top)
@@ -174,7 +178,7 @@ def _crossed(users: Batch, ads: Batch) -> Batch:
         name: np.tile(column, (len(users["view"]), 1)[: column.ndim])
         for name, column in ads.items()
     }
-    # UNKNOWN is the lowest category, and fmax passes over a missing number.
+    # UNKNOWN and NO_KEY are the lowest, and fmax passes over a missing number.
     return rows | {
         name: np.fmax(rows[name], column) if name in rows else column
         for name, column in tiled.items()

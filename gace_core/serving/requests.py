@@ -1,6 +1,7 @@
 """From a caller's raw values to a model's inputs, on one set of an export."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import pyarrow as pa
 from gace_core.config import Input, header_key
 from gace_core.errors import InputError, require_known
 from gace_core.model.features import values
-from gace_core.model.features.space import UNKNOWN, field_columns, offset_of
+from gace_core.model.features.space import UNKNOWN, field_columns
+from gace_core.model.live.clock import SECOND, now
+from gace_core.model.live.statistics import PAGE, USER, hashed
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.training.shards import Batch
 from gace_core.serving.served_set import ServedSet, ad_fields
@@ -34,18 +37,27 @@ class Request:
         """A described ad is embedded now. A known one keeps its statistics and its id's row."""
         known, positions = self.served.ads, np.array(self._positions, int)
         inputs = {name: rows[positions] for name, rows in known.inputs.items()}
-        if self._described:
-            rows, content = list(self._described), self._content()
-            given = pd.DataFrame(content.to_pydict(), dtype=object)
-            inputs["ad_embedding"][rows] = self.models.embedder.embed(given)
+        content, rows = self._changed() if self._described else (None, [])
+        if content:
+            embedder, space = self.models.embedder, self.models.space
+            placed = embedder.place(pd.DataFrame(content.to_pydict(), dtype=object))
+            inputs["embedding"][rows] = inputs["ad_embedding"][rows] = embedder.encode(*placed)
+            if space and space.live and placed[0].counts.any():
+                inputs["ad_embedding"][rows] = embedder.priors(*placed)
             inputs["ad_row"][positions < 0] = UNKNOWN
-            if space := self.models.space:
-                for name, own in ad_fields(content, space, self.models.trained).items():
-                    inputs[name][rows] = own
+            for name, own in (
+                ad_fields(content, space, self.models.trained) if space else {}
+            ).items():
+                inputs[name][rows] = own
         return inputs
 
     def model_inputs(
-        self, user_id: object, page_id: object, context: Mapping[str, Any], baseline: Any
+        self,
+        user_id: object,
+        page_id: object,
+        context: Mapping[str, Any],
+        baseline: Any,
+        time: object,
     ) -> Batch:
         space, log, count = self.models.space, self.models.trained.impressions, len(self.ids)
         assert space is not None
@@ -54,7 +66,7 @@ class Request:
         names = {name: stored for stored, name in log.features().items()}
         for name in context.keys() - names.keys():
             raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
-        user = self._id("user_id", user_id)
+        user = self._id("user_id", user_id) if log.columns.user_id else values.NO_USER
         page = self._id("page_id", page_id) if log.columns.page_id else values.ONLY_PAGE
         fields = {name: field for field, name in field_columns(log).items()}
         visit = {"user_id": [user], "page_id": [page]} | {
@@ -67,9 +79,19 @@ class Request:
             inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
         inputs["categories"] = inputs["categories"].astype(np.int64)
         inputs["offset"] = self._offsets(baseline, count)
-        return inputs | {
-            name: own.repeat(count, 0) for name, own in self._behaviour(profile).items()
-        }
+        inputs |= {name: own.repeat(count, 0) for name, own in self._behaviour(profile).items()}
+        instant = self._instant(time)
+        if space.live:
+            inputs |= {name: hashed(np.array(visit[name]))[:, None] for name in (USER, PAGE)}
+            inputs = space.live.as_of(self.served.stores, inputs, self.served.cutoff, instant)
+        return {name: rows for name, rows in inputs.items() if name not in ("embedding", "history")}
+
+    def _instant(self, time: object) -> int:
+        if time is None:
+            return now()
+        if not isinstance(time, datetime) or time is pd.NaT or time.tzinfo is None:
+            raise InputError(f"time: {str(time)[:60]!r} is no datetime with a zone")
+        return round(time.timestamp() * SECOND)
 
     def _add(self, ad: Ad) -> None:
         positions = self.served.ads.positions
@@ -79,12 +101,12 @@ class Request:
         own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
         given = own.pop("ad_id", None)
         ad_id = None if given is None and own else self._id("ad_id", given)
-        if not own and ad_id not in positions:
-            columns = list(self.models.trained.ads.features().values())
+        columns = list(self.models.trained.ads.features().values())
+        if not own and ad_id not in positions and columns:
             raise InputError(
                 f"ads: {ad_id!r} is not in the export, so give its values of {columns}"
             )
-        if own:
+        if own or ad_id not in positions:
             self._described[len(self.ids)] = own
         self.ids.append(ad_id)
         self._positions.append(positions.get(ad_id, -1) if ad_id else -1)
@@ -100,8 +122,8 @@ class Request:
             require_known("ads", map(str, ad), list(stored.values()))
         return own
 
-    def _content(self) -> pa.Table:
-        """Of the described ads: what is given, and else what the export has of each."""
+    def _changed(self) -> tuple[pa.Table, np.ndarray]:
+        """The described ads that differ from the export, with its values where none is given."""
         source, rows = self.models.trained.ads, list(self._described)
         at = np.array(self._positions)[rows]
         stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
@@ -115,14 +137,19 @@ class Request:
         columns["booked_on"] = pa.array(
             [self._pages(ad["booked_on"]) for ad in ads], pa.list_(pa.string())
         )
-        return pa.table(columns | {name: stored[name] for name in ("_counts", "_shown_on")})
+        given, held = (
+            pa.table({name: own[name] for name in columns}).to_pylist() for own in (columns, stored)
+        )
+        differs = (at < 0) | [new != old for new, old in zip(given, held, strict=True)]
+        content = pa.table(columns | {name: stored[name] for name in ("_counts", "_shown_on")})
+        return content.filter(differs), np.array(rows)[differs]
 
     def _pages(self, booked_on: object) -> list[str] | None:
         if booked_on is None:
             return None
         if isinstance(booked_on, str) or not isinstance(booked_on, Iterable):
             raise InputError("booked_on: give a list of page ids")
-        return [self._id("page_id", page) for page in booked_on]
+        return sorted({self._id("page_id", page) for page in booked_on})
 
     def _id(self, column: str, value: object) -> str:
         if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
@@ -165,7 +192,7 @@ class Request:
             scores = np.array(np.nan)
         if scores.shape != (count,) or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError(f"baseline_scores: give your {column!r}, from 0 to 1, for each ad")
-        return offset_of(scores)
+        return space.offsets(scores)
 
     def _behaviour(self, profile: Batch) -> Batch:
         if "history" not in self.served.users.inputs:
@@ -173,6 +200,7 @@ class Request:
         ads, slots = self.served.ads.inputs, self.models.trained.ctr.history
         history = profile.get("history", np.full((1, slots), -1))
         return {
+            "history": history,
             "history_rows": np.where(history < 0, -1, ads["ad_row"][history]),
             "history_embeddings": ads["ad_embedding"][history],
             "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),

@@ -1,14 +1,13 @@
 """One set of an export, in memory: nothing in it changes, and no file is read once it is loaded."""
 
 import tempfile
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import onnxruntime
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,6 +18,8 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import TextEncoder, text_encoder
 from gace_core.model.inference import VersionEmbedder
+from gace_core.model.live.layers import Counted
+from gace_core.model.live.statistics import Stores, hashed
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch, stored_batches
@@ -52,7 +53,9 @@ class Models:
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 3
             session = onnxruntime.InferenceSession(
-                storage.read_bytes(paths["model"]), options, providers=["CPUExecutionProvider"]
+                storage.read_bytes(paths["live_model" if space.live else "model"]),
+                options,
+                providers=["CPUExecutionProvider"],
             )
         return cls(
             manifest, Config.model_validate(manifest.configuration), embedder, space, session
@@ -73,8 +76,10 @@ class KnownAds:
         vectors = vectors.take(pc.index_in(content["ad_id"], vectors["ad_id"].combine_chunks()))
         inputs = {
             "ad_row": to_numpy(vectors["ad_row"]),
-            "ad_embedding": to_numpy(vectors["embedding"]),
+            "embedding": to_numpy(vectors["embedding"]),
         }
+        is_live = models.space and models.space.live
+        inputs["ad_embedding"] = to_numpy(vectors["prior"]) if is_live else inputs["embedding"]
         if models.space:
             inputs |= ad_fields(content, models.space, models.trained)
         ids = content["ad_id"].to_pylist()
@@ -93,7 +98,7 @@ class KnownUsers:
         keys, parts = to_numpy(ads.content[AD_KEY]), []
         for batch in stored_batches(path, None) if path and models.space else []:
             assert models.space
-            part = models.space.encode(batch) | {"hash": _hashes(to_numpy(batch["user_id"]))}
+            part = models.space.encode(batch) | {"hash": hashed(to_numpy(batch["user_id"]))}
             part |= {n: to_numpy(batch[n]) for n in BEHAVIOUR_COLUMNS if n in batch.schema.names}
             if "history" in part:
                 found = np.searchsorted(keys, part["history"]).astype(np.int32)
@@ -109,7 +114,7 @@ class KnownUsers:
 
     def get(self, user_id: str) -> Batch:
         """One row of inputs, or none."""
-        (wanted,) = _hashes(np.array([user_id], object))
+        (wanted,) = hashed(np.array([user_id], object))
         at = int(np.searchsorted(self.hashes, wanted))
         is_known = at < len(self.hashes) and self.hashes[at] == wanted
         return {name: rows[at : at + 1] for name, rows in self.inputs.items()} if is_known else {}
@@ -121,6 +126,8 @@ class ServedSet:
     models: Models
     ads: KnownAds
     users: KnownUsers
+    cutoff: int
+    stores: Stores
 
     @classmethod
     def load(cls, root: str, pointer: dict[str, str], threads: int, former: Self | None) -> Self:
@@ -137,23 +144,34 @@ class ServedSet:
         keys = ["model_version", "spellings"]
         models = former.models if former and is_same(*keys) else Models.load(paths, threads)
         ads = KnownAds.load(paths, models)
+        cutoff, stores = 0, {}
+        if models.space and models.space.live:
+            counted = Counted.model_validate(storage.read_json(paths["statistics"]))
+            cutoff = counted.cutoff
+            held = {
+                own: own for layers in (former.stores if former else {}).values() for own in layers
+            }
+            for side, layers in counted.stores(
+                paths["model_version"], models.space.live.sides
+            ).items():
+                stores[side] = [held.get(own, own) for own in layers]
+                _ = [own.mapped for own in stores[side]]  # type: ignore[union-attr]
         # A history names ads by their position.
         if former and is_same(*keys, "users") and "history" not in former.users.inputs:
-            return replace(former, pointer=pointer, ads=ads)
-        return cls(pointer, models, ads, KnownUsers.load(paths.get("users"), models, ads))
+            return cls(pointer, models, ads, former.users, cutoff, stores)
+        return cls(
+            pointer, models, ads, KnownUsers.load(paths.get("users"), models, ads), cutoff, stores
+        )
 
 
 def ad_fields(content: pa.Table, space: FeatureSpace, trained: Config) -> Batch:
     fields: dict[str, Any] = {f: content[name] for f, name in field_columns(trained.ads).items()}
-    return space.encode(pa.table({"ad_id": pa.nulls(len(content))} | fields))
+    rows = pa.table({"ad_id": content["ad_id"]} | fields)
+    return space.encode(rows) | (space.live.hashes(rows) if space.live else {})
 
 
 def _table(folder: str) -> pa.Table:
     return pa.Table.from_batches(stored_batches(folder, None))
-
-
-def _hashes(ids: Iterable[str]) -> np.ndarray:
-    return pd.util.hash_array(np.asarray(ids, object), categorize=False)
 
 
 def _text_encoder(folder: str, threads: int) -> TextEncoder:

@@ -81,5 +81,5 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
 
 def _rows_of(warehouse: Warehouse, table: str, ids: pa.Array, columns: list[str]) -> pd.DataFrame:
     batches = read_batches(warehouse.table(table).path, ["ad_id", *columns])
-    found = (batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches)
-    return pa.Table.from_batches(found).to_pandas()
+    found = [batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches]
+    return pa.Table.from_batches(found).to_pandas() if found else pd.DataFrame(columns=["ad_id"])

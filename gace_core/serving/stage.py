@@ -17,7 +17,6 @@ from gace_core.registry.live import live_rows, require_live
 from gace_core.serving.recommending import recommend, why_no_recommendations
 from gace_core.serving.scorer import Scorer
 from gace_core.spark.progress import Summary, step
-from gace_core.spark.timeline import last_instant
 from gace_core.storage.migrations import writing
 from gace_core.storage.warehouse import Warehouse
 
@@ -49,11 +48,8 @@ def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str)
             for field, name in field_columns(log).items()
             if wanted[name] in stored
         }
-        now = F.timestamp_micros(
-            F.lit(last_instant(warehouse.table("impressions").read(spark)) + 1)
-        )
         keep = ["user_id", "ad_id", "page_id", "source_file", "source_row"]
-        scored = scorer.scored(rows.withColumns(context | {"time": now}), keep)
+        scored = scorer.scored(rows.withColumns(context), keep)
         table.replace(scored.withColumn("model_version", F.lit(live.version)))
     if absent := [name for name in wanted.values() if name not in stored]:
         lines.append(f"the rows lack {absent}, which were scored as unknown")

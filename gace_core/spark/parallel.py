@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def side_by_side(calls: Iterable[Callable[[], Result]], at_once: int = 4) -> list[Result]:
+def side_by_side(calls: Iterable[Callable[[], Any]], at_once: int = 4) -> list[Any]:
     """Their results, in order. After an error, those that have begun finish and no other starts."""
     pool = ThreadPoolExecutor(at_once)
     try:

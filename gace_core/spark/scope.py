@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core.config import Config, ImpressionsInput
+from gace_core.spark.log_rows import log_rows
 from gace_core.storage.warehouse import Warehouse
 
 DRAW_RESOLUTION = 2**24
@@ -21,6 +23,7 @@ def draw(seed: int, *columns: str | Column) -> Column:
 class Scope:
     inputs: Warehouse
     output: Warehouse
+    log: ImpressionsInput
     seed: int
     cutoff: int | None = None
     """Microseconds since 1970. Nothing from then on is seen."""
@@ -32,8 +35,9 @@ class Scope:
     """An ad is a separate node on each page, named by both, and edges stay within a page."""
 
     @classmethod
-    def production(cls, root: str, seed: int) -> "Scope":
-        return cls(Warehouse(root), Warehouse(root), seed)
+    def production(cls, config: Config, inputs: Warehouse | None = None) -> "Scope":
+        output = Warehouse(config.warehouse)
+        return cls(inputs or output, output, config.impressions, config.seed)
 
     @property
     def limits(self) -> list[object]:
@@ -41,8 +45,8 @@ class Scope:
         return [self.seed, self.cutoff, self.hidden_share, self.thinned_page, self.graph_per_page]
 
     def impressions(self, spark: SparkSession) -> DataFrame:
-        """The whole log, with `ad_id` naming the node."""
-        rows = self.inputs.table("impressions").read(spark)
+        """The whole log as `log_rows`, with `ad_id` naming the node."""
+        rows = log_rows(self.inputs.table("impressions").read(spark), self.log)
         if not self.graph_per_page:
             return rows
         return rows.withColumn("ad_id", F.concat_ws(NODE_SEPARATOR, "page_id", "ad_id"))

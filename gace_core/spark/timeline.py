@@ -14,12 +14,14 @@ STRAY_SHARE = 0.01
 
 
 def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) -> list[int]:
-    """Microseconds since 1970 for each time, or share of the rows in time order.
+    """Microseconds since 1970 for each time, or share of the impressions in time order.
 
     A share is cut at the first whole second that has so many rows before it, so rows with one
     timestamp stay together, and the result does not depend on how the rows are partitioned.
     """
-    per_second = rows.groupBy(F.unix_seconds("time").alias("second")).count()
+    per_second = rows.groupBy(F.unix_seconds("time").alias("second")).agg(
+        F.sum("impressions").alias("count")
+    )
     in_order = Window.orderBy("second")
     everything = in_order.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
     reached = F.sum("count").over(in_order) / F.sum("count").over(everything)
@@ -31,9 +33,13 @@ def cut_points(rows: DataFrame, marks: Sequence[float | datetime], zone: str) ->
         cuts = {share: second * MICROSECONDS for share, second in zip(shares, seconds, strict=True)}
     for mark in marks:
         if isinstance(mark, datetime):
-            zoned = mark if mark.tzinfo else mark.replace(tzinfo=ZoneInfo(zone))
-            cuts[mark] = round(zoned.timestamp() * MICROSECONDS)
+            cuts[mark] = instant_of(mark, zone)
     return [cuts[mark] for mark in marks]
+
+
+def instant_of(moment: datetime, zone: str) -> int:
+    zoned = moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone))
+    return round(zoned.timestamp() * MICROSECONDS)
 
 
 def last_full_day(rows: Mapping[date, int]) -> date:
@@ -45,6 +51,8 @@ def last_full_day(rows: Mapping[date, int]) -> date:
 def end_of(log: DataFrame) -> tuple[date, int]:
     """Its last full day, and its last instant on that day or on those that directly follow."""
     days = log.groupBy("day").agg(F.count("*"), F.unix_micros(F.max("time"))).collect()
+    if not days:
+        return date.min, 0
     last = full = last_full_day({day: count for day, count, _ in days})
     instants = {day: instant for day, _, instant in days}
     while last + timedelta(1) in instants:

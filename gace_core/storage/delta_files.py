@@ -1,6 +1,7 @@
-"""Reads a warehouse's Delta tables without Spark, for the commands that only look."""
+"""Reads a warehouse's Delta tables without Spark."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -9,16 +10,26 @@ from deltalake import DeltaTable
 from gace_core import storage
 
 
-def data_files(table: str) -> list[str]:
-    """Those of its newest snapshot. gace's tables have no deletion vectors."""
+@dataclass(frozen=True)
+class Snapshot:
+    files: list[str]
+    schema: str
+    """As JSON."""
+    is_plain: bool
+    """Its files hold its rows as they are, with no deletion vectors and no column mapping."""
+
+
+def snapshot_of(table: str, version: int | None = None) -> Snapshot:
     options = _s3_options() if storage.is_remote(table) else None
-    actions = DeltaTable(table, storage_options=options).get_add_actions()
-    return [f"{table}/{unquote(path)}" for path in actions.column("path").to_pylist()]
+    opened = DeltaTable(table, version, storage_options=options)
+    paths = opened.get_add_actions().column("path").to_pylist()
+    files = sorted(f"{table}/{unquote(path)}" for path in paths)
+    return Snapshot(files, opened.schema().to_json(), opened.protocol().min_reader_version == 1)
 
 
 def read_batches(table: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """With those of the columns that it has."""
-    for path in data_files(table):
+    for path in snapshot_of(table).files:
         with storage.open_parquet(path) as file:
             yield from file.iter_batches(
                 columns=[c for c in columns if c in file.schema_arrow.names]

@@ -1,11 +1,15 @@
-"""One writer per warehouse. A dead one blocks nobody."""
+"""A warehouse's two locks. A dead holder blocks nobody.
+
+One job runs at a time, and beside it a refresh. Whichever of the two commits, the other waits.
+"""
 
 import os
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import count
 
 from filelock import FileLock, Timeout
 
@@ -15,38 +19,66 @@ from gace_core.logs import log
 
 LEASE_SECONDS = 120.0
 RENEWALS_PER_LEASE = 12
+RETRY_SECONDS = 0.2
 
 _held = threading.local()
 
 
+class Busy(InputError):
+    def __init__(self, folder: str) -> None:
+        super().__init__(f"another gace job is writing to {folder}: wait for it to end")
+
+
+def sole_writer(folder: str) -> AbstractContextManager[None]:
+    """Refuses a second job."""
+    return _holding(folder, ".lock", waits=False)
+
+
+def committing(folder: str) -> AbstractContextManager[None]:
+    """Waits for its turn. Whoever waits goes before a holder that comes straight back."""
+    return _holding(folder, ".commit-lock", waits=True)
+
+
 @contextmanager
-def sole_writer(folder: str) -> Iterator[None]:
-    """The thread that holds a folder's lock may take it again."""
-    if folder in vars(_held):
+def _holding(folder: str, name: str, waits: bool) -> Iterator[None]:
+    """The thread that holds a lock may take it again."""
+    path = f"{folder}/{name}"
+    if path in vars(_held):
         yield
         return
-    lock: AbstractContextManager = (
-        _Lease(folder) if storage.is_remote(folder) else _file_lock(folder)
-    )
-    with lock:
-        vars(_held)[folder] = True
+    with ExitStack() as held:
+        if waits:
+            with _waited_for(folder, f"{path}-next"):
+                held.enter_context(_waited_for(folder, path))
+        else:
+            held.enter_context(_lock(folder, path))
+        vars(_held)[path] = True
+        held.callback(vars(_held).pop, path)
+        yield
+
+
+def _waited_for(folder: str, path: str) -> ExitStack:
+    held = ExitStack()
+    for attempt in count():
         try:
-            yield
-        finally:
-            del vars(_held)[folder]
+            held.enter_context(_lock(folder, path))
+            break
+        except Busy:
+            if attempt == 10:
+                log.info("Waiting for another job to commit")
+            time.sleep(RETRY_SECONDS)
+    return held
 
 
-def _busy(folder: str) -> InputError:
-    return InputError(f"another gace job is writing to {folder}: wait for it to end")
-
-
-def _file_lock(folder: str) -> AbstractContextManager:
-    """The system frees it when the holder dies."""
+def _lock(folder: str, path: str) -> AbstractContextManager:
+    """The system frees a file's lock when its holder dies."""
+    if storage.is_remote(folder):
+        return _Lease(folder, path)
     try:
         os.makedirs(folder, exist_ok=True)
-        return FileLock(f"{folder}/.lock").acquire(blocking=False)
+        return FileLock(path).acquire(blocking=False)
     except Timeout:
-        raise _busy(folder) from None
+        raise Busy(folder) from None
     except OSError as error:
         raise InputError(f"warehouse: cannot write to {folder}: {error.strerror}") from None
 
@@ -57,8 +89,8 @@ class _Lease:
     A rival watches it for the length of a lease, so no two machines' clocks are compared.
     """
 
-    def __init__(self, folder: str) -> None:
-        self.folder, self.path = folder, f"{folder}/.lock"
+    def __init__(self, folder: str, path: str) -> None:
+        self.folder, self.path = folder, path
         self.store = storage.filesystem(folder)
         self.released = threading.Event()
         self.renewer = threading.Thread(target=self._renew, daemon=True)
@@ -71,11 +103,11 @@ class _Lease:
             for _ in range(RENEWALS_PER_LEASE if seen else 0):
                 time.sleep(LEASE_SECONDS / RENEWALS_PER_LEASE)
                 if self._tag() != seen:
-                    raise _busy(self.folder)
+                    raise Busy(self.folder)
             self._write(seen)
         except OSError as error:
             if _lost_a_race(error):
-                raise _busy(self.folder) from None
+                raise Busy(self.folder) from None
             raise InputError(f"warehouse: cannot write to {self.folder}: {error}") from None
         self.renewer.start()
 

@@ -15,7 +15,7 @@ from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.formats import FORMAT_VERSION
-from gace_core.storage.locks import sole_writer
+from gace_core.storage.locks import committing, sole_writer
 from gace_core.storage.warehouse import (
     INPUT_TABLES,
     REPEATS,
@@ -28,8 +28,15 @@ from gace_core.storage.warehouse import (
 
 @contextmanager
 def writing(spark: SparkSession, warehouse: Warehouse) -> Iterator[None]:
-    """Hold the warehouse's lock, with the warehouse in today's format."""
-    with sole_writer(warehouse.root):
+    """Be the warehouse's one job, with no refresh at work."""
+    with sole_writer(warehouse.root), committing_to(spark, warehouse):
+        yield
+
+
+@contextmanager
+def committing_to(spark: SparkSession, warehouse: Warehouse) -> Iterator[None]:
+    """Hold the lock for commits, with the warehouse in today's format."""
+    with committing(warehouse.root):
         if warehouse.format_version() < FORMAT_VERSION:
             if warehouse.has_tables():
                 with step(f"Migrating the warehouse to format {FORMAT_VERSION}"):
@@ -72,7 +79,7 @@ def _note_served_catalogue(spark: SparkSession, warehouse: Warehouse) -> None:
 def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Table]) -> None:
     """Models know a value as it was stored, so that stays its spelling; of two, the commoner."""
     composed = F.udf(lambda text: unicodedata.normalize("NFC", text), "string")
-    cells = reduce(DataFrame.union, (_accented(table.snapshot(spark)) for table in tables))
+    cells = reduce(DataFrame.union, (_accented(table.read(spark)) for table in tables))
     counted = cells.groupBy("column", "spelling").count()
     alike = Window.partitionBy("column", "composed").orderBy(F.desc("count"), "spelling")
     with ExitStack() as cleanup:
@@ -85,7 +92,7 @@ def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Tabl
         split = found.where("spelling != stored").localCheckpoint()
         columns = {row.column for row in split.select("column").distinct().collect()}
         for table in tables:
-            _respell(table, table.snapshot(spark), split, columns)
+            _respell(table, table.read(spark), split, columns)
 
 
 def _texts(rows: DataFrame) -> list[str]:

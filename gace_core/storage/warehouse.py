@@ -1,7 +1,8 @@
 """Where things lie in a warehouse, and its Delta tables."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 
@@ -13,12 +14,15 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
+from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import FORMAT_VERSION, INDEX_FOLDER, require_known_format
 from gace_core.storage.spellings import Spellings
 
 INPUT_TABLES = ("impressions", "ads", "placements", "users")
 # The column of `impressions` with the rows of other files that are the same impression.
 REPEATS = "_repeats"
+# Delta's reader runs Spark jobs over its log for each query, which pays only for many files.
+MOST_LISTED_FILES = 200
 
 
 class Schema(BaseModel):
@@ -26,6 +30,8 @@ class Schema(BaseModel):
     partitioned_by: list[str] = []
     properties: dict[str, str] = {}
     """Delta's, for a new table."""
+    later_columns: list[str] = []
+    """Null in rows that an earlier format stored."""
     columns: dict[str, tuple[str, str]]
 
     @property
@@ -59,25 +65,38 @@ def last_commit(path: str) -> str | None:
 class Table:
     name: str
     path: str
+    pinned: int | None = None
+    """The version that it stands for, if not the newest."""
 
     def version(self) -> int | None:
+        if self.pinned is not None:
+            return self.pinned
         commit = last_commit(self.path)
         return None if commit is None else int(commit.rpartition("/")[2].removesuffix(".json"))
 
     def exists(self) -> bool:
-        return last_commit(self.path) is not None
+        return self.version() is not None
 
     def state(self) -> str | None:
         """Changes with every commit, also when the table is deleted and made again."""
-        commit = last_commit(self.path)
-        return None if commit is None else storage.checksum(commit)
+        if (version := self.version()) is None:
+            return None
+        return storage.checksum(f"{self.path}/_delta_log/{version:020}.json")
 
     def read(self, spark: SparkSession) -> DataFrame:
-        return spark.read.format("delta").load(self.path)
+        """One snapshot: the rows stay as they are when the table changes."""
+        version = self.version()
+        snapshot = snapshot_of(self.path, version)
+        if not snapshot.is_plain or len(snapshot.files) > MOST_LISTED_FILES:
+            return spark.read.format("delta").option("versionAsOf", version).load(self.path)
+        return self.read_files(spark, snapshot)
 
-    def snapshot(self, spark: SparkSession) -> DataFrame:
-        """Unlike `read`, these rows stay as they are when the table changes."""
-        return spark.read.format("delta").option("versionAsOf", self.version()).load(self.path)
+    def read_files(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
+        schema = StructType.fromJson(json.loads(snapshot.schema))
+        reader = spark.read.schema(schema).option("basePath", self.path)
+        if not snapshot.files:
+            return spark.read.schema(schema).parquet()
+        return reader.parquet(*snapshot.files).select(*schema.names)
 
     def delta(self, spark: SparkSession) -> DeltaTable:
         return DeltaTable.forPath(spark, self.path)
@@ -87,6 +106,8 @@ class Table:
 
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
+        lacking = set(schema_of(self.name).later_columns) - set(rows.columns)
+        rows = rows.withColumns(dict.fromkeys(lacking, F.lit(None))) if lacking else rows
         return rows.select(
             *(F.col(name).cast(kind) for name, (kind, _) in columns.items()), *features
         )
@@ -111,6 +132,11 @@ class Table:
 @dataclass(frozen=True)
 class Warehouse:
     root: str
+    pins: Mapping[str, int | None] = field(default_factory=dict, compare=False)
+
+    def pinned(self) -> "Warehouse":
+        """With its input tables as they are now, whatever a refresh adds to them."""
+        return Warehouse(self.root, self.versions(INPUT_TABLES))
 
     def format_version(self) -> int:
         """Refuses one that is too new."""
@@ -126,7 +152,7 @@ class Warehouse:
         return storage.exists(f"{self.root}/tables")
 
     def table(self, name: str) -> Table:
-        return Table(name, f"{self.root}/tables/{name}")
+        return Table(name, f"{self.root}/tables/{name}", self.pins.get(name))
 
     def existing_tables(self) -> list[Table]:
         return list(filter(Table.exists, [*map(self.table, table_names()), self.predictions]))

@@ -3,13 +3,13 @@ from math import log
 import numpy as np
 import pandas as pd
 import pytest
+from gace_core.pipeline.ctr.behaviour import with_behaviour
 from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
 from gace_core.evaluation.arms import fitted_network
 from gace_core.evaluation.methods.base import Method
 from gace_core.model.training.process_group import ProcessGroup
-from gace_core.pipeline.ctr.behaviour import with_behaviour
 from tests.helpers import all_rows, configure, prepared_for
 
 

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 import gace_core
 from gace_core.model.manifest import Manifest
-from gace_core.pipeline.nightly.new_ads import embed_new_ads
+from gace_core.pipeline.refresh.stage import embed_new_ads
 from gace_core.storage.warehouse import Warehouse
 from tests.helpers import configure, embeddings, full_config, matrix
 

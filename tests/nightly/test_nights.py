@@ -10,10 +10,10 @@ from pyspark.sql import functions as F
 import gace_core
 from gace_core import InputError
 from gace_core.ingest.stage import ingest
-from gace_core.pipeline.nightly.ledger import Nights
 from gace_core.pipeline.nightly.stage import backfill, nightly
 from gace_core.pipeline.nightly.tidying import tidy
 from gace_core.registry.live import live_version
+from gace_core.registry.nights import Nights
 from gace_core.registry.status import status
 from gace_core.storage.warehouse import Warehouse, table_names
 from tests.helpers import full_config, matrix, table

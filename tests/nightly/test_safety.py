@@ -13,11 +13,11 @@ from gace_core import InputError, storage
 from gace_core.ingest.stage import ingest
 from gace_core.onboarding.check import check
 from gace_core.pipeline.forgetting.stage import forget
-from gace_core.pipeline.nightly.ledger import Nights
-from gace_core.pipeline.nightly.new_ads import embed_new_ads
 from gace_core.pipeline.nightly.stage import nightly
 from gace_core.pipeline.nightly.tidying import tidy
+from gace_core.pipeline.refresh.stage import embed_new_ads
 from gace_core.registry.live import live_version
+from gace_core.registry.nights import Nights
 from gace_core.registry.releases import rollback
 from gace_core.registry.status import status
 from gace_core.registry.versions import finished_versions

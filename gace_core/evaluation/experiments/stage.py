@@ -18,6 +18,7 @@ from gace_core.evaluation.experiments.lift import Rate, rates, relative_lift
 from gace_core.ingest.stage import ingest, read_as_stored
 from gace_core.logs import printable
 from gace_core.spark.caching import cached
+from gace_core.spark.log_rows import impressions_of
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, days_from, local_time
 from gace_core.storage.warehouse import Warehouse
@@ -32,6 +33,7 @@ Record = dict[str, Any]
 def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summary:
     """From `log`, which has the configured log's columns, or else from that one itself."""
     settings, summary = config.experiment, Summary()
+    config.require_users("ab-test")
     if config.impressions.negatives:
         raise InputError("impressions.negatives: a log of clicks alone has no CTR to compare")
     with step("Measuring the experiment"), ExitStack() as cleanup:
@@ -46,7 +48,8 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
         during = assigned.where(~is_before).join(old, "ad_id", "left").fillna({"ads": "new"})
         weight = F.coalesce("weight", F.lit(1.0))
         cells = during.groupBy("user_id", "arm", "ads", "page_id", "day").agg(
-            F.sum(weight).alias("impressions"), F.sum(weight * F.col("click")).alias("clicks")
+            F.sum(weight * impressions_of(config.impressions)).alias("impressions"),
+            F.sum(weight * F.col("click")).alias("clicks"),
         )
         cells = cached(cells, cleanup)
         balance = _sample_ratio(cells, settings)

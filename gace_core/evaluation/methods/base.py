@@ -1,12 +1,11 @@
 """The one interface of embedding methods."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 from gace_core.config import Config
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
@@ -27,7 +26,12 @@ class Prepared:
     scope: Scope
     seed: int
     graph: GraphShards
-    clicks: ClickShards
+    counted: ClickShards
+    """With live statistics, which the counters baseline reads even if the models are frozen."""
+
+    @property
+    def clicks(self) -> ClickShards:
+        return self.counted if self.config.refresh.is_live else self.counted.frozen()
 
     @property
     def graph_size(self) -> GraphSize:
@@ -42,7 +46,7 @@ class Prepared:
 
     def training_clicks(self, spark: SparkSession) -> DataFrame:
         """user_id, time and ad_index."""
-        clicks = self.scope.impressions(spark).where(self.scope.sees()).where("click = 1")
+        clicks = self.scope.impressions(spark).where(self.scope.sees()).where("click > 0")
         return clicks.join(self.nodes(spark), "ad_id").select("user_id", "time", "ad_index")
 
 
@@ -54,6 +58,8 @@ class Method:
     data: Prepared
     folder: str
     """For what it makes, which every CTR model of the seed then shares."""
+
+    needs_users: ClassVar[bool] = False
 
     def prepare(self, spark: SparkSession) -> None:
         """Its work in Spark, first."""
@@ -68,10 +74,6 @@ class Method:
 
     def after_fit(self, process_group: ProcessGroup, network: ClickNetwork) -> None:
         """For a method that needs the trained CTR model."""
-
-    def refreshed(self, ads: Neighbourhoods) -> np.ndarray | None:
-        """The vectors of ads whose statistics have changed, if the method reads statistics."""
-        return None
 
 
 class FrozenMethod(Method):

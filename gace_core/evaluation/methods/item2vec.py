@@ -10,6 +10,8 @@ PASSES = 10
 
 
 class Item2Vec(Transductive):
+    needs_users = True
+
     def learn(self, spark: SparkSession) -> DataFrame:
         shuffled = F.xxhash64("user_id", "ad_index")
         newest_first = Window.partitionBy("user_id").orderBy(F.desc("time"), shuffled)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from gace_core.evaluation.methods.served import ServedMethod
 from gace_core.model.embedders.features import Features
-from gace_core.model.embedders.neighbourhoods import COLD_VIEW, Neighbourhoods
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import Clock, Objective, fit
@@ -92,6 +92,3 @@ class MetaEmbedding(ServedMethod):
             weight.requires_grad_(name.startswith("ads.project"))
         settings = network.config.model_copy(update={"epochs": EPOCHS})
         fit(MetaLoss(network), episodes, validation, settings, process_group, self.data.seed)
-
-    def refreshed(self, ads: Neighbourhoods) -> None:
-        """The generator reads no statistics: warm-up is left to the gradient steps."""

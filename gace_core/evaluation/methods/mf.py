@@ -12,6 +12,8 @@ CONFIDENCE = 10.0
 
 
 class MatrixFactorisation(Transductive):
+    needs_users = True
+
     def learn(self, spark: SparkSession) -> DataFrame:
         clicks = self.data.training_clicks(spark)
         counts = clicks.groupBy(F.hash("user_id").alias("user"), "ad_index").count()

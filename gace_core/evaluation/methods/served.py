@@ -1,11 +1,9 @@
 """An embedder of the registry in a backtest, fitted by the code that `train-vgae` runs."""
 
-import numpy as np
 from pyspark.sql import SparkSession
 
 from gace_core.evaluation.methods.base import FrozenMethod
 from gace_core.model.embedders.base import Embedder
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.pipeline.encoder.parts import PartShards
@@ -31,8 +29,3 @@ class ServedMethod(FrozenMethod):
         return self.parts.fit(
             process_group, self.embedder, self.data.config.vgae, self.data.seed, self.folder
         )
-
-    def refreshed(self, ads: Neighbourhoods) -> np.ndarray | None:
-        embedder = self.embedder(self.data.knowledge, self.data.config.vgae.width)
-        embedder.load(self.folder)
-        return embedder.embed(ads)

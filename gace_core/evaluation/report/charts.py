@@ -5,12 +5,13 @@ import io
 from collections.abc import Sequence
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from gace_core.evaluation.results import Results, matching
-from gace_core.evaluation.warm_up import STEPS
+from gace_core.evaluation.metrics import SO_FAR
+from gace_core.evaluation.results import COUNTERS, MODEL, Results, matching
 
 PALETTE = matplotlib.colormaps["tab10"].colors  # type: ignore[attr-defined]
 GREY = "#555555"
@@ -38,16 +39,29 @@ def gains_chart(results: Results, model: str, versus: str) -> str | None:
     return _address(figure)
 
 
-def warm_up_chart(results: Results) -> str | None:
-    if results.warm_up.mean("auc") is None:
+def warm_up_chart(results: Results, model: str) -> str | None:
+    test = results.test
+    slices = [name for name in SO_FAR if test.mean("auc", ads=name) is not None]
+    if not slices:
         return None
     figure, (axes,) = _figure(1)
-    for name in results.embeddings:
-        aucs = [results.warm_up.mean("auc", embedding=name, ads=str(step)) for step in STEPS]
-        if None not in aucs:
-            axes.plot(STEPS, aucs, marker="o", **_style(results, name))  # type: ignore[arg-type]
-    axes.set(xlabel="Impressions seen", ylabel="AUC on the later rows", xticks=STEPS)
+    for own, name in (arm for arm in results.arms if arm[0] in (model, MODEL)):
+        aucs = [test.mean("auc", model=own, embedding=name, ads=ads) for ads in slices]
+        axes.plot(slices, np.array(aucs, float), marker="o", **_style(results, name))
+    axes.set(xlabel="The ad's impressions so far", ylabel="AUC")
     return _address(figure, legend=axes)
+
+
+def intervals_chart(results: Results) -> str | None:
+    if not (intervals := results.intervals_measured):
+        return None
+    figure, panels = _figure(2, height=2.8)
+    for axes, ads in zip(panels, ("new", "old"), strict=True):
+        for name, label in {"auc": "All rows", "request_auc": "Within a request"}.items():
+            aucs = [results.intervals.mean(name, embedding=every, ads=ads) for every in intervals]
+            axes.plot(intervals, np.array(aucs, float), marker="o", label=label)
+        axes.set(title=f"{ads.capitalize()} ads", xlabel="Time between refreshes", ylabel="AUC")
+    return _address(figure, legend=panels[0])
 
 
 def calibration_chart(results: Results, model: str, names: Sequence[str]) -> str:
@@ -83,6 +97,8 @@ def loss_chart(results: Results, model: str) -> str:
 def _style(results: Results, name: str) -> dict:
     """An embedding looks the same in every chart."""
     others = [other for other in reversed(results.embeddings) if other != "id"]
+    if name == COUNTERS:
+        return {"label": name, "color": GREY, "linestyle": ":"}
     if name == "id":
         return {"label": name, "color": "black"}
     round_, shade = divmod(others.index(name), len(PALETTE))

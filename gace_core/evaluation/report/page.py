@@ -6,11 +6,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gace_core.evaluation.backtest import BASELINE
 from gace_core.evaluation.cross_page import PER_PAGE, THIN_PAGE
-from gace_core.evaluation.metrics import NEW_TO_PAGE
+from gace_core.evaluation.metrics import NEW_TO_PAGE, SO_FAR
 from gace_core.evaluation.report import charts
-from gace_core.evaluation.results import Comparison, Record, Results, gain_sign, gain_text
-from gace_core.evaluation.verdict import marked, verdict
-from gace_core.evaluation.warm_up import STEPS
+from gace_core.evaluation.results import (
+    COUNTERS,
+    MODEL,
+    Comparison,
+    Record,
+    Results,
+    gain_sign,
+    gain_text,
+)
+from gace_core.evaluation.verdict import marked, protocol, verdict
 from gace_core.spark.scope import THINNED_SHARE
 
 MOST_PAGES_SHOWN = 500
@@ -41,13 +48,16 @@ def render_report(results: Results) -> str:
         versus=versus,
         pages=pages[:MOST_PAGES_SHOWN],
         page_count=len(pages),
-        steps=list(map(str, STEPS)),
+        slices=list(SO_FAR),
+        protocol=protocol(results),
+        counters={"model": MODEL, "embedding": COUNTERS},
         per_page=PER_PAGE,
         thin_page=THIN_PAGE,
         new_to_page=NEW_TO_PAGE,
         thinned_share=THINNED_SHARE,
         gains_chart=charts.gains_chart(results, choice.model, versus),
-        warm_up_chart=charts.warm_up_chart(results),
+        warm_up_chart=charts.warm_up_chart(results, choice.model),
+        intervals_chart=charts.intervals_chart(results),
         calibration_chart=charts.calibration_chart(results, choice.model, compared),
         loss_chart=charts.loss_chart(results, choice.model),
     )

@@ -14,6 +14,8 @@ from gace_core.model.training.process_group import ProcessGroup
 FULL_VIEW = FOLDS
 COLD_VIEW = FOLDS + 1
 ALL_VIEWS = range(COLD_VIEW + 1)
+# Beside live statistics: the cold vector, with the ad's id.
+PRIOR_VIEW = COLD_VIEW + 1
 
 
 def hidden_by(view: int, ads: int) -> tuple[int, np.ndarray]:

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from gace_core.model.arrays import unit_length
+from gace_core.model.features.tags import tags_in
 
 WIDTH = 128
 # A number lies between two knots, one standard deviation apart, and blends their vectors.
@@ -21,13 +23,22 @@ def standardize(numbers: np.ndarray, scaler: tuple[float, float]) -> np.ndarray:
 
 
 def attribute_vectors(
-    ads: pd.DataFrame, categorical: Sequence[str], scalers: Mapping[str, tuple[float, float]]
+    ads: pd.DataFrame,
+    categorical: Sequence[str],
+    scalers: Mapping[str, tuple[float, float]],
+    tags: Mapping[str, str] | None = None,
 ) -> np.ndarray:
-    """[ads, WIDTH] of unit length; zero for an ad whose attributes are all missing."""
+    """[ads, WIDTH] of unit length; zero for an ad whose attributes are all missing.
+
+    `tags` gives each column of tags its separators. Its tags together count as one attribute.
+    """
     total = np.zeros((len(ads), WIDTH))
     for name in categorical:
         codes, values = pd.factorize(ads[name])
         total[codes >= 0] += _directions(name, values)[codes[codes >= 0]]
+    for name, separators in sorted((tags or {}).items()):
+        found = tags_in(ads[name].to_numpy(), separators)
+        total += _summed_directions(name, found["row"].to_numpy(), found["tag"], len(ads))
     knots = np.arange(-OUTERMOST_KNOT, OUTERMOST_KNOT + 1)
     for name, scaler in scalers.items():
         scores = standardize(ads[name].to_numpy(float), scaler)
@@ -39,10 +50,14 @@ def attribute_vectors(
 def booking_vectors(page_lists: Sequence[Sequence[str]]) -> np.ndarray:
     """[ads, WIDTH] of unit length, such that shared pages raise the dot product."""
     pages = pd.Series(page_lists, dtype=object).explode().dropna()
-    codes, values = pd.factorize(pages)
-    total = np.zeros((len(page_lists), WIDTH))
-    np.add.at(total, pages.index.to_numpy(), _directions("page_id", values)[codes])
-    return unit_length(total).astype(np.float32)
+    summed = _summed_directions("page_id", pages.index.to_numpy(), pages, len(page_lists))
+    return summed.astype(np.float32)
+
+
+def _summed_directions(column: str, rows: np.ndarray, values: pd.Series, size: int) -> np.ndarray:
+    codes, distinct = pd.factorize(values)
+    members = csr_array((np.ones(len(rows)), (rows, codes)), (size, len(distinct)))
+    return unit_length(members @ _directions(column, distinct))
 
 
 def _directions(column: str, values: np.ndarray | pd.Index) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The knowledge base: all that turns an ad into its node vector, frozen at a cut-off."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -49,6 +49,8 @@ class KnowledgeBase(BaseModel, frozen=True):
     """Like `categorical` and `numeric`: the table's column name to the configured one."""
     categorical: dict[str, str]
     numeric: dict[str, str]
+    tags: dict[str, str] = {}
+    tag_separators: str = ""
     scalers: dict[str, tuple[float, float]]
     priors: Priors
     page_maxima: list[float]
@@ -60,11 +62,11 @@ class KnowledgeBase(BaseModel, frozen=True):
 
     @property
     def features(self) -> dict[str, str]:
-        return self.text | self.categorical | self.numeric
+        return self.text | self.categorical | self.tags | self.numeric
 
     @property
     def uses_attributes(self) -> bool:
-        return bool(self.categorical or self.numeric) or not self.text_width
+        return bool(self.categorical or self.tags or self.numeric) or not self.text_width
 
     @property
     def semantic_width(self) -> int:
@@ -94,6 +96,10 @@ class KnowledgeBase(BaseModel, frozen=True):
             booking=self._booking(booked),
         )
 
+    def recounted(self, nodes: Nodes, counts: np.ndarray) -> Nodes:
+        interaction = interaction_vectors(by_fold(counts).sum(axis=1), self.priors)
+        return replace(nodes, counts=counts, interaction=interaction)
+
     def page_vectors(self, page_lists: Iterable[Iterable[str] | None]) -> np.ndarray:
         """p for each list of page ids: the mean over those pages, or else over all."""
         everywhere = self.page_matrix.mean(axis=0)
@@ -118,7 +124,10 @@ class KnowledgeBase(BaseModel, frozen=True):
             text = _stacked(ads["_text_vector"], self.text_width).astype(float)
             parts.append(np.sqrt(1 - ATTRIBUTE_SHARE) * text)
         if self.uses_attributes:
-            vectors = attributes.attribute_vectors(ads, sorted(self.categorical), self.scalers)
+            tags = dict.fromkeys(self.tags, self.tag_separators)
+            vectors = attributes.attribute_vectors(
+                ads, sorted(self.categorical), self.scalers, tags
+            )
             parts.append(np.sqrt(ATTRIBUTE_SHARE) * vectors)
         return unit_length(np.hstack(parts)).astype(np.float32)
 

@@ -1,32 +1,36 @@
 """The ordinary fields of a CTR model, and how a row's values become indices and numbers."""
 
 import zlib
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from gace_core.config import InputWithFeatures
-from gace_core.model.arrays import to_numpy
+from gace_core.config import FIELD_KINDS, InputWithFeatures
+from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.attributes import standardize
+from gace_core.model.features.tags import tag_matrix
+from gace_core.model.live.statistics import LiveStatistics
 
 UNKNOWN = 0
+# Of `categories`.
+PAGE_COLUMN = 1
 # Keeps the logit of a baseline score of 0 or 1 finite.
 SCORE_MARGIN = 1e-6
 
 
 def field_columns(source: InputWithFeatures | None, *kinds: str) -> dict[str, str]:
     """A field's name, such as `ads__brand`, to its column in the source's table."""
-    kinds = kinds or ("categorical", "numeric")
+    kinds = kinds or FIELD_KINDS
     return {f"{source.table}__{name}": name for name in source.features(*kinds)} if source else {}
 
 
-def offset_of(baseline_scores: np.ndarray) -> np.ndarray:
-    """The logits from which a CTR model's scores start."""
-    scores = baseline_scores * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
-    return np.log(scores / (1 - scores)).astype(np.float32)
+class TagField(BaseModel, frozen=True):
+    separators: str
+    vocabulary: list[str]
 
 
 class FeatureSpace(BaseModel, frozen=True):
@@ -40,6 +44,20 @@ class FeatureSpace(BaseModel, frozen=True):
     """Of the training rows as they are, without weights."""
     base_logit: float
     """Where every score starts, unless the log has a baseline_score."""
+    tags: dict[str, TagField] = {}
+    tag_slots: int = 0
+    """How many of a cell's known tags a model reads."""
+    live: LiveStatistics | None = None
+
+    def frozen(self) -> Self:
+        """That of a model without live statistics."""
+        return self.model_copy(update={"live": None})
+
+    @property
+    def field_types(self) -> dict[str, str]:
+        """The columns that `encode` reads, each to its type in Spark."""
+        texts = dict.fromkeys(["user_id", *self.vocabularies, *self.tags], "string")
+        return texts | dict.fromkeys(self.scalers, "double")
 
     @property
     def categorical_fields(self) -> int:
@@ -47,41 +65,55 @@ class FeatureSpace(BaseModel, frozen=True):
 
     @property
     def table_rows(self) -> int:
-        return 1 + self.user_buckets + sum(map(len, self.vocabularies.values()))
+        return 1 + self.user_buckets + sum(map(len, self.value_rows.values()))
 
     @cached_property
     def value_rows(self) -> dict[str, dict[str, int]]:
         """For each field, each value's row in the table."""
         rows = count(1 + self.user_buckets)
-        return {
-            name: {value: next(rows) for value in values}
-            for name, values in self.vocabularies.items()
-        }
+        every = self.vocabularies | {name: own.vocabulary for name, own in self.tags.items()}
+        return {name: {value: next(rows) for value in values} for name, values in every.items()}
 
     def encode(self, rows: pa.RecordBatch | pa.Table) -> dict[str, np.ndarray]:
-        """`categories` [rows, fields] with the user first, and `numbers`, NaN where missing.
+        """`categories` with the user first, `numbers` with NaN where missing, and `tags`.
 
         A field that the rows lack is unknown.
         """
         names = rows.schema.names
         categories = np.full((len(rows), self.categorical_fields), UNKNOWN, np.int32)
         if "user_id" in names:
-            users, at = _distinct(rows["user_id"])
+            users, at = distinct_values(rows["user_id"])
             hashes = np.array([zlib.crc32(user.encode()) for user in users], int)
             categories[:, 0] = 1 + hashes[at] % self.user_buckets
-        for field, (name, known) in enumerate(self.value_rows.items(), start=1):
+        for field, name in enumerate(self.vocabularies, start=1):
             if name in names:
-                values, at = _distinct(rows[name])
-                categories[:, field] = np.array([known.get(value, UNKNOWN) for value in values])[at]
+                values, at = distinct_values(rows[name])
+                categories[:, field] = self._rows_of(name, values)[at]
         numbers = np.full((len(rows), len(self.scalers)), np.nan, np.float32)
         for field, (name, scaler) in enumerate(self.scalers.items()):
             if name in names:
                 numbers[:, field] = standardize(to_numpy(rows[name]), scaler)
-        return {"categories": categories} | ({"numbers": numbers} if self.scalers else {})
+        tags = np.full((len(rows), len(self.tags), self.tag_slots), UNKNOWN, np.int32)
+        for field, (name, own) in enumerate(self.tags.items()):
+            if name in names:
+                cells, at = distinct_values(rows[name])
+                numbered, unknown = partial(self._rows_of, name), np.int32(UNKNOWN)
+                tags[:, field] = tag_matrix(
+                    cells, own.separators, self.tag_slots, numbered, unknown
+                )[at]
+        tags = tags.reshape(len(rows), len(self.tags) * self.tag_slots)
+        inputs = {"categories": categories, "numbers": numbers, "tags": tags}
+        return {name: inputs[name] for name in self.inputs}
 
+    @property
+    def inputs(self) -> list[str]:
+        return ["categories", *["numbers"] * bool(self.scalers), *["tags"] * bool(self.tags)]
 
-def _distinct(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """A column's distinct values, None among them, and each row's position in those."""
-    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
-    return to_numpy(encoded.dictionary), to_numpy(encoded.indices)
+    def offsets(self, baseline_scores: np.ndarray) -> np.ndarray:
+        """The logits from which a model's scores start. A missing baseline score is NaN."""
+        scores = baseline_scores * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
+        return np.nan_to_num(np.log(scores / (1 - scores)), nan=self.base_logit).astype(np.float32)
+
+    def _rows_of(self, field: str, values: np.ndarray) -> np.ndarray:
+        known = self.value_rows[field]
+        return np.array([known.get(value, UNKNOWN) for value in values], np.int32)

@@ -19,11 +19,15 @@ AMOUNT = (
 )
 # The page of a log that has none.
 ONLY_PAGE = "all"
+# The user of a log that has none. No id is empty.
+NO_USER = ""
+MOST_COUNTED = 2**31 - 1
 TOO_LONG = "longer than"
 CLICKED = pa.array(["1", "true", "t", "yes", "y"])
 NOT_CLICKED = pa.array(["0", "false", "f", "no", "n"])
 MAX_ID_LENGTH = 1000
 MAX_TEXT_LENGTH = 100_000
+ITEM_WRAPPING = " \t\r\n'\""
 NO_TEXT = pa.scalar(None, pa.string())
 
 
@@ -139,6 +143,35 @@ def parse_numbers(column: pa.Array, decimal: str | None) -> Parsed:
         else ('a number with a comma or grouped digits; set `decimal` to "." or "," for this input')
     )
     return Parsed(numbers, {hint: marked, "not a finite number": unread}, currencies)
+
+
+def parse_counts(column: pa.Array, decimal: str | None) -> Parsed:
+    """Whole numbers, so that `1,234` needs no `decimal`."""
+    parsed = parse_numbers(column, decimal or ".")
+    numbers, faults = parsed.values, parsed.faults
+    if not decimal and pa.types.is_string(column.type):
+        is_unclear = matching(as_text(column), r"^[1-9]\d{0,2}(\.\d{3})+$")
+        faults = {'a count with a point; set `decimal` to "," or "."': is_unclear} | faults
+    is_count = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.greater_equal(numbers, 0))
+    is_count = pc.and_(is_count, pc.less_equal(numbers, MOST_COUNTED))
+    faults[f"not a whole number from 0 to {MOST_COUNTED:,}"] = mask(pc.invert(is_count))
+    return Parsed(pc.if_else(is_count, numbers, None).cast(pa.int32()), faults)
+
+
+def split_cells(cells: pa.Array, separators: str) -> tuple[np.ndarray, pa.Array]:
+    """Each item's row, and the items of cells such as `a|b` or `['a', 'b']`."""
+    cells = cells.cast(pa.string())
+    is_bracketed = pc.match_substring_regex(cells, r"(?s)^\[.*\]$")
+    bare = pc.if_else(is_bracketed, pc.utf8_slice_codeunits(cells, 1, -1), cells)
+    lists = pc.split_pattern_regex(bare, separator_pattern(separators))
+    items = pc.utf8_trim(lists.flatten(), ITEM_WRAPPING)
+    is_item = mask(pc.not_equal(items, ""))
+    return pc.list_parent_indices(lists).to_numpy()[is_item], items.filter(is_item)
+
+
+def separator_pattern(separators: str) -> str:
+    """For Arrow and Spark alike. The comma is always one, since a list is stored with commas."""
+    return "[," + "".join(f"\\x{{{ord(character):x}}}" for character in separators) + "]"
 
 
 def _amounts(cells: pa.Array) -> tuple[pa.Array, set[str]]:

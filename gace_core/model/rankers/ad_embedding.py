@@ -64,7 +64,9 @@ class FrozenEmbedding(IdEmbedding):
 
     def stored(self, ads: Tensor, views: Tensor) -> Tensor:
         count = self.vectors.shape[1]
-        slots = torch.where(views == COLD_VIEW, count - 1, views.clamp(max=max(count - 2, 0)))
+        # Only vectors that have a view for each fold hold statistics, which a prior leaves out.
+        is_cold = views >= COLD_VIEW if count > 2 else views == COLD_VIEW
+        slots = torch.where(is_cold, count - 1, views.clamp(max=max(count - 2, 0)))
         return looked_up(self.vectors.flatten(0, 1), ads.long() * count + slots)
 
     def projected(self, vectors: Tensor) -> Tensor:

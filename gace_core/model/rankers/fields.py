@@ -19,17 +19,25 @@ class Fields(nn.Module):
     An unseen value thus gets the shared vector, which every row has trained.
     """
 
-    def __init__(self, table_rows: int, categorical: int, numeric: int, width: int) -> None:
+    def __init__(
+        self, table_rows: int, categorical: int, numeric: int, width: int, tags: int = 0
+    ) -> None:
         super().__init__()
-        self.count = categorical + numeric
+        self.count, self.tags = categorical + tags + numeric, tags
         self.shared = nn.Parameter(INITIAL_SCALE * torch.randn(self.count, width))
         self.values = id_table(table_rows, width)
         self.slope = nn.Parameter(INITIAL_SCALE * torch.randn(numeric, width))
         self.when_missing = nn.Parameter(torch.zeros(numeric, width))
 
-    def forward(self, categories: Tensor, numeric_parts: list[Tensor]) -> Tensor:
+    def forward(
+        self, categories: Tensor, numeric_parts: list[Tensor], tags: Tensor | None
+    ) -> Tensor:
         """[rows, fields, width]."""
         own = self.values(categories)
+        if tags is not None:
+            tags = tags.unflatten(1, (self.tags, -1))
+            known = (tags != UNKNOWN).sum(dim=2, keepdim=True).clamp(min=1)
+            own = torch.cat([own, self.values(tags).sum(dim=2) / known.sqrt()], dim=1)
         if numeric_parts:
             numbers = torch.cat(numeric_parts, dim=1)[..., None]
             scaled = numbers.nan_to_num() * self.slope

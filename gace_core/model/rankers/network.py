@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from gace_core.config import CtrConfig
-from gace_core.model.embedders.neighbourhoods import COLD_VIEW
-from gace_core.model.features.space import UNKNOWN, FeatureSpace
+from gace_core.model.embedders.neighbourhoods import COLD_VIEW, PRIOR_VIEW
+from gace_core.model.features.space import PAGE_COLUMN, UNKNOWN, FeatureSpace
 from gace_core.model.rankers.ad_embedding import IdEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.rankers.fields import Fields
+from gace_core.model.rankers.live_head import LiveHead
 from gace_core.model.rankers.models import MODELS
 from gace_core.model.rankers.models.base import Behaviour, Inputs, SequenceModel, Shape
 from gace_core.model.training.loop import Clock, Objective
@@ -23,6 +24,8 @@ UNKNOWN_SHARE = 0.03
 # Random numbers are looked up by a row's key, so a row gets the same ones on any worker.
 RANDOM_ROWS = 1021
 SCORING_BATCH = 4096
+LIVE_COLUMNS = ("sums", "times")
+ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", *LIVE_COLUMNS)
 
 
 def reads_behaviour(model: str) -> bool:
@@ -45,28 +48,38 @@ class ClickNetwork(Objective):
         width = config.width + 1
         numbers = len(space.scalers) + ACTIVITY_NUMBERS * self.reads_behaviour
         torch.manual_seed(seed)
-        self.fields = Fields(space.table_rows, space.categorical_fields, numbers, width)
-        self.model = MODELS[config.model](
-            Shape(1 + self.fields.count, config.width, config.history)
+        self.fields = Fields(
+            space.table_rows, space.categorical_fields, numbers, width, len(space.tags)
         )
+        fields = 1 + self.fields.count + bool(space.live)
+        self.model = MODELS[config.model](Shape(fields, config.width, config.history))
+        self.live = LiveHead(space.live, width, 2 * width) if space.live else None
         # Made last, so that arms start alike in all else.
         self.ads = embedding(width)
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         """[rows] logits. `shift` is added to the candidate ads' vectors."""
-        ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(batch["view"]))
-        ad = ad if shift is None else ad + shift
-        numbers = [torch.tensor(batch[name]) for name in ("numbers", "activity") if name in batch]
+        ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"])))
+        inputs = {name: torch.tensor(batch[name]) for name in ROW_INPUTS if name in batch}
         behaviour = self.behaviour(batch) if self.reads_behaviour else None
-        logits = self.logits(ad, torch.tensor(batch["categories"]), numbers, behaviour)
-        return torch.tensor(batch["offset"]) + logits
+        return self.logits(ad if shift is None else ad + shift, inputs, behaviour)
 
-    def logits(
-        self, ad: Tensor, categories: Tensor, numbers: list[Tensor], behaviour: Behaviour | None
-    ) -> Tensor:
-        vectors = torch.cat([ad[:, None], self.fields(categories, numbers)], dim=1)
-        inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), categories)
-        return self.model(inputs, behaviour) if behaviour else self.model(inputs)
+    def logits(self, ad: Tensor, inputs: dict[str, Tensor], behaviour: Behaviour | None) -> Tensor:
+        """From the ROW_INPUTS."""
+        numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
+        fields = self.fields(inputs["categories"], numbers, inputs.get("tags"))
+        parts = [ad[:, None], fields]
+        if self.live:
+            context = torch.cat([ad, fields[:, PAGE_COLUMN]], dim=1)
+            parts.append(self.live(inputs["sums"], inputs["times"], context)[:, None])
+        vectors = torch.cat(parts, dim=1)
+        own = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
+        logits = inputs["offset"] + (self.model(own, behaviour) if behaviour else self.model(own))
+        # The models without a first-order term get the statistics' all the same.
+        return logits + vectors[:, -1, -1] if self.live and not self.model.is_wide else logits
+
+    def _views(self, views: np.ndarray) -> np.ndarray:
+        return np.where(views == COLD_VIEW, COLD_VIEW, PRIOR_VIEW) if self.live else views
 
     def behaviour(self, batch: Batch) -> Behaviour:
         """The clicked ads through the same embedding as the candidate."""
@@ -74,9 +87,9 @@ class ClickNetwork(Objective):
         views = batch["history_views"] if "history_views" in batch else batch["view"][:, None]
         slots = np.flatnonzero(ads >= 0)
         # An ad is in many histories, and is embedded once per view.
-        codes = (ads.astype(np.int64) * (COLD_VIEW + 1) + views).ravel()[slots]
+        codes = (ads.astype(np.int64) * (PRIOR_VIEW + 1) + self._views(views)).ravel()[slots]
         distinct, positions = np.unique(codes, return_inverse=True)
-        embedded = self.ads(*map(torch.as_tensor, np.divmod(distinct, COLD_VIEW + 1)))[:, :-1]
+        embedded = self.ads(*map(torch.as_tensor, np.divmod(distinct, PRIOR_VIEW + 1)))[:, :-1]
         rows = np.zeros(ads.size, np.int64)
         rows[slots] = 1 + positions
         vectors = functional.pad(embedded, (0, 0, 1, 0)).index_select(0, torch.as_tensor(rows))
@@ -110,6 +123,10 @@ class ClickNetwork(Objective):
         views = np.where(
             draws[:, fields:] < self.config.cold_share, COLD_VIEW, batch["view"][:, None]
         )
+        if "tags" in batch:
+            batch = batch | {
+                "tags": np.where(draws[:, :1] > 1 - UNKNOWN_SHARE, UNKNOWN, batch["tags"])
+            }
         return batch | {
             "categories": np.where(draws[:, :fields] < UNKNOWN_SHARE, UNKNOWN, categories),
             "view": views[:, 0],

@@ -1,12 +1,14 @@
 """A CTR model as an ONNX graph. Ad vectors are inputs, so one file serves every night."""
 
 import logging
+import math
 import warnings
 
 import torch
 from torch import Tensor, nn
 
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.statistics import TIMES
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.rankers.models.base import Behaviour
@@ -25,9 +27,7 @@ class ServedNetwork(nn.Module):
             vectors = self._ad(rows.clamp(min=0), inputs["history_embeddings"])[..., :-1]
             behaviour = Behaviour(rows, vectors * (rows >= 0)[..., None], inputs["gaps"])
         ad = self._ad(inputs["ad_row"], inputs["ad_embedding"])
-        numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
-        logits = self.network.logits(ad, inputs["categories"], numbers, behaviour)
-        return (inputs["offset"] + logits).sigmoid()
+        return self.network.logits(ad, inputs, behaviour).sigmoid()
 
     def _ad(self, rows: Tensor, vectors: Tensor) -> Tensor:
         ads = self.network.ads
@@ -46,6 +46,11 @@ def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:
     }
     if space.scalers:
         inputs["numbers"] = torch.zeros(rows, len(space.scalers))
+    if space.tags:
+        inputs["tags"] = torch.zeros(rows, len(space.tags) * space.tag_slots, dtype=torch.int64)
+    if space.live:
+        inputs["sums"] = torch.zeros(rows, math.prod(space.live.shape))
+        inputs["times"] = torch.zeros(rows, TIMES)
     if network.reads_behaviour:
         inputs |= {
             "history_rows": torch.zeros(rows, slots, dtype=torch.int64),

@@ -2,87 +2,184 @@
 
 import math
 
+import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
-from gace_core.model.features.space import FeatureSpace, field_columns
+from gace_core.model.features.interaction import PRIOR_CLICKS
+from gace_core.model.features.space import FeatureSpace, TagField, field_columns
+from gace_core.model.features.values import ITEM_WRAPPING, separator_pattern
+from gace_core.model.live.clock import DAY, HOUR, Replay, Schedule
+from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
 from gace_core.pipeline.features.statistics import scalers_of, user_fold
+from gace_core.spark.parallel import side_by_side
 from gace_core.spark.scope import Scope
+from gace_core.storage.warehouse import Warehouse
 
 MAX_VOCABULARY = 100_000
 # So that about 1 user in 16 shares a row with another.
 BUCKETS_PER_USER = 16
+MOST_TAGS = 16
+SPAN_STEPS = 10_000
+STRAY_SHARE = 0.001
 
 
 def examples(spark: SparkSession, config: Config, scope: Scope) -> DataFrame:
     """Every impression with its fields, its ad's index, and the `view` of the ad that it gets."""
 
-    def chosen(rows: DataFrame, source: InputWithFeatures) -> DataFrame:
-        fields = field_columns(source).items()
-        return rows.select(
-            *type(source.columns).model_fields, *(F.col(c).alias(f) for f, c in fields)
-        )
-
-    rows = chosen(scope.impressions(spark), config.impressions)
     nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
-    rows = rows.join(nodes.join(chosen(scope.ads(spark), config.ads), "ad_id", "left"), "ad_id")
-    if config.users:
-        users = scope.inputs.table("users").read(spark)
-        rows = rows.join(chosen(users, config.users), "user_id", "left")
-    derived = {
-        "weight": F.coalesce("weight", F.lit(1.0)),
-        # A row that is counted in its ad's statistics gets those of the other folds.
-        "view": F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW),
-    }
-    return rows.withColumns(derived)
+    ads = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
+    rows = with_profiles(scope.impressions(spark).join(ads, "ad_id"), scope.inputs, config)
+    # A row that is counted in its ad's statistics gets those of the other folds.
+    return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
+
+
+def with_fields(
+    rows: DataFrame, table: DataFrame, source: InputWithFeatures, key: str
+) -> DataFrame:
+    if not (fields := field_columns(source)):
+        return rows
+    named = table.select(key, *(F.col(name).alias(field) for field, name in fields.items()))
+    return rows.join(named, key, "left")
+
+
+def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> DataFrame:
+    if not config.users:
+        return rows
+    return with_fields(
+        rows, warehouse.table("users").read(rows.sparkSession), config.users, "user_id"
+    )
 
 
 def feature_space(
     training: DataFrame, config: Config, scope: Scope, ads_with_history: int
 ) -> FeatureSpace:
+    """With live statistics, whether or not the model will read them."""
     sources = (config.impressions, config.ads, config.users)
-    categorical = [
-        "page_id",
-        *(name for part in sources for name in field_columns(part, "categorical")),
-    ]
+    categorical = ["page_id", *(n for part in sources for n in field_columns(part, "categorical"))]
     numeric = [name for part in sources for name in field_columns(part, "numeric")]
-    users, rows, clicks, weight, weighted_clicks = training.agg(
+    separators = {
+        name: part.tag_separators
+        for part in (config.ads, config.users)
+        if part
+        for name in field_columns(part, "tags")
+    }
+    most_tags = [F.max(F.size(_tags(name, own))) for name, own in separators.items()]
+    instant, weight = F.unix_micros("time"), F.col("weight")
+    users, rows, clicks, weights, weighted_clicks, first, last, *lengths = training.agg(
         F.approx_count_distinct("user_id"),
-        F.count("*"),
-        F.sum("click"),
-        F.sum("weight"),
-        F.sum(F.col("click") * F.col("weight")),
+        *(
+            F.sum(count * by)
+            for by in (1, weight)
+            for count in map(F.col, ("impressions", "click"))
+        ),
+        F.min(instant),
+        F.max(instant),
+        *most_tags,
     ).collect()[0]
-    if not 0 < weighted_clicks < weight:
+    if not 0 < weighted_clicks < weights:
         kind = "only clicks" if weighted_clicks else "no click"
         raise InputError(
             f"column {config.impressions.columns.click!r} has {kind} in the training part, so no "
             "CTR model can learn from it. The log must hold both kinds of impression."
         )
     buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * users))
+    vocabularies, scalers, live = side_by_side(
+        [
+            lambda: _vocabularies(training, categorical, separators, scope.catalogue_id()),
+            lambda: scalers_of(training, numeric, "impressions"),
+            lambda: _live_statistics(training, config, first, last, weighted_clicks / weights),
+        ]
+    )
+    tags = {
+        name: TagField(separators=own, vocabulary=vocabularies.pop(name))
+        for name, own in separators.items()
+    }
     return FeatureSpace(
         user_buckets=min(config.ctr.max_user_buckets, buckets),
-        vocabularies=_vocabularies(training, categorical, scope.catalogue_id()),
-        scalers=scalers_of(training, numeric),
+        vocabularies=vocabularies,
+        scalers=scalers,
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
-        base_logit=round(math.log(weighted_clicks / (weight - weighted_clicks)), 6),
+        base_logit=round(math.log(weighted_clicks / (weights - weighted_clicks)), 6),
+        tags=tags,
+        tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if tags else 0,
+        live=live,
     )
 
 
-def _vocabularies(rows: DataFrame, fields: list[str], ad: Column) -> dict[str, list[str]]:
+def _live_statistics(
+    training: DataFrame, config: Config, first: int, last: int, click_rate: float
+) -> LiveStatistics:
+    weight, instant = F.col("weight"), F.unix_micros("time")
+    steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
+    page, step = F.col("page_id"), F.col("step")
+    cells = training.select("*", steps).groupingSets([[page], [step]], page, step)
+    sums = cells.agg(*(F.sum(weight * F.col(name)) for name in ("click", "impressions"))).collect()
+    # A few rows from a wrong clock must not stretch the span.
+    in_time = np.array(sorted((at, shown) for page, at, _, shown in sums if page is None))
+    is_begun = in_time[:, 1].cumsum() > STRAY_SHARE * in_time[:, 1].sum()
+    span = round((last - first) * (1 - in_time[is_begun.argmax(), 0] / SPAN_STEPS))
+    attributes = dict.fromkeys(field_columns(config.ads, "categorical")) | dict.fromkeys(
+        field_columns(config.ads, "tags"), config.ads.tag_separators
+    )
+    return LiveStatistics(
+        half_lives=half_lives_for(span),
+        page_rates={
+            page: round((clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / click_rate), 10)
+            for page, _, clicks, shown in sorted(row for row in sums if row[0] is not None)
+        },
+        click_rate=round(click_rate, 10),
+        attributes=dict(list(attributes.items())[:MOST_ATTRIBUTES]),
+        has_users=config.has_users,
+        period=_period(training) - 1 if config.impressions.columns.count else 0,
+        longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
+        span=span,
+    )
+
+
+def _period(totals: DataFrame) -> int:
+    """Whole hours or days, by the least gap between two times; a day if they are on no grid."""
+    instants = totals.select(F.unix_micros("time").alias("instant")).distinct()
+    gaps = instants.select(F.col("instant") - F.lag("instant").over(Window.orderBy("instant")))
+    least = gaps.toDF("gap").agg(F.min("gap")).collect()[0][0] or 0
+    # A day may have 23 hours.
+    return (
+        least if least % HOUR == 0 and 0 < least < DAY - HOUR else max(1, round(least / DAY)) * DAY
+    )
+
+
+def _tags(field: str, separators: str) -> Column:
+    """As `split_cells`."""
+    bare = F.regexp_replace(field, r"(?s)^\[(.*)\]$", "$1")
+    items = F.split(bare, separator_pattern(separators))
+    trimmed = F.transform(items, lambda item: F.btrim(item, F.lit(ITEM_WRAPPING)))
+    return F.array_distinct(F.array_remove(trimmed, ""))
+
+
+def _vocabularies(
+    rows: DataFrame, categorical: list[str], separators: dict[str, str], ad: Column
+) -> dict[str, list[str]]:
     # An ad's or a user's fields are the same on all their rows, which are therefore counted first.
+    fields = [*categorical, *separators]
     attributes = [name for name in fields if name.startswith("ads__")]
     profile = [name for name in fields if name.startswith("users__")]
     own = [name for name in fields if name not in attributes + profile]
 
     def cells(names: list[str], key: Column) -> DataFrame:
-        pairs = [F.struct(F.lit(name).alias("field"), F.col(name).alias("value")) for name in names]
-        counts = rows.groupBy(F.xxhash64(key).alias("ad"), *names).count()
-        return counts.select("ad", "count", F.inline(F.array(*pairs)))
+        lists = [_tags(n, separators[n]) if n in separators else F.array(n) for n in names]
+        pairs = [
+            F.struct(F.lit(name).alias("field"), own.alias("values"))
+            for name, own in zip(names, lists, strict=True)
+        ]
+        counts = rows.groupBy(F.xxhash64(key).alias("ad"), *names).agg(
+            F.sum("impressions").alias("count")
+        )
+        listed = counts.select("ad", "count", F.inline(F.array(*pairs)))
+        return listed.select("ad", "count", "field", F.explode("values").alias("value"))
 
     values = cells(own, F.lit(""))
     for names, key in [(attributes, ad), (profile, F.lit(""))]:

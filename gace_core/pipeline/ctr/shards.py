@@ -1,21 +1,44 @@
 """Examples as shuffled Parquet shards of indices. Every arm of a backtest reads the same ones."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Self
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.model.arrays import to_arrow
-from gace_core.model.features.space import SCORE_MARGIN, FeatureSpace
+from gace_core import storage
+from gace_core.model.arrays import to_arrow, to_numpy
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.features.values import NO_USER
+from gace_core.model.live.clock import Replay
+from gace_core.model.live.examples import Replayer, sums_in_time
+from gace_core.model.live.statistics import SIDES
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
-from gace_core.model.training.shards import Shards
-from gace_core.spark.shards import write_shards
+from gace_core.model.rankers.network import LIVE_COLUMNS
+from gace_core.model.training.shards import Batch, Shards
+from gace_core.spark.sums import layer_for, pieces_of_rows, write_layers
 
-ROWS_PER_SHARD = 500_000
+ROWS_PER_SHARD = 250_000
+# Workers share out and shuffle whole row groups, so this bounds their memory.
+ROWS_PER_GROUP = 32_768
 PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight")
+LOG_COLUMNS = (
+    "user_id",
+    "ad_id",
+    "page_id",
+    "time",
+    "click",
+    "impressions",
+    "weight",
+    "baseline_score",
+)
 
 
 def row_identity() -> Column:
@@ -23,10 +46,51 @@ def row_identity() -> Column:
     return F.xxhash64("user_id", "ad_id", "page_id", "time")
 
 
-def offset_of(baseline_score: Column, space: FeatureSpace) -> Column:
-    """The logit from which a row's score starts."""
-    score = baseline_score * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
-    return F.coalesce(F.log(score / (1 - score)), F.lit(space.base_logit)).cast("float")
+@dataclass(frozen=True)
+class LogReplay:
+    """Gives rows of the log their inputs as of their own time. One task has all of a user's."""
+
+    space: FeatureSpace
+    replay: Replay
+    history: int
+    """How many clicks a history has; 0 for none."""
+
+    def mapped(
+        self,
+        rows: DataFrame,
+        workers: int,
+        folder: str,
+        work: Callable[[pa.Table, Callable[[pa.Table], Batch]], Iterator[pa.RecordBatch]],
+        schema: str,
+    ) -> DataFrame:
+        """`work` gets a task's rows in the order of `identity`, and what makes inputs of some.
+
+        All the rows count in statistics and histories. Shared sums are left in `folder`.
+        """
+        space, replay, live, count = self.space, self.replay, self.space.live, rows.count()
+        shared = layer_for(folder, count * len(live.keys[SIDES[0]]) if live else 0)
+        if live:
+            counted = rows.select(*LOG_COLUMNS, *live.attributes)
+            found = pieces_of_rows(
+                counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
+            )
+            write_layers(found, [shared], lambda sums: sums.running(live.lives))
+        replayer = Replayer(space, replay, shared, self.history)
+        ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
+        order = [(name, "ascending") for name in ("identity", *ties)]
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            if held := list(batches):
+                table = pa.Table.from_batches(held).sort_by(order).combine_chunks()
+                yield from work(table, replayer.on(table))
+
+        identity = row_identity()
+        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
+        owner = F.when(F.col("user_id") == NO_USER, F.col("identity")).otherwise(
+            F.xxhash64("user_id")
+        )
+        tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
+        return rows.repartition(tasks, owner).mapInArrow(run, schema)
 
 
 @dataclass(frozen=True)
@@ -35,41 +99,72 @@ class ClickShards:
     space: FeatureSpace
     reader: str
 
+    def frozen(self) -> Self:
+        """The same rows, for a model without live statistics."""
+        return replace(self, space=self.space.frozen())
+
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
     def part(self, name: str, behaviour: bool = False, extra: Sequence[str] = ()) -> Shards:
-        columns = [*PLAIN_COLUMNS, "categories", *extra]
-        columns += ["numbers"] if self.space.scalers else []
+        columns = [*PLAIN_COLUMNS, *self.space.inputs, *extra]
+        columns += LIVE_COLUMNS if self.space.live else []
         columns += BEHAVIOUR_COLUMNS if behaviour else []
         return Shards(self.path(name), columns, self.reader)
 
-    def write(self, name: str, rows: DataFrame, workers: int, keep: Sequence[str] = ()) -> None:
-        """Also stores the columns in `keep`, and a `row` number to join scores on."""
-        space = self.space
-        inputs = ["user_id", *space.vocabularies, *space.scalers]
-        shards = workers * max(1, math.ceil(rows.count() / (workers * ROWS_PER_SHARD)))
-        derived = {
-            "key": F.pmod("order", F.lit(2**31 - 1)).cast("int"),
-            "offset": offset_of(F.col("baseline_score"), space),
-            "label": F.col("click").cast("float"),
-            "sample_weight": F.col("weight").cast("float"),
-            "row": F.monotonically_increasing_id(),
-        }
-        ordered = (
-            rows.withColumn("order", row_identity())
-            .repartition(shards, "order")
-            .sortWithinPartitions("order", *inputs, "baseline_score", "weight", "click")
-            .withColumns(derived)
-        )
-        carried = [*PLAIN_COLUMNS, *keep, *(c for c in BEHAVIOUR_COLUMNS if c in rows.columns)]
+    def write(
+        self,
+        rows: DataFrame,
+        parts: Mapping[str, Column],
+        replay: Replay,
+        history: int,
+        workers: int,
+        keep: Mapping[str, Sequence[str]],
+    ) -> None:
+        """Each part's rows, with a `row` number to join scores on and its columns in `keep`."""
+        part = F.coalesce(*(F.when(is_in, name) for name, is_in in parts.items()))
+        names, live, timeline = list(parts), self.space.live, f"{self.folder}/_timeline"
 
-        def encode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                encoded = {name: to_arrow(array) for name, array in space.encode(batch).items()}
-                yield pa.RecordBatch.from_pydict({name: batch[name] for name in carried} | encoded)
+        def write(
+            table: pa.Table, inputs_of: Callable[[pa.Table], Batch]
+        ) -> Iterator[pa.RecordBatch]:
+            task = TaskContext.get()
+            number = task.partitionId() if task else 0
 
-        schema = [f"{name} {kind}" for name, kind in ordered.select(*carried).dtypes]
-        schema += ["categories array<int>", *(["numbers array<float>"] if space.scalers else [])]
-        needed = ordered.select(*dict.fromkeys([*carried, *inputs]))
-        write_shards(needed.mapInArrow(encode, ", ".join(schema)), self.path(name))
+            def groups(name: str) -> Iterator[pa.RecordBatch]:
+                places = np.flatnonzero(to_numpy(pc.equal(table["part"], name)))
+                for start in range(0, len(places), ROWS_PER_GROUP):
+                    own = places[start : start + ROWS_PER_GROUP]
+                    group = table.take(own)
+                    columns = inputs_of(group) | _labels(group) | {"row": (number << 32) + own}
+                    if live:
+                        columns["ad_impressions"] = live.ad_impressions(columns["sums"])
+                    kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
+                    yield pa.RecordBatch.from_pydict(
+                        {column: to_arrow(array) for column, array in columns.items()} | kept
+                    )
+
+            for name in names:
+                path = f"{self.path(name)}/part-{number:05}.parquet"
+                storage.write_parquet(
+                    path, groups(name), use_dictionary=False, write_statistics=False
+                )
+            return iter(())
+
+        with ExitStack() as cleanup:
+            storage.remove_folder(self.folder)
+            cleanup.callback(storage.remove_folder, timeline)
+            rows = rows.withColumn("part", part).where(F.isnotnull("part"))
+            replayed = LogReplay(self.space, replay, history)
+            replayed.mapped(rows, workers, timeline, write, "nothing int").collect()
+
+
+def _labels(rows: pa.Table) -> Batch:
+    """A total is one row, with the loss of all its impressions."""
+    clicks, shown, weight = (to_numpy(rows[name]) for name in ("click", "impressions", "weight"))
+    return {
+        "view": to_numpy(rows["view"]),
+        "key": (to_numpy(rows["identity"]) % (2**31 - 1)).astype(np.int32),
+        "label": (clicks / shown).astype(np.float32),
+        "sample_weight": (weight * shown).astype(np.float32),
+    }

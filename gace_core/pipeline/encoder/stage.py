@@ -9,11 +9,12 @@ from gace_core.config import Config
 from gace_core.errors import require_known
 from gace_core.ingest.ledger import Ledger
 from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.features.text_model import TextModel
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.pipeline.encoder.parts import PartShards
 from gace_core.pipeline.encoder.shards import GraphShards
-from gace_core.pipeline.graph.stage import Graph, build_graph
+from gace_core.pipeline.graph.stage import Graph, build_scope
 from gace_core.registry.versions import begin_version, find_version
 from gace_core.spark.launch import check_launch, launch
 from gace_core.spark.progress import Summary, step
@@ -22,13 +23,12 @@ from gace_core.spark.timeline import last_instant
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 
 
-def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summary]:
-    """The version that fits today's inputs and settings, trained now if there is none."""
+def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[Manifest, Summary]:
+    """The version that fits the scope's inputs and settings, trained now if there is none."""
     require_known("vgae.method", [config.vgae.method], EMBEDDERS)
     kind = EMBEDDERS[config.vgae.method]
     check_launch(spark, config.training)
-    summary = build_graph(spark, config)
-    scope = Scope.production(config.warehouse, config.seed)
+    summary = build_scope(spark, config, scope, TextModel.of(config))
     warehouse, graph = scope.output, Graph.load(scope)
     wanted = fingerprint(graph.fingerprint, config.vgae)
     if manifest := find_version(warehouse, wanted):
@@ -67,7 +67,7 @@ def current_encoder(spark: SparkSession, config: Config) -> tuple[Manifest, Summ
         encoder_version=version,
         fingerprint=wanted,
         configuration=config.model_dump(mode="json"),
-        table_versions=warehouse.versions(tables),
+        table_versions=scope.inputs.versions(tables),
         trained_until=last_instant(scope.impressions(spark)),
         method=config.vgae.method,
         width=kind(graph.knowledge, config.vgae.width).width,

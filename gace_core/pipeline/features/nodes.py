@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config
+from gace_core.config import KINDS, Config
 from gace_core.model.arrays import to_arrow
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
@@ -24,13 +24,13 @@ from gace_core.storage.warehouse import schema_of
 def build_nodes(
     spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
 ) -> KnowledgeBase:
-    text, categorical, numeric = map(config.ads.features, ("text", "categorical", "numeric"))
+    text, categorical, tags, numeric = map(config.ads.features, KINDS)
     impressions = scope.impressions(spark)
-    features = list(text | categorical | numeric)
+    features = list(config.ads.features())
     ads = catalogue(spark, scope, features, config.placements is not None, unlisted=impressions)
     if text_model:
         require_readable(scope.inputs.table("ads").read(spark), text, text_model)
-        ads = with_text_vectors(ads, list(text), text_model, scope.inputs.table("text_vectors"))
+        ads = with_text_vectors(ads, list(text), text_model, scope.inputs)
     else:
         ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
 
@@ -54,6 +54,8 @@ def build_nodes(
             text=text,
             categorical=categorical,
             numeric=numeric,
+            tags=tags,
+            tag_separators=config.ads.tag_separators,
             scalers=statistics.scalers_of(with_history, list(numeric)),
             priors=priors,
             page_maxima=maxima.tolist(),
@@ -62,7 +64,7 @@ def build_nodes(
             has_bookings=config.placements is not None,
         )
         scope.output.table("nodes").replace(
-            _described(ads.drop(*text.keys() - categorical), knowledge)
+            _described(ads.drop(*text.keys() - categorical - tags.keys()), knowledge)
         )
     return knowledge
 

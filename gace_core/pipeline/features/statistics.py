@@ -19,23 +19,32 @@ from gace_core.model.features.interaction import (
     interaction_vectors,
     page_appeal,
 )
+from gace_core.model.features.values import NO_USER
 from gace_core.spark.scope import draw
 
 MAX_PAGES = 100_000
 APPEAL_SAMPLE = 200_000
-SMALLEST_DEVIATION = 1e-6
+SMALLEST_DEVIATION = 1e-5
 # Expected clicks are summed as whole numbers, so that the order of rows cannot change them.
 FIXED_POINT = 2**24
 
 
 def user_fold(seed: int) -> Column:
-    """All of a user's rows share a fold, so the other folds hold none of that user's labels."""
-    return F.floor(draw(seed, F.lit("fold"), "user_id") * FOLDS).cast("int")
+    """All of a user's rows share a fold, so the other folds hold none of that user's labels.
+
+    Without users, the rows of one ad, page and time do.
+    """
+    return F.floor(draw(seed, F.lit("fold"), _viewer()) * FOLDS).cast("int")
+
+
+def _viewer() -> Column:
+    moment = F.xxhash64("ad_id", "page_id", "time").cast("string")
+    return F.when(F.col("user_id") == NO_USER, moment).otherwise(F.col("user_id"))
 
 
 def appeal_of_pages(training: DataFrame) -> dict[str, float]:
     """`page_appeal` from a sample of whole ads."""
-    cells = training.groupBy("ad_id", "page_id").agg(F.count("*"), F.sum("click"))
+    cells = training.groupBy("ad_id", "page_id").agg(F.sum("impressions"), F.sum("click"))
     sample = cells.orderBy(F.xxhash64("ad_id"), "page_id").limit(APPEAL_SAMPLE).toArrow()
     if not len(sample):
         return {}
@@ -53,7 +62,7 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
             "appeal": pa.array(appeal.values(), pa.float64()),
         }
     )
-    rates = training.groupBy("page_id").agg(F.avg("click").alias("rate"))
+    rates = training.groupBy("page_id").agg((F.sum("click") / F.sum("impressions")).alias("rate"))
     rates = rates.join(F.broadcast(training.sparkSession.createDataFrame(known)), "page_id", "left")
     rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
     return rates.select("page_id", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
@@ -61,21 +70,21 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
 
 def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFrame:
     """ad_id, `_counts` and `_shown_on` for every ad in `impressions`, given `base_rates`."""
-    rows = impressions.select("ad_id", "user_id", "page_id", "click")
-    rows = rows.join(F.broadcast(rates), "page_id", "left")
+    rows = impressions.join(F.broadcast(rates), "page_id", "left")
     # A page that training never saw gives no reason to expect other clicks than there were.
-    rows = rows.withColumn("rate", F.coalesce("rate", F.col("click") * FIXED_POINT))
-    per_user = rows.groupBy("ad_id", "user_id").agg(
-        F.count("*").alias("impressions"),
+    own_clicks = F.col("click").cast("bigint") * FIXED_POINT
+    expected = F.coalesce(F.col("rate") * F.col("impressions"), own_clicks)
+    per_user = rows.groupBy("ad_id", "user_id", user_fold(seed).alias("fold")).agg(
+        F.sum("impressions").alias("impressions"),
         F.sum("click").alias("clicks"),
-        F.sum("rate").alias("expected"),
+        F.sum(expected).alias("expected"),
     )
-    per_user = per_user.withColumn("fold", user_fold(seed))
     terms = {
         Count.IMPRESSIONS: "impressions",
         Count.CLICKS: "clicks",
-        Count.USERS: "1",
-        Count.CLICKING_USERS: "int(clicks > 0)",
+        # Without users, each impression counts as one.
+        Count.USERS: f"if(user_id = '{NO_USER}', impressions, 1)",
+        Count.CLICKING_USERS: f"if(user_id = '{NO_USER}', clicks, int(clicks > 0))",
         Count.EXPECTED_CLICKS: f"expected / {FIXED_POINT}",
     }
     sums = [f"sum(if(fold = {fold}, {terms[c]}, 0))" for fold in range(FOLDS) for c in Count]
@@ -134,12 +143,20 @@ def page_features(page_stats: DataFrame) -> dict[str, list[float]]:
     return {page: [round(float(value), 10) for value in rest] for page, *rest in sorted(rows)}
 
 
-def scalers_of(rows: DataFrame, columns: Sequence[str]) -> dict[str, tuple[float, float]]:
+def scalers_of(
+    rows: DataFrame, columns: Sequence[str], weight: str = "1"
+) -> dict[str, tuple[float, float]]:
     """For `attributes.standardize`: each column's mean and deviation on its logarithmic scale."""
     if not columns:
         return {}
-    logs = [F.signum(name) * F.log1p(F.abs(name)) for name in columns]
-    moments = rows.agg(*(F.array(F.avg(log), F.stddev_pop(log)) for log in logs)).collect()[0]
+
+    def moments_of(name: str) -> Column:
+        log = F.signum(name) * F.log1p(F.abs(name))
+        total = F.sum(F.when(log.isNotNull(), F.expr(weight)))
+        mean, square = (F.sum(F.expr(weight) * log**power) / total for power in (1, 2))
+        return F.array(mean, F.sqrt(F.greatest(square - mean**2, F.lit(0))))
+
+    moments = rows.agg(*map(moments_of, columns)).collect()[0]
     return {
         name: (round(mean or 0, 10), round(spread, 10) if (spread or 0) > SMALLEST_DEVIATION else 1)
         for name, (mean, spread) in sorted(zip(columns, moments, strict=True))

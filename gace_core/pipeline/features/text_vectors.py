@@ -1,6 +1,7 @@
 """Runs the sentence model once per distinct text, and keeps the vectors in Delta."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 
 import pandas as pd
 from pyspark.sql import Column, DataFrame
@@ -9,9 +10,11 @@ from pyspark.sql import functions as F
 from gace_core.config import TextConfig
 from gace_core.errors import InputError
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
+from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
 from gace_core.spark.text_models import encode_in_task, ship
-from gace_core.storage.warehouse import Table
+from gace_core.storage.locks import committing
+from gace_core.storage.warehouse import Table, Warehouse
 
 TEXTS_PER_TASK = 10_000
 # Below this, a second task spends longer on loading the model than it saves.
@@ -43,14 +46,15 @@ def _joined(columns: Sequence[str]) -> Column:
 
 
 def with_text_vectors(
-    ads: DataFrame, columns: Sequence[str], model: TextModel, table: Table
+    ads: DataFrame, columns: Sequence[str], model: TextModel, warehouse: Warehouse
 ) -> DataFrame:
     """Add `_text_vector`, null for an ad without text. Only texts not yet stored are encoded."""
     spark, text = ads.sparkSession, _joined(columns)
+    table = warehouse.table("text_vectors")
     is_from_model = (F.col("model") == model.name) & (F.col("revision") == model.revision)
     texts = ads.select(text.alias("text")).dropna().distinct()
     texts = texts.withColumn("text_hash", F.sha2("text", 256))
-    if table.exists():
+    if before := table.state():
         texts = texts.join(table.read(spark).where(is_from_model), "text_hash", "anti")
     count = texts.count()
     if count:
@@ -61,7 +65,8 @@ def with_text_vectors(
             # A fixed order, since a vector's last digits depend on the other texts in its batch.
             ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
             labels = {"model": F.lit(model.name), "revision": F.lit(model.revision)}
-            table.append(ordered.withColumns({**labels, "vector": _encoded(model, "text")}))
+            encoded = ordered.withColumns({**labels, "vector": _encoded(model, "text")})
+            _add(encoded, before, warehouse, is_from_model)
     if not table.exists():
         return ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
     stored = table.read(spark).where(is_from_model)
@@ -69,12 +74,24 @@ def with_text_vectors(
     return ads.withColumn("_hash", F.sha2(text, 256)).join(stored, "_hash", "left").drop("_hash")
 
 
+def _add(vectors: DataFrame, before: str | None, warehouse: Warehouse, is_own: Column) -> None:
+    """A refresh need not wait while a training encodes, and may store some of the texts first."""
+    table = warehouse.table("text_vectors")
+    with ExitStack() as cleanup:
+        cached(vectors, cleanup).count()
+        with committing(warehouse.root):
+            if table.state() != before:
+                stored = table.read(vectors.sparkSession).where(is_own)
+                vectors = vectors.join(stored, "text_hash", "anti")
+            table.append(vectors)
+
+
 def keep_vectors_of(ads: DataFrame, column_lists: Sequence[Sequence[str]], table: Table) -> None:
     """Deletes the vectors of all texts but those that these columns of the ads make."""
     present = [own for own in column_lists if own and set(own) <= set(ads.columns)]
     hashes = F.array(*(F.sha2(_joined(own), 256) for own in present)).cast("array<string>")
     used = ads.select(F.explode(hashes).alias("text_hash"))
-    stored = table.snapshot(ads.sparkSession)
+    stored = table.read(ads.sparkSession)
     if not stored.join(used, "text_hash", "anti").isEmpty():
         table.replace(stored.join(used, "text_hash", "semi"))
 

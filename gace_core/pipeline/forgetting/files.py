@@ -10,6 +10,7 @@ from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.log_change import LogChange, real_rows, without_sources
 from gace_core.ingest.rejects import of_files
 from gace_core.model.manifest import Manifest
+from gace_core.pipeline.counting.position import discard_sums
 from gace_core.registry.live import tainted_versions
 from gace_core.registry.versions import finished_versions
 from gace_core.spark.progress import Summary, step
@@ -27,7 +28,7 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
     named = {f.checksum: f.path for f in ledger.files if name == f.checksum or path == f.path}
     if not named:
         raise InputError(f"--source: no impressions were read from {path}")
-    log = real_rows(table.snapshot(spark), config.impressions)
+    log = real_rows(table.read(spark), config.impressions)
     with step("Removing the file's rows"):
         contents = _contents(log, list(named))
         if len(contents) > 1:
@@ -46,6 +47,7 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
         tainted = [] if tuple(had) == tuple(left) else _taint(warehouse, named[checksum], stored_at)
         if (rejects := warehouse.table("rejects")).exists():
             rejects.delta(spark).delete(of_files("impressions", [checksum]))
+        discard_sums(warehouse)
         LogChange(kept, days).commit(table, config.impressions)
     summary.wrote(table.path, f"{removed:,} rows removed, from {days[0]} to {days[-1]}")
     if tainted:
@@ -53,7 +55,9 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
             f"{len(tainted)} version(s) were trained on these rows, the newest being "
             f"{tainted[-1]}. None of them can go live again without --force."
         )
-    summary.notes.append("The next `gace nightly` brings what is served up to date.")
+    summary.notes.append(
+        "The next `gace nightly` or `gace refresh` brings what is served up to date."
+    )
     return summary
 
 

@@ -12,6 +12,7 @@ from gace_core import storage
 from gace_core.config import Config, UsersInput
 from gace_core.ingest.forgotten import digest, without_forgotten
 from gace_core.ingest.stage import read_every_row
+from gace_core.pipeline.counting.position import discard_sums
 from gace_core.registry.live import require_live
 from gace_core.registry.versions import finished_versions
 from gace_core.serving.export import export_version, remove_sets
@@ -22,7 +23,7 @@ from gace_core.spark.timeline import among_days, on_days
 from gace_core.storage.vacuuming import purge_history
 from gace_core.storage.warehouse import REPEATS, Table, Warehouse, schema_of
 
-NAMING_USERS = {"users", "spellings"}
+NAMING_USERS = {"users", "spellings", "statistics", "sums"}
 WEIGHTS_NOTE = (
     "Stored versions still hold what was learnt from these users: a row of weights under a hash "
     "of each id, and their part in the ads' counts. A new version has neither, and "
@@ -35,6 +36,7 @@ class ListedUsers(UsersInput):
 
 
 def forget_users(spark: SparkSession, config: Config, path: str) -> Summary:
+    config.require_users("--users")
     warehouse, summary = Warehouse(config.warehouse), Summary(notes=[WEIGHTS_NOTE])
     with ExitStack() as cleanup:
         rows, lines = read_every_row(
@@ -53,6 +55,7 @@ def forget_users(spark: SparkSession, config: Config, path: str) -> Summary:
         _remove_spellings(spark, warehouse)
         for folder in (warehouse.scratch(""), warehouse.backtest("").root):
             storage.remove_folder(folder)
+    discard_sums(warehouse)
     summary += _export_without_them(spark, config)
     for table, count in zip(tables, counts, strict=True):
         summary.wrote(table.path, f"{count:,} rows removed")
@@ -89,7 +92,7 @@ def _note(users: DataFrame, warehouse: Warehouse) -> None:
 
 
 def _remove(spark: SparkSession, warehouse: Warehouse, table: Table, retention_days: int) -> int:
-    rows, where = table.snapshot(spark), None
+    rows, where = table.read(spark), None
     if table.name == "impressions":
         named = rows.select("day", "user_id").union(
             rows.select("day", F.explode(f"{REPEATS}.user_id"))

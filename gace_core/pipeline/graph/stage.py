@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config, GraphConfig
-from gace_core.ingest.stage import ingest
+from gace_core.ingest.stage import on_ingested
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.graph.index import Probing
@@ -19,8 +19,6 @@ from gace_core.pipeline.graph.search import GraphSize, edge_rows, nearest
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import Scope
 from gace_core.storage.formats import fingerprint
-from gace_core.storage.migrations import writing
-from gace_core.storage.warehouse import Warehouse
 
 OUTPUTS = ("page_stats", "nodes", "edges")
 MOST_EXACT = 100_000
@@ -49,14 +47,21 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
     states = [scope.inputs.table(part.table).state() for part in sources]
     # All later stages build on this, so an upgrade reuses nothing that older code made.
     release = metadata.version("gace")
-    return fingerprint(release, states, config.ads.text, text_model, config.graph, scope.limits)
+    return fingerprint(
+        release,
+        states,
+        config.ads.text,
+        config.ads.tag_separators,
+        text_model,
+        config.graph,
+        scope.limits,
+    )
 
 
 def build_graph(spark: SparkSession, config: Config) -> Summary:
     """Build the live graph, unless it is up to date."""
-    scope = Scope.production(config.warehouse, config.seed)
-    with writing(spark, Warehouse(config.warehouse)):
-        return ingest(spark, config) + build_scope(spark, config, scope, TextModel.of(config))
+    with on_ingested(spark, config) as (scope, summary):
+        return summary + build_scope(spark, config, scope, TextModel.of(config))
 
 
 def build_scope(
@@ -99,7 +104,7 @@ def build_scope(
     summary.wrote(edges.path, f"{count:,} edges, {probing or 'exact'}", str(effect))
     if not knowledge.features:
         summary.notes.append(
-            "The graph has no edges: name ads.text, ads.categorical or ads.numeric."
+            "The graph has no edges: name ads.text, ads.categorical, ads.tags or ads.numeric."
         )
     return summary
 

@@ -9,8 +9,8 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.ingest.ledger import Ledger
 from gace_core.model.manifest import MANIFEST_FILE, Manifest
-from gace_core.pipeline.nightly.ledger import Nights
 from gace_core.registry.live import replaced_versions
+from gace_core.registry.nights import Nights
 from gace_core.registry.versions import finished_versions
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import midnight
@@ -29,6 +29,7 @@ def apply_retention(
             history.delta(spark).delete(F.col("model_version").isin(expired))
             for version in expired:
                 storage.remove_folder(warehouse.export(version))
+                storage.remove_folder(warehouse.stamp(f"counted-{version}"))
                 # The manifest first, so that no half of a version counts as one.
                 storage.remove_folder(f"{warehouse.model(version)}/{MANIFEST_FILE}")
                 storage.remove_folder(warehouse.model(version))
@@ -38,12 +39,12 @@ def apply_retention(
         nights.history_kept_from = max(first, nights.history_kept_from)
         nights.save(warehouse)
         # An ad's last row before that day is still in force on it.
-        is_early = (F.col("kind") == "daily") & (F.unix_micros("valid_from") <= first)
-        in_force = history.snapshot(spark).where(is_early).groupBy("model_version", "ad_id")
+        is_early = (F.col("kind") != "cold") & (F.unix_micros("valid_from") <= first)
+        in_force = history.read(spark).where(is_early).groupBy("model_version", "ad_id")
         history.delta(spark).alias("row").merge(
             in_force.agg(F.max("valid_from").alias("valid_from")).alias("kept"),
             "row.model_version = kept.model_version AND row.ad_id = kept.ad_id "
-            "AND row.kind = 'daily' AND row.valid_from < kept.valid_from",
+            "AND row.kind != 'cold' AND row.valid_from < kept.valid_from",
         ).whenMatchedDelete().execute()
     if limits.impressions_days:
         kept_from = day - timedelta(limits.impressions_days - 1)

@@ -10,13 +10,15 @@ from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
+from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
 from gace_core.pipeline.encoder.applying import require_same_inputs, text_model_notes
-from gace_core.pipeline.nightly.history import VersionHistory
-from gace_core.pipeline.nightly.ledger import Nights
-from gace_core.pipeline.nightly.refresh import DAY, Refresh
 from gace_core.pipeline.nightly.tidying import tidy
+from gace_core.pipeline.nightly.vectors import DAY, Night
+from gace_core.pipeline.refresh.history import VersionHistory
+from gace_core.pipeline.refresh.stage import catch_up, cutoff_at
 from gace_core.registry.live import chosen_version, live_rows, require_live, trained_rows
+from gace_core.registry.nights import Nights
 from gace_core.serving.export import export_version
 from gace_core.serving.recommending import (
     recommend,
@@ -25,7 +27,7 @@ from gace_core.serving.recommending import (
 )
 from gace_core.serving.scorer import require_same_users
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import days_from
+from gace_core.spark.timeline import days_from, midnight
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.migrations import writing
 from gace_core.storage.warehouse import Warehouse
@@ -49,10 +51,13 @@ def nightly(
         first = min(day, first_unjudged_day(config, live))
         summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
         summary.notes += text_model_notes(config, live)
+        until = now() if day >= today - DAY else midnight(day + DAY, config.timezone)
+        cutoff = cutoff_at(spark, config, live, until)
         if (nights.last, nights.fingerprint) == (day, _fingerprint(config, live)):
-            return summary
-        refresh = Refresh(spark, config, live, live_rows(spark, warehouse, live))
-        return summary + finish_night(refresh, day)
+            summary += catch_up(spark, config, live, cutoff, until)
+            return summary + export_version(spark, config, live, is_live=True)
+        night = Night(spark, config, live, live_rows(spark, warehouse, live))
+        return summary + finish_night(night, day, cutoff, until)
 
 
 def first_unjudged_day(config: Config, live: Manifest) -> date:
@@ -62,11 +67,12 @@ def first_unjudged_day(config: Config, live: Manifest) -> date:
     return last + DAY if last else VersionHistory.of(warehouse, live, config.timezone).start
 
 
-def finish_night(refresh: Refresh, day: date) -> Summary:
-    """Make the refreshed version live as of `day`, with its recommendations and its export."""
-    spark, config, manifest = refresh.spark, refresh.config, refresh.manifest
-    warehouse, nights = refresh.warehouse, Nights.load(refresh.warehouse)
-    summary = refresh.through(day, nights.by_version.get(manifest.version))
+def finish_night(night: Night, day: date, cutoff: int, until: int) -> Summary:
+    """Make the version live as of `day` and `cutoff`, with its recommendations and its export."""
+    spark, config, manifest = night.spark, night.config, night.manifest
+    warehouse, nights = night.warehouse, Nights.load(night.warehouse)
+    summary = night.through(day, nights.by_version.get(manifest.version))
+    summary = catch_up(spark, config, manifest, cutoff, until, after_night=True) + summary
     if reason := why_no_recommendations(config, manifest):
         summary.notes.append(f"No recommendations: {reason}.")
         withdraw_other_versions(spark, warehouse, manifest)
@@ -89,8 +95,8 @@ def backfill(
         manifest = chosen_version(warehouse, version)
         require_same_inputs(config, manifest)
         summary = ingest(spark, config)
-        refresh = Refresh(spark, config, manifest, trained_rows(spark, warehouse, manifest))
-        start = refresh.history.start
+        night = Night(spark, config, manifest, trained_rows(spark, warehouse, manifest))
+        start = night.history.start
         if since >= start:
             raise InputError(
                 f"--from {since}: `gace nightly` writes this version's history from {start} on"
@@ -98,13 +104,11 @@ def backfill(
         since = max(
             since, warehouse.table("impressions").read(spark).agg(F.min("day")).collect()[0][0]
         )
-        refresh.backfill(since)
-    summary.wrote(
-        refresh.history.table.path, f"version {manifest.version}, {since} to {start - DAY}"
-    )
+        night.backfill(since)
+    summary.wrote(night.history.table.path, f"version {manifest.version}, {since} to {start - DAY}")
     summary.notes.append(
-        "The encoder was trained on these days. Each vector holds only earlier clicks of its own "
-        f"ad, but other ads' from all of them: measure a ranker on days from {start} on."
+        "The encoder was trained on these days. A vector counts only earlier clicks, but the "
+        f"encoder's weights have seen all of them: measure a ranker on days from {start} on."
     )
     return summary
 
@@ -112,4 +116,4 @@ def backfill(
 def _fingerprint(config: Config, manifest: Manifest) -> str:
     tables = [*(part.table for part in config.inputs()), "embeddings"]
     states = [Warehouse(config.warehouse).table(name).state() for name in tables]
-    return fingerprint(manifest.version, states, config.nightly, config.scoring)
+    return fingerprint(manifest.version, states, config.nightly, config.scoring, config.refresh)

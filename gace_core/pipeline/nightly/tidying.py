@@ -9,10 +9,11 @@ from gace_core.config import Config
 from gace_core.ingest.staging import STAGING
 from gace_core.model.manifest import Manifest
 from gace_core.pipeline.features.text_vectors import keep_vectors_of
-from gace_core.pipeline.nightly.ledger import Nights
 from gace_core.pipeline.nightly.retention import apply_retention
 from gace_core.registry.live import replaced_versions
+from gace_core.registry.nights import Nights
 from gace_core.registry.versions import finished_versions
+from gace_core.serving.export import lately_replaced
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.vacuuming import keep_replaced_files
 from gace_core.storage.warehouse import Warehouse
@@ -58,6 +59,7 @@ def _remove_what_can_be_made_again(warehouse: Warehouse, live: Manifest) -> None
     served = {live.version, replaced_versions(warehouse).get(live.version), *versions[-1:]}
     # A reader may still hold the set of the version that was live until a moment ago.
     served |= {new for new, old in replaced_versions(warehouse).items() if old == live.version}
+    served |= {pointer["model_version"] for pointer in lately_replaced(warehouse)}
     folders = [warehouse.export(name) for name in versions if name not in served]
     folders += [warehouse.model(n) for n in storage.names_in(warehouse.models) if n not in versions]
     # `check` takes no lock, and may be at work.

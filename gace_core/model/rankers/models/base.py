@@ -45,6 +45,9 @@ class Inputs:
 class CtrModel(nn.Module):
     """From `Inputs` to [rows] logits."""
 
+    is_wide = False
+    """Whether they include `first_order`."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
 

@@ -11,6 +11,8 @@ def pairwise_interactions(fields: Tensor) -> Tensor:
 
 
 class DeepFM(CtrModel):
+    is_wide = True
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.deep = perceptron(shape.fields * shape.width)

@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from gace_core.model.features.space import UNKNOWN
+from gace_core.model.features.space import PAGE_COLUMN, UNKNOWN
 from gace_core.model.rankers.fields import id_table
 from gace_core.model.rankers.models.base import CtrModel, Inputs, Shape, perceptron
 
 CROSS_BUCKETS = 2**20
 HASH_MULTIPLIER = 2_654_435_761
-PAGE_COLUMN = 1
 
 
 def cross_products(categories: Tensor) -> Tensor:
@@ -21,6 +20,8 @@ def cross_products(categories: Tensor) -> Tensor:
 
 
 class WideDeep(CtrModel):
+    is_wide = True
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
         self.crosses = id_table(1 + CROSS_BUCKETS, 1)

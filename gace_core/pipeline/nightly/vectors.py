@@ -3,21 +3,24 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.config import Config
 from gace_core.model.features.interaction import Count
 from gace_core.model.manifest import Manifest
-from gace_core.pipeline.encoder.applying import described_ads, embedded
+from gace_core.pipeline.encoder.applying import described_ads, embedded, with_trained_priors
 from gace_core.pipeline.features.statistics import ad_statistics, base_rates, total_of
-from gace_core.pipeline.nightly.history import VersionHistory
+from gace_core.pipeline.refresh.history import VersionHistory
 from gace_core.registry.live import version_nodes
 from gace_core.spark.caching import cached
+from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import Scope
+from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import days_from, in_windows, midnight
 from gace_core.storage.warehouse import Warehouse
 
@@ -25,7 +28,7 @@ DAY = timedelta(1)
 
 
 @dataclass(frozen=True)
-class Refresh:
+class Night:
     spark: SparkSession
     config: Config
     manifest: Manifest
@@ -76,7 +79,9 @@ class Refresh:
                     "is_active", F.lit(False)
                 )
                 current = vectors.withColumn("model_version", F.lit(self.manifest.version))
-                table.replace(table.conform(current).unionByName(kept))
+                table.replace(
+                    table.conform(with_trained_priors(current, self.before)).unionByName(kept)
+                )
         summary.wrote(statistics.path, f"{self.config.nightly.window_days} days through {night}")
         days = (night - first).days + 1
         summary.wrote(
@@ -86,25 +91,44 @@ class Refresh:
         return summary
 
     def backfill(self, first: date) -> None:
-        """Vectors for the days from `first` until the nights' own begin."""
-        history, eve = self.history, first - DAY
+        """Vectors for the days from `first` until the nights' own begin.
+
+        An ad's neighbours, too, have only the clicks from before each day.
+        """
+        history, eve, warehouse = self.history, first - DAY, self.warehouse
         last = history.start - 2 * DAY
+        pool = version_nodes(self.spark, warehouse, self.manifest).select("ad_id", "ad_index")
         with ExitStack() as cleanup:
+            folder = warehouse.scratch("backfill")
+            cleanup.callback(storage.remove_folder, folder)
             ads = self._placed(eve, last + DAY, history.no_rows(self.spark), cleanup)
-            history.write(
-                history.cold_rows(_cold(ads), eve, history.dawn(first)),
-                eve,
-                "cold",
-                is_backfill=True,
-            )
             for day in days_from(eve, last):
                 with step(f"Backfilling {day + DAY}"):
-                    vectors = self._vectors(ads, self._statistics(day))
-                    history.write(self._daily(vectors, day), day, "daily", is_backfill=True)
+                    write_shards(
+                        self._statistics(day)
+                        .join(pool, "ad_id", "left")
+                        .fillna({"ad_index": self.manifest.ads}),
+                        folder,
+                    )
+                    own = (
+                        self.spark.read.parquet(folder)
+                        .where("is_warm")
+                        .selectExpr("ad_id", "counts AS _counts", "shown_on AS _shown_on")
+                    )
+                    vectors_of = partial(
+                        embedded, warehouse=warehouse, manifest=self.manifest, pool_counts=folder
+                    )
+                    if day == eve:
+                        cold = history.cold_rows(vectors_of(ads), eve, history.dawn(first))
+                        history.write(cold, eve, "cold", is_backfill=True)
+                    shown = ads.join(self._shown(day - DAY, day + DAY), "ad_id", "semi")
+                    daily = history.daily_rows(vectors_of(shown.join(own, "ad_id", "left")), day)
+                    history.write(daily, day, "daily", is_backfill=True)
 
     def _shown(self, first: date, last: date) -> DataFrame:
-        log = self.warehouse.table("impressions").read(self.spark)
-        return log.where(in_windows(first, last, self.config.nightly.window_days))
+        return read_log(self.spark, self.config).where(
+            in_windows(first, last, self.config.nightly.window_days)
+        )
 
     def _statistics(self, day: date) -> DataFrame:
         """The rows of `ad_stats`."""
@@ -124,7 +148,7 @@ class Refresh:
     def _placed(self, first: date, last: date, cold: DataFrame, cleanup: ExitStack) -> DataFrame:
         """The ads to embed, with `_cold` vectors and edges: from `cold`, or else made now."""
         spark, warehouse, manifest = self.spark, self.warehouse, self.manifest
-        scope = Scope.production(warehouse.root, self.config.seed)
+        scope = Scope.production(self.config)
         scope = replace(scope, cutoff=midnight(last + DAY, self.config.timezone))
         ads = described_ads(spark, scope, manifest, unlisted=self._shown(first - DAY, last))
         # An ad that has left the catalogue keeps its vector; one never listed has no text to lose.
@@ -159,6 +183,7 @@ class Refresh:
         return ads.join(warm.select("ad_id", "embedding"), "ad_id", "left").selectExpr(
             "ad_id",
             "coalesce(embedding, _cold) AS embedding",
+            "_cold AS prior",
             "_content_hash AS content_hash",
             "_listed AS is_active",
             "embedding IS NOT NULL AS is_warm",

@@ -1,4 +1,4 @@
-"""Which nights are finished. It is written last, so an interrupted night is simply run again."""
+"""What the nights and refreshes have left to know. An interrupted night is simply run again."""
 
 from datetime import date
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel
 
 from gace_core import storage
 from gace_core.storage.warehouse import Warehouse
+
+HELD_BACK = "held-back"
 
 
 class Nights(BaseModel):
@@ -29,3 +31,15 @@ class Nights(BaseModel):
 
     def save(self, warehouse: Warehouse) -> None:
         storage.write_json(warehouse.stamp("nights"), self.model_dump(mode="json"))
+
+
+class HeldBack(BaseModel):
+    """A file of the log, or another input, that the last refresh refused."""
+
+    path: str
+    checksum: str | None = None
+    reason: str
+
+
+def held_back(warehouse: Warehouse) -> list[HeldBack]:
+    return [HeldBack(**own) for own in storage.read_json(warehouse.stamp(HELD_BACK)) or []]

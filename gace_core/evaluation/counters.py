@@ -1,0 +1,106 @@
+"""The baseline that an ads team would build: LightGBM on plain counters and the attributes."""
+
+from collections.abc import Iterator
+
+import lightgbm
+import numpy as np
+
+from gace_core.model.features.space import PAGE_COLUMN, FeatureSpace
+from gace_core.model.live.statistics import AD, PAGE, USER, LiveStatistics
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.shards import Batch, Shards, rows_in
+
+MOST_ROWS, MOST_TREES, PATIENCE = 1_000_000, 500, 30
+# A rate is smoothed by so many clicks' worth of the log's.
+PRIOR_CLICKS = 2.0
+SETTINGS = {
+    "objective": "cross_entropy",
+    "learning_rate": 0.06,
+    "min_data_in_leaf": 100,
+    "feature_fraction": 0.7,
+    "lambda_l2": 10,
+    "max_bin": 127,
+    "cat_smooth": 50,
+    "deterministic": True,
+    "force_col_wise": True,
+    "num_threads": 1,
+    "verbosity": -1,
+}
+# Trees would learn the values of a larger field by heart. Its counters stand for it.
+MOST_VALUES = 200
+COMMONEST_TAGS = 64
+
+
+class Counters:
+    def __init__(
+        self, space: FeatureSpace, training: Shards, validation: Shards, seed: int
+    ) -> None:
+        assert space.live
+        self.live = space.live
+        self.fields = {
+            column: min(space.value_rows[name].values(), default=0)
+            for column, name in enumerate(space.vocabularies, start=1)
+            if column == PAGE_COLUMN or len(space.vocabularies[name]) <= MOST_VALUES
+        }
+        self.tags = np.empty(0, int)
+        learnt, held = (_joined(_sample(part, seed)) for part in (training, validation))
+        if "tags" in learnt:
+            self.tags = 1 + np.argsort(-np.bincount(learnt["tags"].ravel())[1:])[:COMMONEST_TAGS]
+        scale = learnt["sample_weight"].mean() or 1
+        data = [
+            lightgbm.Dataset(
+                self.features(rows),
+                rows["label"],
+                weight=rows["sample_weight"] / scale,
+                init_score=rows["offset"],
+                categorical_feature=list(range(len(self.fields))),
+            )
+            for rows in (learnt, held)
+        ]
+        self.trees = lightgbm.train(
+            SETTINGS | {"seed": seed},
+            data[0],
+            MOST_TREES,
+            [data[1].set_reference(data[0])],
+            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
+        )
+
+    def score(self, rows: Batch) -> np.ndarray:
+        logits = self.trees.predict(self.features(rows), raw_score=True, num_threads=1)
+        return 1 / (1 + np.exp(-rows["offset"] - logits))
+
+    def features(self, rows: Batch) -> np.ndarray:
+        sums = rows["sums"].reshape(-1, *self.live.shape)[:, _counted(self.live)]
+        shown, clicks = sums[..., 0], sums[..., 1]
+        parts = [
+            (rows["categories"][:, at] - first + 1).clip(min=0) for at, first in self.fields.items()
+        ]
+        parts += [shown, (clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / self.live.click_rate)]
+        parts += [rows["times"][:, 1], rows.get("numbers", shown[:, :0])]
+        parts += [(rows["tags"] == tag).any(axis=1) for tag in self.tags]
+        return np.column_stack(parts).astype(np.float32)
+
+
+def _counted(live: LiveStatistics) -> np.ndarray:
+    """[keys, half-lives]: all for the ad, the shortest for the user, and all time for every key."""
+    keys = [key for own in live.keys.values() for key in own]
+    is_read = np.zeros(live.shape[:2], bool)
+    is_read[:, 0], is_read[:, -1] = (
+        [key == (USER,) for key in keys],
+        [key != (PAGE,) for key in keys],
+    )
+    is_read[keys.index((AD,))] = True
+    return is_read
+
+
+def _sample(shards: Shards, seed: int) -> Iterator[Batch]:
+    """Without the rows that were made stale on purpose, which would only handicap it."""
+    share, random = MOST_ROWS / max(shards.rows(), 1), np.random.default_rng(seed)
+    for batch in shards.batches(ProcessGroup(), MOST_ROWS // 10):
+        is_kept = (random.random(rows_in(batch)) < share) & ~batch["is_stale"]
+        yield {name: column[is_kept] for name, column in batch.items()}
+
+
+def _joined(batches: Iterator[Batch]) -> Batch:
+    parts = list(batches)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,125 @@
+"""Merges arriving totals with the stored ones: for each ad, page and time, one report counts."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gace_core.errors import InputError
+from gace_core.ingest import merging
+from gace_core.ingest.matching import Source
+from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome
+
+FIGURES = ["count", "click"]
+
+
+def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
+    """As `merge`. The totals that a report replaces stay in REPEATS, the newest first."""
+    table, impression = merging.delivered(rows)
+    is_new = rows[IS_NEW].to_numpy()
+    sources, source = merging.sources_of(table, is_new[impression], rules)
+    found = table.select([*FIGURES, "source_row"]).to_pandas()
+    found = found.assign(
+        source=source,
+        report=pd.factorize(np.array([own.export or own.checksum for own in sources]))[0][source],
+        cell=merging.codes(table, IDENTITY),
+        time=table["time"].cast(pa.int64()).to_numpy(),
+        impression=impression,
+        # A stored row counts, and is followed by those that it replaced.
+        rank=-pd.Series(impression).groupby(impression).cumcount().astype(float),
+    )
+    first = len(sources) - len(rules.arrivals)
+    stored, superseded = found[found["source"] < first], Counter[str]()
+    if rules.overlap == "never":
+        paths = pd.factorize(np.array([own.export or own.path for own in sources]))[0]
+        found["cell"] = found["cell"] * len(sources) + paths[source]
+        stored = found.loc[stored.index]
+    arriving = found[found["source"] >= first]
+    reports = [own for _, own in arriving.groupby("report")]
+    reports.sort(key=lambda own: (_reach(own, sources), sources[own["source"].min()].path))
+    settled = stored
+    for rank, report in enumerate(reports, start=1):
+        if rules.overlap == "auto":
+            _require_order(report, settled[settled["source"] >= first], sources)
+        own = [sources[number] for number in report["source"].unique()]
+        former = {checksum for one in own for checksum in (*one.former, one.checksum)}
+        is_own = np.array([one.checksum in former for one in sources])[settled["source"]]
+        gone = settled[is_own][_is_replaced(settled[is_own], report)]
+        superseded.update({sources[number].checksum for number in gone["source"].unique()})
+        report = report.assign(rank=_ranks(report, settled, rank))
+        settled = pd.concat([settled.drop(gone.index), report])
+    settled = _in_slots(settled)
+    kept = table.take(settled.index.to_numpy())
+    for name in FIGURES:
+        at = kept.schema.get_field_index(name)
+        kept = kept.set_column(at, name, pa.array(settled[name], pa.int32()))
+    slot = settled.groupby(["cell", "slot"]).ngroup().to_numpy()
+    is_added = np.bincount(slot, settled["cell"].isin(stored["cell"])) == 0
+    merged = merging.impressions(kept, slot, np.arange(len(slot)), is_added, rows.schema)
+    is_gone = ~is_new & ~np.isin(found["cell"][: len(rows)], settled["cell"])
+    return merged, Outcome(
+        repeats=len(arriving) - int(is_added.sum()),
+        changed=int(stored["cell"].isin(arriving["cell"]).sum() + is_gone.sum()),
+        stored=merging.per_day(rows.filter(~is_new)),
+        removed=merging.per_day(rows.filter(is_gone)),
+        superseded=superseded,
+    )
+
+
+def _reach(report: pd.DataFrame, sources: Sequence[Source]) -> int:
+    return max(sources[number].last for number in report["source"].unique())
+
+
+def _agreement(report: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """For each other report and cell that both have: its rank, and whether their figures agree."""
+    own = report.groupby("cell")[FIGURES].sum()
+    sums = dict.fromkeys(FIGURES, "sum") | {"rank": "max", "source": "min"}
+    theirs = others.groupby(["report", "cell"], as_index=False).agg(sums)
+    both = theirs.join(own, "cell", "inner", rsuffix="_own")
+    return both.assign(agrees=both.eval("count == count_own and click == click_own"))
+
+
+def _ranks(report: pd.DataFrame, settled: pd.DataFrame, newest: int) -> pd.Series:
+    """A report that only repeats an earlier one is no newer than that."""
+    both = _agreement(report, settled)
+    repeated = both[both.groupby("report")["agrees"].transform("all").astype(bool)]
+    return report["cell"].map(repeated.groupby("cell")["rank"].max()).fillna(newest)
+
+
+def _require_order(report: pd.DataFrame, beside: pd.DataFrame, sources: Sequence[Source]) -> None:
+    """Of reports that arrive together, the one that reaches further in time is the newer."""
+    both = _agreement(report, beside)
+    for number in both.loc[~both["agrees"], "source"].unique():
+        if sources[number].last == _reach(report, sources):
+            raise InputError(
+                f"{sources[number].path} and {sources[report['source'].min()].path} have different "
+                "totals for the same ads and times, and end at the same time. If the second "
+                "restates the first, set `impressions.overlap: always`; if their totals add up, "
+                "`never`. Nothing was changed."
+            )
+
+
+def _is_replaced(former: pd.DataFrame, report: pd.DataFrame) -> pd.Series:
+    """A path's rewrite also takes back what it lacks of a period that it repeats and changes."""
+    comes_again = former["cell"].isin(report["cell"])
+    changed = report["cell"].isin(_agreement(report, former).query("not agrees")["cell"])
+    is_repeated = comes_again.groupby(former["time"]).transform("mean") >= 0.5
+    return comes_again | (is_repeated & former["time"].isin(report.loc[changed, "time"]))
+
+
+def _in_slots(rows: pd.DataFrame) -> pd.DataFrame:
+    """The n-th row of each report for a cell shares a `slot`, in which the newest comes first.
+
+    A report with fewer rows for a cell than one that it replaces gets rows of zeros.
+    """
+    rows = rows.sort_values(["source", "source_row"], kind="stable")
+    in_report = rows.groupby(["cell", "report"])
+    rows = rows.assign(slot=in_report.cumcount(), rank=in_report["rank"].transform("max"))
+    last = rows.drop_duplicates(["cell", "report"], keep="last")
+    lacking = last.groupby("cell")["slot"].transform("max") - last["slot"]
+    zeros = last.loc[last.index.repeat(lacking)].assign(count=0, click=0)
+    zeros["slot"] += 1 + zeros.groupby(level=0).cumcount()
+    order = ["cell", "slot", "rank", "report"]
+    return pd.concat([rows, zeros]).sort_values(order, ascending=[True, True, False, True])

@@ -1,0 +1,180 @@
+"""Live statistics: which keys a row has, what it adds to their sums, and what a model reads."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import BaseModel
+
+from gace_core.model.arrays import distinct_values, to_numpy
+from gace_core.model.features.tags import tag_matrix
+from gace_core.model.live.clock import DAY, HOUR, SECOND
+from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed
+from gace_core.model.rankers.behaviour import gaps_after
+
+USER, AD, PAGE = "user_id", "ad_id", "page_id"
+# The keys of users, which are many and personal, are stored apart from the others.
+SIDES = ("shared", "users")
+NO_KEY = np.uint64(0)
+TAGS_PER_AD = 3
+MOST_ATTRIBUTES = 6
+ODD = np.uint64(0x9E3779B97F4A7C15)
+# The wait since the cutoff, the ad's age, and whether it has been shown.
+TIMES = 3
+
+Hashes = dict[str, np.ndarray]
+Stores = Mapping[str, Sequence[Layer | Sums]]
+
+
+def half_lives_for(span: int) -> list[float]:
+    """In seconds, for a log that spans so many microseconds. One sum more never decays."""
+    found = [min(span / 180, 2 * HOUR), min(span / 8, 3 * DAY), *[30 * DAY] * (span > 90 * DAY)]
+    return [max(1, round(life / SECOND)) for life in found]
+
+
+def hashed(ids: np.ndarray) -> np.ndarray:
+    return pd.util.hash_array(np.asarray(ids, object), categorize=False)
+
+
+class LiveStatistics(BaseModel, frozen=True):
+    """Frozen with a model, so that a row adds the same to the sums whenever it is counted."""
+
+    half_lives: list[float]
+    page_rates: dict[str, float]
+    click_rate: float
+    attributes: dict[str, str | None]
+    """The ads' fields that are keys, each to its separators if it holds tags."""
+    has_users: bool
+    period: int
+    """From a row's time to the last microsecond that it covers; 0 unless it is a total."""
+    longest_wait: int
+    span: int
+    """Of the training rows. A longer wait or age than training has seen counts as that long."""
+
+    @cached_property
+    def lives(self) -> np.ndarray:
+        return np.array([*self.half_lives, np.inf]) * SECOND
+
+    @cached_property
+    def keys(self) -> dict[str, list[tuple[str, ...]]]:
+        """For each side, the columns that make each of its keys. The ad's comes first."""
+        of_ads = [(AD,), *((name,) for name in self.attributes)]
+        pages = [(PAGE,)] * (len(self.page_rates) > 1)
+        of_users = [(USER, *other) for other in [(), *pages, *of_ads]]
+        shared = [*of_ads, (PAGE,), *((AD, *page) for page in pages)]
+        return dict(zip(SIDES, (shared, of_users * self.has_users), strict=True))
+
+    @property
+    def columns(self) -> set[str]:
+        return {USER, AD, PAGE, *self.attributes}
+
+    @property
+    def sides(self) -> list[str]:
+        return [side for side, keys in self.keys.items() if keys]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return sum(map(len, self.keys.values())), len(self.lives), COUNTS
+
+    def hashes(self, rows: pa.RecordBatch | pa.Table) -> Hashes:
+        """[rows, values] for those of the keys' columns that the rows have; NO_KEY if missing."""
+        found = {}
+        for name in self.columns & set(rows.schema.names):
+            cells, at = distinct_values(rows[name])
+            if separators := self.attributes.get(name):
+                own = tag_matrix(cells, separators, TAGS_PER_AD, hashed, NO_KEY)
+            else:
+                own = np.where(cells.astype(bool), hashed(cells), NO_KEY)[:, None]
+            found[name] = own[at]
+        return found
+
+    def known(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
+        return times_of(rows) + self.period
+
+    def sums_of(self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray) -> Sums:
+        """What the rows of the log add, each from its cutoff in `at` on."""
+        pages, page = distinct_values(rows[PAGE])
+        rates = np.array([self.page_rates.get(name, self.click_rate) for name in pages])[page]
+        rates = np.where(np.isnan(given := to_numpy(rows["baseline_score"])), rates, given)
+        shown, clicks, weight = (to_numpy(rows[n]) for n in ("impressions", "click", "weight"))
+        counts = weight[:, None] * np.column_stack([shown, clicks, shown * rates])
+        values = decayed(np.tile(counts, len(self.lives)), at - self.known(rows), self.lives)
+        first, hashes = np.where(weight > 0, times_of(rows), NOT_SEEN), self.hashes(rows)
+        parts = []
+        for columns in self.keys[side]:
+            keys = _keys(hashes, columns, len(rows))
+            row, value = np.nonzero(keys)
+            parts.append(Sums.added([Sums(keys[row, value], at[row], first[row], values[row])]))
+        return Sums.added(parts)
+
+    def read(
+        self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """A model's inputs `sums` and `times`. A hash may be one row that stands for all."""
+        size, sums, first = len(cutoffs), [], np.full(len(cutoffs), NOT_SEEN)
+        for side in self.sides:
+            parts = [_keys(hashes, columns, size) for columns in self.keys[side]]
+            keys, widths = np.hstack(parts), [part.shape[1] for part in parts]
+            values = np.zeros((keys.size, len(self.lives) * COUNTS), np.float32)
+            for store in stores[side]:
+                asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
+                found, own, firsts = store.read(*asked, self.lives)
+                values[found] += own
+                if side == SIDES[0]:
+                    row, column = np.divmod(found, keys.shape[1])
+                    row = row[column == 0]
+                    first[row] = np.minimum(first[row], firsts[column == 0])
+            by_key = values.reshape(*keys.shape, values.shape[1])
+            # An ad's tags pool their sums.
+            is_pooled = len(widths) < keys.shape[1]
+            starts = np.cumsum(widths) - widths
+            sums.append(np.add.reduceat(by_key, starts, axis=1) if is_pooled else by_key)
+        wait, is_shown = self.waits(cutoffs, times), first != NOT_SEEN
+        age = np.where(is_shown, (cutoffs - first + wait).clip(0, self.span), 0)
+        return {
+            "sums": np.hstack(sums).reshape(size, np.prod(self.shape)).clip(min=0),
+            "times": np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32),
+        }
+
+    def as_of(
+        self, stores: Stores, inputs: dict[str, np.ndarray], cutoff: int, time: int
+    ) -> dict[str, np.ndarray]:
+        """A model's inputs for one moment, from others that hold the keys' `hashes`."""
+        hashes = {name: inputs[name] for name in self.columns if name in inputs}
+        found = {name: rows for name, rows in inputs.items() if name not in hashes}
+        size = len(inputs["offset"])
+        found |= self.read(stores, hashes, np.full(size, cutoff), np.full(size, time))
+        if "gaps" in found:
+            found["gaps"] = gaps_after(found["gaps"], found["history"], found["times"])
+        return found
+
+    def waits(self, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
+        return (times - cutoffs).clip(0, self.longest_wait)
+
+    def ad_impressions(self, sums: np.ndarray) -> np.ndarray:
+        """From a model's input, each ad's impressions so far."""
+        return sums[:, (len(self.lives) - 1) * COUNTS]
+
+
+def times_of(rows: pa.RecordBatch | pa.Table) -> np.ndarray:
+    return to_numpy(rows["time"].cast(pa.int64()))
+
+
+def _keys(hashes: Hashes, columns: tuple[str, ...], size: int) -> np.ndarray:
+    """[size, values]. All keys of a user share their top bits, and so a part of each layer."""
+    if not hashes.keys() >= set(columns):
+        return np.zeros((size, 1), np.uint64)
+    key, is_key = _salt(columns), np.ones((size, 1), bool)
+    for name in columns:
+        key = (key ^ hashes[name]) * ODD
+        key, is_key = key ^ (key >> np.uint64(29)), is_key & (hashes[name] != NO_KEY)
+    if columns[0] == USER:
+        key = (hashes[USER] >> PART_SHIFT << PART_SHIFT) | (key >> np.uint64(64) - PART_SHIFT)
+    return np.where(is_key, key, NO_KEY)
+
+
+@cache
+def _salt(columns: tuple[str, ...]) -> np.ndarray:
+    return hashed(np.array([" ".join(columns)]))

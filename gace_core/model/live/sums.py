@@ -1,0 +1,155 @@
+"""Sums that decay with time, by key. They add up over rows, machines and refreshes."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from gace_core import storage
+from gace_core.model.arrays import record_batch, to_numpy
+
+# Impressions, clicks, and the clicks that an average ad would have had.
+COUNTS = 3
+# A key's top bits say which part of a layer holds it.
+PART_SHIFT = np.uint64(48)
+NOT_SEEN = np.iinfo(np.int64).max
+
+
+def decayed(values: np.ndarray, elapsed: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
+    """[entries, half-lives × COUNTS], after so many microseconds."""
+    return values * np.exp2(-elapsed[:, None] / half_lives).repeat(COUNTS, axis=1)
+
+
+def last_before(
+    keys: np.ndarray, times: np.ndarray, wanted: np.ndarray, cutoffs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """In entries sorted by key and time: where each wanted key starts, and ends before a cutoff."""
+    starts, high = (np.searchsorted(keys, wanted, side) for side in ("left", "right"))
+    low = starts.copy()
+    while len(open_ := np.flatnonzero(low < high)):
+        middle = (low[open_] + high[open_]) // 2
+        is_before = times[middle] < cutoffs[open_]
+        low[open_[is_before]], high[open_[~is_before]] = middle[is_before] + 1, middle[~is_before]
+    return starts, low
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Entries in the order of `key` and `at`."""
+
+    key: np.ndarray
+    at: np.ndarray
+    """The cutoff from which an entry counts, and to which its values have decayed."""
+    first: np.ndarray
+    """The time of its first impression."""
+    values: np.ndarray  # [entries, half-lives × COUNTS]
+
+    @classmethod
+    def added(cls, parts: Sequence[Self]) -> Self:
+        """One entry for each key and cutoff, from entries in any order."""
+        key, at, first, values = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])
+        )
+        if not len(key):
+            return cls(key, at, first, values)
+        order = np.lexsort((at, key))
+        key, at = key[order], at[order]
+        starts = np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (at[1:] != at[:-1])])
+        sums = np.add.reduceat(values[order], starts, dtype=float)
+        return cls(key[starts], at[starts], np.minimum.reduceat(first[order], starts), sums)
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    def take(self, entries: np.ndarray | slice) -> Self:
+        return type(self)(*(column[entries] for column in vars(self).values()))
+
+    def decayed_to(self, cutoff: int, half_lives: np.ndarray) -> Self:
+        values = decayed(self.values, cutoff - self.at, half_lives)
+        return type(self)(self.key, np.full_like(self.at, cutoff), self.first, values)
+
+    def running(self, half_lives: np.ndarray) -> Self:
+        """Each entry with all earlier ones of its key added, in passes that double their reach."""
+        values, first, reach = self.values.copy(), self.first.copy(), 1
+        later = np.arange(len(self))
+        while len(later := later[later >= reach]):
+            later = later[self.key[later] == self.key[later - reach]]
+            earlier, reach = later - reach, 2 * reach
+            values[later] += decayed(values[earlier], self.at[later] - self.at[earlier], half_lives)
+            first[later] = np.minimum(first[later], first[earlier])
+        return type(self)(self.key, self.at, first, values)
+
+    def read(
+        self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Which of the keys have an entry at their cutoff, and its values and `first`."""
+        starts, ends = last_before(self.key, self.at, keys, cutoffs + 1)
+        found = np.flatnonzero(ends > starts)
+        entries = ends[found] - 1
+        values = decayed(self.values[entries], cutoffs[found] - self.at[entries], half_lives)
+        return found, values, self.first[entries]
+
+    def in_parts(self, parts: int) -> Iterator[tuple[int, Self]]:
+        part = part_of(self.key, parts)
+        return ((number, self.take(part == number)) for number in np.unique(part).tolist())
+
+    def to_bytes(self, precision: type = np.float32) -> bytes:
+        batch = record_batch(vars(self) | {"values": self.values.astype(precision)})
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink.getvalue().to_pybytes()
+
+    @classmethod
+    def of(cls, source: bytes | pa.NativeFile) -> Self:
+        """Without a copy."""
+        return cls(*map(to_numpy, pa.ipc.open_file(source).get_batch(0).columns))
+
+
+def part_of(keys: np.ndarray, parts: int) -> np.ndarray:
+    return (keys >> PART_SHIFT).astype(np.int64) % parts
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Sums in a folder of memory-mapped files, which never change."""
+
+    folder: str
+    parts: int
+
+    def path(self, part: int) -> str:
+        return f"{self.folder}/{part}.arrow"
+
+    @cached_property
+    def mapped(self) -> dict[int, Sums]:
+        names = set(storage.names_in(self.folder))
+        present = (part for part in range(self.parts) if f"{part}.arrow" in names)
+        return {part: mapped_sums(self.path(part)) for part in present}
+
+    def read(
+        self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `Sums.read`."""
+        part = part_of(keys, self.parts)
+        found = [(np.empty(0, int), np.empty((0, COUNTS * len(half_lives))), np.empty(0, int))]
+        for number in self.mapped.keys() & np.flatnonzero(np.bincount(part)).tolist():
+            own = np.flatnonzero(part == number)
+            rows, *entries = self.mapped[number].read(keys[own], cutoffs[own], half_lives)
+            found.append((own[rows], entries[0], entries[1]))
+        rows, values, first = map(np.concatenate, zip(*found, strict=True))
+        return rows, values, first
+
+
+def mapped_sums(path: str) -> Sums:
+    """The mapping outlives the file."""
+    if not storage.is_remote(path):
+        return Sums.of(pa.memory_map(path))
+    with storage.open_bytes(path) as source, tempfile.NamedTemporaryFile() as copy:
+        shutil.copyfileobj(source, copy)
+        copy.flush()
+        return Sums.of(pa.memory_map(copy.name))

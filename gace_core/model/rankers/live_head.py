@@ -1,0 +1,55 @@
+"""The part of a CTR model that reads live statistics."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from gace_core.model.live.clock import SECOND
+from gace_core.model.live.statistics import TIMES, LiveStatistics
+
+HIDDEN = (96, 48)
+# The clicks' worth with which every prior starts, before training fits it.
+PRIOR_CLICKS = 3.0
+# A prior's logarithm must move far in few steps.
+PRIOR_STEP = 10.0
+
+
+class LiveHead(nn.Module):
+    """From a row's sums to a further field and a term of the logit."""
+
+    def __init__(self, statistics: LiveStatistics, width: int, context: int) -> None:
+        super().__init__()
+        self.shape, self.odds = (
+            statistics.shape,
+            statistics.click_rate / (1 - statistics.click_rate),
+        )
+        self.longest = (statistics.longest_wait / SECOND + 1, statistics.span / SECOND + 1)
+        effects = self.shape[0] * self.shape[1]
+        self.log_priors = nn.Parameter(torch.zeros(self.shape[:2]))
+        self.linear = nn.Linear(effects, 1, bias=False)
+        self.hidden = nn.Sequential(
+            nn.Linear(2 * effects + TIMES + 2 + context, HIDDEN[0]),
+            nn.ReLU(),
+            nn.Linear(*HIDDEN),
+            nn.ReLU(),
+        )
+        self.output = nn.Linear(HIDDEN[1], width)
+        nn.init.zeros_(self.linear.weight)
+
+    def effects(self, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence."""
+        shown, clicks, expected = sums.view(-1, *self.shape).unbind(3)
+        prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
+        skips = shown + prior / self.odds
+        ratio = (clicks + prior) / (expected + prior) * ((skips - expected) / (skips - clicks))
+        return ratio.clamp(1e-6, 1e6).log().flatten(1), (expected / (expected + 10)).flatten(1)
+
+    def forward(self, sums: Tensor, times: Tensor, context: Tensor) -> Tensor:
+        """[rows, width], of which the last number is the term of the logit."""
+        effects, evidence = self.effects(sums)
+        spans = [times[:, at] / longest for at, longest in enumerate(self.longest)]
+        logs = [(1 + 1000 * span).log() / math.log(30) for span in spans]
+        clocks = torch.stack([*spans, *logs, times[:, 2]], dim=1)
+        output = self.output(self.hidden(torch.cat([effects, evidence, clocks, context], dim=1)))
+        return torch.cat([0.3 * output[:, :-1], output[:, -1:] + self.linear(effects)], dim=1)

@@ -1,0 +1,71 @@
+"""Adds up sums in Spark. They travel as whole arrays, and never reach the driver."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from gace_core import storage
+from gace_core.model.live.sums import Layer, Sums
+
+ENTRIES_PER_PART = 2_000_000
+ROWS_PER_PASS = 250_000
+PIECES = "layer int, part int, sums binary"
+
+
+def layer_for(folder: str, entries: int) -> Layer:
+    return Layer(folder, max(1, math.ceil(entries / ENTRIES_PER_PART)))
+
+
+def pieces(sums: Sums, number: int, layer: Layer) -> Iterator[pa.RecordBatch]:
+    """PIECES of the layer with that number."""
+    for part, own in sums.in_parts(layer.parts):
+        cells = [
+            pa.array([number], pa.int32()),
+            pa.array([part], pa.int32()),
+            [own.to_bytes(float)],
+        ]
+        yield pa.record_batch(cells, ["layer", "part", "sums"])
+
+
+def pieces_of_rows(
+    rows: DataFrame, layers: Sequence[Layer], sums_of: Callable[[pa.Table], Sequence[Sums]]
+) -> DataFrame:
+    """`sums_of` gives what some rows add to each of the layers."""
+
+    def summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in _gathered(batches):
+            for number, sums in enumerate(sums_of(table)):
+                yield from pieces(sums, number, layers[number])
+
+    return rows.mapInArrow(summed, PIECES)
+
+
+def write_layers(
+    found: DataFrame, layers: Sequence[Layer], finish: Callable[[Sums], Sums] = lambda sums: sums
+) -> list[int]:
+    """From PIECES, with one task for each part. Returns each layer's entries."""
+
+    def write(group: pa.Table) -> pa.Table:
+        sums = finish(Sums.added([Sums.of(piece.as_buffer()) for piece in group["sums"]]))
+        number, part = group["layer"][0].as_py(), group["part"][0].as_py()
+        if len(sums):
+            storage.write_bytes(layers[number].path(part), sums.to_bytes())
+        return pa.table({"layer": [number], "entries": [len(sums)]})
+
+    tasks = sum(layer.parts for layer in layers)
+    grouped = found.repartition(tasks, "layer", "part").groupBy("layer", "part")
+    written = grouped.applyInArrow(write, "layer bigint, entries bigint").collect()
+    return [sum(row.entries for row in written if row.layer == at) for at in range(len(layers))]
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= ROWS_PER_PASS:
+            yield pa.Table.from_batches(held)
+            held = []
+    if sum(map(len, held)):
+        yield pa.Table.from_batches(held)
