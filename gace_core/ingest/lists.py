@@ -52,7 +52,7 @@ def _items(column: pa.Array) -> tuple[np.ndarray, pa.Array]:
     if isinstance(column.type, pa.ListType | pa.LargeListType):
         items = values.parse_ids(column.flatten()).values
         is_item = values.mask(items.is_valid())
-        return pc.list_parent_indices(column).to_numpy()[is_item], items.filter(is_item)
+        return pc.list_parent_indices(column).to_numpy()[is_item], items.filter(pa.array(is_item))
     parents, items = values.split_cells(values.as_text(column), BETWEEN_IDS)
     return parents, values.parse_ids(items).values
 

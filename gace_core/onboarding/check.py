@@ -7,14 +7,16 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
 
-from gace_core.config import Config
+from gace_core.config import FIELD_KINDS, Config
 from gace_core.ingest.merging import IDENTITY
 from gace_core.ingest.stage import read_as_stored
 from gace_core.logs import printable
+from gace_core.model.features.space import field_columns
 from gace_core.model.features.text_model import TextModel
 from gace_core.onboarding.leaks import giveaway
 from gace_core.pipeline.features.statistics import require_unclicked
 from gace_core.pipeline.features.text_vectors import require_readable
+from gace_core.spark.log_rows import log_rows
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import draw
 from gace_core.spark.timeline import cut_points, local_time
@@ -37,10 +39,11 @@ def check(spark: SparkSession, config: Config) -> Summary:
 
 
 def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
-    log = tables["impressions"]
+    log = tables["impressions"] = log_rows(tables["impressions"], config.impressions)
     with step("Checking the inputs"):
-        rows, clicks, ads, users, first, last = log.agg(
+        stored, rows, clicks, ads, users, first, last = log.agg(
             F.count("*"),
+            F.sum("impressions"),
             F.sum("click"),
             F.count_distinct("ad_id"),
             F.count_distinct("user_id"),
@@ -51,16 +54,17 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
         if model := TextModel.of(config):
             require_readable(tables["ads"], config.ads.features("text"), model)
         span = " to ".join(local_time(end, config.timezone) for end in (first, last))
-        warnings = list(_leaks(config, tables, rows))
+        warnings = list(_leaks(config, tables, stored))
         if not clicks:
             warnings.append("the log has no click, so no CTR model can learn from it")
+        audience = f" to {users:,} users" * config.has_users
         return [
-            f"{rows:,} impressions of {ads:,} ads to {users:,} users, with {clicks:,} clicks "
+            f"{rows:,} impressions of {ads:,} ads{audience}, with {clicks:,} clicks "
             f"(CTR {clicks / rows:.2%}),\nfrom {span}.",
-            f"{rows - log.select(*IDENTITY).distinct().count():,} equal another in user, ad, page "
-            "and time, and are kept.",
+            f"{stored - log.select(*IDENTITY).distinct().count():,} rows equal another in "
+            "user, ad, page and time, and are kept.",
             _pages(log),
-            "\n".join(_unmatched(tables, rows)),
+            "\n".join(_unmatched(tables, stored)),
             _new_ads(log, config),
             "\n".join(f"WARNING: {warning}." for warning in warnings)
             or "No configured feature gives the label away.",
@@ -68,7 +72,9 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
 
 
 def _pages(log: DataFrame) -> str:
-    pages = log.groupBy("page_id").agg(F.count("*").alias("rows"), F.avg("click"))
+    pages = log.groupBy("page_id").agg(
+        F.sum("impressions").alias("rows"), F.sum("click") / F.sum("impressions")
+    )
     largest = pages.orderBy(F.desc("rows"), "page_id").head(PAGES_SHOWN + 1)
     lines = [[printable(page)[:60], f"{rows:,}", f"{rate:.2%}"] for page, rows, rate in largest]
     if len(lines) > PAGES_SHOWN:
@@ -102,7 +108,8 @@ def _new_ads(log: DataFrame, config: Config) -> str:
     marks = [settings.validation_from, settings.test_from]
     cutoff, test_from = cut_points(log, marks, config.timezone)
     per_ad = log.groupBy("ad_id").agg(
-        (F.min(instant) >= cutoff).alias("is_new"), F.count_if(instant >= test_from).alias("rows")
+        (F.min(instant) >= cutoff).alias("is_new"),
+        F.sum(F.when(instant >= test_from, F.col("impressions")).otherwise(0)).alias("rows"),
     )
     ads, rows, new_rows = per_ad.agg(
         F.count_if("is_new"), F.sum("rows"), F.sum(F.col("rows") * F.col("is_new").cast("int"))
@@ -126,13 +133,18 @@ def _leaks(config: Config, tables: dict[str, DataFrame], rows: int) -> Iterator[
         (config.ads, "ad_id"),
         (config.users, "user_id"),
     ]:
-        if not (source and (features := source.features("categorical", "numeric"))):
+        if not (source and (features := source.features(*FIELD_KINDS))):
             continue
-        labels = [F.col("_draw"), F.col("click").alias("_click")]
+        # A total stands for one of its impressions.
+        is_click = draw(1, "ad_id", "page_id", "time") < F.col("click") / F.col("impressions")
+        labels = [F.col("_draw"), is_click.alias("_click")]
         joined = (
             drawn.select(*labels, key).join(tables[source.table], key, "left")
             if key
-            else drawn.select(*labels, *features)
+            else drawn.select(
+                *labels,
+                *(F.col(field).alias(name) for field, name in field_columns(source).items()),
+            )
         )
         sample = joined.select("_draw", "_click", *features).toArrow().sort_by("_draw").to_pandas()
         for name, configured in features.items():

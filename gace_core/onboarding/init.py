@@ -14,7 +14,7 @@ from gace_core import storage
 from gace_core.config import header_key
 from gace_core.config.presets import PRESETS
 from gace_core.errors import InputError
-from gace_core.onboarding.guesses import ROLES, Guess, guess, table_of
+from gace_core.onboarding.guesses import REPORT, ROLES, Guess, ads_of_report, guess, table_of
 from gace_core.onboarding.samples import Sample
 
 HEAD = """\
@@ -36,10 +36,10 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     for path in dict.fromkeys(map(storage.canonical, files)):
         sample = Sample.of(path, encoding)
         samples.setdefault(table_of(sample), []).append(sample)
-    for table in ("impressions", "ads"):
-        if table not in samples:
-            raise InputError(_missing(table, samples))
-
+    if reports := samples.pop(REPORT, None):
+        samples.setdefault("ads" if "impressions" in samples else "impressions", []).extend(reports)
+    if "impressions" not in samples:
+        raise InputError(_missing(samples))
     found = [
         guess(table, samples[table][0], _one_path(table, samples[table], target.parent))
         for table in ROLES
@@ -49,6 +49,17 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     if encoding != "utf-8":
         for one in found:
             one.settings["encoding"] = encoding
+    log, sample = found[0], samples["impressions"][0]
+    if "ads" not in samples:
+        described = (
+            ads_of_report(log, sample) if "count" in log.settings["columns"] else Guess("ads", {})
+        )
+        if described.settings:
+            described.notes.insert(0, "without a path, the ads are read from the log's files")
+            log.notes = [note for note in log.notes if not note.startswith("not used")]
+            found.insert(1, described)
+        else:
+            log.notes.append("there is no catalogue, so an ad is known by its clicks alone")
     head = HEAD.format(timezone=PRESETS["aliec"]["timezone"] if is_aliec["impressions"] else "UTC")
     content = "\n".join([head, *map(_section, found), TAIL])
     storage.write_bytes(str(target), content.encode())
@@ -57,9 +68,9 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     return "\n".join([content, f"Wrote {out}.", *advice, f"Next: gace check {out}"])
 
 
-def _missing(table: str, samples: dict[str, list[Sample]]) -> str:
-    needs = "a user, an ad, a time and a click" if table == "impressions" else "one row per ad"
-    lines = [f"none of the files looks like `{table}`, which has {needs}. They were taken for:"]
+def _missing(samples: dict[str, list[Sample]]) -> str:
+    needs = "an ad, a time and a click"
+    lines = [f"none of the files looks like `impressions`, which has {needs}. They were taken for:"]
     for kind, alike in samples.items():
         lines += [f"{kind}: {sample.path}, with {list(sample.columns)[:30]}" for sample in alike]
     if bare := [sample.path for alike in samples.values() for sample in alike if sample.header]:
@@ -114,8 +125,8 @@ def _flow(value: Any) -> str:
         return "{" + ", ".join(f"{key}: {_flow(own)}" for key, own in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
-    if value is None:
-        return "null"
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
     if re.fullmatch(r"[A-Za-z/][\w./-]*", value) and yaml.safe_load(value) == value:
         return value
     return json.dumps(value, ensure_ascii=not value.isprintable())

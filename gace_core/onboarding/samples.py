@@ -26,8 +26,12 @@ USUAL_NAMES = {
     "page_id": "page_id page slot_id slot placement_id placement pid scenario_id scenario tab "
     "ad_unit ad_unit_id zone_id zone surface site_id",
     "time": "time timestamp ts time_ms timestamp_ms event_time event_timestamp impression_time "
-    "shown_at served_at created_at datetime date_hour date day hour",
-    "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks",
+    "shown_at served_at created_at datetime date_hour date day hour reporting_starts "
+    "date_start week",
+    "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks "
+    "link_clicks clicks_all",
+    "count": "impressions impr imps impression_count",
+    "request_id": "request_id ranking_id list_id slate_id auction_id test_id",
 }
 LIKELY_NAMES = " ".join([*USUAL_NAMES.values(), "id"]).split()
 
@@ -48,6 +52,8 @@ class Sample:
     """As text, null where missing."""
     header: list[str] | None = None
     """Made-up names, for a file without a header row."""
+    lists: frozenset[str] = frozenset()
+    """The columns that the file stores as lists."""
 
     @classmethod
     def of(cls, path: str, encoding: str) -> Self:
@@ -69,14 +75,21 @@ class Sample:
                 continue
             for batch in whole_file(file, reader, once).batches():
                 cells = {name.strip(): _text(batch.columns[name][:SAMPLE_ROWS]) for name in once}
-                return cls(path, cells, names)
+                lists = (
+                    n.strip()
+                    for n in once
+                    if isinstance(batch.columns[n].type, pa.ListType | pa.LargeListType)
+                )
+                return cls(path, cells, names, frozenset(lists))
         raise InputError(f"{path} holds no rows")
 
     def role(self, role: str, others: Sequence[str] = ()) -> str | None:
         """The column with one of the role's usual names, or else of `others`."""
+        return self.named([*USUAL_NAMES[role].split(), *others])
+
+    def named(self, names: Sequence[str]) -> str | None:
         own = {_letters(name): name for name in reversed(self.columns)}
-        usual = map(_letters, [*USUAL_NAMES[role].split(), *others])
-        return next((own[name] for name in usual if name in own), None)
+        return next((own[name] for name in map(_letters, names) if name in own), None)
 
 
 def _text(column: pa.Array) -> pa.Array:

@@ -27,6 +27,8 @@ EPOCHS = 3
 class Generated(FrozenEmbedding):
     """The generator stands in for the id, so only an unseen or cold ad gets its output."""
 
+    needs_ids = True
+
     def projection(self, length: int, width: int) -> nn.Module:
         return nn.Sequential(super().projection(length, width), nn.Tanh())
 

@@ -13,6 +13,8 @@ from gace_core.model.training.shards import map_by_ad
 class NeighbourMean(IdEmbedding):
     """The cold view gets that mean too, so the model learns how far to trust it."""
 
+    needs_ids = True
+
     def __init__(self, ads_with_history: int, width: int, neighbours: Tensor) -> None:
         super().__init__(ads_with_history, width)
         self.neighbours = neighbours

@@ -166,7 +166,7 @@ def split_cells(cells: pa.Array, separators: str) -> tuple[np.ndarray, pa.Array]
     lists = pc.split_pattern_regex(bare, separator_pattern(separators))
     items = pc.utf8_trim(lists.flatten(), ITEM_WRAPPING)
     is_item = mask(pc.not_equal(items, ""))
-    return pc.list_parent_indices(lists).to_numpy()[is_item], items.filter(is_item)
+    return pc.list_parent_indices(lists).to_numpy()[is_item], items.filter(pa.array(is_item))
 
 
 def separator_pattern(separators: str) -> str:

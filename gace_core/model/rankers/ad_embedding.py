@@ -22,6 +22,9 @@ def looked_up(mapped: Tensor, rows: Tensor) -> Tensor:
 class IdEmbedding(nn.Module):
     """A learnt vector per ad. A new ad, like one in the cold view, gets the one that all share."""
 
+    needs_ids = False
+    """Whether it is made of the id vectors, which a model with live statistics otherwise drops."""
+
     def __init__(self, ads_with_history: int, width: int) -> None:
         super().__init__()
         self.ads_with_history = ads_with_history
@@ -32,6 +35,9 @@ class IdEmbedding(nn.Module):
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
         """[ads] and [ads] to [ads, width]."""
         return self.shared + self.ids(torch.where(self.is_known(ads, views), 1 + ads, UNKNOWN))
+
+    def drop_ids(self) -> None:
+        self.ads_with_history, self.ids = 0, id_table(1, len(self.shared)).requires_grad_(False)
 
     def is_known(self, ads: Tensor, views: Tensor) -> Tensor:
         return (ads < self.ads_with_history) & (views != COLD_VIEW)

@@ -48,14 +48,22 @@ class ClickNetwork(Objective):
         width = config.width + 1
         numbers = len(space.scalers) + ACTIVITY_NUMBERS * self.reads_behaviour
         torch.manual_seed(seed)
+        # Live statistics say what an id would, and a learnt id would count the same clicks again.
+        self.unused_rows = space.user_buckets if space.live else 0
         self.fields = Fields(
-            space.table_rows, space.categorical_fields, numbers, width, len(space.tags)
+            space.table_rows - self.unused_rows,
+            space.categorical_fields,
+            numbers,
+            width,
+            len(space.tags),
         )
         fields = 1 + self.fields.count + bool(space.live)
         self.model = MODELS[config.model](Shape(fields, config.width, config.history))
         self.live = LiveHead(space.live, width, 2 * width) if space.live else None
         # Made last, so that arms start alike in all else.
         self.ads = embedding(width)
+        if space.live and not (self.reads_behaviour or self.ads.needs_ids):
+            self.ads.drop_ids()
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         """[rows] logits. `shift` is added to the candidate ads' vectors."""
@@ -67,6 +75,11 @@ class ClickNetwork(Objective):
     def logits(self, ad: Tensor, inputs: dict[str, Tensor], behaviour: Behaviour | None) -> Tensor:
         """From the ROW_INPUTS."""
         numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
+        inputs = inputs | {
+            name: (inputs[name] - self.unused_rows).clamp(min=UNKNOWN)
+            for name in ("categories", "tags")
+            if name in inputs
+        }
         fields = self.fields(inputs["categories"], numbers, inputs.get("tags"))
         parts = [ad[:, None], fields]
         if self.live:

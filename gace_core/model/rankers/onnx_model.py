@@ -32,7 +32,7 @@ class ServedNetwork(nn.Module):
     def _ad(self, rows: Tensor, vectors: Tensor) -> Tensor:
         ads = self.network.ads
         assert isinstance(ads, FrozenEmbedding)
-        return ads.shared + ads.ids(rows) + ads.projected(vectors)
+        return ads.shared + ads.ids(rows.clamp(max=ads.ads_with_history)) + ads.projected(vectors)
 
 
 def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:

@@ -33,6 +33,8 @@ PAGES = {"home": -2.3, "search": -1.7, "checkout": -2.7}
 START = pd.Timestamp("2025-03-01", tz="UTC")
 DAYS = 10
 LATE_SHARE = 0.3
+# What an ad's logit loses over its life.
+FADING = 0.4
 
 
 def simulate_ads(count: int, seed: int, first_number: int = 0) -> pd.DataFrame:
@@ -68,17 +70,30 @@ def simulate_placements(ads: pd.DataFrame, seed: int) -> pd.DataFrame:
 
 
 def simulate_impressions(
-    ads: pd.DataFrame, placements: pd.DataFrame, count: int, users: int, seed: int
+    ads: pd.DataFrame,
+    placements: pd.DataFrame,
+    count: int,
+    users: int,
+    seed: int,
+    days: tuple[float, float] = (0, DAYS),
+    life: float | None = None,
 ) -> pd.DataFrame:
+    """With a `life` in days, most impressions go to younger ads, and an ad's appeal fades."""
     random = np.random.default_rng([seed, count])
     slots = placements.merge(ads, on="ad_id").sort_values("launch_day", kind="stable")
-    day = np.sort(random.uniform(0, DAYS, count))
+    day = np.sort(random.uniform(*days, count))
     running = np.searchsorted(slots["launch_day"], day, side="right")
-    shown = slots.iloc[random.integers(running)]
+    oldest = (
+        np.searchsorted(slots["launch_day"], day - random.exponential(life, count)) if life else 0
+    )
+    shown = slots.iloc[random.integers(np.minimum(oldest, running - 1), running)]
     user = random.integers(users, size=count)
-    favourite, eagerness = random.choice(list(PRODUCTS), users), random.normal(0, 0.5, users)
+    tastes = np.random.default_rng([seed, users]) if life else random
+    favourite, eagerness = tastes.choice(list(PRODUCTS), users), tastes.normal(0, 0.5, users)
     logit = shown["page_id"].map(PAGES).to_numpy() + shown["appeal"].to_numpy() + eagerness[user]
     logit += 1.0 * (shown["category"].to_numpy() == favourite[user])
+    if life:
+        logit += FADING * (1 - (day - shown["launch_day"].to_numpy()) / life).clip(min=-1)
     return pd.DataFrame(
         {
             "user_id": [f"user-{number:05d}" for number in user],
