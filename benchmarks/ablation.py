@@ -40,9 +40,9 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import map_by_ad
 from gace_core.pipeline.encoder.shards import GraphShards
 from gace_core.pipeline.features.statistics import ad_statistics, base_rates
+from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
 from gace_core.spark.shards import write_shards
-from gace_core.storage.warehouse import Warehouse
 
 
 class Gace(ServedMethod):
@@ -202,17 +202,16 @@ VARIANTS: dict[str, type[Gace]] = {
 
 
 def main() -> None:
-    config = load_config(sys.argv[1], ["seed=10", "evaluation.seeds=5", *sys.argv[2:]])
+    config = load_config(
+        sys.argv[1], ["seed=10", "evaluation.seeds=5", "refresh.every=never", *sys.argv[2:]]
+    )
     spark, text_model = start_spark(), TextModel.of(config)
     ingest(spark, config)
-    backtests = []
-    for split in splits(Warehouse(config.warehouse).table("impressions").read(spark), config):
-        backtest = Backtest.plan(config, split, text_model, ["deepfm"], {"gace": Gace} | VARIANTS)
-        arms = [
-            replace(arm, warms_up=False) if arm.embedding in VARIANTS else arm
-            for arm in backtest.arms
-        ]
-        backtests.append(replace(backtest, arms=arms))
+    scope, methods = Scope.production(config), {"gace": Gace} | VARIANTS
+    backtests = [
+        Backtest.plan(config, split, text_model, ["deepfm"], methods)
+        for split in splits(scope.impressions(spark), config, scope.inputs)
+    ]
     # `gace` comes first, since some variants start from its weights.
     Grid(config, [replace(one, arms=one.arms[:1]) for one in backtests], None).run(spark)
     grid = Grid(config, backtests, None)

@@ -1,4 +1,4 @@
-"""Runs one of the manual's grids on a log, and prints its tables as Markdown.
+"""Runs one of the manual's frozen grids on a log, and prints its tables as Markdown.
 
 python benchmarks/grid.py embeddings|history|models|thinned CONFIG [KEY.PATH=VALUE ...]
 """
@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from gace_core.evaluation.warm_up import STEPS
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
@@ -28,7 +27,7 @@ from gace_core.spark.session import start_spark
 from gace_core.storage.warehouse import Warehouse
 
 # The encoder was developed on the validation rows of lower seeds.
-SEEDS = ["seed=10", "evaluation.seeds=5"]
+SEEDS = ["seed=10", "evaluation.seeds=5", "refresh.every=never", "evaluation.intervals=false"]
 # DeepFM comes first in each, so that they share its fits and the cross-page study.
 GRIDS = {
     "embeddings": [f"evaluation.embeddings={list(METHODS)}"],
@@ -43,7 +42,6 @@ GRIDS = {
     ],
     "thinned": [
         "evaluation.embeddings=[id, gace]",
-        "evaluation.warm_up=false",
         "evaluation.cross_page=false",
     ],
 }
@@ -70,16 +68,6 @@ def show_embeddings(results: Results) -> None:
             line += [test.mean("log_loss", embedding=name, **arm)] if ads == "new" else []
         lines.append(line)
     show([model, "New AUC", "gace minus it", "Log loss", "Old AUC", "gace minus it"], lines)
-
-
-def show_warm_up(results: Results) -> None:
-    warm_up, steps = results.warm_up, list(map(str, STEPS))
-    lines = [
-        [name, *(warm_up.mean("auc", embedding=name, ads=step) for step in steps)]
-        for name in results.embeddings
-    ]
-    gains = [gain_text(warm_up.gain(embedding="gace", ads=step)) for step in steps]
-    show(["AUC after", *steps], [*lines, ["gace minus id", *gains]])
 
 
 def show_pages(results: Results) -> None:
@@ -142,7 +130,6 @@ def main() -> None:
     results = Results.load(Warehouse(config.warehouse))
     (show_models if grid == "models" else show_embeddings)(results)
     if grid == "embeddings":
-        show_warm_up(results)
         show_pages(results)
     print(verdict(results))
 

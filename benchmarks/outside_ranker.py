@@ -1,7 +1,6 @@
 """Do gace's vectors help a ranker that knows nothing of gace? LightGBM on new ads.
 
-    pip install --no-deps --target /tmp/peers lightgbm==4.6.0
-    PYTHONPATH=/tmp/peers python benchmarks/outside_ranker.py CONFIG [KEY.PATH=VALUE ...]
+    python benchmarks/outside_ranker.py CONFIG [KEY.PATH=VALUE ...]
 
 Every arm gets the page and one vector, and stops early on a fifth of its ads. The `later` arms
 train on the validation period alone, which follows every row that the encoder has seen. The `all`
@@ -22,11 +21,11 @@ from gace_core.evaluation.backtest import Backtest
 from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.methods.base import Prepared
 from gace_core.evaluation.metrics import compare
-from gace_core.evaluation.prepared import prepare
 from gace_core.evaluation.results import gain_text
 from gace_core.evaluation.split import PARTS
 from gace_core.ingest.stage import ingest
 from gace_core.model.embedders.vectors import map_vectors, warm_view
+from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
 
 SETTINGS = {"objective": "binary", "metric": "auc", "learning_rate": 0.05, "verbosity": -1}
@@ -57,7 +56,8 @@ def scores(
         )
         for leaves in LEAVES
     ]
-    return max(models, key=lambda model: model.best_score["valid_0"]["auc"]).predict(columns(test))
+    best = max(models, key=lambda model: model.best_score["valid_0"]["auc"])
+    return np.asarray(best.predict(columns(test)))
 
 
 def scored_arms(backtest: Backtest, data: Prepared) -> Iterator[pd.DataFrame]:
@@ -75,7 +75,7 @@ def scored_arms(backtest: Backtest, data: Prepared) -> Iterator[pd.DataFrame]:
         "gace, later": (later, warm_view(views)),
     }
     for name, (rows, vectors) in arms.items():
-        kept = test[["user_id", "ad_id", "page_id", "click", "weight"]]
+        kept = test[["user_id", "ad_id", "page_id", "click", "impressions", "weight", "request"]]
         yield kept.assign(
             model="", embedding=name, seed=data.seed, score=scores(rows, test, vectors, data.seed)
         )
@@ -83,16 +83,13 @@ def scored_arms(backtest: Backtest, data: Prepared) -> Iterator[pd.DataFrame]:
 
 def main() -> None:
     chosen = ["seed=10", "evaluation.seeds=5", "evaluation.embeddings=[gace]"]
+    chosen += ["refresh.every=never", "evaluation.intervals=false"]
     config = load_config(sys.argv[1], [*chosen, "evaluation.cross_page=false", *sys.argv[2:]])
     spark = start_spark()
     ingest(spark, config)
-    grid = Grid.plan(spark, config)
+    grid = Grid.plan(spark, config, Scope.production(config))
     grid.run(spark)
-    rows = pd.concat(
-        arm
-        for one in grid.seeds
-        for arm in scored_arms(one, prepare(spark, config, one.split, one.folder, one.text_model))
-    )
+    rows = pd.concat(arm for one in grid.seeds for arm in scored_arms(one, one.prepared(spark)))
     found = compare(spark.createDataFrame(rows).withColumn("groups", F.lit(["new"])))
     lines = [
         [

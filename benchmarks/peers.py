@@ -29,13 +29,13 @@ from gace_core.config.loading import load_config
 from gace_core.evaluation.arms import fitted_network
 from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.methods.base import Method, Prepared
-from gace_core.evaluation.prepared import prepare
 from gace_core.evaluation.split import PARTS
 from gace_core.ingest.stage import ingest
 from gace_core.model.rankers.models.base import HEADS, HIDDEN_LAYERS
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch
+from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
 
 SHARED_MODELS = ("wide-deep", "deepfm", "dcn", "autoint", "din", "bst")
@@ -140,11 +140,12 @@ def theirs(data: Prepared, settings: CtrConfig) -> Run:
 
 
 def main() -> None:
-    config = load_config(sys.argv[1], ["evaluation.hold_out_ads=0", *sys.argv[2:]])
+    config = load_config(
+        sys.argv[1], ["evaluation.hold_out_ads=0", "refresh.every=never", *sys.argv[2:]]
+    )
     spark = start_spark()
     ingest(spark, config)
-    backtest = Grid.plan(spark, config).seeds[0]
-    data = prepare(spark, config, backtest.split, backtest.folder, backtest.text_model)
+    data = Grid.plan(spark, config, Scope.production(config)).seeds[0].prepared(spark)
     spark.stop()
     # Neither side should pay for torch's lazy imports.
     ours(data, config.ctr.model_copy(update={"max_steps": 1}))

@@ -98,7 +98,9 @@ def main() -> None:
 
     def settings(name: str, files: str | None) -> Config:
         own = [f"impressions.path={folder / files}"] if files else []
-        return gace_core.load_config(path, [f"warehouse={folder / name}", *own, *sys.argv[3:]])
+        return gace_core.load_config(
+            path, [f"warehouse={folder / name}", "refresh.every=never", *own, *sys.argv[3:]]
+        )
 
     spark, source = gace_core.start_spark(), settings("source", None)
     ingest(spark, source)

@@ -23,12 +23,13 @@ from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import GraphConfig
+from gace_core.config import GraphConfig, ImpressionsInput
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.pipeline.graph.search import GraphSize
 from gace_core.pipeline.graph.stage import write_edges
 from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
+from gace_core.storage.warehouse import Warehouse
 
 K, QUERIES, LSH_QUERIES = 16, 8192, 50
 # Titles that differ only in what the tokenizer drops tie, and either one is right.
@@ -117,7 +118,7 @@ def main() -> None:
 
     start_up, spark = timed(start_spark)
     with spark, tempfile.TemporaryDirectory() as folder:
-        scope = Scope.production(folder, 0)
+        scope = Scope(Warehouse(folder), Warehouse(folder), ImpressionsInput(path=""), 0)
         nodes = stored_nodes(spark, scope, vectors)
         ours, probing = timed(lambda: write_edges(nodes, GraphSize.of(nodes), config, scope))
         edges = scope.output.table("edges").read(spark).selectExpr("int(src)", "int(dst)").toArrow()

@@ -42,7 +42,7 @@ def main() -> None:
         if options.most:
             texts = texts.orderBy(F.xxhash64("text")).limit(options.most)
         started = time.perf_counter()
-        rows = with_text_vectors(texts, ["text"], model, Warehouse(folder).table("text_vectors"))
+        rows = with_text_vectors(texts, ["text"], model, Warehouse(folder))
         seconds = time.perf_counter() - started
         found = rows.withColumn("order", F.xxhash64("text")).toArrow().sort_by("order")
     vectors = to_numpy(found["_text_vector"])

@@ -13,12 +13,14 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from pyspark.sql import functions as F
 from tabulate import tabulate
 
 import gace_core
 from gace_core.config import FitConfig, TrainingConfig
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.objective import VgaeObjective
+from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.stored_ranker import network_on, space_of
 from gace_core.model.training.loop import Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
@@ -36,11 +38,15 @@ CLICK_ROWS, ANCHORS = 2**20, 2**15
 
 def main() -> None:
     spark, config = gace_core.start_spark(), gace_core.load_config(Path(sys.argv[1], "gace.yaml"))
-    scope = Scope.production(config.warehouse, config.seed)
+    scope = Scope.production(config)
     live, scratch = require_live(scope.output), scope.output.scratch("workers")
     folder, space = scope.output.model(live.version), space_of(live)
     clicks = ClickShards(scratch, space, "arrow")
-    clicks.write("clicks", examples(spark, config, scope).limit(CLICK_ROWS), workers=2)
+    rows = examples(spark, config, scope).limit(CLICK_ROWS).persist()
+    replay = Replay(
+        Schedule.of(config), live.trained_until or 0, space.live.span if space.live else 0
+    )
+    clicks.write(rows, {"clicks": F.lit(True)}, replay, 0, 2, {})
     graph = GraphShards(Graph.load(scope), f"{scratch}/nodes", f"{scratch}/anchors", "arrow")
     graph.write(spark, scope, config.seed, workers=2)
 

@@ -13,7 +13,6 @@ import yaml
 
 from gace_core.config.loading import load_config
 from gace_core.evaluation.grid import Grid
-from gace_core.evaluation.prepared import prepare
 from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.onboarding.demo.simulation import (
@@ -21,6 +20,7 @@ from gace_core.onboarding.demo.simulation import (
     simulate_impressions,
     simulate_placements,
 )
+from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
 
 ROOT = Path(__file__).parent.parent
@@ -76,15 +76,14 @@ def full_config(folder, overrides=()):
         placements={"path": "placements.csv"},
         users={"path": "users.csv", "categorical": ["city"], "numeric": ["age"]},
         text={"model": TEXT_MODEL},
-        evaluation={"seeds": 1, "hold_out_ads": 0.1, "cross_page": False},
+        evaluation={"seeds": 1, "hold_out_ads": 0.1, "cross_page": False, "intervals": False},
         **QUICK,
     )
 
 
 def prepared_for(spark, config):
     ingest(spark, config)
-    backtest = Grid.plan(spark, config).seeds[0]
-    return prepare(spark, config, backtest.split, backtest.folder, backtest.text_model)
+    return Grid.plan(spark, config, Scope.production(config)).seeds[0].prepared(spark)
 
 
 def all_rows(data, part, behaviour=False):

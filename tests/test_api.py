@@ -32,8 +32,16 @@ def test_a_backtest_measures_dataframes_and_leaves_the_callers_cache(spark, tmp_
     ads = spark.range(60).selectExpr("id AS ad_id", "id % 2 AS brand")
     evaluation = {"seeds": 1, "hold_out_ads": 0.3, "embeddings": ["features"]}
     settings = {"warehouse": tmp_path, "ads": {"categorical": ["brand"]}}
-    settings["evaluation"] = evaluation | {"warm_up": False, "cross_page": False}
-    (new,) = gace_core.backtest(settings, rows, ads).where("ads = 'new' AND page IS NULL").collect()
+    settings["evaluation"] = evaluation | {
+        "warm_up": False,
+        "cross_page": False,
+        "intervals": False,
+    }
+    (new,) = (
+        gace_core.backtest(settings, rows, ads)
+        .where("ads = 'new' AND page IS NULL AND model = 'deepfm'")
+        .collect()
+    )
     assert (new.model, new.embedding) == ("deepfm", "features")
     assert new.auc > 0.7
     assert (tmp_path / "evaluation/report.html").exists()

@@ -58,7 +58,7 @@ def test_the_demo(spark, tmp_path):
         demo(
             spark,
             str(tmp_path),
-            ["vgae.epochs=2", "evaluation.embeddings=[id]", "evaluation.warm_up=false"],
+            ["vgae.epochs=2", "evaluation.embeddings=[id]", "evaluation.intervals=false"],
         )
     )
     assert "simulated" in summary

@@ -38,7 +38,7 @@ def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
 
 
 def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
-    monkeypatch.setattr(pipeline, "evaluate", lambda *_: Summary())
+    monkeypatch.setattr(pipeline, "backtest_on", lambda *_: Summary())
     config = full_config(copy, ["ctr.epochs=1"])
     warehouse = Warehouse(config.warehouse)
     first = live_version(warehouse).version

@@ -357,7 +357,7 @@ class CtrConfig(FitConfig):
     batch_size: Positive = 1024
     """Impressions per step, over all workers."""
     learning_rate: PositiveFloat = 0.002
-    """Adam's step size. Id tables take steps four times as large."""
+    """Adam's step size. Id tables take [steps of their own](method.md#ctr-models)."""
     patience: Positive = 2
     """Stop after this many epochs without a better validation log loss."""
     averaged_steps: Positive = 30

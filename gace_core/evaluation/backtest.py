@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.evaluation.arms import Arm, Fit, is_done
-from gace_core.evaluation.methods.base import Method
+from gace_core.evaluation.methods.base import Method, Prepared
 from gace_core.evaluation.methods.own_vectors import vector_files
 from gace_core.evaluation.prepared import clicks_folder, prepare, split_folder
 from gace_core.evaluation.results import COUNTERS, MODEL
@@ -77,6 +77,12 @@ class Backtest:
     @property
     def all_arms(self) -> list[Arm]:
         return [*self.arms, *self.intervals[1:]]
+
+    def prepared(self, spark: SparkSession) -> Prepared:
+        """Its graph and shards, fit for any model."""
+        return prepare(spark, self.config, self.split, self.folder, self.text_model)[
+            self.config.refresh
+        ]
 
     def unfinished(self, spark: SparkSession) -> list[Fit]:
         """Prepares the shared data, and lists the fits that are still to make."""

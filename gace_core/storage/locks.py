@@ -86,7 +86,7 @@ def _lock(folder: str, path: str) -> AbstractContextManager:
 class _Lease:
     """An object that its holder keeps rewriting, each time on condition that nobody else has.
 
-    A rival watches it for the length of a lease, so no two machines' clocks are compared.
+    Another job watches it for the length of a lease, so no two machines' clocks are compared.
     """
 
     def __init__(self, folder: str, path: str) -> None:
@@ -133,7 +133,7 @@ class _Lease:
 
     def _renew(self) -> None:
         while not self.released.wait(LEASE_SECONDS / RENEWALS_PER_LEASE):
-            # A renewal can also hang, and the job must be gone before a rival's wait is over.
+            # A renewal can also hang, and the job must be gone before another job's wait is over.
             deadline = threading.Timer(LEASE_SECONDS / 2, self._abandon)
             deadline.start()
             while not self._renewed():

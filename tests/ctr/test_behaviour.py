@@ -3,54 +3,37 @@ from math import log
 import numpy as np
 import pandas as pd
 import pytest
-from gace_core.pipeline.ctr.behaviour import with_behaviour
-from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
 from gace_core.evaluation.arms import fitted_network
 from gace_core.evaluation.methods.base import Method
+from gace_core.model.live.clock import SECOND
+from gace_core.model.rankers.behaviour import Past
 from gace_core.model.training.process_group import ProcessGroup
 from tests.helpers import all_rows, configure, prepared_for
 
 
-def test_a_history_holds_strictly_earlier_clicks_the_newest_first(spark):
-    rows = [
-        ("ann", 10, 1, 1, True),
-        ("ann", 20, 2, 1, True),
-        ("ann", 20, 3, 0, True),
-        ("ann", 25, 4, 1, False),
-        ("ann", 30, 5, 1, True),
-        ("ann", 45, 6, 0, True),
-        ("bob", 50, 7, 1, True),
-    ]
-    frame = spark.createDataFrame(
-        rows, "user_id string, at int, ad_index int, click int, kept boolean"
-    )
-    frame = frame.selectExpr("*", "timestamp_seconds(at) AS time", "string(ad_index) AS ad_id")
-    found = (
-        with_behaviour(frame, F.col("kept"), length=2, click_rate=0.1).orderBy("ad_index").collect()
-    )
-    assert [row.history for row in found] == [
-        *([-1, -1], [1, -1], [1, -1], [2, 1]),
-        *([2, 1], [5, 2], [-1, -1]),
-    ]
-    assert found[5].gaps == [15, 25]
-    assert found[5].activity == pytest.approx([log(5) / 4, 2 * log((3 + 1) / (4 + 10) / 0.1)])
-    assert found[6].activity == [0, 0]
+def test_a_history_holds_strictly_earlier_clicks_the_newest_first():
+    user, at, click = np.array(
+        [(1, 10, 1), (1, 20, 1), (1, 20, 0), (1, 30, 1), (1, 45, 0), (2, 50, 1)]
+    ).T
+    ad = np.arange(1, 7)
+    found = Past.of(user, at * SECOND, ad, ad, np.ones(6), click).before(user, at * SECOND, 2, 0.1)
+    assert found["history"].tolist() == [[-1, -1], [1, -1], [1, -1], [2, 1], [4, 2], [-1, -1]]
+    assert found["gaps"][4].tolist() == [15, 25]
+    assert found["activity"][4] == pytest.approx([log(5) / 4, 2 * log((3 + 1) / (4 + 10) / 0.1)])
+    assert not found["activity"][5].any()
 
 
-def test_one_user_with_a_million_rows(spark):
-    rows = spark.range(1_000_000).selectExpr(
-        "'bot' AS user_id",
-        "timestamp_seconds(id) AS time",
-        "int(id) AS ad_index",
-        "string(id) AS ad_id",
-        "int(id % 2) AS click",
-    )
-    found = with_behaviour(rows, F.lit(True), length=20, click_rate=0.5)
-    last_click = F.col("ad_index") - 1 - F.col("ad_index") % 2
-    right = (F.col("history")[0] == last_click) & (F.col("history")[19] == last_click - 38)
-    assert found.agg(F.count_if(right), F.count("*")).first()[:] == (1_000_000 - 38, 1_000_000)
+def test_one_user_with_a_million_rows():
+    row = np.arange(1_000_000)
+    history = Past.of(0 * row, row, row, row, row >= 0, row % 2).before(0 * row, row, 20, 0.5)[
+        "history"
+    ]
+    last_click = row - 1 - row % 2
+    assert (
+        (history[:, 0] == last_click) & (history[:, 19] == last_click - 38)
+    ).sum() == 1_000_000 - 38
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +51,7 @@ def tastes(spark, tmp_path_factory):
     }
     pd.DataFrame(log).to_csv(folder / "impressions.csv", index=False)
     pd.DataFrame({"ad_id": range(20)}).to_csv(folder / "ads.csv", index=False)
-    return prepared_for(spark, configure(folder, ["evaluation.warm_up=false", "ctr.history=8"]))
+    return prepared_for(spark, configure(folder, ["refresh.every=never", "ctr.history=8"]))
 
 
 @pytest.mark.parametrize("model", ["din", "bst", "dsin", "bert4rec", "deepfm"])

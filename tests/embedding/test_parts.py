@@ -96,7 +96,7 @@ def test_copies_of_one_ad_are_spread_over_parts(spark, prepared, tmp_path):
 def test_train_vgae_embeds_every_ad_of_a_cut_graph_and_keeps_no_part(spark, copy):
     config = with_small_parts(full_config(copy))
     assert "the gace encoder" in str(train_vgae(spark, config))
-    warehouse = Scope.production(config.warehouse, config.seed).output
+    warehouse = Scope.production(config).output
     newest = max((copy / "warehouse" / "models").glob("2*"))
     vectors = spark.read.parquet(str(newest / "vectors"))
     assert vectors.distinct().count() == warehouse.table("nodes").read(spark).count()

@@ -33,6 +33,7 @@ def settings(folder, *overrides):
             "vectors": {"mine": {"path": "mine.parquet", "columns": {"embedding": "v"}}},
             "thin_page": PAGE,
         },
+        refresh={"every": "5m"},
     )
 
 
@@ -69,7 +70,9 @@ def results(folder):
 def test_arms_start_from_the_baseline_and_the_verdict_is_the_gain_on_top(results):
     baseline = results.test.mean("auc", embedding="baseline", ads="new")
     assert baseline > 0.68
-    assert results.test.mean("auc", embedding="id", ads="new") == pytest.approx(baseline, abs=0.015)
+    assert results.intervals.mean("auc", embedding="never", ads="new") == pytest.approx(
+        baseline, abs=0.015
+    )
     choice = verdict(results)
     assert (choice.embedding, choice.helps) == ("features", False)
     gain = results.test.gain("baseline", embedding="mine", ads="new")
@@ -83,22 +86,24 @@ def test_weights_undo_the_downsampling(results):
     assert results.test.mean("calibration", embedding="id", ads="old") == pytest.approx(1, abs=0.12)
 
 
-def test_warm_up_is_measured_on_the_same_rows_and_helps(results):
-    assert len({row["rows"] for row in results.warm_up.metrics}) == 1
-    for embedding in ("id", "features"):
-        cold, warm = (
-            results.warm_up.mean("auc", embedding=embedding, ads=step) for step in ("0", "50")
-        )
-        assert warm > cold + 0.02
+def test_first_clicks_help_a_new_ad_and_so_does_refreshing(results):
+    unseen, seen = (results.test.mean("auc", embedding="id", ads=ads) for ads in ("none", "21-100"))
+    assert seen > unseen + 0.02
+    assert results.intervals_measured == ["never", "1d", "1h", "5m"]
+    assert results.intervals.gain("never", embedding="5m", ads="new")["low"] > 0.01
+    assert results.intervals.mean("auc", embedding="5m", ads="new") == results.test.mean(
+        "auc", embedding="features", ads="new"
+    )
 
 
-def test_the_later_rows_follow_the_first_fifty(spark, folder):
-    (clicks,) = (folder / "warehouse/evaluation/backtests/seed-0").glob("scratch/*/*/clicks")
-    later = pd.read_parquet(clicks / "warm-later")
-    log = pd.read_csv(folder / "impressions.csv", dtype={"ad_id": str})
-    fiftieth = log.groupby("ad_id").nth(49).set_index("ad_id")["time"]
-    assert (later["time"].map(pd.Timestamp.timestamp) > later["ad_id"].map(fiftieth)).all()
-    assert set(pd.read_parquet(clicks / "warm-first").groupby("ad_index").size()) == {50}
+def test_counters_are_paired_with_every_arm(results):
+    ours, theirs = (
+        results.test.mean("auc", embedding=name, ads="new") for name in ("mine", "counters")
+    )
+    assert theirs > results.test.mean("auc", embedding="baseline", ads="new")
+    assert results.test.gain("counters", embedding="mine", ads="new")["gain"] == pytest.approx(
+        ours - theirs
+    )
 
 
 def test_the_cross_page_study(spark, folder, results):
@@ -145,7 +150,7 @@ def test_the_report_is_offline_and_users_text_stays_text(folder, results):
     assert verdict(results).headline in page.text
     assert not page.tags & {"script", "link", "iframe"}
     assert all(address.startswith(("#", "data:image/svg")) for address in page.addresses)
-    assert sum(address.startswith("data:") for address in page.addresses) == 4
+    assert sum(address.startswith("data:") for address in page.addresses) == 5
 
 
 def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog):
@@ -163,7 +168,7 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
         evaluate(spark, config)
     with caplog.at_level(logging.INFO, "gace"):
         evaluate(spark, config)
-    (announced,) = (message for message in caplog.messages if "has 9 fits" in message)
+    (announced,) = (message for message in caplog.messages if "has 13 fits" in message)
     assert "2 to make" in announced
     assert fitted == [("dcn", "id"), ("dcn", "features"), ("dcn", "features"), ("dcn", "mine")]
     after = Results.load(Warehouse(config.warehouse))

@@ -1,8 +1,11 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+from benchmarks.intervals import false_alarms
 from gace_core.evaluation.metrics import by_age, calibration, compare
 
 
@@ -20,6 +23,8 @@ def rows():
             "page_id": np.where(np.arange(6000) < 30, "quiet", "home"),
             "is_new": ad < 50,
             "is_new_to_page": ad > 140,
+            "impressions": 1,
+            "request": 1 + np.arange(6000) // 8,
             "weight": random.choice([1.0, 3.0], 6000),
         }
     )
@@ -53,13 +58,20 @@ def test_metrics_equal_scikit_learns(spark, rows):
     }
     for key, part in slices.items():
         users = [user for _, user in part.groupby("user_id") if user["click"].nunique() == 2]
+        lists = [own for _, own in part.groupby("request") if own["click"].nunique() == 2]
+        loss = partial(log_loss, part["click"], sample_weight=part["weight"])
         expected = {
             "rows": len(part),
             "auc": weighted_auc(part),
             "gauc": np.average(
                 list(map(weighted_auc, users)), weights=[u["weight"].sum() for u in users]
             ),
-            "log_loss": log_loss(part["click"], part["score"], sample_weight=part["weight"]),
+            "request_auc": np.average(
+                list(map(weighted_auc, lists)), weights=[own["weight"].sum() for own in lists]
+            ),
+            "log_loss": loss(part["score"]),
+            "normalised_entropy": loss(part["score"])
+            / loss(0 * part["score"] + np.average(part["click"], weights=part["weight"])),
             "calibration": (part["score"] @ part["weight"]) / (part["click"] @ part["weight"]),
         }
         assert {name: measured[key][name] for name in expected} == pytest.approx(expected)
@@ -90,3 +102,20 @@ def test_calibration_bins_hold_every_row(spark, rows):
     assert bins["rows"].sum() == len(rows)
     assert bins["rows"] @ bins["real"] == pytest.approx(rows["click"].sum())
     assert bins["rows"] @ bins["predicted"] == pytest.approx(rows["score"].sum())
+
+
+def test_totals_give_the_metrics_and_intervals_of_their_impressions(spark, rows):
+    rows = rows.assign(user_id="", request=rows["request"] // 100 + 1)
+    keys = [name for name in rows if name not in ("click", "impressions")]
+    totals = rows.groupby(keys, as_index=False)[["click", "impressions"]].sum()
+    assert len(totals) < 0.5 * len(rows)
+    summed, single = (compare(frame(spark, own), per_page=True) for own in (totals, rows))
+    for ours, theirs in zip(
+        summed.metrics + summed.gains, single.metrics + single.gains, strict=True
+    ):
+        assert ours == pytest.approx(theirs)
+    assert summed.mean("gauc") is None
+
+
+def test_ten_uneven_ads_seldom_raise_a_false_alarm(spark):
+    assert false_alarms(spark, ads=10, spread=1.5, tests=200) < 0.075

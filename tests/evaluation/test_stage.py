@@ -9,6 +9,7 @@ from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.split import splits
 from gace_core.evaluation.stage import evaluate
 from gace_core.ingest.stage import ingest
+from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
 from tests.helpers import full_config
 
@@ -22,9 +23,9 @@ def predictions(spark, config):
 
 def test_the_parts_follow_the_protocol(spark, finished):
     config = full_config(finished, ["evaluation.hold_out_ads=0.3", "evaluation.seeds=2"])
-    impressions = Warehouse(config.warehouse).table("impressions").read(spark)
+    impressions = Scope.production(config).impressions(spark)
     hidden = []
-    for split in splits(impressions, config):
+    for split in splits(impressions, config, Warehouse(config.warehouse)):
         training, validation, test = (
             impressions.where(part).toPandas()
             for part in (split.training, split.validation, split.test)
@@ -60,13 +61,13 @@ def test_the_metrics_are_those_of_the_predictions(spark, config, finished):
     metrics = json.loads((finished / "warehouse/evaluation/metrics.json").read_text())
     assert {entry["ads"] for entry in metrics} == {"new", "old", "all"}
     overall = [entry for entry in metrics if entry["page"] is None and entry["ads"] == "new"]
-    assert {entry["embedding"] for entry in overall} == {"id", "gace-paper", "gace"}
+    assert {entry["embedding"] for entry in overall} == {"id", "gace-paper", "gace", "counters"}
     for entry in overall:
         part = rows[(rows["embedding"] == entry["embedding"]) & rows["is_new"]]
         assert entry["auc"] == pytest.approx(roc_auc_score(part["click"], part["score"]))
 
 
-def test_flipping_every_test_label_changes_no_score(spark, config, copy):
+def test_flipping_every_test_label_changes_no_score_before_the_next_refresh(spark, config, copy):
     before = predictions(spark, config)
     log = pd.read_csv(copy / "impressions.csv")
     in_test = pd.to_datetime(log["time"]).dt.tz_localize(None) >= before["time"].min()
@@ -80,12 +81,14 @@ def test_flipping_every_test_label_changes_no_score(spark, config, copy):
     evaluate(spark, flipped)
     after = predictions(spark, flipped)
     assert (after["click"] == 1 - before["click"]).all()
-    assert (after["score"] == before["score"]).all()
+    is_first_day = before["time"].dt.date == before["time"].min().date()
+    assert ((after["score"] == before["score"]) == is_first_day).mean() > 0.99
+    assert (after["score"] == before["score"])[is_first_day].all()
     assert [table.state() for table in live] == states
 
 
 def test_adding_histories_leaves_every_row_its_number(spark, config, prepared):
-    scored = Grid.plan(spark, config).predictions(spark)
+    scored = Grid.plan(spark, config, Scope.production(config)).predictions(spark)
     stored = Warehouse(config.warehouse).predictions
     assert "history" in spark.read.parquet(prepared.clicks.path("test")).columns
     assert stored.conform(scored).exceptAll(stored.read(spark)).isEmpty()

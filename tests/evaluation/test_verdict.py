@@ -5,9 +5,10 @@ from gace_core.evaluation.results import Comparison, Results
 from gace_core.evaluation.verdict import verdict
 
 
-def results(validation, gains, ads="new"):
+def results(validation, gains, ads="new", **changed):
     def aucs(values):
         figures = {"rows": 5000, "gauc": None, "log_loss": 0.5, "calibration": None, "page": None}
+        figures |= {"requests": 500, "request_auc": None, "normalised_entropy": 0.9} | changed
         return [
             {"model": "m", "embedding": e, "ads": ads, "auc": a} | figures
             for e, a in values.items()
@@ -24,7 +25,9 @@ def results(validation, gains, ads="new"):
         hold_out_ads=0,
         test=Comparison(metrics=aucs(dict.fromkeys(validation, 0.5)), gains=gains),
         validation=Comparison(metrics=aucs(validation)),
-        warm_up=Comparison(),
+        refresh={},
+        intervals=Comparison(),
+        interval_embedding=None,
         thinned_page=None,
         thinned=Comparison(),
         calibration=[],
@@ -87,3 +90,21 @@ def test_only_what_can_be_served_is_recommended_with_its_keys():
     assert "serves by default, makes no measurable difference on new ads" in str(choice)
     assert "<th>mf (baseline)</th>" in render_report(given)
     assert not verdict(results({"id": 0.5, "mf": 0.8}, gains)).helps
+
+
+def test_bad_news_stands_in_the_first_lines():
+    gains = [
+        ("gace", "id", "new", 0.02, 0.01, 0.03),
+        ("gace", "counters", "new", -0.01, -0.02, -0.005),
+    ]
+    given = results({"id": 0.5, "gace": 0.6}, gains, request_auc=0.5, calibration=1.11)
+    first = str(verdict(given)).splitlines()[:4]
+    for line, news in zip(
+        first,
+        ["counters is better", "LOSES", "NO GAIN within requests", "1.11 times the real"],
+        strict=True,
+    ):
+        assert news in line
+        assert news in render_report(given)
+    assert not verdict(given).helps
+    assert not verdict(results({"id": 0.5, "gace": 0.6}, gains[:1], calibration=0.91)).warnings

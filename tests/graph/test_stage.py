@@ -73,7 +73,7 @@ def test_the_edges_from_an_index_are_not_taken_for_a_table_small_enough_to_broad
 def test_the_share_of_edges_that_pages_change(spark, config):
     nodes = table(spark, config, "nodes")
     paged, flat = expected_edges(nodes), expected_edges(nodes, flat_pages=True)
-    effect = Graph.load(Scope.production(config.warehouse, 0)).page_effect
+    effect = Graph.load(Scope.production(config)).page_effect
     assert effect.changed_edges == pytest.approx(len(paged.keys() - flat.keys()) / len(paged))
     assert effect.changed_edges > 0
 

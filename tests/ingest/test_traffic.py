@@ -46,6 +46,16 @@ def test_no_alarm(days):
     assert alarms(*days) == []
 
 
+def test_an_hour_is_judged_by_that_hour_of_every_earlier_day():
+    def refusals(*hours):
+        days = {date(2025, 3, 1 + day): {None: Traffic(*own)} for day, own in enumerate(hours)}
+        return len(list(traffic_alarms(days, max(days), False, 2, "09:00 to 09:59")))
+
+    assert refusals(USUAL, USUAL, USUAL, (10_000, 0)) == refusals(*[USUAL] * 3, (50_000, 2500)) == 1
+    assert refusals(USUAL, (10_000, 100), USUAL, USUAL, (10_000, 100)) == 0
+    assert refusals(*[USUAL] * 3, (30_000, 1500)) == refusals(USUAL, (10_000, 0)) == 0
+
+
 def test_every_empty_day_is_named():
     for empty in range(1, 10):
         assert len(alarms(*[USUAL] * 7, *[(0, 0)] * empty)) == 1

@@ -17,7 +17,7 @@ def nodes(spark, config):
 
 def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, finished, nodes):
     log = pd.read_csv(finished / "impressions.csv")
-    appeal = Graph.load(Scope.production(config.warehouse, 0)).knowledge.page_appeal
+    appeal = Graph.load(Scope.production(config)).knowledge.page_appeal
     log["expected"] = log.groupby("page_id")["click"].transform("mean") / log["page_id"].map(appeal)
     ads = log.groupby("ad_id").agg(
         shown=("click", "size"),
@@ -48,7 +48,7 @@ def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, fini
 
 
 def test_an_unbooked_ad_takes_the_pages_it_was_shown_on_only_when_warm(config):
-    knowledge = Graph.load(Scope.production(config.warehouse, 0)).knowledge
+    knowledge = Graph.load(Scope.production(config)).knowledge
     nothing = dict.fromkeys(
         ["category", "price", "_text_vector", "_counts", "_booked_on", "_shown_on"]
     )

@@ -103,16 +103,23 @@ def test_a_backfill_uses_no_click_of_a_rows_own_day_and_compacting_loses_nothing
 ):
     config = full_config(later, SETTINGS)
     burst = day_like(nights.log, 9, 9)[:40].assign(ad_id="quiet", click=1)
-    burst.to_csv(later / "impressions-burst.csv", index=False)
+    others = day_like(nights.log, 9, 9)[40:200].assign(
+        ad_id=[f"ad-000{10 + n % 16}" for n in range(160)], click=1
+    )
+    others.loc[others.index[-1], ["ad_id", "time"]] = ["unshown-copy", "2025-03-10T05:00:00Z"]
+    pd.concat([burst, others]).to_csv(later / "impressions-burst.csv", index=False)
     nightly_rows = len(table(spark, config, "embedding_history"))
     ingest(spark, config, accept=True)
     backfill(spark, config, date(2025, 3, 9))
     own_day, next_day = ("quiet", "09 23:00:00"), ("quiet", "10 00:00:00")
-    found = as_of(spark, config, [own_day, next_day])
-    np.testing.assert_allclose(
-        found[own_day], nights.trained.loc["unshown-copy", "embedding"], atol=1e-5
+    found = as_of(
+        spark,
+        config,
+        [(ad, at) for ad in ("quiet", "unshown-copy") for _, at in (own_day, next_day)],
     )
-    assert found[next_day][0] > found[own_day][0] + 1
+    assert abs(found[own_day][0]) < 0.5 < 1 < found[next_day][0] - found[own_day][0]
+    # Its neighbours' burst comes on the same day.
+    assert found["unshown-copy", "10 00:00:00"][0] > found["unshown-copy", "09 23:00:00"][0] + 0.01
     history = table(spark, config, "embedding_history")
     assert (history["valid_from"] >= "2025-03-11").sum() == nightly_rows
 

@@ -60,6 +60,7 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
         ({"page_id": None}, "page_id: 'None' is no id"),
         ({"context": {"position": 1}}, "none of the log's features"),
         ({"baseline_scores": [0.1] * 4}, "without a baseline_score"),
+        ({"time": "noon"}, "no datetime with a zone"),
         ({"top": -1}, "no number of ads"),
     ],
     ids=lambda value: str(value)[:30],
@@ -74,7 +75,7 @@ def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_
     first = json.loads((exports / "live.json").read_text())
     rows = pd.read_parquet(exports / first["embeddings"])
     (exports / "other").mkdir()
-    rows.assign(embedding=rows["embedding"] * -3).to_parquet(exports / "other/0.parquet")
+    rows.assign(prior=rows["prior"] * -3).to_parquet(exports / "other/0.parquet")
 
     def point_to(pointer):
         (exports / "next").write_text(json.dumps(pointer))

@@ -90,7 +90,7 @@ def test_each_empty_day_is_reported_and_an_accepted_night_is_published(spark, la
     assert states(config)["text_vectors"] == before["text_vectors"]
     assert table(spark, config, "embeddings")["is_active"].sum() == 30
     assert (later / "warehouse/exports/live.json").read_text() != pointer
-    assert len(list(later.glob("warehouse/exports/*/embeddings-*"))) == 2
+    assert len(list(later.glob("warehouse/exports/*/embeddings-*"))) == 3
     with pytest.raises(InputError, match=r"published:\s+2025-03-16 has 0 impressions"):
         nightly(spark, config, date(2025, 3, 16))
 

@@ -6,9 +6,13 @@ import zlib
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gace_core import InputError
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.manifest import Manifest
+from gace_core.model.stored_ranker import load_network, space_of
 from gace_core.serving.similar import similar
 from gace_core.serving.stage import score
 from tests.helpers import matrix, table
@@ -57,8 +61,8 @@ def test_recommendations_are_the_best_of_the_new_ads_that_may_run_on_the_page(
     assert compared > 5
 
 
-def test_a_service_gets_the_same_scores_from_the_export_alone(nights, scores):
-    """As the manual describes it, with nothing of gace."""
+def test_a_service_gets_the_frozen_models_scores_from_the_export_alone(nights, scores):
+    """Its inputs are made as the manual describes them, with nothing of gace."""
     exports = nights.folder / "warehouse/exports"
     files = {
         name: exports / path
@@ -85,8 +89,17 @@ def test_a_service_gets_the_same_scores_from_the_export_alone(nights, scores):
         "offset": np.full(len(rows), words["offset"], np.float32),
     }
     (served,) = onnxruntime.InferenceSession(files["model"]).run(None, inputs)
-    np.testing.assert_allclose(served, rows["score"], atol=1e-5)
-    assert rows["score"].std() > 1e-3
+    folder = str(nights.folder / "warehouse/models" / rows["model_version_x"].iloc[0])
+    manifest, index = Manifest.load(folder), rows["ad_row"].to_numpy() - 1
+    index = np.where(index < 0, manifest.pool + rows.index, index)
+    vectors = np.zeros((index.max() + manifest.pool, 1, manifest.width), np.float32)
+    vectors[index, 0] = inputs["ad_embedding"]
+    own = space_of(manifest).encode(pa.Table.from_pandas(rows)) | {"offset": inputs["offset"]}
+    own |= {"ad_index": index, "view": np.full(len(rows), FULL_VIEW)}
+    np.testing.assert_allclose(
+        served, load_network(folder, vectors, frozen=True).score(own), atol=1e-5
+    )
+    assert served.std() > 1e-3
 
 
 def test_a_pair_without_a_user_is_refused(spark, nights, tmp_path):

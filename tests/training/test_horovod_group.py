@@ -118,7 +118,7 @@ def fit_every_model(process_group, methods):
 
 def test_every_model_trains_on_two_workers(spark, prepared, tmp_path):
     data = replace(
-        prepared, clicks=replace(prepared.clicks, folder=str(tmp_path), reader="petastorm")
+        prepared, counted=replace(prepared.counted, folder=str(tmp_path), reader="petastorm")
     )
     for part in ("training", "validation"):
         resharded(prepared.clicks.part(part), tmp_path / part, [0.6, 0.4])

@@ -18,7 +18,7 @@ def vector_files(config: Config, name: str) -> list[SourceFile]:
 
 
 def read_vectors(spark: SparkSession, config: Config, name: str, cleanup: ExitStack) -> DataFrame:
-    """ad_id and embedding. Any fault stops the job: a rival with holes would lose unfairly."""
+    """ad_id and embedding. Any fault stops the job: a baseline with holes would lose unfairly."""
     source = config.evaluation.vectors[name]
     rows, _ = read_every_row(spark, config, source, cleanup)
     vectors = rows.select("ad_id", "embedding").distinct()

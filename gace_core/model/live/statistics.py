@@ -30,7 +30,8 @@ Stores = Mapping[str, Sequence[Layer | Sums]]
 
 def half_lives_for(span: int) -> list[float]:
     """In seconds, for a log that spans so many microseconds. One sum more never decays."""
-    found = [min(span / 180, 2 * HOUR), min(span / 8, 3 * DAY), *[30 * DAY] * (span > 90 * DAY)]
+    found = [min(span / 540, HOUR / 2), min(span / 60, 6 * HOUR), min(span / 5, 3 * DAY)]
+    found += [30 * DAY] * (span > 90 * DAY)
     return [max(1, round(life / SECOND)) for life in found]
 
 

@@ -13,6 +13,7 @@ HIDDEN = (96, 48)
 PRIOR_CLICKS = 3.0
 # A prior's logarithm must move far in few steps.
 PRIOR_STEP = 10.0
+EVIDENCE_SCALE = 0.4
 
 
 class LiveHead(nn.Module):
@@ -43,7 +44,7 @@ class LiveHead(nn.Module):
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
         skips = shown + prior / self.odds
         ratio = (clicks + prior) / (expected + prior) * ((skips - expected) / (skips - clicks))
-        return ratio.clamp(1e-6, 1e6).log().flatten(1), (expected / (expected + 10)).flatten(1)
+        return ratio.clamp(1e-6, 1e6).log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
 
     def forward(self, sums: Tensor, times: Tensor, context: Tensor) -> Tensor:
         """[rows, width], of which the last number is the term of the logit."""

@@ -24,6 +24,8 @@ UNKNOWN_SHARE = 0.03
 # Random numbers are looked up by a row's key, so a row gets the same ones on any worker.
 RANDOM_ROWS = 1021
 SCORING_BATCH = 4096
+# The attributes' values must not overfit in the epochs that the statistics need.
+LIVE_ID_RATE_FACTOR = 0.5
 LIVE_COLUMNS = ("sums", "times")
 ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", *LIVE_COLUMNS)
 
@@ -64,6 +66,7 @@ class ClickNetwork(Objective):
         self.ads = embedding(width)
         if space.live and not (self.reads_behaviour or self.ads.needs_ids):
             self.ads.drop_ids()
+            self.id_rate_factor = LIVE_ID_RATE_FACTOR
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         """[rows] logits. `shift` is added to the candidate ads' vectors."""

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from gace_core.config import FitConfig
 from gace_core.logs import HEARTBEAT_SECONDS, log
 from gace_core.model.training.checkpoint import Checkpoint
-from gace_core.model.training.optimizer import TeamOptimizer
+from gace_core.model.training.optimizer import DistributedAdam
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch, Shards
 
@@ -32,6 +32,9 @@ class Clock:
 
 
 class Objective(nn.Module):
+    # An id has few rows, and a second pass over them overfits: it must learn from them at once.
+    id_rate_factor = 4.0
+
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         """The weighted sum of the rows' losses, and the sum of their weights."""
         raise NotImplementedError
@@ -79,7 +82,7 @@ def fit(
 ) -> History:
     """Train in place. With validation rows, stop early and keep the best epoch's weights.
 
-    The model is on the process_group's device only meanwhile.
+    The model is on the process group's device only meanwhile.
     """
     # The context costs every torch call some time, which a CPU need not pay.
     with process_group.device if process_group.device.type != "cpu" else nullcontext():
@@ -99,7 +102,7 @@ class _Run:
     ) -> None:
         self.objective, self.config = objective, config
         self.process_group, self.checkpoint = process_group, checkpoint
-        self.optimizer = TeamOptimizer(objective, config, process_group)
+        self.optimizer = DistributedAdam(objective, config, process_group, objective.id_rate_factor)
         self.history, self.progress = History(), Progress()
         self.best: dict[str, Tensor] = {}
         self.started = self.reported = time.monotonic()

@@ -1,4 +1,4 @@
-"""Adam over a process_group: dense gradients in one allreduce, sparse ones by allgather."""
+"""Adam over a process group: dense gradients in one allreduce, sparse ones by allgather."""
 
 from typing import Any
 
@@ -9,12 +9,15 @@ from gace_core.config import FitConfig
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.row_adam import RowAdam, summed_by_row
 
-# An id has few rows, and a second pass over them overfits: it must learn from them at once.
-ID_RATE_FACTOR = 4
 
-
-class TeamOptimizer:
-    def __init__(self, model: nn.Module, config: FitConfig, process_group: ProcessGroup) -> None:
+class DistributedAdam:
+    def __init__(
+        self,
+        model: nn.Module,
+        config: FitConfig,
+        process_group: ProcessGroup,
+        id_rate_factor: float,
+    ) -> None:
         self.process_group = process_group
         tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
         sparse = [table.weight for table in tables if table.sparse and table.weight.requires_grad]
@@ -30,7 +33,7 @@ class TeamOptimizer:
         self.averages = [weight.clone() for weight in self.dense]
         self.steps, self.averaged_steps = 0, config.averaged_steps
         self.adam = torch.optim.Adam(dense, config.learning_rate, fused=True)
-        self.tables = [RowAdam(table, ID_RATE_FACTOR * config.learning_rate) for table in sparse]
+        self.tables = [RowAdam(table, id_rate_factor * config.learning_rate) for table in sparse]
 
     def step(self, sums: list[float]) -> list[float]:
         """Take this worker's loss, weight and batch count; step, and return all workers'."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 class ProcessGroup:
-    """A process_group of one. `horovod_team` overrides it for several."""
+    """A group of one. `HorovodGroup` overrides it for several."""
 
     rank = 0
     size = 1

@@ -1,7 +1,7 @@
 """`refresh` and `embed-new-ads`: what is served, between two nights."""
 
-import time
 from datetime import datetime
+from time import sleep
 
 import numpy as np
 from pyspark.sql import SparkSession
@@ -155,4 +155,4 @@ def _follow(spark: SparkSession, config: Config) -> None:
         due = schedule.next_cutoff(np.array([started - schedule.delay]))[0] + schedule.delay * bool(
             schedule.every
         )
-        time.sleep(np.clip((due - now()) / SECOND, 0, pause))
+        sleep(np.clip((due - now()) / SECOND, 0, pause))
