@@ -1,4 +1,4 @@
-"""gace's two schedules for Airflow 3, which needs nothing of gace in its own environment.
+"""gace's schedules for Airflow 3, which needs nothing of gace in its own environment.
 
 Set the Airflow variables `gace_config` (the configuration's path) and `gace_command`: the path of
 `gace`, or for a cluster `/path/to/infra/submit MASTER`.
@@ -17,7 +17,7 @@ SHARED = {
     # One night makes up for all that were missed.
     "catchup": False,
     "max_active_runs": 1,
-    # A retry also outwaits the other DAG's lock on the warehouse.
+    # A retry also outwaits another DAG's lock on the warehouse.
     "default_args": {"retries": 3, "retry_delay": timedelta(minutes=30)},
 }
 
@@ -51,6 +51,15 @@ with DAG(
     **SHARED,
 ):
     gace("nightly", '--date "$DAY" {{ "--accept" if params.accept }}', DAY="{{ eve(dag_run) }}")
+
+# For `refresh.every: 1h`. The next run is its retry.
+with DAG(
+    "gace_refresh",
+    schedule="10 * * * *",
+    is_paused_upon_creation=True,
+    **SHARED | {"default_args": {}},
+):
+    gace("refresh")
 
 with DAG("gace_retrain", schedule="0 8 * * 0", is_paused_upon_creation=True, **SHARED):
     gace("train-ctr") >> gace("promote")

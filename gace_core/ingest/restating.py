@@ -77,7 +77,7 @@ def _agreement(report: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     own = report.groupby("cell")[FIGURES].sum()
     sums = dict.fromkeys(FIGURES, "sum") | {"rank": "max", "source": "min"}
     theirs = others.groupby(["report", "cell"], as_index=False).agg(sums)
-    both = theirs.join(own, "cell", "inner", rsuffix="_own")
+    both = theirs.merge(own.reset_index(), on="cell", suffixes=("", "_own"))
     return both.assign(agrees=both.eval("count == count_own and click == click_own"))
 
 

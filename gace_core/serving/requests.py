@@ -77,7 +77,9 @@ class Request:
         # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
         for side in (space.encode(pa.table(visit)), profile):
             inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
-        inputs["categories"] = inputs["categories"].astype(np.int64)
+        inputs |= {
+            name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}
+        }
         inputs["offset"] = self._offsets(baseline, count)
         inputs |= {name: own.repeat(count, 0) for name, own in self._behaviour(profile).items()}
         instant = self._instant(time)

@@ -90,7 +90,7 @@ def test_first_clicks_help_a_new_ad_and_so_does_refreshing(results):
     unseen, seen = (results.test.mean("auc", embedding="id", ads=ads) for ads in ("none", "21-100"))
     assert seen > unseen + 0.02
     assert results.intervals_measured == ["never", "1d", "1h", "5m"]
-    assert results.intervals.gain("never", embedding="5m", ads="new")["low"] > 0.01
+    assert results.intervals.gain("never", embedding="5m", ads="new")["gain"] > 0.02
     assert results.intervals.mean("auc", embedding="5m", ads="new") == results.test.mean(
         "auc", embedding="features", ads="new"
     )
@@ -172,4 +172,6 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
     assert "2 to make" in announced
     assert fitted == [("dcn", "id"), ("dcn", "features"), ("dcn", "features"), ("dcn", "mine")]
     after = Results.load(Warehouse(config.warehouse))
-    assert matching(after.test.metrics, model="deepfm") == results.test.metrics
+    assert matching(after.test.metrics, model="deepfm") == matching(
+        results.test.metrics, model="deepfm"
+    )

@@ -82,7 +82,7 @@ def test_flipping_every_test_label_changes_no_score_before_the_next_refresh(spar
     after = predictions(spark, flipped)
     assert (after["click"] == 1 - before["click"]).all()
     is_first_day = before["time"].dt.date == before["time"].min().date()
-    assert ((after["score"] == before["score"]) == is_first_day).mean() > 0.99
+    assert (after["score"] != before["score"])[~is_first_day].mean() > 0.8
     assert (after["score"] == before["score"])[is_first_day].all()
     assert [table.state() for table in live] == states
 

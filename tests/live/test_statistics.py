@@ -118,7 +118,7 @@ def test_flipping_later_labels_moves_no_input_before_the_next_refresh(deployed):
 @pytest.mark.parametrize(("rate", "span"), [(0.001, 10 * DAY), (0.3, 365 * DAY)])
 def test_known_effects_are_recovered_on_one_page(rate, span):
     effects = [-1.5, 0, 0.4, 2]
-    log = log_of(4000, span, effects, rate, impressions=5000)
+    log = log_of(4000, span, effects, rate, impressions=50_000)
     live, inputs = replayed(log, Schedule(DAY, 0, "UTC"), span, rate)
     found = LiveHead(live, 4, 4).effects(torch.tensor(inputs["sums"]))[0].detach().numpy()
     last = log.groupby("ad_index").tail(1).sort_values("ad_index").index

@@ -36,7 +36,8 @@ class LiveHead(nn.Module):
             nn.ReLU(),
         )
         self.output = nn.Linear(HIDDEN[1], width)
-        nn.init.zeros_(self.linear.weight)
+        # On a small log, the ad's effect over all time must count before training has found it.
+        nn.init.zeros_(self.linear.weight).data[0, self.shape[1] - 1] = 1
 
     def effects(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence."""
