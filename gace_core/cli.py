@@ -9,6 +9,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date, datetime
 from typing import IO, Any
@@ -52,6 +53,8 @@ COMMANDS = {
 }
 # Their answer is text that a program may be reading.
 WITHOUT_SPARK = ("status", "similar")
+# Their Spark tasks run an encoder or a CTR model.
+WITH_MODELS = ("demo", "run", "evaluate", "train-ctr", "nightly", "refresh", "promote", "score")
 
 
 def day(text: str) -> date:
@@ -176,22 +179,34 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     own = {name: getattr(options, name) for name in options.own}
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
-        paths = []
+        paths: list[str] = []
     else:
         config = load_config(options.config, options.set)
-        arguments, paths = (
-            (config,),
-            [*config.paths, *map(own.get, ("pairs", "log", "users", "source"))],
-        )
-    stage = pkgutil.resolve_name(place)
+        given = filter(None, map(own.get, ("pairs", "log", "users", "source")))
+        arguments, paths = (config,), [*config.paths, *given]
     if options.command in WITHOUT_SPARK:
-        return stage(*arguments, **own)
-    from gace_core.spark.session import start_spark
+        return pkgutil.resolve_name(place)(*arguments, **own)
+    from gace_core.spark.session import preload_models, start_spark
+    from gace_core.spark.small_jobs import are_small
 
-    with _stderr_to(sys.stderr if options.verbose else spark_messages):
+    stored = (
+        f"{root}/tables/{name}" for root in paths[:1] for name in ("impressions", "embeddings")
+    )
+    is_small = not own.get("follow") and are_small([*paths[1:], *stored])
+    # Each takes seconds, and the JVM is another process.
+    with (
+        _stderr_to(sys.stderr if options.verbose else spark_messages),
+        ThreadPoolExecutor(1) as beside,
+    ):
+        loading = beside.submit(pkgutil.resolve_name, place)
         spark = start_spark(
-            options.master, s3=any(str(path).startswith(("s3://", "s3a://")) for path in paths)
+            options.master,
+            s3=any(str(path).startswith(("s3://", "s3a://")) for path in paths),
+            small=is_small,
         )
+        if options.command in WITH_MODELS:
+            preload_models(spark)
+    stage = loading.result()
     logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
     with spark:
         spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")

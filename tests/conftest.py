@@ -5,24 +5,16 @@ import pytest
 import torch
 
 from gace_core.pipeline.training import run
-from gace_core.spark.session import start_spark
+from gace_core.spark.session import preload_models, start_spark
+from gace_core.spark.small_jobs import JVM_OPTIONS
 from tests.helpers import ROOT, full_config, prepared_for, write_log
 
-# On tiny tables, the JVM's optimising compiler takes more time than it saves.
-os.environ["JAVA_TOOL_OPTIONS"] = (
-    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m"
-)
+# Also for the Sparks that tests submit jobs to.
+os.environ["JAVA_TOOL_OPTIONS"] = f"{JVM_OPTIONS} -XX:+UseSerialGC"
 # Threads that wait for each other by spinning are many times slower beside another process.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
-# Likewise Spark's own optimisations. The tests that start a command have its defaults.
 FOR_TINY_TABLES = {
-    "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-    "spark.sql.adaptive.enabled": "false",
-    "spark.sql.autoBroadcastJoinThreshold": "-1",
-    "spark.sql.constraintPropagation.enabled": "false",
-    "spark.sql.shuffle.partitions": "1",
     "spark.ui.enabled": "false",
     # One session runs thousands of queries, and would keep a description of each.
     "spark.ui.retainedJobs": "20",
@@ -44,7 +36,8 @@ def pytest_collection_modifyitems(items):
 def spark():
     # Workers must be able to import the jobs that tests send them.
     os.environ["PYTHONPATH"] = str(ROOT)
-    session = start_spark("local[2]", FOR_TINY_TABLES)
+    session = start_spark("local[2]", FOR_TINY_TABLES, small=True)
+    preload_models(session)
     yield session
     session.stop()
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from gace_core.spark.progress import work_left
+from gace_core.spark.small_jobs import MOST_BYTES, are_small
 
 
 def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark):
@@ -30,3 +31,10 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
 def test_the_time_left_comes_from_a_stage_that_has_advanced():
     assert work_left({7: (10, 100)}, {7: (25, 100)}).endswith("25% done, with about 75 s left")
     assert work_left({7: (0, 1)}, {7: (0, 1), 8: (1, 2)}) == ""
+
+
+def test_only_little_local_data_is_small(tmp_path):
+    (tmp_path / "a.csv").write_bytes(bytes(MOST_BYTES // 2 + 1))
+    assert are_small([f"{tmp_path}/*.csv", f"{tmp_path}/absent"])
+    assert not are_small([f"{tmp_path}/a.csv", str(tmp_path)])
+    assert not are_small(["table:log"])

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from threading import Thread
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
@@ -12,10 +13,9 @@ from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.errors import InputError
-from gace_core.spark import setup
+from gace_core.spark import setup, small_jobs, worker_daemon
 
 S3_CLASS = "org/apache/hadoop/fs/s3a/S3AFileSystem.class"
-WORKER_DAEMON = "gace_core.spark.worker_daemon"
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -23,15 +23,21 @@ DELTA = {
 
 
 def start_spark(
-    master: str | None = None, conf: Mapping[str, str] | None = None, s3: bool = False
+    master: str | None = None,
+    conf: Mapping[str, str] | None = None,
+    s3: bool = False,
+    small: bool = False,
 ) -> SparkSession:
     """A session on `master`, or on the one that `spark-submit` or Spark's defaults name.
 
-    With `s3` it can also reach S3, at the address that the AWS variables give.
+    With `s3` it can also reach S3, at the address that the AWS variables give. `small` suits
+    a local Spark to a few megabytes of data.
     """
     builder = SparkSession.builder.appName("gace").config(map=dict(DELTA))
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
+        if small and setup.uses_own_spark():
+            builder = builder.config("spark.driver.defaultJavaOptions", small_jobs.JVM_OPTIONS)
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
     builder = builder.config(map=dict(_s3_settings() if s3 else {}))
@@ -39,13 +45,23 @@ def start_spark(
     require_delta(spark)
     if s3:
         _require_s3(spark)
-    for key, value in _defaults(spark).items():
+    for key, value in (
+        _defaults(spark) | (small_jobs.SQL_SETTINGS if small and runs_in_driver(spark) else {})
+    ).items():
         if not spark.sparkContext.getConf().contains(key):
             spark.conf.set(key, value)
     if runs_in_driver(spark) and setup.uses_own_spark():
         # Only now is the master known. Local tasks read the driver's own settings.
-        spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", WORKER_DAEMON)
+        spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", worker_daemon.__name__)
     return spark
+
+
+def preload_models(spark: SparkSession) -> None:
+    """Has a local Spark import torch once for all its Python workers, and start on that now."""
+    if runs_in_driver(spark):
+        context = spark.sparkContext
+        context.environment[worker_daemon.PRELOAD_VARIABLE] = "gace_core.spark.embedders"
+        Thread(target=context.parallelize([0], 1).count, daemon=True).start()
 
 
 def _defaults(spark: SparkSession) -> dict[str, str]:
@@ -63,6 +79,8 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
     if str(spark.sparkContext.master).startswith("local"):
         return defaults | {
             "spark.databricks.delta.snapshotPartitions": "1",
+            # Otherwise queries and plain tasks each start Python workers of their own.
+            "spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled": "false",
             "spark.sql.shuffle.partitions": str(cores),
             "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(cores),
         }

@@ -12,13 +12,14 @@ from pathlib import Path
 
 # Every task needs these, and a forked worker inherits them.
 PRELOADED = ("pandas", "pyarrow.compute", "pyspark.worker")
+PRELOAD_VARIABLE = "GACE_PRELOAD"
 
 
 def main() -> None:
     home = Path(os.environ["SPARK_HOME"])
     sys.path[:] = [entry for entry in sys.path if not Path(entry).is_relative_to(home)]
     sys.path_importer_cache.clear()
-    for name in PRELOADED:
+    for name in [*PRELOADED, *os.environ.get(PRELOAD_VARIABLE, "").split()]:
         importlib.import_module(name)
     daemon = importlib.import_module("pyspark.daemon")
     gc.freeze()

@@ -1,0 +1,32 @@
+"""Settings for a job on little data, where compiling and planning take longer than the work."""
+
+from collections.abc import Iterable
+
+from gace_core import storage
+from gace_core.config import TABLE_PREFIX
+
+MOST_BYTES = 8 * 2**20
+JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m"
+SQL_SETTINGS = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+}
+
+
+def are_small(paths: Iterable[str]) -> bool:
+    """Together. The size of what lies elsewhere is not asked for."""
+    left = MOST_BYTES
+    for path in paths:
+        if path.startswith(TABLE_PREFIX) or storage.is_remote(path):
+            return False
+        try:
+            left -= sum(map(storage.total_size, storage.matches(path)))
+        except OSError:  # The job itself will name the cause.
+            return False
+        if left < 0:
+            return False
+    return True
