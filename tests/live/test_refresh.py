@@ -79,6 +79,7 @@ def day(spark, tmp_path_factory):
     scores, vectors = [], []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layers, "SMALL_LAYER", 0)
+        patch.setattr(layers, "GROWTH", 0)
         for number in range(3):
             refresh(spark, config, until=hour(number))
             scores += [served(config, hours[number])] * (number < 2)
