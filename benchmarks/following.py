@@ -1,10 +1,11 @@
 """`refresh --follow` with a million ads and ten million users stored, or a share of those.
 
-    python -m benchmarks.following EMPTY_FOLDER [SHARE]
+    python -m benchmarks.following FOLDER [SHARE]
 
-A fiftieth of the users and ads train the version. The others arrive in one large refresh, so they
+A fiftieth of the users and ads train the version. The others arrive in one large night, so they
 are stored and served, but only the first ads can be neighbours. Then, three times, 100,000 rows and
-1,000 textless ads arrive, and the time until `live.json` has them is taken.
+1,000 textless ads arrive, and the time until `live.json` has them is taken. A second run
+in the folder goes on from there.
 """
 
 import json
@@ -21,7 +22,8 @@ import gace_core
 from benchmarks.latency import timed
 
 ADS, USERS, NEW_ROWS, NEW_ADS, TRAINED = 10**6, 10**7, 100_000, 1000, 0.02
-START, HOUR, DAYS = 1_700_006_400, 3600, 4
+START, HOUR, DAY = 1_700_006_400, 3600, 86_400
+GACE = Path(sys.executable).with_name("gace")
 CONFIGURATION = """\
 warehouse: warehouse
 impressions: {path: log}
@@ -30,6 +32,7 @@ vgae: {max_steps: 20}
 ctr: {epochs: 1}
 scoring: {top: 0}
 refresh: {every: 1m}
+nightly: {max_change: 1000}
 """
 
 
@@ -50,50 +53,35 @@ def deliver(folder: Path, ads: range, users: np.ndarray, start: int, seconds: in
         (folder / name / ".partial").rename(folder / name / f"{start}.parquet")
 
 
+def prepare(config: Path, ads: int, users: int) -> None:
+    first, night = round(TRAINED * ads), START + 3 * DAY
+    deliver(config.parent, range(first), np.arange(round(TRAINED * users)), START, 3 * DAY)
+    config.write_text(CONFIGURATION)
+    subprocess.run([GACE, "train-ctr", config], check=True)
+    deliver(config.parent, range(first, ads), np.arange(users), night, DAY)
+    date = str(pd.Timestamp(night, unit="s").date())
+    subprocess.run([GACE, "nightly", config, "--date", date, "--accept"], check=True)
+
+
 def main() -> None:
     folder, share = Path(sys.argv[1]).resolve(), float([*sys.argv, "1"][2])
-    ads, users, random = round(share * ADS), round(share * USERS), np.random.default_rng(0)
-    config, gace, end = (
-        folder / "gace.yaml",
-        Path(sys.executable).with_name("gace"),
-        START + DAYS * 24 * HOUR,
-    )
-    exports, first = folder / "warehouse/exports", round(TRAINED * ads)
-    deliver(folder, range(first), np.arange(round(TRAINED * users)), START, 24 * HOUR)
-    config.write_text(CONFIGURATION)
-    subprocess.run([gace, "train-ctr", config], check=True)
-    deliver(folder, range(first, ads), np.arange(users), START + 24 * HOUR, (DAYS - 1) * 24 * HOUR)
-    subprocess.run(
-        [
-            gace,
-            "nightly",
-            config,
-            "--date",
-            str(pd.Timestamp(end - 1, unit="s").date()),
-            "--accept",
-            "--set",
-            "nightly.max_change=1000",
-        ],
-        check=True,
-    )
-    follower = psutil.Popen(
-        [gace, "refresh", config, "--follow", "--set", "nightly.max_change=1000"]
-    )
+    config, exports = folder / "gace.yaml", folder / "warehouse/exports"
+    users, random = round(share * USERS), np.random.default_rng(0)
+    if not exports.exists():
+        prepare(config, round(share * ADS), users)
+    follower = psutil.Popen([GACE, "refresh", config, "--follow"])
 
     def cutoff() -> int:
-        return json.loads(
-            (exports / json.loads((exports / "live.json").read_text())["statistics"]).read_text()
-        )["cutoff"]
+        statistics = json.loads((exports / "live.json").read_text())["statistics"]
+        return json.loads((exports / statistics).read_text())["cutoff"] // 10**6
 
     time.sleep(30)
-    for number in range(3):
-        start, added = (
-            end + number * HOUR,
-            range(ads + number * NEW_ADS, ads + (number + 1) * NEW_ADS),
-        )
+    for _ in range(3):
+        start, ads = cutoff(), len(pd.read_parquet(folder / "ads"))
+        added = range(ads, ads + NEW_ADS)
         deliver(folder, added, random.integers(users, size=NEW_ROWS), start, HOUR)
         began = time.monotonic()
-        while cutoff() < (start + HOUR) * 10**6:
+        while cutoff() < start + HOUR:
             assert follower.poll() is None
             time.sleep(0.2)
         print(f"Published after {time.monotonic() - began:.0f} s", flush=True)

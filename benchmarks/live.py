@@ -70,8 +70,8 @@ def show_stopped(spark: SparkSession, config: Config) -> None:
         shards = data[arm.refresh].counted.part("test", extra=["time"])
         rows = next(shards.batches(ProcessGroup(), shards.rows()))
         frozen = pd.read_parquet(f"{arm.folder}/test").set_index("row")["score"][rows["row"]]
-        waited = (
-            rows.pop("time").astype("datetime64[us]").astype(np.int64) - backtest.split.scope.cutoff
+        waited = rows.pop("time").astype("datetime64[us]").astype(np.int64) - int(
+            backtest.split.scope.cutoff or 0
         )
         times, wait = rows["times"].copy(), waited.clip(max=live.longest_wait) / SECOND
         times[:, 0] = wait

@@ -28,7 +28,7 @@ def main() -> None:
     bare = median(seconds(sys.executable, "-c", BARE, folder / f"bare-{run}") for run in range(3))
     print(f"A bare job: {bare:.1f} s")
     config = folder / "demo/gace.yaml"
-    commands = {
+    commands: dict[str, list[object]] = {
         "demo": ["--out", config.parent],
         "nightly": [config, "--date", "2025-03-11"],
         "status": [config],

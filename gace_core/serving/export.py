@@ -19,7 +19,13 @@ from gace_core.pipeline.counting.layers import counted_through
 from gace_core.pipeline.counting.position import Position
 from gace_core.pipeline.encoder.applying import require_same_inputs, trained_and_new_rows
 from gace_core.registry.live import chosen_version, live_rows, require_live
-from gace_core.serving.exported_rows import ad_rows, embedding_rows, user_rows, user_tables
+from gace_core.serving.exported_rows import (
+    ad_rows,
+    count_rows,
+    embedding_rows,
+    user_rows,
+    user_tables,
+)
 from gace_core.serving.pointer import CHANGING, LIVE_POINTER, VERSION_POINTER
 from gace_core.serving.scorer import require_same_users
 from gace_core.spark.parallel import side_by_side
@@ -114,7 +120,7 @@ def _pointer(
     """A folder is named by what it was made from, so an unchanged one serves the next set too."""
     version, text_model = manifest.version, manifest.knowledge.text_model
     vectors = ["embeddings"] if is_live else ["ads", "placements"]
-    tables = {"embeddings": vectors, "ads": [*vectors, "ads", "placements", "ad_stats"]}
+    tables = {"embeddings": vectors, "ads": [*vectors, "ads", "placements"], "counts": ["ad_stats"]}
     if of_users := user_tables(manifest, vectors):
         tables["users"] = of_users
     made_from = {key: [warehouse.table(t).state() for t in own] for key, own in tables.items()}
@@ -156,6 +162,7 @@ def _writers(
     return {
         "embeddings": partial(parquet, embedding_rows),
         "ads": partial(parquet, ad_rows),
+        "counts": partial(parquet, count_rows),
         "users": partial(parquet, partial(user_rows, cutoff=counted.cutoff if counted else None)),
         "statistics": lambda path: storage.write_json(path, counted and counted.model_dump()),
         "spellings": lambda path: storage.copy_files(spellings, path, storage.names_in(spellings)),

@@ -27,16 +27,17 @@ def embedding_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest)
 
 
 def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    """What scores a known ad, and what embeds it again once it is edited."""
+    """What scores a known ad, and with `count_rows` embeds it again once it is edited."""
     spark, trained = vectors.sparkSession, Config.model_validate(manifest.configuration)
     scope, features = Scope.production(trained, warehouse), list(trained.ads.features())
     ads = catalogue(spark, scope, features, bool(trained.placements))
     rows = vectors.select("ad_id").join(ads, "ad_id", "left")
-    rows = rows.join(own_statistics(spark, warehouse, manifest), "ad_id", "left")
     booked_on = F.col("_booked_on").alias("booked_on")
-    return rows.select(
-        "ad_id", _ad_key().alias(AD_KEY), *features, booked_on, "_counts", "_shown_on"
-    )
+    return rows.select("ad_id", _ad_key().alias(AD_KEY), *features, booked_on)
+
+
+def count_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
+    return own_statistics(vectors.sparkSession, warehouse, manifest)
 
 
 def user_tables(manifest: Manifest, vector_tables: list[str]) -> list[str]:

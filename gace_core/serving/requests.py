@@ -27,16 +27,18 @@ class Request:
         if isinstance(ads, str | bytes | Mapping | pd.DataFrame) or not isinstance(ads, Iterable):
             raise InputError("ads: give a list of ids, or of dicts with an ad's columns")
         self.served, self.models = served, served.models
-        self.ids: list[str | None] = []
-        self._positions: list[int] = []
+        given = list(ads)
+        texts = [_plain_id(ad) for ad in given]
+        self.ids: list[str | None] = list(texts)
+        self._positions = served.ads.positions(texts)
         self._described: dict[int, dict[str, Any]] = {}
-        for ad in ads:
-            self._add(ad)
+        for row in np.flatnonzero(self._positions < 0).tolist():
+            self._identify(row, given[row])
 
     def ad_inputs(self) -> Batch:
         """A described ad is embedded now. A known one keeps its statistics and its id's row."""
-        known, positions = self.served.ads, np.array(self._positions, int)
-        inputs = {name: rows[positions] for name, rows in known.inputs.items()}
+        known, positions = self.served.ads, self._positions
+        inputs = {name: rows.take(positions, 0) for name, rows in known.inputs.items()}
         content, rows = self._changed() if self._described else (None, [])
         if content:
             embedder, space = self.models.embedder, self.models.space
@@ -95,23 +97,19 @@ class Request:
             raise InputError(f"time: {str(time)[:60]!r} is no datetime with a zone")
         return round(time.timestamp() * SECOND)
 
-    def _add(self, ad: Ad) -> None:
-        positions = self.served.ads.positions
-        if isinstance(ad, str) and ad in positions:
-            self.ids.append(ad)
-            return self._positions.append(positions[ad])
+    def _identify(self, row: int, ad: Ad) -> None:
         own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
         given = own.pop("ad_id", None)
         ad_id = None if given is None and own else self._id("ad_id", given)
+        (position,) = self.served.ads.positions([ad_id or ""])
         columns = list(self.models.trained.ads.features().values())
-        if not own and ad_id not in positions and columns:
+        if not own and position < 0 and columns:
             raise InputError(
                 f"ads: {ad_id!r} is not in the export, so give its values of {columns}"
             )
-        if own or ad_id not in positions:
-            self._described[len(self.ids)] = own
-        self.ids.append(ad_id)
-        self._positions.append(positions.get(ad_id, -1) if ad_id else -1)
+        if own or position < 0:
+            self._described[row] = own
+        self.ids[row], self._positions[row] = ad_id, position
 
     def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
         """Other keys are passed over, as a catalogue's other columns are."""
@@ -127,7 +125,7 @@ class Request:
     def _changed(self) -> tuple[pa.Table, np.ndarray]:
         """The described ads that differ from the export, with its values where none is given."""
         source, rows = self.models.trained.ads, list(self._described)
-        at = np.array(self._positions)[rows]
+        at = self._positions[rows]
         stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
         ads = [
             held | self._described[row] for held, row in zip(stored.to_pylist(), rows, strict=True)
@@ -143,7 +141,7 @@ class Request:
             pa.table({name: own[name] for name in columns}).to_pylist() for own in (columns, stored)
         )
         differs = (at < 0) | [new != old for new, old in zip(given, held, strict=True)]
-        content = pa.table(columns | {name: stored[name] for name in ("_counts", "_shown_on")})
+        content = pa.table(columns | self.served.warm.get([self.ids[row] or "" for row in rows]))
         return content.filter(differs), np.array(rows)[differs]
 
     def _pages(self, booked_on: object) -> list[str] | None:
@@ -218,3 +216,8 @@ def _cell(name: str, value: object) -> pa.Array:
     except (pa.ArrowException, UnicodeError, OverflowError):
         raise InputError(f"{name}: {value!r:.60} is neither text nor a number") from None
     return cell
+
+
+def _plain_id(ad: Ad) -> str:
+    """What may be a known ad's id as it stands, or else no ad's."""
+    return ad if isinstance(ad, str) and ad.isprintable() else str(ad) if type(ad) is int else ""

@@ -1,7 +1,7 @@
 """One set of an export, in memory: nothing in it changes, and no file is read once it is loaded."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import onnxruntime
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gace_core import storage
 from gace_core.config import Config
@@ -25,6 +24,8 @@ from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.serving.pointer import AD_KEY
 from gace_core.storage.spellings import Spellings
+
+NO_COUNTS = pa.RecordBatch.from_pydict({"ad_id": [], "_counts": [], "_shown_on": []})
 
 
 @dataclass(frozen=True)
@@ -63,61 +64,102 @@ class Models:
 
 
 @dataclass(frozen=True)
+class HashIndex:
+    """Finds rows by a 64-bit hash of their ids. Unlike a dict, it is built without a pause."""
+
+    hashes: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> Self:
+        order = np.argsort(hashes)
+        return cls(hashes[order], order)
+
+    def find(self, wanted: np.ndarray) -> np.ndarray:
+        """-1 where there is none."""
+        if not len(self.rows):
+            return np.full(wanted.shape, -1)
+        at = np.searchsorted(self.hashes, wanted).clip(max=len(self.rows) - 1)
+        return np.where(self.hashes[at] == wanted, self.rows[at], -1)
+
+
+@dataclass(frozen=True)
 class KnownAds:
-    positions: dict[str, int]
+    index: HashIndex
     content: pa.Table
     inputs: Batch
     """The CTR model's, as far as they belong to the ad."""
 
     @classmethod
     def load(cls, paths: Mapping[str, str], models: Models) -> Self:
-        vectors, content = (_table(paths[key]) for key in ("embeddings", "ads"))
-        content = content.sort_by(AD_KEY).combine_chunks()
-        vectors = vectors.take(pc.index_in(content["ad_id"], vectors["ad_id"].combine_chunks()))
-        inputs = {
-            "ad_row": to_numpy(vectors["ad_row"]),
-            "embedding": to_numpy(vectors["embedding"]),
-        }
-        is_live = models.space and models.space.live
-        inputs["ad_embedding"] = to_numpy(vectors["prior"]) if is_live else inputs["embedding"]
-        if models.space:
-            inputs |= ad_fields(content, models.space, models.trained)
-        ids = content["ad_id"].to_pylist()
-        return cls(dict(zip(ids, range(len(ids)), strict=True)), content, inputs)
+        """Batch by batch, so that other threads get their turns."""
+        space, batches = models.space, list(stored_batches(paths["ads"], None))
+        inputs = _joined(
+            {"hash": hashed(to_numpy(batch["ad_id"]))}
+            | (ad_fields(batch, space, models.trained) if space else {})
+            for batch in batches
+        )
+        index = HashIndex.of(inputs.pop("hash"))
+        columns = ["ad_row", "embedding", *["prior"] * bool(space and space.live)]
+        for batch in stored_batches(paths["embeddings"], ["ad_id", *columns]):
+            rows = index.find(hashed(to_numpy(batch["ad_id"])))
+            for name in columns:
+                own = to_numpy(batch[name])
+                if name not in inputs:
+                    inputs[name] = np.empty((len(index.rows), *own.shape[1:]), own.dtype)
+                inputs[name][rows] = own
+        inputs["ad_embedding"] = inputs.pop("prior", inputs["embedding"])
+        return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
+
+    def positions(self, ids: Sequence[str]) -> np.ndarray:
+        return self.index.find(hashed(np.array(ids, object)))
+
+
+@dataclass(frozen=True)
+class WarmAds:
+    """The statistics that an edited ad keeps. Only a night changes them."""
+
+    index: HashIndex
+    rows: pa.Table
+
+    @classmethod
+    def load(cls, path: str) -> Self:
+        batches = list(stored_batches(path, None)) or [NO_COUNTS]
+        hashes = np.concatenate([hashed(to_numpy(batch["ad_id"])) for batch in batches])
+        rows = pa.Table.from_batches(batches).drop_columns("ad_id").combine_chunks()
+        return cls(HashIndex.of(hashes), rows)
+
+    def get(self, ids: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+        at = self.index.find(hashed(np.array(ids, object)))
+        found = self.rows.take(pa.array(at, mask=at < 0))
+        return {name: found[name] for name in found.column_names}
 
 
 @dataclass(frozen=True)
 class KnownUsers:
-    """Found by a 64-bit hash, so that no id is held as text."""
+    """No id is held as text."""
 
-    hashes: np.ndarray
+    index: HashIndex
     inputs: Batch
 
     @classmethod
     def load(cls, path: str | None, models: Models, ads: KnownAds) -> Self:
-        keys, parts = to_numpy(ads.content[AD_KEY]), []
+        parts = []
         for batch in stored_batches(path, None) if path and models.space else []:
             assert models.space
             part = models.space.encode(batch) | {"hash": hashed(to_numpy(batch["user_id"]))}
             part |= {n: to_numpy(batch[n]) for n in BEHAVIOUR_COLUMNS if n in batch.schema.names}
-            if "history" in part:
-                found = np.searchsorted(keys, part["history"]).astype(np.int32)
-                part["history"] = np.where(part["history"] < 0, -1, found)
             parts.append(part)
-        if not parts:
-            return cls(np.empty(0, np.uint64), {})
-        order = np.argsort(np.concatenate([part["hash"] for part in parts]))
-        inputs = {
-            name: np.concatenate([p.pop(name) for p in parts])[order] for name in list(parts[0])
-        }
-        return cls(inputs.pop("hash"), inputs)
+        inputs = _joined(parts) if parts else {"hash": np.empty(0, np.uint64)}
+        if "history" in inputs:
+            by_key = HashIndex.of(to_numpy(ads.content[AD_KEY]))
+            inputs["history"] = by_key.find(inputs["history"]).astype(np.int32)
+        return cls(HashIndex.of(inputs.pop("hash")), inputs)
 
     def get(self, user_id: str) -> Batch:
         """One row of inputs, or none."""
-        (wanted,) = hashed(np.array([user_id], object))
-        at = int(np.searchsorted(self.hashes, wanted))
-        is_known = at < len(self.hashes) and self.hashes[at] == wanted
-        return {name: rows[at : at + 1] for name, rows in self.inputs.items()} if is_known else {}
+        at = self.index.find(hashed(np.array([user_id], object))) if self.inputs else [-1]
+        return {name: rows[at] for name, rows in self.inputs.items()} if at[0] >= 0 else {}
 
 
 @dataclass(frozen=True)
@@ -125,6 +167,7 @@ class ServedSet:
     pointer: dict[str, str]
     models: Models
     ads: KnownAds
+    warm: WarmAds
     users: KnownUsers
     cutoff: int
     stores: Stores
@@ -143,7 +186,8 @@ class ServedSet:
 
         keys = ["model_version", "spellings"]
         models = former.models if former and is_same(*keys) else Models.load(paths, threads)
-        ads = KnownAds.load(paths, models)
+        has_same_ads = former and is_same(*keys, "embeddings", "ads")
+        ads = former.ads if former and has_same_ads else KnownAds.load(paths, models)
         cutoff, stores = 0, {}
         if models.space and models.space.live:
             counted = Counted.model_validate(storage.read_json(paths["statistics"]))
@@ -156,22 +200,24 @@ class ServedSet:
             ).items():
                 stores[side] = [held.get(own, own) for own in layers]
                 _ = [own.mapped for own in stores[side]]  # type: ignore[union-attr]
+        warm = former.warm if former and is_same("counts") else WarmAds.load(paths["counts"])
         # A history names ads by their position.
         if former and is_same(*keys, "users") and "history" not in former.users.inputs:
-            return cls(pointer, models, ads, former.users, cutoff, stores)
-        return cls(
-            pointer, models, ads, KnownUsers.load(paths.get("users"), models, ads), cutoff, stores
-        )
+            users = former.users
+        else:
+            users = KnownUsers.load(paths.get("users"), models, ads)
+        return cls(pointer, models, ads, warm, users, cutoff, stores)
 
 
-def ad_fields(content: pa.Table, space: FeatureSpace, trained: Config) -> Batch:
+def ad_fields(content: pa.Table | pa.RecordBatch, space: FeatureSpace, trained: Config) -> Batch:
     fields: dict[str, Any] = {f: content[name] for f, name in field_columns(trained.ads).items()}
     rows = pa.table({"ad_id": content["ad_id"]} | fields)
     return space.encode(rows) | (space.live.hashes(rows) if space.live else {})
 
 
-def _table(folder: str) -> pa.Table:
-    return pa.Table.from_batches(stored_batches(folder, None))
+def _joined(parts: Iterable[Batch]) -> Batch:
+    held = list(parts)
+    return {name: np.concatenate([part.pop(name) for part in held]) for name in list(held[0])}
 
 
 def _text_encoder(folder: str, threads: int) -> TextEncoder:

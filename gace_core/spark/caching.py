@@ -2,8 +2,16 @@ from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 
+MOST_BROADCAST = 500_000
+
 
 def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
     """Keep the rows in Spark's cache until the stack closes, also after an error."""
     until.callback(rows.unpersist)
     return rows.persist()
+
+
+def ids_of(ads: DataFrame) -> DataFrame:
+    """Of cached ads. A few go to every task, so that a join with all vectors shuffles none."""
+    ids = ads.select("ad_id")
+    return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids

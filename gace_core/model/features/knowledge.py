@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -103,8 +103,13 @@ class KnowledgeBase(BaseModel, frozen=True):
     def page_vectors(self, page_lists: Iterable[Iterable[str] | None]) -> np.ndarray:
         """p for each list of page ids: the mean over those pages, or else over all."""
         everywhere = self.page_matrix.mean(axis=0)
-        known = ([self.pages[page] for page in self._known(pages)] for pages in page_lists)
-        means = [np.mean(pages, axis=0) if pages else everywhere for pages in known]
+
+        @cache
+        def mean(page_ids: tuple[str, ...]) -> np.ndarray:
+            known = [self.pages[page] for page in self._known(page_ids)]
+            return np.mean(known, axis=0) if known else everywhere
+
+        means = [mean(() if pages is None else tuple(pages)) for pages in page_lists]
         return unit_length(np.array(means)).astype(np.float32)
 
     def _known(self, page_ids: Iterable[str] | None) -> list[str]:

@@ -29,8 +29,13 @@ def last_before(
     keys: np.ndarray, times: np.ndarray, wanted: np.ndarray, cutoffs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """In entries sorted by key and time: where each wanted key starts, and ends before a cutoff."""
-    starts, high = (np.searchsorted(keys, wanted, side) for side in ("left", "right"))
-    low = starts.copy()
+    starts = np.searchsorted(keys, wanted)
+    if not len(keys):
+        return starts, starts
+    # Most keys have one entry, and need no second search.
+    low, high = starts.copy(), starts + (keys.take(starts, mode="clip") == wanted)
+    several = keys.take(high, mode="clip") == wanted
+    high[several] = np.searchsorted(keys, wanted[several], "right")
     while len(open_ := np.flatnonzero(low < high)):
         middle = (low[open_] + high[open_]) // 2
         is_before = times[middle] < cutoffs[open_]

@@ -44,10 +44,13 @@ def counted_through(
     position = Position.load(warehouse, manifest)
     if position.counted.cutoff >= cutoff and position.is_whole(warehouse, manifest.version):
         return position.counted
-    return commit(Change.until(spark, config, manifest, cutoff), config, manifest)
+    position = counted_position(Change.until(spark, config, manifest, cutoff), config, manifest)
+    position.save(warehouse, manifest.version)
+    return position.counted
 
 
-def commit(change: Change, config: Config, manifest: Manifest) -> Counted:
+def counted_position(change: Change, config: Config, manifest: Manifest) -> Position:
+    """Its layers are written, and count once it is saved."""
     warehouse, position = Warehouse(config.warehouse), change.after
     if change.rows is not None and (live := live_statistics_of(manifest)):
         rows = change.rows
@@ -61,8 +64,7 @@ def commit(change: Change, config: Config, manifest: Manifest) -> Counted:
                 position.counted, change.rows, rows, live, warehouse.export(manifest.version)
             )
         position = position.model_copy(update={"counted": counted})
-    position.save(warehouse, manifest.version)
-    return position.counted
+    return position
 
 
 def _with_rows(

@@ -1,5 +1,6 @@
 """`refresh` and `embed-new-ads`: what is served, between two nights."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from time import sleep
 
@@ -15,7 +16,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.logs import log
 from gace_core.model.live.clock import DAY, SECOND, Schedule, now
 from gace_core.model.manifest import Manifest
-from gace_core.pipeline.counting.layers import commit
+from gace_core.pipeline.counting.layers import counted_position
 from gace_core.pipeline.counting.position import Change, Position, period_of
 from gace_core.pipeline.encoder.applying import require_same_inputs, text_model_notes
 from gace_core.pipeline.refresh.intake import take_in
@@ -94,9 +95,9 @@ def catch_up(
     """The live version's vectors and sums, as of `cutoff`. A night has undone the day's vectors."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     change = Change.until(spark, config, live, cutoff)
-    before, after = change.before, change.after
+    before = change.before
     vectors, stamp = (
-        FreshVectors(spark, config, live, after.counted.cutoff),
+        FreshVectors(spark, config, live, change.after.counted.cutoff),
         warehouse.stamp("refreshed"),
     )
 
@@ -107,14 +108,19 @@ def catch_up(
 
     is_undone = after_night or before.embedded != before.mark
     is_embedded = after_night or storage.read_json(stamp) == catalogue()
-    if vectors.cutoff > vectors.since and (is_undone or change.rows is not None):
-        summary += vectors.write(vectors.recent(None if is_undone else change.rows), until)
-    elif not is_embedded:
-        summary += Summary(vectors.write(None, until).outputs)
+    # Embedding takes the lock, which this thread holds.
+    with ThreadPoolExecutor(1) as beside:
+        counting = beside.submit(counted_position, change, config, live)
+        if vectors.cutoff > vectors.since and (is_undone or change.rows is not None):
+            summary += vectors.write(vectors.recent(None if is_undone else change.rows), until)
+        elif not is_embedded:
+            summary += Summary(vectors.write(None, until).outputs)
     storage.write_json(stamp, catalogue())
-    after.embedded = after.mark
-    if after != before and (counted := commit(change, config, live)) != before.counted:
-        summary.notes.append(f"Clicks count until {local_time(counted.cutoff, config.timezone)}.")
+    after = counting.result().model_copy(update={"embedded": change.after.mark})
+    if after != before:
+        after.save(warehouse, live.version)
+    if after.counted != before.counted:
+        summary.notes.append(f"Clicks count until {local_time(vectors.cutoff, config.timezone)}.")
     return summary
 
 

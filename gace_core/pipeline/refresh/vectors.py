@@ -23,7 +23,7 @@ from gace_core.pipeline.features.statistics import ad_statistics, base_rates, to
 from gace_core.pipeline.refresh.history import SLOT_SECONDS, VersionHistory
 from gace_core.registry.live import live_rows, version_nodes
 from gace_core.registry.versions import trained_until
-from gace_core.spark.caching import cached
+from gace_core.spark.caching import cached, ids_of
 from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import Scope
@@ -76,9 +76,7 @@ class FreshVectors:
             if total == new and table.read(self.spark).columns == changed.columns:
                 table.append(changed)
             else:
-                table.replace(
-                    before.join(changed.select("ad_id"), "ad_id", "anti").unionByName(changed)
-                )
+                table.replace(before.join(ids_of(found), "ad_id", "anti").unionByName(changed))
         others = f", and {total - new - edited:,} with new statistics" * (shown is not None)
         summary.wrote(
             table.path,
@@ -89,32 +87,26 @@ class FreshVectors:
     def _due(
         self, before: DataFrame, shown: DataFrame | None, until: int | None, cleanup: ExitStack
     ) -> DataFrame:
-        had = before.selectExpr(
-            "ad_id", "content_hash AS _had", "is_active AS _was_active", "prior AS _prior"
-        )
+        had = before.selectExpr("ad_id", "content_hash AS _had", "is_active AS _was_active")
         shown = None if shown is None else cached(shown.select("ad_id").distinct(), cleanup)
 
         def narrowed(ads: DataFrame) -> DataFrame:
-            ads = ads.join(had.drop("_prior"), "ad_id", "left")
+            ads = ads.join(had, "ad_id", "left")
             is_same = F.col("_had").eqNullSafe(F.col("_content_hash"))
             is_due = F.col("_listed") & ~(is_same & F.col("_was_active"))
             flags = {"_is_new": F.isnull("_had"), "_is_edited": is_due & F.isnotnull("_had")}
             if shown is not None:
-                ads = ads.join(shown.withColumn("_is_shown", F.lit(True)), "ad_id", "left")
+                ads = ads.join(ids_of(shown).withColumn("_is_shown", F.lit(True)), "ad_id", "left")
                 # An ad that has left the catalogue keeps its vector.
                 is_due |= F.col("_is_shown") & (is_same | F.isnull("_had"))
             return cached(ads.withColumns(flags).where(is_due), cleanup)
 
         scope = replace(Scope.production(self.config), cutoff=until)
         ads = described_ads(self.spark, scope, self.live, shown, narrowed)
-        ads = ads.join(
-            had.selectExpr("ad_id", "_had AS _content_hash", "_prior"),
-            ["ad_id", "_content_hash"],
-            "left",
-        )
-        return ads.join(self._counts(ads), "ad_id", "left").join(
-            self._edges(ads), ["ad_id", "_content_hash"], "left"
-        )
+        ids, key = ids_of(ads), ["ad_id", "_content_hash"]
+        priors = before.join(ids, "ad_id", "semi").select("ad_id", "content_hash", "prior")
+        ads = ads.join(priors.toDF(*key, "_prior"), key, "left")
+        return ads.join(self._counts(ids), "ad_id", "left").join(self._edges(ids), key, "left")
 
     def _counts(self, ads: DataFrame) -> DataFrame:
         """Of the warm ones."""
