@@ -192,7 +192,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     stored = (
         f"{root}/tables/{name}" for root in paths[:1] for name in ("impressions", "embeddings")
     )
-    is_small = not own.get("follow") and are_small([*paths[1:], *stored])
+    is_small = not own.get("follow") and are_small(paths[1:]) and are_small(stored)
     # Each takes seconds, and the JVM is another process.
     with (
         _stderr_to(sys.stderr if options.verbose else spark_messages),

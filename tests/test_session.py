@@ -38,3 +38,4 @@ def test_only_little_local_data_is_small(tmp_path):
     assert are_small([f"{tmp_path}/*.csv", f"{tmp_path}/absent"])
     assert not are_small([f"{tmp_path}/a.csv", str(tmp_path)])
     assert not are_small(["table:log"])
+    assert not are_small([str((tmp_path / "a.csv").rename(tmp_path / "a.csv.gz"))])

@@ -6,6 +6,9 @@ from gace_core import storage
 from gace_core.config import TABLE_PREFIX
 
 MOST_BYTES = 8 * 2**20
+# Parquet and compressed files hold at least so many times the rows of plain text.
+PACKING = 5
+PLAIN = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".inter", ".item", ".user")
 JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m"
 SQL_SETTINGS = {
     "spark.sql.codegen.wholeStage": "false",
@@ -24,9 +27,12 @@ def are_small(paths: Iterable[str]) -> bool:
         if path.startswith(TABLE_PREFIX) or storage.is_remote(path):
             return False
         try:
-            left -= sum(map(storage.total_size, storage.matches(path)))
+            for file in (
+                file for own in storage.matches(path) for file in storage.files_under(own)
+            ):
+                left -= storage.size(file) * (1 if file.endswith(PLAIN) else PACKING)
+                if left < 0:
+                    return False
         except OSError:  # The job itself will name the cause.
-            return False
-        if left < 0:
             return False
     return True
