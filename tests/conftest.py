@@ -26,10 +26,11 @@ FOR_TINY_TABLES = {
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """With `-n 2`, only one of the two processes has to make `finished`."""
+    """With `-n 2`, only one process makes `finished`. Other files go whole to whichever is free."""
     sharing = {item.path for item in items if "finished" in item.fixturenames}
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("finished" if item.path in sharing else "own"))
+        group = "finished" if item.path in sharing else str(item.path.relative_to(ROOT))
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.fixture(scope="session")
