@@ -166,10 +166,13 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
                 f"NO GAIN within requests: it orders {ads} ads with an AUC of {own:.4f}, no better "
                 f"than {' or '.join(level)}."
             )
-    for group in () if results.sampled_negatives else ("new", "old"):
-        ratio = test.mean("calibration", ads=group, **arm)
-        if ratio is not None and abs(ratio - 1) > MOST_MISCALIBRATION:
+    # Whoever ignores the advice serves the default.
+    served = {"gace": "gace, the default,", embedding: "it"}
+    for (name, subject), group in product(served.items(), ("new", "old")):
+        ratio = test.mean("calibration", ads=group, model=model, embedding=name)
+        if ratio and abs(ratio - 1) > MOST_MISCALIBRATION and not results.sampled_negatives:
             found.append(
-                f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
+                f"NOT CALIBRATED: {subject} predicts {ratio:.2f} times the real clicks on "
+                f"{group} ads."
             )
     return found

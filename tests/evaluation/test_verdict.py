@@ -90,6 +90,8 @@ def test_only_what_can_be_served_is_recommended_with_its_keys():
     assert "serves by default, makes no measurable difference on new ads" in str(choice)
     assert "<th>mf (baseline)</th>" in render_report(given)
     assert not verdict(results({"id": 0.5, "mf": 0.8}, gains)).helps
+    off = results({"id": 0.5, "priors": 0.7, "gace": 0.6}, gains, calibration=1.2)
+    assert "gace, the default, predicts 1.20 times" in str(verdict(off))
 
 
 def test_bad_news_stands_in_the_first_lines():
