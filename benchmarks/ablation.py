@@ -24,10 +24,10 @@ from gace_core.evaluation.metrics import by_age, compare
 from gace_core.evaluation.results import gain_text
 from gace_core.evaluation.split import splits
 from gace_core.ingest.stage import ingest
+from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.fit import store_embedder
-from gace_core.model.embedders.lift import LiftHead
 from gace_core.model.embedders.losses import reconstruction_loss
 from gace_core.model.embedders.neighbourhoods import MappedGraph, Parts
 from gace_core.model.embedders.objective import VgaeObjective
@@ -139,7 +139,7 @@ class NoPageAppeal(SameAutoEncoder):
         return replace(graph, nodes=replace(graph.nodes, counts=counts))
 
 
-class MeanLift(LiftHead):
+class MeanEffect(EffectHead):
     def attention(self, weights: Tensor, sharpness: Tensor, nobody: Tensor) -> Tensor:
         return weights / (1 + weights.sum(dim=1, keepdim=True))
 
@@ -150,7 +150,7 @@ class Unattending(GaceEncoder):
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
         self.attention.attend.requires_grad_(False).zero_()
-        self.lift = MeanLift(knowledge)
+        self.effect = MeanEffect(knowledge)
 
 
 class Deterministic(VgaeObjective):
@@ -180,7 +180,7 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
 
 class Ridgeless(GaceEncoder):
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
-        self.lift.ridge.fit = lambda graph, process_group: None  # type: ignore[method-assign]
+        self.effect.ridge.fit = lambda graph, process_group: None  # type: ignore[method-assign]
         super().finish(graph, process_group)
 
 
@@ -194,7 +194,7 @@ VARIANTS: dict[str, type[Gace]] = {
     "no-variational-term": type("NotVariational", (Gace,), {"embedder": DeterministicEncoder}),
     "no-auto-encoder": altered(lambda encoder: encoder.content_scale.zero_()),
     "no-ridge": type("NoRidge", (SameAutoEncoder,), {"embedder": Ridgeless}),
-    "no-cross-fitting": altered(lambda encoder: encoder.lift.ridge.fitted_ads.zero_()),
+    "no-cross-fitting": altered(lambda encoder: encoder.effect.ridge.fitted_ads.zero_()),
     "no-booking-vector": NoBookingVector,
     "no-page-appeal": NoPageAppeal,
     "no-proportions": type("Standardised", (SameAutoEncoder,), {"embedding": FrozenEmbedding}),

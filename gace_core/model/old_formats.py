@@ -27,13 +27,17 @@ class Format1Encoder(Encoder):
 
 
 class Format2Encoder(GaceEncoder):
-    """Today's, with another name for the hyperparameters."""
+    """Today's, with other names for some weights."""
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.register_load_state_dict_pre_hook(
-            lambda _, state, *__: state.update({"lift.hyperparameters": state.pop("lift.dials")})
-        )
+        self.register_load_state_dict_pre_hook(_rename_format_2)
+
+
+def _rename_format_2(_: nn.Module, state: dict[str, Tensor], *__: object) -> None:
+    for name in list(state):
+        renamed = name.replace("lift.", "effect.").replace("dials", "hyperparameters")
+        state[renamed] = state.pop(name)
 
 
 def embedder_kind(manifest: Manifest) -> type[Embedder]:

@@ -11,7 +11,7 @@ from gace_core.evaluation.methods import METHODS
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.neighbourhoods import ALL_VIEWS, Parts
-from gace_core.model.embedders.ridge import LiftRidge
+from gace_core.model.embedders.ridge import EffectRidge
 from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import load_weights
@@ -77,9 +77,9 @@ def test_parts_give_the_vectors_and_the_ridge_of_the_whole_graph(spark, prepared
     load_weights(encoder, f"{method.folder}/{ENCODER_FILE}")
     expected = encoder.views(whole.neighbourhoods(np.arange(ads)), ALL_VIEWS)
     np.testing.assert_allclose(map_vectors(method.folder, ads), expected, atol=1e-5)
-    ridge = LiftRidge(prepared.knowledge)
+    ridge = EffectRidge(prepared.knowledge)
     ridge.fit(Parts(whole), ProcessGroup())
-    torch.testing.assert_close(encoder.lift.ridge.state_dict(), ridge.state_dict())
+    torch.testing.assert_close(encoder.effect.ridge.state_dict(), ridge.state_dict())
 
 
 def test_copies_of_one_ad_are_spread_over_parts(spark, prepared, tmp_path):

@@ -44,6 +44,8 @@ def test_unseen_user_ad_and_page_with_an_empty_history(prepared, trained):
         "categories": np.full_like(rows["categories"], UNKNOWN),
         "ad_index": np.full_like(rows["ad_index"], prepared.graph_size.ads - 1),
         "numbers": np.full_like(rows["numbers"], np.nan),
+        "sums": 0 * rows["sums"],
+        "times": rows["times"] * np.float32([1, 0, 0]),
     }
     if network.reads_behaviour:
         unknown_user |= {name: 0 * rows[name] for name in ("gaps", "activity")}

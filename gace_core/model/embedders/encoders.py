@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.attention import WeightedAttention
 from gace_core.model.embedders.base import Embedder, Training
-from gace_core.model.embedders.lift import LiftHead
 from gace_core.model.embedders.neighbourhoods import (
     FULL_VIEW,
     Neighbourhoods,
@@ -25,7 +25,7 @@ from gace_core.model.training.process_group import ProcessGroup
 LOG_DEVIATION_RANGE = (-8.0, 2.0)
 # Training starts at σ = e^this. At σ = 1 the noise would drown a new encoder's small μ.
 INITIAL_LOG_DEVIATION = -2.0
-# Beside a lift, which deviates by about 0.5. At full size, a CTR model would learn ads by heart.
+# Beside an effect, which deviates by about 0.5. At full size, a CTR model would learn ads by heart.
 CONTENT_LENGTH = 0.1
 
 
@@ -109,7 +109,7 @@ class PaperEncoder(Encoder):
 
 
 class GaceEncoder(Encoder):
-    """The click lift, then the paper's layer over [s, b], which reads no clicks."""
+    """The ad effect, then the paper's layer over [s, b], which reads no clicks."""
 
     reads_views = False
     ad_embedding = ProportionalEmbedding
@@ -118,7 +118,7 @@ class GaceEncoder(Encoder):
         super().__init__(knowledge, width)
         inputs = knowledge.semantic_width + knowledge.booking_width
         self.attention = WeightedAttention(inputs, 2 * (width - 1))
-        self.lift = LiftHead(knowledge)
+        self.effect = EffectHead(knowledge)
         self.content_scale = nn.Buffer(torch.tensor(1.0))
 
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
@@ -128,21 +128,23 @@ class GaceEncoder(Encoder):
         return self.attention(own, pool, neighbours, weights)
 
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
-        self.lift.fit(graph, process_group)
+        self.effect.fit(graph, process_group)
         content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
         self.content_scale.fill_(float(process_group.from_first(CONTENT_LENGTH / length[None])))
 
     @torch.no_grad()
     def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
-        content, guesses = self.content_scale * self._content(ads), self.lift.guesses(ads)
-        lifts = (self.lift(ads, guesses, *hidden_by(view, len(content))) for view in views)
-        return torch.stack([torch.column_stack([lift, content]) for lift in lifts], dim=1).numpy()
+        content, estimates = self.content_scale * self._content(ads), self.effect.estimates(ads)
+        effects = (self.effect(ads, estimates, *hidden_by(view, len(content))) for view in views)
+        return torch.stack(
+            [torch.column_stack([effect, content]) for effect in effects], dim=1
+        ).numpy()
 
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
-        """That of the click lift, which matters most."""
-        return self.lift.attention(
-            torch.from_numpy(ads.weights), *self.lift.hyperparameters[:2].exp()
+        """That of the ad effect, which matters most."""
+        return self.effect.attention(
+            torch.from_numpy(ads.weights), *self.effect.hyperparameters[:2].exp()
         ).numpy()
 
     @torch.no_grad()

@@ -4,12 +4,12 @@ import numpy as np
 
 from gace_core.model.arrays import unit_length
 from gace_core.model.embedders.neighbourhoods import visible_counts
-from gace_core.model.features.interaction import STATISTICS, click_lift, interaction_vectors
+from gace_core.model.features.interaction import STATISTICS, ad_effect, interaction_vectors
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
 
 SMALLEST_PAGE_SPREAD = 0.01
-# Brings a typical lift to the size of the other numbers.
-LIFT_SCALE = 4
+# Brings a typical effect to the size of the other numbers.
+EFFECT_SCALE = 4
 
 
 def interaction_scale(knowledge: KnowledgeBase) -> np.ndarray:
@@ -18,7 +18,7 @@ def interaction_scale(knowledge: KnowledgeBase) -> np.ndarray:
 
 
 class Numbers:
-    """All of x but s: u, p standardised over pages, click lift and the number of bookings."""
+    """All of x but s: u, p standardised over pages, effect and the number of bookings."""
 
     def __init__(self, knowledge: KnowledgeBase) -> None:
         self.priors, self.scale = knowledge.priors, interaction_scale(knowledge)
@@ -37,7 +37,7 @@ class Numbers:
         parts = [
             interaction_vectors(totals, self.priors) / self.scale,
             self.standardized(page),
-            LIFT_SCALE * click_lift(totals),
+            EFFECT_SCALE * ad_effect(totals),
             np.log1p(nodes.bookings),
         ]
         return np.column_stack(parts).astype(np.float32)

@@ -7,8 +7,8 @@ import numpy as np
 from gace_core.model.embedders.base import Embedder, Training
 from gace_core.model.embedders.neighbourhoods import Neighbourhoods, hidden_by, visible_counts
 from gace_core.model.embedders.node_vectors import Numbers
-from gace_core.model.embedders.ridge import LiftRidge
-from gace_core.model.features.interaction import click_lift
+from gace_core.model.embedders.ridge import EffectRidge
+from gace_core.model.features.interaction import ad_effect
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
@@ -20,7 +20,7 @@ class ClickPriors(Embedder):
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         numbers = Numbers(knowledge)
         super().__init__(knowledge, 2 + numbers.width)
-        self.numbers, self.ridge = numbers, LiftRidge(knowledge)
+        self.numbers, self.ridge = numbers, EffectRidge(knowledge)
 
     def fit(self, process_group: ProcessGroup, training: Training) -> History:
         self.ridge.fit(training.graph, process_group)
@@ -33,7 +33,7 @@ class ClickPriors(Embedder):
         estimate = self.ridge(ads.own).gather(1, self.ridge.fit_for(ads.own)).numpy()
         shares, vectors = self.attention_on(ads), []
         for fold, cold in (hidden_by(view, len(ads.own)) for view in views):
-            theirs = click_lift(visible_counts(ads.pool, fold))[ads.neighbours]
+            theirs = ad_effect(visible_counts(ads.pool, fold))[ads.neighbours]
             parts = [estimate, (shares * theirs).sum(axis=1), self.numbers(ads.own, fold, cold)]
             vectors.append(np.column_stack(parts))
         return np.stack(vectors, axis=1).astype(np.float32)

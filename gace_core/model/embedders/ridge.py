@@ -1,4 +1,4 @@
-"""A ridge regression of an ad's click lift on what is known before it runs."""
+"""A ridge regression of an ad's effect on what is known before it runs."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ from gace_core.model.features.knowledge import KnowledgeBase, Nodes
 from gace_core.model.training.process_group import ProcessGroup
 
 AD_FOLDS = 10
-# How far lifts vary between ads that look alike, until the log has told.
+# How far effects vary between ads that look alike, until the log has told.
 USUAL_VARIANCE = 0.2
 # Prior variances to choose from, for the coefficients of each part of the input.
 CANDIDATES = (1e-4, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
@@ -25,11 +25,11 @@ RATE_MARGIN = 1e-6
 
 @dataclass(frozen=True)
 class Evidence:
-    """What counts say of a lift on the logit scale, as a normal likelihood."""
+    """What counts say of an effect on the logit scale, as a normal likelihood."""
 
     precision: Tensor
     weighted: Tensor
-    """The observed lift × `precision`, which is defined without impressions too."""
+    """The observed effect × `precision`, which is defined without impressions too."""
 
     @classmethod
     def of(cls, totals: np.ndarray) -> Self:
@@ -39,19 +39,19 @@ class Evidence:
         usual = (expected / shown.clip(min=1)).clip(RATE_MARGIN, 1 - RATE_MARGIN)
         rate = shrunk_rate(clicks, shown, usual)
         precision = shown * rate * (1 - rate)
-        lift = np.log(rate / usual * (1 - usual) / (1 - rate))
-        weighted = precision * lift + clicks - shown * rate
+        effect = np.log(rate / usual * (1 - usual) / (1 - rate))
+        weighted = precision * effect + clicks - shown * rate
         return cls(torch.tensor(precision).float(), torch.tensor(weighted).float())
 
     def take(self, rows: Tensor) -> Self:
         return type(self)(self.precision[rows], self.weighted[rows])
 
-    def correction(self, guess: Tensor, variance: Tensor | float) -> Tensor:
+    def correction(self, estimate: Tensor, variance: Tensor | float) -> Tensor:
         """From a normal prior's mean to the posterior's."""
-        return (self.weighted - self.precision * guess) / (self.precision + 1 / variance)
+        return (self.weighted - self.precision * estimate) / (self.precision + 1 / variance)
 
 
-class LiftRidge(nn.Module):
+class EffectRidge(nn.Module):
     """One fit per fold of ads, without that fold, and a last one on all folds for new ads.
 
     An old ad's estimate thus knows as little of its clicks as a new ad's does.

@@ -64,7 +64,7 @@ def page_appeal(
     return np.bincount(pages, impressions * factors[ads]) / np.bincount(pages, impressions)
 
 
-def click_lift(totals: np.ndarray) -> np.ndarray:
+def ad_effect(totals: np.ndarray) -> np.ndarray:
     """ln(clicks / those of an average ad on its pages), shrunk towards 0."""
     clicks, expected = totals[:, Count.CLICKS], totals[:, Count.EXPECTED_CLICKS]
     return np.log((clicks + PRIOR_CLICKS) / (expected + PRIOR_CLICKS))

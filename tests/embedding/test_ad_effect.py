@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit, logit
 
-from gace_core.model.embedders.lift import LiftHead
+from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.neighbourhoods import (
     COLD_VIEW,
     FULL_VIEW,
@@ -13,7 +13,7 @@ from gace_core.model.embedders.neighbourhoods import (
     Parts,
     hidden_by,
 )
-from gace_core.model.embedders.ridge import Evidence, LiftRidge
+from gace_core.model.embedders.ridge import EffectRidge, Evidence
 from gace_core.model.training.process_group import ProcessGroup
 from tests.embedding.by_hand import KNOWLEDGE, nodes
 
@@ -23,15 +23,15 @@ CONTENT = np.random.default_rng(0).normal(size=ADS)
 TWINS = np.arange(ADS)[:, None] ^ 1
 
 
-def graph_with(lifts, shown=1000):
-    clicks = np.random.default_rng(1).binomial(shown, expit(logit(0.1) + lifts))
+def graph_with(effects, shown=1000):
+    clicks = np.random.default_rng(1).binomial(shown, expit(logit(0.1) + effects))
     return MappedGraph(nodes(CONTENT, clicks, shown), TWINS, np.ones((ADS, 1), np.float32), ADS)
 
 
-def lifts_of(graph, view):
-    head, ads = LiftHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
+def effects_of(graph, view):
+    head, ads = EffectHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
     head.fit(Parts(graph), ProcessGroup())
-    return head(ads, head.guesses(ads), *hidden_by(view, ADS)).numpy()
+    return head(ads, head.estimates(ads), *hidden_by(view, ADS)).numpy()
 
 
 def test_evidence_moves_a_guess_as_far_as_the_counts_warrant():
@@ -45,26 +45,26 @@ def test_evidence_moves_a_guess_as_far_as_the_counts_warrant():
 
 def test_the_ridge_finds_what_looks_are_worth():
     np.testing.assert_allclose(
-        lifts_of(graph_with(0.5 * CONTENT), COLD_VIEW), 0.5 * CONTENT, atol=0.15
+        effects_of(graph_with(0.5 * CONTENT), COLD_VIEW), 0.5 * CONTENT, atol=0.15
     )
 
 
 def test_neighbours_count_where_the_log_shows_that_they_should():
     own = np.random.default_rng(2).normal(0, 0.5, ADS)
     shared = own[np.arange(ADS) // 2]
-    assert np.corrcoef(lifts_of(graph_with(shared), COLD_VIEW), shared)[0, 1] > 0.9
-    assert lifts_of(graph_with(shared), COLD_VIEW).std() > 0.4
-    assert lifts_of(graph_with(own), COLD_VIEW).std() < 0.1
-    assert np.corrcoef(lifts_of(graph_with(own), FULL_VIEW), own)[0, 1] > 0.95
+    assert np.corrcoef(effects_of(graph_with(shared), COLD_VIEW), shared)[0, 1] > 0.9
+    assert effects_of(graph_with(shared), COLD_VIEW).std() > 0.4
+    assert effects_of(graph_with(own), COLD_VIEW).std() < 0.1
+    assert np.corrcoef(effects_of(graph_with(own), FULL_VIEW), own)[0, 1] > 0.95
 
 
-def test_a_log_of_two_impressions_an_ad_gives_no_wild_lifts():
-    assert abs(lifts_of(graph_with(np.zeros(ADS), shown=2), FULL_VIEW)).max() < 0.5
+def test_a_log_of_two_impressions_an_ad_gives_no_wild_effects():
+    assert abs(effects_of(graph_with(np.zeros(ADS), shown=2), FULL_VIEW)).max() < 0.5
 
 
 def test_an_old_ads_estimate_has_not_seen_its_clicks():
     def estimates(graph):
-        ridge = LiftRidge(KNOWLEDGE)
+        ridge = EffectRidge(KNOWLEDGE)
         ridge.fit(Parts(graph), ProcessGroup())
         return ridge(graph.nodes).gather(1, ridge.fit_for(graph.nodes))[:, 0]
 
