@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import safetensors.torch
+import torch
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from tabulate import tabulate
@@ -29,7 +30,7 @@ from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.fit import store_embedder
 from gace_core.model.embedders.losses import reconstruction_loss
-from gace_core.model.embedders.neighbourhoods import MappedGraph, Parts
+from gace_core.model.embedders.neighbourhoods import MappedGraph, Neighbourhoods, Parts
 from gace_core.model.embedders.objective import VgaeObjective
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
@@ -47,7 +48,6 @@ from gace_core.spark.shards import write_shards
 
 class Gace(ServedMethod):
     embedder: type[GaceEncoder] = GaceEncoder
-    embedding = GaceEncoder.ad_embedding
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,8 @@ class NoPageAppeal(SameAutoEncoder):
 
 
 class MeanEffect(EffectHead):
-    def attention(self, weights: Tensor, sharpness: Tensor, nobody: Tensor) -> Tensor:
+    def attention(self, ads: Neighbourhoods, sharpness: Tensor, nobody: Tensor) -> Tensor:
+        weights = torch.from_numpy(ads.weights)
         return weights / (1 + weights.sum(dim=1, keepdim=True))
 
 
@@ -180,7 +181,8 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
 
 class Ridgeless(GaceEncoder):
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
-        self.effect.ridge.fit = lambda graph, process_group: None  # type: ignore[method-assign]
+        nothing = self.effect.ridge.coefficients[:, 0]
+        self.effect.ridge.fit = lambda graph, process_group: nothing  # type: ignore[method-assign]
         super().finish(graph, process_group)
 
 

@@ -104,6 +104,8 @@ class ImpressionColumns(Section):
 class AdColumns(Section):
     ad_id: str = "ad_id"
     """The ad's id, as in the impressions."""
+    group: str | None = None
+    """If named, ads with one value compete as variants, such as those of an ad group or a test."""
 
 
 class ReportColumns(AdColumns):
@@ -167,14 +169,17 @@ class Input(Section):
     @property
     def roles(self) -> dict[str, str | None]:
         """The table's columns that are no features, each to the configured one."""
-        return self.columns.model_dump()
+        return self.columns.model_dump(exclude={"group"})
+
+    def columns_of(self, kind: str) -> list[str]:
+        return getattr(self, kind, [])
 
     def features(self, *kinds: str) -> dict[str, str]:
         """The table's column name to the configured one, for these of KINDS or for all."""
         taken = {*self.roles, *BOOKKEEPING_COLUMNS}
         found = {}
         for kind in kinds or KINDS:
-            for name in getattr(self, kind, []):
+            for name in self.columns_of(kind):
                 # Delta takes other characters only with column mapping, which many readers lack.
                 stored = re.sub(r"\W", "_", name.strip()).lstrip("_") or "column"
                 found[f"{stored}_" if stored.casefold() in taken else stored] = name
@@ -193,9 +198,9 @@ class InputWithFeatures(Input):
         for stored, name in self.features("numeric").items():
             if stored.casefold() in as_text:
                 raise ValueError(f"column {name!r} cannot be numeric and also of another kind")
-        if both := set(self.categorical) & set(getattr(self, "tags", [])):
+        if both := set(self.columns_of("categorical")) & set(self.columns_of("tags")):
             raise ValueError(f"column {min(both)!r} cannot be both categorical and tags")
-        names = {name for kind in KINDS for name in getattr(self, kind, [])}
+        names = {name for kind in KINDS for name in self.columns_of(kind)}
         stored_names = {name.casefold() for name in self.features()}
         if len(stored_names) < len(names):
             raise ValueError("two feature columns differ only in letter case or punctuation")
@@ -250,6 +255,17 @@ class AdsInput(CatalogueInput):
     text: list[str] = []
     """Columns that are joined, in this order, into the text that the sentence model reads."""
 
+    def columns_of(self, kind: str) -> list[str]:
+        """A group is also a category, and the first."""
+        own, group = super().columns_of(kind), self.columns.group
+        if not (group and kind == "categorical"):
+            return own
+        return [group, *(name for name in own if header_key(name) != header_key(group))]
+
+    @property
+    def stored_group(self) -> str | None:
+        return next(iter(self.features("categorical"))) if self.columns.group else None
+
 
 class ReportedAdsInput(AdsInput):
     """A catalogue that is read from the log's own files."""
@@ -291,6 +307,8 @@ class TextConfig(Section):
     """A sentence-transformers model: its full hub name, or a folder."""
     revision: str | None = None
     """The hub revision to use, if not the newest."""
+    prompt: str = ""
+    """Put before each text, for a model that was trained with one, such as `"query: "` for e5."""
 
 
 class GraphConfig(Section):
@@ -521,8 +539,9 @@ class Config(Section):
         if ads.get("path", log.get("path")) != log.get("path"):
             return settings
         shared = {key: log[key] for key in ("path", *READING_KEYS) if key in log}
-        if isinstance(log.get("columns"), dict) and "ad_id" in log["columns"]:
-            shared["columns"] = {"ad_id": log["columns"]["ad_id"]}
+        named, own = log.get("columns"), ads.get("columns", {})
+        if isinstance(named, dict) and "ad_id" in named and isinstance(own, dict):
+            ads = ads | {"columns": {"ad_id": named["ad_id"]} | own}
         return settings | {"ads": shared | ads}
 
     @field_validator("ads")
@@ -574,7 +593,7 @@ class Config(Section):
     def inputs(self) -> list[Input]:
         ads, log = self.ads, self.impressions
         if ads.path == log.path:
-            columns = {"ad_id": ads.columns.ad_id, "time": log.columns.time}
+            columns = ads.columns.model_dump() | {"time": log.columns.time}
             ads = ReportedAdsInput.model_validate(ads.model_dump() | {"columns": columns})
         return [part for part in (log, ads, self.placements, self.users) if part and part.path]
 

@@ -36,7 +36,7 @@ class SharedIds(ProportionalEmbedding):
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
         ids = IdEmbedding.forward(self, looked_up(self.first_nodes, ads), views)
-        return ids + self.projected(self.stored(ads, views))
+        return ids + self.projected(self.stored(ads, views), ads >= self.pool)
 
 
 class GacePerPage(ServedMethod):

@@ -17,6 +17,7 @@ from gace_core.evaluation.metrics import ARM, FIGURES, by_age, calibration, comp
 from gace_core.evaluation.results import COUNTERS, MODEL, Comparison, Record, Results
 from gace_core.evaluation.samples import sample_neighbours
 from gace_core.evaluation.split import splits
+from gace_core.evaluation.variants import winners_picked
 from gace_core.logs import log
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.launch import launch_many
@@ -140,6 +141,9 @@ class Grid:
                 if arm.embedding != COUNTERS
             ],
             samples=sample_neighbours(spark, config, first.scope),
+            variants=winners_picked(predictions, first.scope.ads(spark), config.ads)
+            if config.ads.columns.group
+            else None,
             sampled_negatives=config.impressions.negatives,
         )
 

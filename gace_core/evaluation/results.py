@@ -50,6 +50,8 @@ class Results(BaseModel):
     calibration: list[Record]
     losses: list[Record]
     samples: list[Record]
+    variants: list[Record] | None = None
+    """Where ads have groups."""
     sampled_negatives: int = 0
     """Per click, where the log had no unclicked rows of its own."""
 
@@ -85,6 +87,11 @@ def gain_text(gain: Record | None) -> str:
         return ""
     interval = "" if gain["low"] is None else f" [{gain['low']:+.4f}, {gain['high']:+.4f}]"
     return f"{gain['gain']:+.4f}{interval}"
+
+
+def picked_text(found: Record) -> str:
+    margin = "" if found["margin"] is None else f" ± {found['margin']:.1%}"
+    return f"{found['share']:.1%}{margin}"
 
 
 def gain_sign(gain: Record | None) -> int:

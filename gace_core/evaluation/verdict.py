@@ -8,7 +8,14 @@ from itertools import product
 
 from gace_core.config import seconds_in
 from gace_core.evaluation.backtest import BASELINE
-from gace_core.evaluation.results import COUNTERS, Results, gain_sign, gain_text
+from gace_core.evaluation.results import (
+    COUNTERS,
+    Results,
+    gain_sign,
+    gain_text,
+    matching,
+    picked_text,
+)
 from gace_core.model.embedders.registry import EMBEDDERS
 
 # With fewer validation rows of new ads, choosing by them is chance.
@@ -115,6 +122,12 @@ def verdict(results: Results) -> Verdict:
         reasons.append(
             f"On old ads it {effect}: {gain_text(old)} over {REFERENCES[references[0]]}."
         )
+    for picked in matching(results.variants or [], model=model):
+        if picked["embedding"] in (embedding, "gace"):
+            reasons.append(
+                f"Of two new variants, {picked['embedding']} picks the better in "
+                f"{picked_text(picked)} of {picked['pairs']:,} clear pairs. Chance picks 50%."
+            )
     own = test.gain(references[0], ads=ads, model=model, embedding="gace")
     if own and embedding != "gace":
         reasons.append(

@@ -120,6 +120,8 @@ class VersionEmbedder:
         )
         ids = self._cleaned("ad_id", given[id_column]) if id_column else [None] * len(given)
         ads["_ad_index"] = index = self._pool_ids.get_indexer(ids)
+        ads["_cohort"] = np.where(index < 0, -1, self.pool.cohort[index])
+        ads["_arrival"] = np.ones(len(given))
         if "_counts" in given:
             ads["_counts"], ads["_shown_on"] = (
                 given[name].to_numpy() for name in ("_counts", "_shown_on")
@@ -168,7 +170,9 @@ class VersionEmbedder:
         texts = [TEXT_SEPARATOR.join(filter(None, parts)) for parts in rows]
         distinct = sorted(set(filter(None, texts)))
         vectors = (
-            dict(zip(distinct, self.encode_texts(model, distinct), strict=True)) if distinct else {}
+            dict(zip(distinct, self.encode_texts(model, model.prompted(distinct)), strict=True))
+            if distinct
+            else {}
         )
         return _objects([vectors.get(text) for text in texts])
 

@@ -1,6 +1,7 @@
 """All that differs in model versions of earlier formats. A version's folder is never rewritten."""
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gace_core.model.embedders.attention import WeightedAttention
@@ -9,6 +10,7 @@ from gace_core.model.embedders.encoders import Encoder, GaceEncoder
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.manifest import Manifest
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 
 FORMAT_1_HIDDEN = 64
 
@@ -27,17 +29,22 @@ class Format1Encoder(Encoder):
 
 
 class Format2Encoder(GaceEncoder):
-    """Today's, with other names for some weights."""
+    """Today's with full trust in content, and other names for some weights."""
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.register_load_state_dict_pre_hook(_rename_format_2)
+        self.register_load_state_dict_pre_hook(_upgrade_format_2)
+
+    @classmethod
+    def ad_embedding_in(cls, folder: str) -> type[FrozenEmbedding]:
+        return cls.ad_embedding
 
 
-def _rename_format_2(_: nn.Module, state: dict[str, Tensor], *__: object) -> None:
+def _upgrade_format_2(_: nn.Module, state: dict[str, Tensor], *__: object) -> None:
     for name in list(state):
         renamed = name.replace("lift.", "effect.").replace("dials", "hyperparameters")
         state[renamed] = state.pop(name)
+    state |= {"effect.trust": torch.tensor(1.0), "effect.centre": torch.tensor(0.0)}
 
 
 def embedder_kind(manifest: Manifest) -> type[Embedder]:
@@ -46,5 +53,11 @@ def embedder_kind(manifest: Manifest) -> type[Embedder]:
 
 
 def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
-    is_first = manifest.format_version < 2
-    return {"booking": np.zeros((manifest.pool, 1), np.float32)} if is_first else {}
+    nothing = np.zeros((manifest.pool, 1), np.float32)
+    cohort = np.arange(manifest.pool, dtype=np.int32)
+    added = {
+        2: {"booking": nothing},
+        3: {"style": nothing, "cohort": cohort, "arrival": nothing[:, 0]},
+    }
+    later = (own for version, own in added.items() if version > manifest.format_version)
+    return {name: column for own in later for name, column in own.items()}

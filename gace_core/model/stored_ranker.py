@@ -28,7 +28,7 @@ def network_on(
     """An untrained network on the version in `folder`: its stored vectors, or newer ones."""
     encoder = Manifest.load(folder)
     vectors = map_vectors(folder, encoder.ads) if vectors is None else vectors
-    kind = embedder_kind(encoder).ad_embedding
+    kind = embedder_kind(encoder).ad_embedding_in(folder)
     return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
 
 

@@ -34,4 +34,7 @@ def nodes(semantic, clicks=10, shown=100):
         counts=np.tile(np.float32(totals / FOLDS), FOLDS),
         bookings=np.ones(size, int),
         booking=np.zeros((size, 1), np.float32),
+        style=np.zeros((size, 1), np.float32),
+        cohort=np.arange(size),
+        arrival=np.arange(size) / size,
     )

@@ -18,7 +18,13 @@ def nodes(spark, config):
 def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, finished, nodes):
     log = pd.read_csv(finished / "impressions.csv")
     appeal = Graph.load(Scope.production(config)).knowledge.page_appeal
-    log["expected"] = log.groupby("page_id")["click"].transform("mean") / log["page_id"].map(appeal)
+    weeks = pd.to_datetime(log["time"]).dt.strftime("%G-%V")
+    usual, week = (
+        log.groupby("page_id")["click"].transform("mean"),
+        log.groupby(["page_id", weeks])["click"],
+    )
+    rate = (week.transform("sum") + 100) / (week.transform("size") + 100 / usual)
+    log["expected"] = rate / log["page_id"].map(appeal)
     ads = log.groupby("ad_id").agg(
         shown=("click", "size"),
         clicks=("click", "sum"),
@@ -50,10 +56,10 @@ def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, fini
 def test_an_unbooked_ad_takes_the_pages_it_was_shown_on_only_when_warm(config):
     knowledge = Graph.load(Scope.production(config)).knowledge
     nothing = dict.fromkeys(
-        ["category", "price", "_text_vector", "_counts", "_booked_on", "_shown_on"]
+        ["title", "category", "price", "_text_vector", "_counts", "_booked_on", "_shown_on"]
     )
     ads = [nothing | {"_shown_on": ["home"]}, nothing | {"_booked_on": ["home"]}, nothing]
-    described = knowledge.describe(pd.DataFrame(ads).assign(_ad_index=-1))
+    described = knowledge.describe(pd.DataFrame(ads).assign(_ad_index=-1, _cohort=-1, _arrival=1))
     assert (described.page[0] == described.page[1]).all()
     assert (described.cold_page[0] == described.page[2]).all()
     assert (described.page[0] != described.page[2]).any()

@@ -1,5 +1,6 @@
 """The one interface of embedding methods."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -79,7 +80,9 @@ class Method:
 class FrozenMethod(Method):
     """Its `fit` calls `write_vectors`, and the CTR model learns a projection of those."""
 
-    embedding: type[FrozenEmbedding] = FrozenEmbedding
+    @property
+    def embedding(self) -> Callable[..., FrozenEmbedding]:
+        return FrozenEmbedding
 
     def module(self, width: int) -> IdEmbedding:
         graph_size = self.data.graph_size

@@ -33,7 +33,9 @@ class Generated(FrozenEmbedding):
         return nn.Sequential(super().projection(length, width), nn.Tanh())
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        generated = self.projected(self.stored(ads, torch.full_like(views, COLD_VIEW)))
+        generated = self.projected(
+            self.stored(ads, torch.full_like(views, COLD_VIEW)), ads >= self.pool
+        )
         return (
             IdEmbedding.forward(self, ads, views) + generated * ~self.is_known(ads, views)[:, None]
         )

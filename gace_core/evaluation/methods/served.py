@@ -1,9 +1,12 @@
 """An embedder of the registry in a backtest, fitted by the code that `train-vgae` runs."""
 
+from collections.abc import Callable
+
 from pyspark.sql import SparkSession
 
 from gace_core.evaluation.methods.base import FrozenMethod
 from gace_core.model.embedders.base import Embedder
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.pipeline.encoder.parts import PartShards
@@ -14,8 +17,11 @@ class ServedMethod(FrozenMethod):
 
     @classmethod
     def of(cls, embedder: type[Embedder]) -> type["ServedMethod"]:
-        settings = {"embedder": embedder, "embedding": embedder.ad_embedding}
-        return type(embedder.__name__, (cls,), settings)
+        return type(embedder.__name__, (cls,), {"embedder": embedder})
+
+    @property
+    def embedding(self) -> Callable[..., FrozenEmbedding]:
+        return self.embedder.ad_embedding_in(self.folder)
 
     @property
     def parts(self) -> PartShards:

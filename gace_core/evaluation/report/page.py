@@ -16,6 +16,7 @@ from gace_core.evaluation.results import (
     Results,
     gain_sign,
     gain_text,
+    picked_text,
 )
 from gace_core.evaluation.verdict import marked, protocol, verdict
 from gace_core.spark.scope import THINNED_SHARE
@@ -36,7 +37,11 @@ def render_report(results: Results) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"gain_text": gain_text, "gain_sign": gain_sign}
+    environment.filters |= {
+        "gain_text": gain_text,
+        "gain_sign": gain_sign,
+        "picked_text": picked_text,
+    }
     return environment.get_template("report.html.j2").render(
         results=results,
         overall=Comparison(

@@ -1,29 +1,34 @@
 """An ad's effect: the ridge's estimate, corrected by its neighbours and then by its clicks."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gace_core.model.embedders.cohorts import Cohorts
 from gace_core.model.embedders.neighbourhoods import (
     FULL_VIEW,
     Neighbourhoods,
     Parts,
     visible_counts,
 )
-from gace_core.model.embedders.ridge import USUAL_VARIANCE, EffectRidge, Evidence
+from gace_core.model.embedders.ridge import LATER, USUAL_VARIANCE, EffectRidge, Evidence
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.training.process_group import ProcessGroup
 
-# The logarithms of: sharpness, the weight of "no neighbour", trust in neighbours, and τ².
+# The logarithms of: sharpness, the weight of "no neighbour", their weight, and τ².
 USUAL_HYPERPARAMETERS = (math.log(8), math.log(2), 0.0, math.log(USUAL_VARIANCE))
 # The deviation of their prior, which decides on a log too small to tell.
 HYPERPARAMETER_SPREAD = 0.5
 TUNING_ADS = 20_000
 TINY = 1e-12
+# Priors that differ by rounding alone have no slope.
+SMALLEST_SPREAD = 1e-6
+# In standard errors: how clearly a prior must predict other ads, and later ones, to be trusted.
+CLEAR_ON_OTHERS, CLEAR_ON_LATER = 2, 1
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class EffectHead(nn.Module):
         self.ridge = EffectRidge(knowledge)
         self.hyperparameters = nn.Buffer(torch.tensor(USUAL_HYPERPARAMETERS))
         self.typical_weight = nn.Buffer(torch.tensor(1.0))
+        # A new ad's prior keeps this share of its distance from the centre.
+        self.trust, self.centre = nn.Buffer(torch.tensor(1.0)), nn.Buffer(torch.tensor(0.0))
 
     def estimates(self, ads: Neighbourhoods) -> Estimates:
         fit = self.ridge.fit_for(ads.own)
@@ -50,45 +57,115 @@ class EffectHead(nn.Module):
         self, ads: Neighbourhoods, estimates: Estimates, fold: int, cold: np.ndarray
     ) -> Tensor:
         """[ads]: the posterior mean."""
-        prior, variance = self.prior(ads, estimates, fold, self.hyperparameters)
-        own = Evidence.of(visible_counts(ads.own, fold, cold))
-        return prior + own.correction(prior, variance)
+        content, neighbours = self.terms(ads, estimates, fold)
+        prior, own = (
+            content + neighbours.sum(dim=1),
+            Evidence.of(visible_counts(ads.own, fold, cold)),
+        )
+        return prior + own.correction(prior, self.variance)
 
-    def attention(self, weights: Tensor, sharpness: Tensor, nobody: Tensor) -> Tensor:
-        """γᵢⱼ = aᵢⱼ / (nobody + Σₖ aᵢₖ), aᵢⱼ = (Aᵢⱼ / typical weight) ^ sharpness."""
+    @property
+    def variance(self) -> Tensor:
+        """Of an effect around its prior."""
+        return self.hyperparameters[-1].exp()
+
+    def terms(self, ads: Neighbourhoods, estimates: Estimates, fold: int) -> tuple[Tensor, Tensor]:
+        """What adds up to the prior: [ads] from the content, and [ads, k] from each neighbour."""
+        trust = torch.where(self.ridge.is_fitted(ads.own), 1, self.trust)
+        missed = self.missed(ads, estimates, fold, self.hyperparameters)
+        return trust * estimates.own + (1 - trust) * self.centre, trust[:, None] * missed
+
+    def attention(self, ads: Neighbourhoods, sharpness: Tensor, nobody: Tensor) -> Tensor:
+        """γᵢⱼ = aᵢⱼ / (nobody + Σₖ aᵢₖ), aᵢⱼ = (Aᵢⱼ / typical weight) ^ sharpness.
+
+        An ad's own cohort ran beside it, so those clicks were not known before it ran.
+        """
+        is_other = ads.pool.cohort[ads.neighbours] != ads.own.cohort[:, None]
+        weights = torch.from_numpy(ads.weights * is_other)
         logits = sharpness * (weights / self.typical_weight).clamp(min=TINY).log() - nobody.log()
         return functional.pad(logits, (1, 0)).softmax(dim=1)[:, 1:] * (weights > 0)
 
-    def prior(
+    def missed(
         self, ads: Neighbourhoods, estimates: Estimates, fold: int, hyperparameters: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Mean and variance before the ad's own clicks. Neighbours tell what the ridge missed."""
-        sharpness, nobody, trust, variance = hyperparameters.exp()
+    ) -> Tensor:
+        """[ads, k]: what each neighbour tells that the ridge has missed."""
+        sharpness, nobody, weight, variance = hyperparameters.exp()
         theirs = Evidence.of(visible_counts(ads.pool, fold)).take(torch.from_numpy(ads.neighbours))
-        gamma = self.attention(torch.from_numpy(ads.weights), sharpness, nobody)
-        missed = (gamma * theirs.correction(estimates.theirs, variance)).sum(dim=1)
-        return estimates.own + trust * missed, variance
+        gamma = self.attention(ads, sharpness, nobody)
+        return weight * gamma * theirs.correction(estimates.theirs, variance)
 
     def fit(self, graph: Parts, process_group: ProcessGroup) -> None:
-        """The hyperparameters make each ad's clicks most likely under a prior without them."""
-        self.ridge.fit(graph, process_group)
-        ads = graph.first.neighbourhoods(graph.first.sample(TUNING_ADS))
+        earlier_fit, first = self.ridge.fit(graph, process_group), graph.first
+        cohorts = first.nodes.cohort[: first.pool]
+        ads = first.neighbourhoods(np.flatnonzero(_is_sampled(cohorts, TUNING_ADS)))
         if ads.weights.any():
             self.typical_weight.fill_(float(ads.weights[ads.weights > 0].mean()))
-        estimates, own = self.estimates(ads), Evidence.of(visible_counts(ads.own, FULL_VIEW))
-        usual = torch.tensor(USUAL_HYPERPARAMETERS)
-        hyperparameters = usual.clone().requires_grad_()
-        optimizer = torch.optim.LBFGS([hyperparameters], line_search_fn="strong_wolfe")
+        estimates = self.estimates(ads)
+        self.hyperparameters.copy_(process_group.from_first(self._likeliest(ads, estimates)))
+        priors = self._prior(ads, estimates, self.hyperparameters)
+        found = torch.stack([priors.mean(), self._trust(ads, priors, earlier_fit)])
+        centre, trust = process_group.from_first(found)
+        self.centre.copy_(centre)
+        self.trust.copy_(trust)
+
+    def _prior(self, ads: Neighbourhoods, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
+        return estimates.own + self.missed(ads, estimates, FULL_VIEW, hyperparameters).sum(dim=1)
+
+    def _likeliest(self, ads: Neighbourhoods, estimates: Estimates) -> Tensor:
+        """The hyperparameters make each ad's clicks most likely under a prior without them."""
+        own, cohorts = Evidence.of(visible_counts(ads.own, FULL_VIEW)), Cohorts.of(ads.own)
+        # The last is the logit of the share of τ² that lies between cohorts.
+        usual = torch.tensor([*USUAL_HYPERPARAMETERS, 0])
+        tried = usual.clone().requires_grad_()
+        optimizer = torch.optim.LBFGS([tried], line_search_fn="strong_wolfe")
 
         def negative_log_likelihood() -> Tensor:
             optimizer.zero_grad()
-            prior, variance = self.prior(ads, estimates, FULL_VIEW, hyperparameters)
-            widening = 1 + variance * own.precision
-            squares = (own.weighted - own.precision * prior).square() / (own.precision + TINY)
-            loss = (squares / widening + widening.log()).sum()
-            loss = loss + ((hyperparameters - usual) / HYPERPARAMETER_SPREAD).square().sum()
+            between = tried[-2].exp() * tried[-1].sigmoid() * bool(self.ridge.cohort_variance)
+            within = tried[-2].exp() - between
+            seen = own.damped(within)
+            errors = seen.weighted - seen.precision * self._prior(ads, estimates, tried[:-1])
+            centred = cohorts.centred(errors[:, None], seen.precision, between)[:, 0]
+            loss = (errors * centred / (seen.precision + TINY)).sum()
+            loss = loss + (within * own.precision).log1p().sum()
+            loss = loss + (between * cohorts.sums(seen.precision)).log1p().sum()
+            loss = loss + ((tried - usual) / HYPERPARAMETER_SPREAD).square().sum()
             loss.backward()
             return loss
 
         optimizer.step(negative_log_likelihood)
-        self.hyperparameters.copy_(process_group.from_first(hyperparameters.detach()))
+        return tried.detach()[:-1]
+
+    def _trust(self, ads: Neighbourhoods, priors: Tensor, earlier_fit: Tensor) -> Tensor:
+        """How much of what the earlier ads teach comes true for the later ones."""
+        theirs = (self.ridge.inputs(ads.pool) @ earlier_fit)[torch.from_numpy(ads.neighbours)]
+        estimates = Estimates(self.ridge.inputs(ads.own) @ earlier_fit, theirs)
+        is_earlier = ads.pool.arrival[ads.neighbours] < LATER
+        forecasts = self._prior(
+            replace(ads, weights=ads.weights * is_earlier), estimates, self.hyperparameters
+        )
+        slope, error = self._slope(ads, priors, ads.own.arrival >= 0)
+        later_slope, later_error = self._slope(ads, forecasts, ads.own.arrival >= LATER)
+        is_clear = slope > CLEAR_ON_OTHERS * error and later_slope > CLEAR_ON_LATER * later_error
+        return later_slope.clamp(max=1) if is_clear else torch.tensor(0.0)
+
+    def _slope(
+        self, ads: Neighbourhoods, priors: Tensor, chosen: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Of the chosen ads' effects on their priors, and its standard error over cohorts."""
+        seen = Evidence.of(visible_counts(ads.own, FULL_VIEW, ~chosen)).damped()
+        weights, cohorts = seen.precision, Cohorts.of(ads.own)
+        total = weights.sum() + TINY
+        apart = priors - (weights * priors).sum() / total
+        effects = (seen.weighted / (weights + TINY)) - seen.weighted.sum() / total
+        lever = cohorts.centred((weights * apart)[:, None], weights, self.ridge.cohort_variance)[
+            :, 0
+        ]
+        spread = (lever * apart).sum() + SMALLEST_SPREAD
+        slope = (lever * effects).sum() / spread
+        return slope, cohorts.sums(lever * (effects - slope * apart)).norm() / spread
+
+
+def _is_sampled(cohorts: np.ndarray, most: int) -> np.ndarray:
+    """Whole cohorts, with about so many ads at most."""
+    return np.unique(cohorts, return_inverse=True)[1] % (1 + len(cohorts) // most) == 0

@@ -1,6 +1,6 @@
 """What the backtest, the Spark jobs and `Ranker` ask of an embedding that can be served."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +54,11 @@ class Embedder(nn.Module):
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
         """[ads, k]: each neighbour's share in an ad's vector."""
         return np.zeros_like(ads.weights)
+
+    @classmethod
+    def ad_embedding_in(cls, folder: str) -> Callable[..., FrozenEmbedding]:
+        """`ad_embedding`, for the fitted embedder that is stored there."""
+        return cls.ad_embedding
 
     def save(self, folder: str) -> None:
         save_weights(self, f"{folder}/{ENCODER_FILE}")

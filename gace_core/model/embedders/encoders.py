@@ -1,6 +1,7 @@
 """The two encoders. They share the attention layer and the auto-encoder's loss."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 
 from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.attention import WeightedAttention
-from gace_core.model.embedders.base import Embedder, Training
+from gace_core.model.embedders.base import ENCODER_FILE, Embedder, Training
 from gace_core.model.embedders.neighbourhoods import (
     FULL_VIEW,
     Neighbourhoods,
@@ -18,9 +19,10 @@ from gace_core.model.embedders.neighbourhoods import (
 from gace_core.model.embedders.node_vectors import Numbers, interaction_scale
 from gace_core.model.embedders.objective import VgaeObjective
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
-from gace_core.model.rankers.ad_embedding import ProportionalEmbedding
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding, ProportionalEmbedding
 from gace_core.model.training.loop import History, fit
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.weights import read_weights
 
 LOG_DEVIATION_RANGE = (-8.0, 2.0)
 # Training starts at σ = e^this. At σ = 1 the noise would drown a new encoder's small μ.
@@ -143,9 +145,12 @@ class GaceEncoder(Encoder):
 
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
         """That of the ad effect, which matters most."""
-        return self.effect.attention(
-            torch.from_numpy(ads.weights), *self.effect.hyperparameters[:2].exp()
-        ).numpy()
+        return self.effect.attention(ads, *self.effect.hyperparameters[:2].exp()).numpy()
+
+    @classmethod
+    def ad_embedding_in(cls, folder: str) -> Callable[..., FrozenEmbedding]:
+        trust = read_weights(f"{folder}/{ENCODER_FILE}")["effect.trust"]
+        return partial(cls.ad_embedding, trust=float(trust))
 
     @torch.no_grad()
     def _content(self, ads: Neighbourhoods) -> Tensor:

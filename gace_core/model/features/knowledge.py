@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from gace_core.model.arrays import unit_length
-from gace_core.model.features import attributes
+from gace_core.model.features import attributes, style
 from gace_core.model.features.interaction import FOLDS, Count, Priors, by_fold, interaction_vectors
 from gace_core.model.features.text_model import TextModel
 
@@ -30,6 +30,9 @@ class Nodes:
     counts: np.ndarray
     bookings: np.ndarray
     booking: np.ndarray
+    style: np.ndarray
+    cohort: np.ndarray
+    arrival: np.ndarray
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -59,6 +62,9 @@ class KnowledgeBase(BaseModel, frozen=True):
     page_appeal: dict[str, float] = {}
     """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
     has_bookings: bool = False
+    has_style: bool = False
+    group: str | None = None
+    """The one of `categorical` that names an ad's group. It is no part of what the ad says."""
 
     @property
     def features(self) -> dict[str, str]:
@@ -66,7 +72,11 @@ class KnowledgeBase(BaseModel, frozen=True):
 
     @property
     def uses_attributes(self) -> bool:
-        return bool(self.categorical or self.tags or self.numeric) or not self.text_width
+        return bool(self._categories or self.tags or self.numeric) or not self.text_width
+
+    @property
+    def _categories(self) -> list[str]:
+        return sorted(self.categorical.keys() - {self.group})
 
     @property
     def semantic_width(self) -> int:
@@ -81,7 +91,7 @@ class KnowledgeBase(BaseModel, frozen=True):
         return np.array([self.pages[page] for page in sorted(self.pages)])
 
     def describe(self, ads: pd.DataFrame) -> Nodes:
-        """Reads attributes, `_ad_index`, `_text_vector`, `_booked_on`, `_shown_on`, `_counts`."""
+        """From their features, `_text_vector`, `_booked_on`, and `_`-named columns of `nodes`."""
         counts = _stacked(ads["_counts"], FOLDS * len(Count))
         booked = [self._known(pages) for pages in ads["_booked_on"]]
         pages = [first or second for first, second in zip(booked, ads["_shown_on"], strict=True)]
@@ -94,6 +104,9 @@ class KnowledgeBase(BaseModel, frozen=True):
             counts=counts,
             bookings=np.array([len(pages) for pages in booked], np.int32),
             booking=self._booking(booked),
+            style=self._style(ads),
+            cohort=ads["_cohort"].to_numpy(np.int32),
+            arrival=ads["_arrival"].to_numpy(np.float32),
         )
 
     def recounted(self, nodes: Nodes, counts: np.ndarray) -> Nodes:
@@ -123,6 +136,11 @@ class KnowledgeBase(BaseModel, frozen=True):
             return np.zeros((len(booked), 1), np.float32)
         return attributes.booking_vectors(booked)
 
+    def _style(self, ads: pd.DataFrame) -> np.ndarray:
+        if not self.has_style:
+            return np.zeros((len(ads), 1), np.float32)
+        return style.style_vectors(ads[next(iter(self.text))])
+
     def _semantic(self, ads: pd.DataFrame) -> np.ndarray:
         parts = []
         if self.text_width:
@@ -130,9 +148,7 @@ class KnowledgeBase(BaseModel, frozen=True):
             parts.append(np.sqrt(1 - ATTRIBUTE_SHARE) * text)
         if self.uses_attributes:
             tags = dict.fromkeys(self.tags, self.tag_separators)
-            vectors = attributes.attribute_vectors(
-                ads, sorted(self.categorical), self.scalers, tags
-            )
+            vectors = attributes.attribute_vectors(ads, self._categories, self.scalers, tags)
             parts.append(np.sqrt(ATTRIBUTE_SHARE) * vectors)
         return unit_length(np.hstack(parts)).astype(np.float32)
 

@@ -28,6 +28,7 @@ TextEncoder = Callable[[list[str]], np.ndarray]
 class TextModel(BaseModel, frozen=True):
     name: str
     revision: str
+    prompt: str = ""
 
     @classmethod
     def of(cls, config: Config) -> Self | None:
@@ -36,7 +37,9 @@ class TextModel(BaseModel, frozen=True):
     @classmethod
     def _resolve(cls, config: TextConfig) -> Self:
         if PurePath(config.model).is_absolute():
-            return cls(name=config.model, revision=_folder_revision(config.model))
+            return cls(
+                name=config.model, revision=_folder_revision(config.model), prompt=config.prompt
+            )
         try:
             # Answers from the local cache when the hub cannot be reached.
             file = hf_hub_download(config.model, "config.json", revision=config.revision)
@@ -45,7 +48,15 @@ class TextModel(BaseModel, frozen=True):
                 f"text.model: {config.model!r} is neither a folder nor a model that can be fetched "
                 f"from the hub by that full name ({str(error).strip().splitlines()[0]})"
             ) from None
-        return cls(name=config.model, revision=PurePath(file).parent.name)
+        return cls(name=config.model, revision=PurePath(file).parent.name, prompt=config.prompt)
+
+    @property
+    def stored_revision(self) -> str:
+        """In `text_vectors`. Another prompt gives other vectors."""
+        return f"{self.revision} {self.prompt!r}" if self.prompt else self.revision
+
+    def prompted(self, texts: Sequence[str]) -> list[str]:
+        return [self.prompt + text for text in texts]
 
     def check_unchanged(self) -> None:
         if self.revision.startswith(LOCAL_PREFIX) and _folder_revision(self.name) != self.revision:
@@ -57,7 +68,7 @@ class TextModel(BaseModel, frozen=True):
     def folder(self) -> Path:
         """The model with its ONNX form, made once and kept in the hub's cache."""
         makers = [metadata.version(name) for name in ("gace", "sentence-transformers")]
-        folder = _cache() / fingerprint(self, makers)
+        folder = _cache() / fingerprint(self.model_dump(exclude={"prompt"}), makers)
         with FileLock(folder.with_suffix(".lock")):
             if not folder.exists():
                 log.info("Preparing %s, once. This takes about a minute.", self.name)

@@ -49,7 +49,7 @@ class FrozenEmbedding(IdEmbedding):
     def __init__(self, ads_with_history: int, width: int, vectors: np.ndarray) -> None:
         """`vectors` is [ads, views, length]: every view, a warm and a cold one, or one for all."""
         super().__init__(ads_with_history, width)
-        self.vectors = torch.from_numpy(vectors)
+        self.vectors, self.pool = torch.from_numpy(vectors), ads_with_history
         some = torch.arange(0, ads_with_history, 1 + ads_with_history // SCALER_SAMPLE)
         sample = self.stored(some, torch.full_like(some, FULL_VIEW))
         spread = self.spread_of(sample)
@@ -66,7 +66,9 @@ class FrozenEmbedding(IdEmbedding):
         return linear
 
     def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        return super().forward(ads, views) + self.projected(self.stored(ads, views))
+        return super().forward(ads, views) + self.projected(
+            self.stored(ads, views), ads >= self.pool
+        )
 
     def stored(self, ads: Tensor, views: Tensor) -> Tensor:
         count = self.vectors.shape[1]
@@ -75,12 +77,25 @@ class FrozenEmbedding(IdEmbedding):
         slots = torch.where(is_cold, count - 1, views.clamp(max=max(count - 2, 0)))
         return looked_up(self.vectors.flatten(0, 1), ads.long() * count + slots)
 
-    def projected(self, vectors: Tensor) -> Tensor:
+    def projected(self, vectors: Tensor, is_new: Tensor) -> Tensor:
         return self.project((vectors - self.mean) / (self.spread * vectors.shape[-1] ** 0.5))
 
 
 class ProportionalEmbedding(FrozenEmbedding):
     """Scales all numbers by one factor, so that the large ones are learnt from first."""
+
+    def __init__(
+        self, ads_with_history: int, width: int, vectors: np.ndarray, trust: float = 1
+    ) -> None:
+        """`trust` scales all but the first number of an ad that training has not seen."""
+        super().__init__(ads_with_history, width, vectors)
+        doubt = (1 - trust) * (torch.arange(len(self.mean)) > 0)
+        self.doubt = nn.Buffer(doubt.float(), persistent=False)
+
+    def projected(self, vectors: Tensor, is_new: Tensor) -> Tensor:
+        # Exact at either end, so that without trust all new ads tie.
+        doubt = self.doubt * is_new[..., None]
+        return super().projected(vectors * (1 - doubt) + self.mean * doubt, is_new)
 
     def spread_of(self, sample: Tensor) -> Tensor:
         return sample.var(dim=0, correction=0).mean().sqrt().expand(sample.shape[1])

@@ -7,7 +7,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from gace_core.model.features.space import FeatureSpace
+from gace_core.model.features.space import UNKNOWN, FeatureSpace
 from gace_core.model.live.statistics import TIMES
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
@@ -32,7 +32,8 @@ class ServedNetwork(nn.Module):
     def _ad(self, rows: Tensor, vectors: Tensor) -> Tensor:
         ads = self.network.ads
         assert isinstance(ads, FrozenEmbedding)
-        return ads.shared + ads.ids(rows.clamp(max=ads.ads_with_history)) + ads.projected(vectors)
+        own = ads.shared + ads.ids(rows.clamp(max=ads.ads_with_history))
+        return own + ads.projected(vectors, rows == UNKNOWN)
 
 
 def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:

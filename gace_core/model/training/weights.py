@@ -1,7 +1,7 @@
 """Weights are stored as safetensors: opening a model runs no code from it."""
 
 import safetensors.torch
-from torch import nn
+from torch import Tensor, nn
 
 from gace_core import storage
 
@@ -11,6 +11,10 @@ def save_weights(model: nn.Module, path: str) -> None:
     storage.write_bytes(path, safetensors.torch.save(state))
 
 
+def read_weights(path: str) -> dict[str, Tensor]:
+    return safetensors.torch.load(storage.read_bytes(path))
+
+
 def load_weights(model: nn.Module, path: str) -> None:
-    model.load_state_dict(safetensors.torch.load(storage.read_bytes(path)))
+    model.load_state_dict(read_weights(path))
     model.eval()

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from gace_core.config import KINDS, Config
+from gace_core.config import KINDS, Config, TextConfig
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_arrow
 from gace_core.model.manifest import Manifest
@@ -52,11 +52,11 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
 
 def text_model_notes(config: Config, manifest: Manifest) -> list[str]:
     used, wanted = manifest.knowledge.text_model, config.text
-    if used is None or wanted.model_dump() == manifest.configuration["text"]:
+    if used is None or wanted == TextConfig(**manifest.configuration["text"]):
         return []
     return [
-        f"text.model has changed to {wanted.model}. Version {manifest.version} keeps to "
-        f"{used.name} at {used.revision}; the change takes effect with the next encoder."
+        f"text.model has changed to {wanted.model}, or its prompt has. Version {manifest.version} "
+        f"keeps to {used.name} at {used.revision}; the change takes effect with the next encoder."
     ]
 
 

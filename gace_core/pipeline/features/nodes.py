@@ -20,6 +20,8 @@ from gace_core.spark.progress import step
 from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import schema_of
 
+MOST_IN_COHORT = 32
+
 
 def build_nodes(
     spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
@@ -62,17 +64,47 @@ def build_nodes(
             pages={page: (values / maxima).tolist() for page, values in pages.items()},
             page_appeal=appeal,
             has_bookings=config.placements is not None,
+            has_style=bool(widths),
+            group=config.ads.stored_group,
         )
         scope.output.table("nodes").replace(
-            _described(ads.drop(*text.keys() - categorical - tags.keys()), knowledge)
+            _described(ads.drop(*set(list(text)[1:]) - categorical.keys() - tags.keys()), knowledge)
         )
     return knowledge
 
 
+def _numbered(ads: DataFrame, group: str | None) -> DataFrame:
+    """ad_id, `_has_history`, `_ad_index`, `_cohort` and `_arrival`."""
+    is_old, first = F.col("_has_history"), F.col("_first_shown")
+    ids = ads.select(
+        "ad_id",
+        first,
+        F.isnotnull("_counts").alias("_has_history"),
+        F.xxhash64(F.coalesce(F.col(group or "ad_id"), F.col("ad_id"))).alias("group"),
+    )
+    ids = ids.withColumn(
+        "_ad_index", F.row_number().over(Window.orderBy(is_old.desc(), "ad_id")) - 1
+    )
+    if group:
+        # A large group is cut by arrival, so that its ads fall into several folds.
+        place = F.row_number().over(Window.partitionBy("group", is_old).orderBy(first, "ad_id"))
+        ids = ids.withColumn(
+            "run",
+            F.when(is_old, F.floor((place - 1) / MOST_IN_COHORT)).otherwise(F.col("_ad_index")),
+        )
+        cohort = Window.partitionBy("group", is_old, "run")
+        ids = ids.withColumns(
+            {"_cohort": F.min("_ad_index").over(cohort), "_first_shown": F.min(first).over(cohort)}
+        )
+    else:
+        ids = ids.withColumn("_cohort", F.col("_ad_index"))
+    in_time = Window.partitionBy(is_old).orderBy(first, F.xxhash64("_cohort"))
+    arrival = F.when(is_old, F.percent_rank().over(in_time)).otherwise(1).alias("_arrival")
+    return ids.select("ad_id", is_old, "_ad_index", "_cohort", arrival)
+
+
 def _described(ads: DataFrame, knowledge: KnowledgeBase) -> DataFrame:
-    order = Window.orderBy(F.desc("_has_history"), "ad_id")
-    ids = ads.select("ad_id", F.isnotnull("_counts").alias("_has_history"))
-    ads = ads.join(ids.withColumn("_ad_index", F.row_number().over(order) - 1), "ad_id")
+    ads = ads.join(_numbered(ads, knowledge.group), "ad_id")
     schema = schema_of("nodes")
 
     def describe(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

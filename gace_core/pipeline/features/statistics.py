@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import ONLY_CLICKS
@@ -25,6 +25,8 @@ from gace_core.spark.scope import draw
 MAX_PAGES = 100_000
 APPEAL_SAMPLE = 200_000
 SMALLEST_DEVIATION = 1e-5
+# A page's rate in one week is shrunk to its usual one, by so many clicks' worth.
+WEEK_PRIOR_CLICKS = 100
 # Expected clicks are summed as whole numbers, so that the order of rows cannot change them.
 FIXED_POINT = 2**24
 
@@ -55,22 +57,33 @@ def appeal_of_pages(training: DataFrame) -> dict[str, float]:
 
 
 def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
-    """page_id, and the click `rate` of an average ad there, in FIXED_POINT."""
+    """page_id, week, and the click `rate` of an average ad there and then, in FIXED_POINT."""
     known = pa.table(
         {
             "page_id": pa.array(appeal.keys(), pa.string()),
             "appeal": pa.array(appeal.values(), pa.float64()),
         }
     )
-    rates = training.groupBy("page_id").agg((F.sum("click") / F.sum("impressions")).alias("rate"))
+    weeks = training.groupBy("page_id", _week()).agg(
+        *(F.sum(name).alias(name) for name in ("click", "impressions"))
+    )
+    page = Window.partitionBy("page_id")
+    clicks, shown = (F.sum(name).over(page) for name in ("click", "impressions"))
+    share = WEEK_PRIOR_CLICKS / F.greatest(clicks, F.lit(1))
+    shrunk = (F.col("click") + share * clicks) / (F.col("impressions") + share * shown)
+    rates = weeks.withColumn("rate", shrunk)
     rates = rates.join(F.broadcast(training.sparkSession.createDataFrame(known)), "page_id", "left")
     rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
-    return rates.select("page_id", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
+    return rates.select("page_id", "week", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
+
+
+def _week() -> Column:
+    return F.trunc("day", "week").alias("week")
 
 
 def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFrame:
-    """ad_id, `_counts` and `_shown_on` for every ad in `impressions`, given `base_rates`."""
-    rows = impressions.join(F.broadcast(rates), "page_id", "left")
+    """ad_id, `_counts`, `_shown_on` and `_first_shown` for every ad, given `base_rates`."""
+    rows = impressions.select("*", _week()).join(F.broadcast(rates), ["page_id", "week"], "left")
     # A page that training never saw gives no reason to expect other clicks than there were.
     own_clicks = F.col("click").cast("bigint") * FIXED_POINT
     expected = F.coalesce(F.col("rate") * F.col("impressions"), own_clicks)
@@ -92,7 +105,9 @@ def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFr
         F.expr(f"array({', '.join(sums)})").cast("array<float>").alias("_counts")
     )
     shown_on = F.array_sort(F.collect_set("page_id")).alias("_shown_on")
-    return counts.join(impressions.groupBy("ad_id").agg(shown_on), "ad_id")
+    return counts.join(
+        impressions.groupBy("ad_id").agg(shown_on, F.min("time").alias("_first_shown")), "ad_id"
+    )
 
 
 def total_of(count: Count) -> Column:

@@ -51,7 +51,7 @@ def with_text_vectors(
     """Add `_text_vector`, null for an ad without text. Only texts not yet stored are encoded."""
     spark, text = ads.sparkSession, _joined(columns)
     table = warehouse.table("text_vectors")
-    is_from_model = (F.col("model") == model.name) & (F.col("revision") == model.revision)
+    is_from_model = (F.col("model") == model.name) & (F.col("revision") == model.stored_revision)
     texts = ads.select(text.alias("text")).dropna().distinct()
     texts = texts.withColumn("text_hash", F.sha2("text", 256))
     if before := table.state():
@@ -64,7 +64,7 @@ def with_text_vectors(
         with step(f"Encoding {count:,} distinct texts with {model.name}"):
             # A fixed order, since a vector's last digits depend on the other texts in its batch.
             ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
-            labels = {"model": F.lit(model.name), "revision": F.lit(model.revision)}
+            labels = {"model": F.lit(model.name), "revision": F.lit(model.stored_revision)}
             encoded = ordered.withColumns({**labels, "vector": _encoded(model, "text")})
             _add(encoded, before, warehouse, is_from_model)
     if not table.exists():
@@ -98,6 +98,6 @@ def keep_vectors_of(ads: DataFrame, column_lists: Sequence[Sequence[str]], table
 
 def _encoded(model: TextModel, column: str) -> Column:
     def encode(texts: pd.Series) -> pd.Series:
-        return pd.Series(list(encode_in_task(model, texts.tolist())))
+        return pd.Series(list(encode_in_task(model, model.prompted(texts.tolist()))))
 
     return F.pandas_udf(encode, "array<float>")(column)  # type: ignore[call-overload]

@@ -51,6 +51,7 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
         release,
         states,
         config.ads.text,
+        config.ads.columns.group,
         config.ads.tag_separators,
         text_model,
         config.graph,

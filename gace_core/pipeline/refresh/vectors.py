@@ -120,7 +120,9 @@ class FreshVectors:
         added = ad_statistics(
             self.recent().join(ads, "ad_id", "semi"), rates, self.live.configuration["seed"]
         )
-        both = stored.join(added.toDF("ad_id", "_added", "_also_on"), "ad_id", "full")
+        both = stored.join(
+            added.drop("_first_shown").toDF("ad_id", "_added", "_also_on"), "ad_id", "full"
+        )
         summed = {
             "_counts": F.coalesce(
                 F.zip_with("_counts", "_added", lambda a, b: a + b), "_counts", "_added"

@@ -1,0 +1,64 @@
+"""How often frozen models pick the better of two headlines in the Upworthy Research Archive.
+
+    python -m benchmarks.wording TOTALS.parquet FOLDER [KEY.PATH=VALUE ...]
+
+The file is as for `totals.py`. The pairs are counted here, apart from the report's own count.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import gace_core
+from benchmarks.grid import show
+from gace_core.evaluation.stage import evaluate
+from gace_core.storage.warehouse import Warehouse
+
+CONFIGURATION = """\
+warehouse: warehouse
+impressions:
+  path: totals.parquet
+  columns: {user_id: null, page_id: null, count: impressions, click: clicks}
+ads: {columns: {group: test_id}, text: [headline]}
+refresh: {every: never}
+evaluation: {intervals: false, cross_page: false}
+"""
+
+
+def in_order(variants: pd.DataFrame) -> list[float]:
+    """The number of pairs with one test and image and a clear winner, and the share in order."""
+    variants = variants.assign(rate=variants["clicks"] / variants["impressions"])
+    pairs = variants.merge(variants, on=["seed", "test_id", "image_id"])
+    pooled = pairs.eval("(clicks_x + clicks_y) / (impressions_x + impressions_y)")
+    error = np.sqrt(pooled * (1 - pooled) * pairs.eval("1 / impressions_x + 1 / impressions_y"))
+    is_clear = pairs["rate_x"] - pairs["rate_y"] > 1.96 * error
+    clear = pairs[is_clear & (pairs["headline_x"] != pairs["headline_y"])]
+    won = (np.sign((clear["score_x"] - clear["score_y"]).round(9)) + 1) / 2
+    return [len(clear) // variants["seed"].nunique(), won.mean()]
+
+
+def main() -> None:
+    totals, folder = pd.read_parquet(sys.argv[1]), Path(sys.argv[2])
+    folder.mkdir(parents=True, exist_ok=True)
+    totals.to_parquet(folder / "totals.parquet")
+    (folder / "gace.yaml").write_text(CONFIGURATION)
+    spark, config = (
+        gace_core.start_spark(),
+        gace_core.load_config(folder / "gace.yaml", sys.argv[3:]),
+    )
+    print(evaluate(spark, config))
+    scores = Warehouse(config.warehouse).predictions.read(spark)
+    scored = scores.select("embedding", "seed", "ad_id", "score").toPandas().merge(totals)
+    # The default cut counts impressions. One that counts the file's rows leaves a shorter test.
+    later = totals["time"].quantile(0.7)
+    lines = [
+        [name, *in_order(own), *in_order(own[own["time"] > later])]
+        for name, own in scored.groupby("embedding")
+    ]
+    show(["Arm", "Pairs", "In order", "Pairs in the last 30% of rows", "In order"], lines)
+
+
+if __name__ == "__main__":
+    main()

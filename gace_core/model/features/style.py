@@ -1,0 +1,32 @@
+"""What sentence models pass over in a headline: its length, punctuation and figures."""
+
+import numpy as np
+import pandas as pd
+
+MARKS = (
+    r"[?？]",
+    r"[?？]\W*$",
+    r"[!！]",
+    r"[.。]$",
+    r"[.?!] \S|[。？！]\S",
+    r"[.?!。？！] ?\S.*[.?!。？！] ?\w",
+    r"\.\.\.|…",
+    r"[:：]",
+    r"[,，]",
+    r"[(（]",
+    r"(?:^| )['\"‘“„«]",
+    r"\d",
+    r"^\d",
+    r"[%$€£¥]",
+    r"\b[A-Z]{3,}\b",
+)
+USUAL_CHARACTERS, USUAL_WORDS = 60, 10
+WIDTH = 2 + len(MARKS)
+
+
+def style_vectors(headlines: pd.Series) -> np.ndarray:
+    """[ads, WIDTH]; zero for an ad without text."""
+    texts = headlines.astype(object).where(headlines.notna(), "").str
+    lengths = [texts.len() / USUAL_CHARACTERS, (1 + texts.count(" ")) / USUAL_WORDS]
+    logarithms = [np.log(own.where(texts.len() > 0, 1)) for own in lengths]
+    return np.column_stack([*logarithms, *map(texts.contains, MARKS)]).astype(np.float32)
