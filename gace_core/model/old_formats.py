@@ -44,7 +44,8 @@ def _upgrade_format_2(_: nn.Module, state: dict[str, Tensor], *__: object) -> No
     for name in list(state):
         renamed = name.replace("lift.", "effect.").replace("dials", "hyperparameters")
         state[renamed] = state.pop(name)
-    state |= {"effect.trust": torch.tensor(1.0), "effect.centre": torch.tensor(0.0)}
+    added = {"effect.trust": 1.0, "effect.centre": 0.0, "content_trust": 1.0}
+    state |= {name: torch.tensor(value) for name, value in added.items()}
 
 
 def embedder_kind(manifest: Manifest) -> type[Embedder]:

@@ -122,6 +122,11 @@ class GaceEncoder(Encoder):
         self.attention = WeightedAttention(inputs, 2 * (width - 1))
         self.effect = EffectHead(knowledge)
         self.content_scale = nn.Buffer(torch.tensor(1.0))
+        # A CTR model learns from content across groups, which blurs the order within one. That
+        # pays only if it has users' tastes to match.
+        self.content_trust = nn.Buffer(
+            torch.tensor(float(knowledge.has_users or not knowledge.group))
+        )
 
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
         return np.hstack([nodes.semantic, nodes.booking])
@@ -131,6 +136,7 @@ class GaceEncoder(Encoder):
 
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         self.effect.fit(graph, process_group)
+        self.content_trust *= self.effect.trust
         content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
         self.content_scale.fill_(float(process_group.from_first(CONTENT_LENGTH / length[None])))
@@ -149,7 +155,7 @@ class GaceEncoder(Encoder):
 
     @classmethod
     def ad_embedding_in(cls, folder: str) -> Callable[..., FrozenEmbedding]:
-        trust = read_weights(f"{folder}/{ENCODER_FILE}")["effect.trust"]
+        trust = read_weights(f"{folder}/{ENCODER_FILE}")["content_trust"]
         return partial(cls.ad_embedding, trust=float(trust))
 
     @torch.no_grad()

@@ -19,7 +19,7 @@ AD_FOLDS = 10
 # How far effects vary between ads that look alike, until the log has told.
 USUAL_VARIANCE = 0.2
 # How far they vary between groups. What a cohort shares teaches less than how its ads differ.
-COHORT_VARIANCE = 0.5
+COHORT_VARIANCE = 1.0
 # From this share of arrivals on, ads test a fit to the earlier ones.
 LATER = 0.6
 # Prior variances to choose from, for the coefficients of each part of the input.
@@ -147,4 +147,6 @@ class EffectRidge(nn.Module):
             weighted = torch.column_stack([inputs * weights[:, None], seen.weighted.double()])
             if self.cohort_variance:
                 weighted = Cohorts.of(nodes).centred(weighted, weights, self.cohort_variance)
+            # New ads are most like the newest, which count twice as much as the oldest.
+            weighted *= torch.tensor(2 ** (nodes.arrival[:, None] - 0.5))
             equations.flatten(0, 1)[key % (2 * AD_FOLDS)] += inputs.T @ weighted

@@ -63,6 +63,7 @@ class KnowledgeBase(BaseModel, frozen=True):
     """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
     has_bookings: bool = False
     has_style: bool = False
+    has_users: bool = True
     group: str | None = None
     """The one of `categorical` that names an ad's group. It is no part of what the ad says."""
 

@@ -65,6 +65,7 @@ def build_nodes(
             page_appeal=appeal,
             has_bookings=config.placements is not None,
             has_style=bool(widths),
+            has_users=config.has_users,
             group=config.ads.stored_group,
         )
         scope.output.table("nodes").replace(
