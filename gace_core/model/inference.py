@@ -11,7 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from gace_core.errors import InputError
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods
+from gace_core.model.embedders.encoders import GaceEncoder
+from gace_core.model.embedders.explanation import Explanation, Neighbour
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW, Neighbourhoods
 from gace_core.model.features import values
 from gace_core.model.features.headers import locate
 from gace_core.model.features.knowledge import Nodes
@@ -86,6 +88,27 @@ class VersionEmbedder:
         """As `encode`, for these ads if they had no history."""
         cold = self.knowledge.recounted(nodes, np.zeros_like(nodes.counts))
         return self.encode(replace(cold, page=nodes.cold_page), neighbours, weights)
+
+    def explain(
+        self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray, served: float | None
+    ) -> Explanation | None:
+        """For one placed ad, whose `served` effect holds its latest clicks. Only `gace` can."""
+        if not isinstance(self.encoder, GaceEncoder):
+            return None
+        ads, head = (
+            Neighbourhoods.gather(nodes, self.pool, neighbours, weights),
+            self.encoder.effect,
+        )
+        content, theirs = (
+            own[0].numpy() for own in head.terms(ads, head.estimates(ads), FULL_VIEW)
+        )
+        effect = float(self.encoder.embed(ads)[0, 0]) if served is None else served
+        is_edge = neighbours[0] >= 0
+        ids = self.history["ad_id"].take(neighbours[0, is_edge]).to_pylist()
+        found = list(map(Neighbour, ids, theirs[is_edge].tolist()))
+        return Explanation(
+            effect, float(content), found, round(effect - float(content + theirs.sum()), 6)
+        )
 
     def with_counts(self, folder: str) -> Self:
         """With the neighbours' counts from these shards, in place of those from training."""

@@ -47,6 +47,8 @@ TAG_NAMES = r"(^|_)(tags?|genres?|keywords|categories|topics|labels|interests)$"
 BETWEEN_TAGS = AdsInput(path="").tag_separators
 # An ad platform's report may have no ids.
 AD_NAMES = ["ad_name", "headline"]
+# The narrowest first.
+GROUP_NAMES = ["test", "experiment", "ad_?group", "ad_?set", "campaign"]
 
 
 @dataclass
@@ -210,7 +212,18 @@ def _add_features(found: Guess, sample: Sample, names: list[str]) -> None:
             found.settings.setdefault(kind, []).append(name)
         else:
             left_out.setdefault(kind, []).append(name)
+    if found.settings.get("text"):
+        _add_group(found)
     found.notes += [f"not used, {why}: {names}" for why, names in left_out.items()]
+
+
+def _add_group(found: Guess) -> None:
+    for wanted in GROUP_NAMES:
+        for name in found.settings.get("categorical", []):
+            if re.fullmatch(f"{wanted}(_?(id|name))?", header_key(name)):
+                found.settings.setdefault("columns", {})["group"] = name
+                found.notes.append(f"ads with one {name!r} were taken for variants that compete")
+                return
 
 
 def _holds_tags(name: str, cells: pa.Array) -> bool:

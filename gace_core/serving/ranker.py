@@ -12,6 +12,7 @@ import numpy as np
 from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.logs import log
+from gace_core.model.embedders.explanation import Explanation
 from gace_core.serving.pointer import LIVE_POINTER, VERSION_POINTER
 from gace_core.serving.requests import Ad, Request
 from gace_core.serving.served_set import ServedSet
@@ -93,6 +94,15 @@ class Ranker:
         scores = self._scores(request, user_id, page_id, context, baseline_scores, time)
         best = np.argsort(-scores, kind="stable")[:top].tolist()
         return [Ranked(request.ids[at], float(scores[at]), at) for at in best]
+
+    def explain(self, ad: Ad) -> Explanation:
+        """How much of an ad's effect comes from its content, its neighbours and its own clicks."""
+        request = Request(self._current(), [ad])
+        if found := request.explanation():
+            return found
+        raise InputError(
+            f"only `gace` embeddings can be explained, not {request.models.manifest.method!r}"
+        )
 
     def reload(self) -> bool:
         """Load a newer export now, and say whether there was one. Calls go on meanwhile."""

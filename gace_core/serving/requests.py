@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from gace_core.config import Input, header_key
 from gace_core.errors import InputError, require_known
+from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.features import values
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.live.clock import SECOND, now
@@ -52,6 +53,13 @@ class Request:
             ).items():
                 inputs[name][rows] = own
         return inputs
+
+    def explanation(self) -> Explanation | None:
+        """Of its only ad."""
+        embedder, effect = self.models.embedder, float(self.ad_inputs()["embedding"][0, 0])
+        self._described.setdefault(0, {})
+        content = pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
+        return embedder.explain(*embedder.place(content), effect)
 
     def model_inputs(
         self,
@@ -123,7 +131,11 @@ class Request:
         return own
 
     def _changed(self) -> tuple[pa.Table, np.ndarray]:
-        """The described ads that differ from the export, with its values where none is given."""
+        content, differs = self._content()
+        return content.filter(differs), np.array(list(self._described))[differs]
+
+    def _content(self) -> tuple[pa.Table, np.ndarray]:
+        """The described ads, with the export's values where none is given, and which differ."""
         source, rows = self.models.trained.ads, list(self._described)
         at = self._positions[rows]
         stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
@@ -142,7 +154,7 @@ class Request:
         )
         differs = (at < 0) | [new != old for new, old in zip(given, held, strict=True)]
         content = pa.table(columns | self.served.warm.get([self.ids[row] or "" for row in rows]))
-        return content.filter(differs), np.array(rows)[differs]
+        return content, differs
 
     def _pages(self, booked_on: object) -> list[str] | None:
         if booked_on is None:

@@ -1,4 +1,6 @@
-"""`similar`: an ad's neighbours in the live graph, and why they are."""
+"""`similar`: an ad's neighbours in the live graph, and what its effect is made of."""
+
+import math
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from tabulate import tabulate
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.logs import printable
+from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.inference import VersionEmbedder
 from gace_core.pipeline.encoder.applying import require_same_inputs
@@ -26,7 +29,7 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
     warehouse = Warehouse(config.warehouse)
     live, spellings = require_live(warehouse), warehouse.spellings()
     require_same_inputs(config, live)
-    knowledge = live.knowledge
+    knowledge, served = live.knowledge, None
     if ad is not None:
         ids = spellings.unified("ad_id", pa.array([ad.strip()]))
         given = _rows_of(warehouse, "ads", ids, list(knowledge.features))
@@ -36,6 +39,8 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
             ]
         if given.empty:
             raise InputError(f"--ad {ad!r}: the catalogue, as last ingested, has no such ad")
+        for vector in _rows_of(warehouse, "embeddings", ids, ["embedding"]).get("embedding", []):
+            served = float(vector[0])
     elif knowledge.text:
         given = pd.DataFrame(
             [dict.fromkeys(knowledge.features) | {next(iter(knowledge.text)): text}]
@@ -50,8 +55,10 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
     )
     is_edge = neighbours[0] >= 0
     theirs = embedder.pool.take(neighbours[0, is_edge])
+    why = embedder.explain(own, neighbours, weights, served)
     if not len(theirs):
-        return "It has no neighbours: no ad with history is like it in text or attributes."
+        alone = "It has no neighbours: no ad with history is like it in text or attributes."
+        return alone + _in_words(why)
     ids = embedder.history["ad_id"].take(theirs.ad_index).combine_chunks()
     shown = _rows_of(warehouse, "ads", ids, list(knowledge.text or knowledge.features))
     texts = {
@@ -63,6 +70,7 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
         weights[0, is_edge],
         attention[0, is_edge],
     ]
+    figures += [[one.contribution for one in why.neighbours]] if why else []
     lines = [
         [
             printable(name),
@@ -71,11 +79,19 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
         ]
         for name, row in zip(ids.to_pylist(), np.column_stack(figures), strict=True)
     ]
-    return tabulate(
-        lines,
-        ["ad", "α", "β", "weight", "attention", "text"],
-        floatfmt=".3f",
-        disable_numparse=[0, 5],
+    headers = ["ad", "α", "β", "weight", "attention", *["adds"] * bool(why), "text"]
+    table = tabulate(lines, headers, floatfmt=".3f", disable_numparse=[0, len(headers) - 1])
+    return table + _in_words(why)
+
+
+def _in_words(why: Explanation | None) -> str:
+    if why is None:
+        return ""
+    neighbours = sum(one.contribution for one in why.neighbours)
+    return (
+        f"\n\nIts effect is {why.effect:+.3f}, or {math.exp(why.effect):.2f} times an average ad's "
+        f"odds of a click: {why.content:+.3f} from its content, {neighbours:+.3f} from its "
+        f"neighbours and {why.own_clicks:+.3f} from its own clicks."
     )
 
 

@@ -1,0 +1,19 @@
+"""Why an ad gets its score: what its effect is made of."""
+
+from typing import NamedTuple
+
+
+class Neighbour(NamedTuple):
+    ad_id: str
+    contribution: float
+
+
+class Explanation(NamedTuple):
+    """On the logit scale, against an average ad: 0.1 is about 10% more clicks."""
+
+    effect: float
+    """The first number of its embedding, and the sum of the other three."""
+    content: float
+    neighbours: list[Neighbour]
+    """The most similar first."""
+    own_clicks: float
