@@ -181,7 +181,7 @@ def altered(change: Callable[[GaceEncoder], object]) -> type[Gace]:
 
 class Ridgeless(GaceEncoder):
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
-        nothing = self.effect.ridge.coefficients[:, 0]
+        nothing = self.effect.ridge.coefficients
         self.effect.ridge.fit = lambda graph, process_group: nothing  # type: ignore[method-assign]
         super().finish(graph, process_group)
 

@@ -9,6 +9,7 @@ a few take most impressions, and every ten days other topics sell.
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +39,7 @@ text: {model: sentence-transformers/all-MiniLM-L6-v2}
 
 
 def write_fashions(folder: Path) -> Path:
-    random, ads = np.random.default_rng(0), simulate_ads(ADS, seed=0)
+    random, ads = np.random.default_rng(1), simulate_ads(ADS, seed=0)
     topic, launch = pd.factorize(ads["category"])[0], random.uniform(0, DAYS, ADS)
     reach, own = random.lognormal(0, 1.5, ADS), random.normal(0, 0.3, ADS)
     ad, user = random.choice(ADS, ROWS, p=reach / reach.sum()), random.integers(USERS, size=ROWS)
@@ -75,12 +76,10 @@ def main(kind: str, *arguments: str) -> None:
     config = gace_core.load_config(path or write_fashions(folder), own)
     evaluate(gace_core.start_spark(), config)
     test = Results.load(Warehouse(config.warehouse)).test
-    lines = [
-        [ads, name, *(test.mean(figure, ads=ads, embedding=name) for figure in ("auc", "log_loss"))]
-        + [gain_text(test.gain(ads=ads, embedding=name))]
-        for ads in ("new", "old")
-        for name in ("id", "gace")
-    ]
+    lines = []
+    for ads, name in product(("new", "old"), ("id", "gace")):
+        figures = (test.mean(figure, ads=ads, embedding=name) for figure in ("auc", "log_loss"))
+        lines.append([ads, name, *figures, gain_text(test.gain(ads=ads, embedding=name))])
     show(["Ads", "Embedding", "AUC", "Log loss", "AUC over id"], lines)
 
 

@@ -16,6 +16,7 @@ from gace_core.model.embedders.neighbourhoods import (
     visible_counts,
 )
 from gace_core.model.embedders.ridge import LATER, USUAL_VARIANCE, EffectRidge, Evidence
+from gace_core.model.embedders.trust import trust_in
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.training.process_group import ProcessGroup
 
@@ -25,10 +26,6 @@ USUAL_HYPERPARAMETERS = (math.log(8), math.log(2), 0.0, math.log(USUAL_VARIANCE)
 HYPERPARAMETER_SPREAD = 0.5
 TUNING_ADS = 20_000
 TINY = 1e-12
-# Priors that differ by rounding alone have no slope.
-SMALLEST_SPREAD = 1e-6
-# In standard errors: how clearly a prior must predict other ads, and later ones, to be trusted.
-CLEAR_ON_OTHERS, CLEAR_ON_LATER = 2, 1
 
 
 @dataclass(frozen=True)
@@ -95,7 +92,7 @@ class EffectHead(nn.Module):
         return weight * gamma * theirs.correction(estimates.theirs, variance)
 
     def fit(self, graph: Parts, process_group: ProcessGroup) -> None:
-        earlier_fit, first = self.ridge.fit(graph, process_group), graph.first
+        by_arrival, first = self.ridge.fit(graph, process_group), graph.first
         cohorts = first.nodes.cohort[: first.pool]
         ads = first.neighbourhoods(np.flatnonzero(_is_sampled(cohorts, TUNING_ADS)))
         if ads.weights.any():
@@ -103,7 +100,7 @@ class EffectHead(nn.Module):
         estimates = self.estimates(ads)
         self.hyperparameters.copy_(process_group.from_first(self._likeliest(ads, estimates)))
         priors = self._prior(ads, estimates, self.hyperparameters)
-        found = torch.stack([priors.mean(), self._trust(ads, priors, earlier_fit)])
+        found = torch.stack([priors.mean(), self._trust(ads, priors, by_arrival)])
         centre, trust = process_group.from_first(found)
         self.centre.copy_(centre)
         self.trust.copy_(trust)
@@ -136,34 +133,14 @@ class EffectHead(nn.Module):
         optimizer.step(negative_log_likelihood)
         return tried.detach()[:-1]
 
-    def _trust(self, ads: Neighbourhoods, priors: Tensor, earlier_fit: Tensor) -> Tensor:
-        """How much of what the earlier ads teach comes true for the later ones."""
-        theirs = (self.ridge.inputs(ads.pool) @ earlier_fit)[torch.from_numpy(ads.neighbours)]
-        estimates = Estimates(self.ridge.inputs(ads.own) @ earlier_fit, theirs)
+    def _trust(self, ads: Neighbourhoods, priors: Tensor, by_arrival: Tensor) -> Tensor:
+        own, theirs = (self.ridge.inputs(nodes) @ by_arrival for nodes in (ads.own, ads.pool))
+        estimates = Estimates(own[:, -1], theirs[torch.from_numpy(ads.neighbours), -1])
         is_earlier = ads.pool.arrival[ads.neighbours] < LATER
-        forecasts = self._prior(
-            replace(ads, weights=ads.weights * is_earlier), estimates, self.hyperparameters
-        )
-        slope, error = self._slope(ads, priors, ads.own.arrival >= 0)
-        later_slope, later_error = self._slope(ads, forecasts, ads.own.arrival >= LATER)
-        is_clear = slope > CLEAR_ON_OTHERS * error and later_slope > CLEAR_ON_LATER * later_error
-        return later_slope.clamp(max=1) if is_clear else torch.tensor(0.0)
-
-    def _slope(
-        self, ads: Neighbourhoods, priors: Tensor, chosen: np.ndarray
-    ) -> tuple[Tensor, Tensor]:
-        """Of the chosen ads' effects on their priors, and its standard error over cohorts."""
-        seen = Evidence.of(visible_counts(ads.own, FULL_VIEW, ~chosen)).damped()
-        weights, cohorts = seen.precision, Cohorts.of(ads.own)
-        total = weights.sum() + TINY
-        apart = priors - (weights * priors).sum() / total
-        effects = (seen.weighted / (weights + TINY)) - seen.weighted.sum() / total
-        lever = cohorts.centred((weights * apart)[:, None], weights, self.ridge.cohort_variance)[
-            :, 0
-        ]
-        spread = (lever * apart).sum() + SMALLEST_SPREAD
-        slope = (lever * effects).sum() / spread
-        return slope, cohorts.sums(lever * (effects - slope * apart)).norm() / spread
+        earlier = replace(ads, weights=ads.weights * is_earlier)
+        forecasts = self._prior(earlier, estimates, self.hyperparameters)
+        of_their_time = own.gather(1, self.ridge.fit_for(ads.own))[:, 0]
+        return trust_in(ads.own, priors, forecasts, of_their_time, self.ridge.cohort_variance)
 
 
 def _is_sampled(cohorts: np.ndarray, most: int) -> np.ndarray:

@@ -95,7 +95,8 @@ class EffectRidge(nn.Module):
     def fit(self, graph: Parts, process_group: ProcessGroup) -> Tensor:
         """Each part's penalty is the one that predicts the left-out folds best.
 
-        Returns the coefficients of one more fit, to the ads that arrived before LATER.
+        Returns further fits, as `coefficients`: to the ads from LATER on without each fold, and to
+        those before.
         """
         size, ads = len(self.coefficients), 0
         equations = torch.zeros(2, AD_FOLDS, size, size + 1, dtype=torch.float64)
@@ -122,7 +123,8 @@ class EffectRidge(nn.Module):
         fits = [*solve(best, others), solve(best, whole)]
         self.coefficients.copy_(process_group.from_first(torch.cat(fits, dim=1)))
         self.fitted_ads.fill_(int(process_group.sum(torch.tensor([ads]))))
-        return solve(best, equations[0].sum(dim=0))[:, 0].float()
+        earlier, later = equations.sum(dim=1)
+        return torch.cat([*solve(best, later - equations[1]), solve(best, earlier)], dim=1).float()
 
     def inputs(self, nodes: Nodes) -> Tensor:
         columns = [np.ones(len(nodes), np.float32), nodes.semantic, nodes.booking]
