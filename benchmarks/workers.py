@@ -26,7 +26,7 @@ from gace_core.model.training.loop import Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
 from gace_core.pipeline.ctr.examples import examples
-from gace_core.pipeline.ctr.shards import ClickShards
+from gace_core.pipeline.ctr.shards import ClickShards, LogReplay
 from gace_core.pipeline.encoder.shards import GraphShards
 from gace_core.pipeline.graph.stage import Graph
 from gace_core.registry.live import require_live
@@ -46,7 +46,7 @@ def main() -> None:
     replay = Replay(
         Schedule.of(config), live.trained_until or 0, space.live.span if space.live else 0
     )
-    clicks.write(rows, {"clicks": F.lit(True)}, replay, 0, 2, {})
+    clicks.write(rows, {"clicks": F.lit(True)}, LogReplay(clicks.space, replay, 0), 2, {})
     graph = GraphShards(Graph.load(scope), f"{scratch}/nodes", f"{scratch}/anchors", "arrow")
     graph.write(spark, scope, config.seed, workers=2)
 

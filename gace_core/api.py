@@ -15,6 +15,7 @@ from gace_core.evaluation.results import Results
 from gace_core.evaluation.stage import evaluate
 from gace_core.ingest.stage import on_ingested
 from gace_core.pipeline.encoder.stage import current_encoder
+from gace_core.pipeline.features.budget import within_budget
 from gace_core.registry.live import trained_rows
 from gace_core.registry.releases import offer
 from gace_core.serving.udf import embedding_udf
@@ -41,7 +42,8 @@ def train(
     spark = impressions.sparkSession
     with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
         warehouse = Warehouse(config.warehouse)
-        with on_ingested(spark, config) as (scope, _):
+        with on_ingested(spark, config) as (scope, summary):
+            scope = within_budget(spark, config, scope, summary)
             manifest, _ = current_encoder(spark, config, scope)
             offer(spark, config, manifest)
     return trained_rows(spark, warehouse, manifest)

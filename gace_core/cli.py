@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import date, datetime
+from importlib.util import find_spec
 from typing import IO, Any
 
 from gace_core.errors import InputError
@@ -42,9 +43,10 @@ COMMANDS = {
     "promote": ("registry.releases:promote", "make the candidate live if it passes validation"),
     "rollback": ("registry.releases:rollback", "return to the version that was live before"),
     "forget": ("pipeline.forgetting.stage:forget", "remove some users, or the rows of one file"),
-    "status": ("registry.status:status", "show versions, freshness, coverage, rejects and sizes"),
+    "status": ("registry.status:status", "show versions, freshness, quality, coverage and sizes"),
     "score": ("serving.stage:score", "score given rows, or each user's top new ads"),
     "export": ("serving.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
+    "serve": ("serving.server:serve", "embed, score and rank over HTTP"),
     "similar": ("serving.similar:similar", "show the neighbours of an ad or a text"),
     "ab-test": (
         "evaluation.experiments.stage:ab_test",
@@ -52,7 +54,7 @@ COMMANDS = {
     ),
 }
 # Their answer is text that a program may be reading.
-WITHOUT_SPARK = ("status", "similar")
+WITHOUT_SPARK = ("status", "similar", "serve")
 # Their Spark tasks run an encoder or a CTR model.
 WITH_MODELS = ("demo", "run", "evaluate", "train-ctr", "nightly", "refresh", "promote", "score")
 
@@ -87,7 +89,18 @@ FORCE = {"--force": {"action": "store_true", "help": "skip the checks of the mod
 # Each goes to the command's function, as the argument of its name or `dest`.
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "run": FORCE | ACCEPT,
-    **dict.fromkeys(["ingest", "train-vgae", "train-ctr", "embed-new-ads"], ACCEPT),
+    **dict.fromkeys(["ingest", "train-vgae", "embed-new-ads"], ACCEPT),
+    "train-ctr": {
+        "--warm-start": {
+            "action": "store_true",
+            "help": "go on from the live model, with new rows",
+        },
+        **ACCEPT,
+    },
+    "serve": {
+        "--host": {"default": "127.0.0.1", "help": "the address to listen on (%(default)s)"},
+        "--port": {"default": 8000, "type": int, "help": "its port (%(default)s)"},
+    },
     "refresh": {
         "--follow": {"action": "store_true", "help": "keep running, as `refresh.every` says"},
         "--until": {"type": moment, "metavar": "TIME", "help": "refresh as if it were then (now)"},
@@ -128,7 +141,11 @@ def parser() -> argparse.ArgumentParser:
         if name == "demo":
             command.add_argument("--out", default="gace-demo", help="the folder (%(default)s)")
         else:
-            command.add_argument("config", metavar="CONFIG", help="the YAML configuration")
+            command.add_argument(
+                "config",
+                metavar="CONFIG",
+                help="the YAML configuration" + ", or a folder of exports" * (name == "serve"),
+            )
         own = [command.add_argument(flag, **how) for flag, how in OPTIONS.get(name, {}).items()]
         command.set_defaults(own=[option.dest for option in own])
         command.add_argument(
@@ -177,6 +194,11 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     if options.command == "init":
         return pkgutil.resolve_name(place)(options.files, options.out, options.encoding)
     own = {name: getattr(options, name) for name in options.own}
+    if options.command == "serve":
+        if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
+            raise InputError("`serve` needs gace's extra of that name, which `infra/install` adds")
+        if not options.config.endswith((".yaml", ".yml")) and not os.path.isfile(options.config):
+            return pkgutil.resolve_name(place)(options.config, **own)
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
         paths: list[str] = []

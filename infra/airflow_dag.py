@@ -61,5 +61,10 @@ with DAG(
 ):
     gace("refresh")
 
+# After the night, which has counted the day's rows.
+with DAG("gace_warm_start", schedule="0 5 * * *", is_paused_upon_creation=True, **SHARED):
+    gace("train-ctr", "--warm-start") >> gace("promote")
+
+# Only this renews the encoder and the vocabularies.
 with DAG("gace_retrain", schedule="0 8 * * 0", is_paused_upon_creation=True, **SHARED):
     gace("train-ctr") >> gace("promote")

@@ -1,4 +1,5 @@
 about: One row for each row of the last `score --pairs`.
+later_columns: [uncertainty]
 columns:
   user_id: [string, As given.]
   ad_id: [string, As given.]
@@ -7,3 +8,4 @@ columns:
   model_version: [string, The version that scored it.]
   source_file: [string, The file that the row came from.]
   source_row: [bigint, As in `impressions`.]
+  uncertainty: [double, As in `recommendations`.]

@@ -331,6 +331,8 @@ class TrainingConfig(Section):
     """Seconds that Horovod waits for a worker to start or answer before the job fails."""
     checkpoint_seconds: Annotated[float, Field(ge=0)] = 120
     """How often `train-vgae` and `train-ctr` save their state, from which a rerun resumes."""
+    max_rows: Positive = 200_000_000
+    """A version is trained on the newest whole days of the log that have at most so many rows."""
 
 
 class FitConfig(Section):
@@ -478,6 +480,8 @@ class ScoringConfig(Section):
     """The pages to score, if not all."""
     audience: Literal["visitors", "everyone"] = "visitors"
     """A page's own visitors in the window, or all users of the window and of `users`."""
+    explore: bool = True
+    """Rank by Thompson sampling, so that every new ad that may be good gets shown."""
 
 
 class PromotionConfig(Section):

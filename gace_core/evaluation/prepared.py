@@ -14,7 +14,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.pipeline.ctr.examples import examples, feature_space
-from gace_core.pipeline.ctr.shards import LOG_COLUMNS, ClickShards
+from gace_core.pipeline.ctr.shards import LOG_COLUMNS, ClickShards, LogReplay
 from gace_core.pipeline.encoder.shards import GraphShards
 from gace_core.pipeline.graph.stage import Graph, build_scope, graph_fingerprint
 from gace_core.spark.caching import cached
@@ -93,7 +93,14 @@ def prepare(
             )
             side_by_side(
                 (
-                    partial(data.counted.write, rows, parts, replay, history, workers, keep)
+                    partial(
+                        data.counted.write,
+                        rows,
+                        parts,
+                        LogReplay(data.counted.space, replay, history),
+                        workers,
+                        keep,
+                    )
                     for data, replay in map(replayed, missing)
                 ),
                 at_once=2,

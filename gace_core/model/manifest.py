@@ -15,6 +15,12 @@ VECTORS_FOLDER = "vectors"
 HELD_OUT_FOLDER = "held-out"
 
 
+class WarmStart(BaseModel):
+    base_version: str
+    """The last one before it that was trained from scratch."""
+    trained_until: int
+
+
 class Manifest(BaseModel):
     """Written last: a folder without it is an unfinished version."""
 
@@ -26,7 +32,7 @@ class Manifest(BaseModel):
     configuration: dict[str, Any]
     table_versions: dict[str, int | None]
     trained_until: int | None = None
-    """The last impression that it has seen, in microseconds since 1970. Format 1 lacks it."""
+    """The last impression that its encoder has seen, in microseconds. Format 1 lacks it."""
     method: str
     width: int
     neighbours: int
@@ -37,6 +43,12 @@ class Manifest(BaseModel):
     """Of the catalogue's columns that hold amounts."""
     encoder_training: dict[str, Any]
     ctr: dict[str, Any] | None = None
+    warm_start: WarmStart | None = None
+
+    @property
+    def base_version(self) -> str:
+        """Versions that agree here share their history of embeddings, and their live statistics."""
+        return self.warm_start.base_version if self.warm_start else self.version
 
     @classmethod
     def load(cls, folder: str) -> "Manifest":

@@ -7,13 +7,15 @@ import numpy as np
 
 from gace_core.config import CtrConfig
 from gace_core.errors import InputError
+from gace_core.model.embedders.base import ENCODER_FILE
+from gace_core.model.embedders.ridge import USUAL_VARIANCE
 from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.statistics import LiveStatistics
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats import embedder_kind
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.model.training.weights import load_weights
+from gace_core.model.training.weights import load_weights, read_weights
 
 CTR_FILE, LIVE_FILE = "ctr.safetensors", "live.safetensors"
 
@@ -30,6 +32,12 @@ def network_on(
     vectors = map_vectors(folder, encoder.ads) if vectors is None else vectors
     kind = embedder_kind(encoder).ad_embedding_in(folder)
     return ClickNetwork(space, partial(kind, encoder.pool, vectors=vectors), config, seed)
+
+
+def effect_variance(folder: str) -> float:
+    """Of a new ad's effect around its prior: as the encoder has fitted it, or else the usual."""
+    fitted = read_weights(f"{folder}/{ENCODER_FILE}").get("effect.hyperparameters")
+    return USUAL_VARIANCE if fitted is None else float(fitted[-1].exp())
 
 
 def space_of(manifest: Manifest) -> FeatureSpace:

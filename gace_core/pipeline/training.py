@@ -7,6 +7,8 @@ from gace_core.evaluation.stage import backtest_on, check_evaluation
 from gace_core.ingest.stage import on_ingested
 from gace_core.pipeline.ctr.stage import check_ctr, current_pair
 from gace_core.pipeline.encoder.stage import current_encoder
+from gace_core.pipeline.features.budget import within_budget
+from gace_core.pipeline.warm_start import warm_started
 from gace_core.registry.releases import offer, release
 from gace_core.spark.progress import Summary
 
@@ -14,15 +16,23 @@ from gace_core.spark.progress import Summary
 def train_vgae(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
     """Train the encoder unless it is up to date. It goes live unless a CTR model is live."""
     with on_ingested(spark, config, accept) as (scope, summary):
-        manifest, trained = current_encoder(spark, config, scope)
+        manifest, trained = current_encoder(
+            spark, config, within_budget(spark, config, scope, summary)
+        )
         return summary + trained + offer(spark, config, manifest, accept)
 
 
-def train_ctr(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
+def train_ctr(
+    spark: SparkSession, config: Config, accept: bool = False, warm_start: bool = False
+) -> Summary:
     """Train the model unless it is up to date. The first goes live; a later one is a candidate."""
     check_ctr(config)
     with on_ingested(spark, config, accept) as (scope, summary):
-        manifest, trained = current_pair(spark, config, scope)
+        manifest, trained = (
+            warm_started(spark, config, scope)
+            if warm_start
+            else current_pair(spark, config, within_budget(spark, config, scope, summary))
+        )
         return summary + trained + offer(spark, config, manifest, accept)
 
 
@@ -31,6 +41,8 @@ def run(spark: SparkSession, config: Config, force: bool = False, accept: bool =
     check_evaluation(spark, config)
     with on_ingested(spark, config, accept) as (scope, summary):
         # Training the CTR model brings graph and encoder up to date first.
-        manifest, trained = current_pair(spark, config, scope)
+        manifest, trained = current_pair(
+            spark, config, within_budget(spark, config, scope, summary)
+        )
         summary += trained + release(spark, config, manifest, force, accept)
         return summary + backtest_on(spark, config, scope)

@@ -1,6 +1,7 @@
 """The ways in which a version goes live. All pass the same checks."""
 
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.errors import InputError
@@ -16,6 +17,7 @@ from gace_core.pipeline.refresh.stage import catch_up
 from gace_core.registry.live import (
     candidate_for,
     chosen_version,
+    live_rows,
     live_version,
     note_release,
     replaced_versions,
@@ -26,7 +28,11 @@ from gace_core.registry.live import (
 from gace_core.registry.nights import Nights
 from gace_core.registry.validation import NotComparable, validate
 from gace_core.serving.export import export_version, is_exported
-from gace_core.serving.recommending import withdraw_other_versions
+from gace_core.serving.recommending import (
+    recommend,
+    why_no_recommendations,
+    withdraw_other_versions,
+)
 from gace_core.serving.scorer import require_same_users
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import days_from, midnight
@@ -143,6 +149,8 @@ def _switch(spark: SparkSession, config: Config, manifest: Manifest, replaced: M
     """The version goes live as up to date as the one that it replaces."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     summary.notes.append(f"Version {manifest.version} is live.")
+    if manifest.base_version == replaced.base_version:
+        return summary + _switch_ctr_model(spark, config, manifest, replaced)
     cutoff = Position.load(warehouse, replaced).counted.cutoff
     if night := Nights.load(warehouse).last:
         history = VersionHistory.of(warehouse, manifest, config.timezone)
@@ -159,6 +167,24 @@ def _switch(spark: SparkSession, config: Config, manifest: Manifest, replaced: M
     own = Position.load(warehouse, manifest)
     if own.reading or cutoff > own.counted.cutoff:
         summary += catch_up(spark, config, manifest, cutoff, None, after_night=True)
+    withdraw_other_versions(spark, warehouse, manifest)
+    if is_exported(warehouse):
+        summary += export_version(spark, config, manifest, is_live=True)
+    return summary
+
+
+def _switch_ctr_model(
+    spark: SparkSession, config: Config, manifest: Manifest, replaced: Manifest
+) -> Summary:
+    """The two share their vectors and sums, which are up to date already."""
+    warehouse, summary = Warehouse(config.warehouse), Summary()
+    table, night = warehouse.table("embeddings"), Nights.load(warehouse).last
+    table.replace(
+        live_rows(spark, warehouse, replaced).withColumn("model_version", F.lit(manifest.version))
+    )
+    summary.wrote(table.path, f"version {manifest.version}")
+    if night and not why_no_recommendations(config, manifest):
+        summary += recommend(spark, config, manifest, night)
     withdraw_other_versions(spark, warehouse, manifest)
     if is_exported(warehouse):
         summary += export_version(spark, config, manifest, is_live=True)

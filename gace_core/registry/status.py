@@ -1,6 +1,7 @@
-"""`status`: what is live, how fresh it is and what it covers. It needs no Spark and no lock."""
+"""`status`: what is live, how fresh and good it is, and what it covers. It needs no Spark."""
 
 import json
+import textwrap
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
@@ -10,12 +11,14 @@ from zoneinfo import ZoneInfo
 import pandas as pd
 import pyarrow as pa
 import yaml
+from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.ingest.readers.files import partition_values
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.training.shards import stored_batches
+from gace_core.pipeline.monitoring.alerts import alerts_in, recent_quality, trend
 from gace_core.registry.live import candidate_for, live_version, replaced_versions
 from gace_core.registry.nights import Nights, held_back
 from gace_core.registry.versions import finished_versions
@@ -24,6 +27,7 @@ from gace_core.storage.delta_files import read_batches, snapshot_of
 from gace_core.storage.warehouse import Warehouse
 
 Facts = dict[str, Any]
+TREND_DAYS = 14
 
 
 def status(config: Config, as_json: bool = False) -> str:
@@ -33,7 +37,7 @@ def status(config: Config, as_json: bool = False) -> str:
     counted: Counter[str] = Counter()
     for batch in read_batches(rejects.path, ["input"]) if rejects.exists() else []:
         counted.update(batch["input"].to_pylist())
-    facts = {
+    facts: Facts = {
         "format_version": warehouse.format_version(),
         "versions": {
             "live": _version(live, config) if live else None,
@@ -42,6 +46,7 @@ def status(config: Config, as_json: bool = False) -> str:
             "stored": len(finished_versions(warehouse)),
         },
         "freshness": _freshness(config, live),
+        "quality": _quality(warehouse),
         "held_back": {own.path: own.reason for own in held_back(warehouse)},
         "coverage": _coverage(warehouse, live) if live else None,
         "rejects": dict(sorted(counted.items())),
@@ -52,15 +57,19 @@ def status(config: Config, as_json: bool = False) -> str:
             "warehouse": storage.total_size(warehouse.root),
         },
     }
-    return (
-        json.dumps(facts, indent=1) if as_json else yaml.safe_dump(facts, sort_keys=False).rstrip()
-    )
+    if as_json:
+        return json.dumps(facts, indent=1)
+    days = facts["quality"].pop("days")
+    lines = [{"day": day} | figures for day, figures in days.items()]
+    table = tabulate(lines, "keys", floatfmt=".4f", intfmt=",", missingval="–")
+    return f"{yaml.safe_dump(facts, sort_keys=False)}\n{textwrap.indent(table, '# ')}".rstrip()
 
 
 def _version(manifest: Manifest, config: Config) -> Facts:
-    text, until = manifest.knowledge.text_model, manifest.trained_until
+    text, until = manifest.knowledge.text_model, (manifest.warm_start or manifest).trained_until
     return {
         "name": manifest.version,
+        "base_version": manifest.base_version,
         "encoder": manifest.method,
         "ctr_model": manifest.ctr["settings"]["model"] if manifest.ctr else None,
         "text_model": text.model_dump() if text else None,
@@ -68,10 +77,19 @@ def _version(manifest: Manifest, config: Config) -> Facts:
     }
 
 
+def _quality(warehouse: Warehouse) -> Facts:
+    cells = recent_quality(warehouse)
+    days = trend(cells).tail(TREND_DAYS).astype({"day": str}).set_index("day").round(4)
+    return {
+        "alerts": [alert._asdict() for alert in alerts_in(cells)],
+        "days": json.loads(days.to_json(orient="index")),
+    }
+
+
 def _freshness(config: Config, live: Manifest | None) -> Facts:
     warehouse, today = Warehouse(config.warehouse), datetime.now(ZoneInfo(config.timezone)).date()
     night, log = Nights.load(warehouse).last, warehouse.table("impressions")
-    counted = live and storage.read_json(warehouse.stamp(f"counted-{live.version}"))
+    counted = live and storage.read_json(warehouse.stamp(f"counted-{live.base_version}"))
     days = (
         partition_values(path)["day"]
         for path in (snapshot_of(log.path).files if log.exists() else [])

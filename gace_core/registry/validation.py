@@ -1,5 +1,6 @@
 """Compares a candidate with the live version, on rows that neither CTR model was fitted to."""
 
+import math
 from contextlib import ExitStack
 
 from pyspark.sql import DataFrame, SparkSession
@@ -9,19 +10,25 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluation.metrics import compare
+from gace_core.evaluation.verdict import MOST_MISCALIBRATION
 from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
+from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.ctr.shards import row_identity
-from gace_core.pipeline.encoder.applying import trained_and_new_rows
-from gace_core.registry.versions import trained_until
+from gace_core.pipeline.encoder.applying import trained_and_new_rows, with_missing_ads
+from gace_core.registry.live import live_rows, require_live
+from gace_core.registry.versions import ctr_trained_until
 from gace_core.serving.scorer import Scorer
 from gace_core.spark.caching import cached
 from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import step
+from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
 
 FEWEST_ROWS = 200
 # One task measures an arm.
 MOST_ROWS = 2_000_000
+# In standard errors of the number of clicks.
+BEYOND_CHANCE = 3
 
 
 class NotComparable(InputError):
@@ -47,6 +54,7 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
             [*kept], ["candidate", "live"], "embedding", "score"
         )
         labels = {"model": F.lit(""), "seed": F.lit(0), "groups": F.lit(["all"])}
+        clicks = rows.agg(F.sum("click")).collect()[0][0]
         found = compare(arms.withColumns(labels), paired=False)
 
     count = round(found.mean("rows") or 0)
@@ -63,7 +71,17 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
         f"against the live version's {live_auc:.4f} and {live_loss:.4f}"
     )
     limits = config.promotion
-    if auc < live_auc - limits.max_auc_loss or loss > live_loss * (1 + limits.max_log_loss_rise):
+    is_worse = auc < live_auc - limits.max_auc_loss or loss > live_loss * (
+        1 + limits.max_log_loss_rise
+    )
+    if not config.impressions.negatives:
+        ratio, live_ratio = (
+            found.mean("calibration", embedding=arm) or 1 for arm in ("candidate", "live")
+        )
+        figures += f". It predicts {ratio:.2f} times the real clicks, against {live_ratio:.2f}"
+        allowed = max(MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks), abs(live_ratio - 1))
+        is_worse |= abs(ratio - 1) > allowed
+    if is_worse:
         raise InputError(
             f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
             "--force replaces it all the same."
@@ -76,11 +94,18 @@ def _unfitted_scores(
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
     spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
-    later = rows.where(F.unix_micros("time") > trained_until(warehouse, manifest))
+    later = rows.where(F.unix_micros("time") > ctr_trained_until(warehouse, manifest))
     scores = later.select("identity", F.lit(0.0).alias("score"))
     if first := later.agg(F.unix_micros(F.min("time"))).collect()[0][0]:
-        vectors = trained_and_new_rows(spark, config, manifest)
-        scorer = Scorer.of(config, manifest, vectors, cleanup, with_sums=False)
+        if manifest.base_version == (
+            live := require_live(warehouse)
+        ).base_version and live_statistics_of(live):
+            vectors = with_missing_ads(
+                live_rows(spark, warehouse, live), later, Scope.production(config), live
+            )
+        else:
+            vectors = trained_and_new_rows(spark, config, manifest)
+        scorer = Scorer.of(config, manifest, vectors, cleanup, for_replay=True)
         scores = scorer.replayed(F.unix_micros("time") >= first)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):

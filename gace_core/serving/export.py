@@ -1,7 +1,7 @@
 """`export`: files for a service that has no Spark. A pointer, written last, names a whole set."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
@@ -16,9 +16,10 @@ from gace_core.model.manifest import MANIFEST_FILE, NODES_FOLDER, Manifest
 from gace_core.model.rankers.onnx_model import to_onnx
 from gace_core.model.stored_ranker import live_statistics_of, load_network, space_of
 from gace_core.pipeline.counting.layers import counted_through
-from gace_core.pipeline.counting.position import Position
+from gace_core.pipeline.counting.position import Position, trained_sums
 from gace_core.pipeline.encoder.applying import require_same_inputs, trained_and_new_rows
 from gace_core.registry.live import chosen_version, live_rows, require_live
+from gace_core.registry.versions import finished_versions, stored_calibration
 from gace_core.serving.exported_rows import (
     ad_rows,
     count_rows,
@@ -37,6 +38,7 @@ from gace_core.storage.warehouse import Warehouse
 MODEL_FILE, LIVE_MODEL_FILE, VOCABULARIES_FILE = "ctr.onnx", "live.onnx", "vocabularies.json"
 # For so long a service may go on reading a set that the pointer no longer names.
 KEPT_SECONDS = 3600
+SHARED_WITH_BASE = ("statistics", "sums")
 
 
 def export(spark: SparkSession, config: Config, version: str | None = None) -> Summary:
@@ -89,10 +91,29 @@ def export_version(
             warehouse.stamp("replaced-sets"), [*_lately_replaced(warehouse), [time.time(), served]]
         )
         storage.write_json(warehouse.export(LIVE_POINTER), pointer)
-        remove_sets(
-            warehouse, manifest.version, CHANGING, [pointer, earlier, *lately_replaced(warehouse)]
-        )
+        spared = [
+            pointer,
+            earlier,
+            *lately_replaced(warehouse),
+            *_still_needed(warehouse, manifest),
+        ]
+        remove_sets(warehouse, manifest.version, CHANGING, spared)
+        remove_sets(warehouse, manifest.base_version, SHARED_WITH_BASE, spared)
     return summary
+
+
+def _still_needed(warehouse: Warehouse, live: Manifest) -> Iterator[dict[str, str]]:
+    """The export of a candidate, and the sums from which the next warm start goes on."""
+    newest = Manifest.load(warehouse.model(finished_versions(warehouse)[-1]))
+    yield storage.read_json(warehouse.export(f"{newest.version}/{VERSION_POINTER}")) or {}
+    for manifest in (live, newest):
+        if counted := trained_sums(warehouse, manifest):
+            yield _layers(manifest, counted)
+
+
+def _layers(manifest: Manifest, counted: Counted) -> dict[str, str]:
+    layers = enumerate(counted.layers)
+    return {f"sums_{at}": f"{manifest.base_version}/{own.name}" for at, own in layers}
 
 
 def lately_replaced(warehouse: Warehouse) -> list[dict[str, str]]:
@@ -128,10 +149,13 @@ def _pointer(
         made_from["users"].append(str(counted.cutoff))
     if counted:
         made_from["statistics"] = [counted.model_dump_json()]
+        made_from["calibration"] = [stored_calibration(warehouse, manifest).model_dump_json()]
     if files := warehouse.spellings().files:
         made_from["spellings"] = [path.rpartition("/")[2] for path in files]
     pointer = {"model_version": version, "encoder": f"{version}/encoder"}
-    pointer |= {key: f"{version}/{key}-{fingerprint(own)[:12]}" for key, own in made_from.items()}
+    for key, own in made_from.items():
+        home = manifest.base_version if key in SHARED_WITH_BASE else version
+        pointer[key] = f"{home}/{key}-{fingerprint(own)[:12]}"
     if text_model:
         pointer["text_model"] = f"text-models/{fingerprint(text_model)[:12]}"
     if manifest.ctr:
@@ -139,7 +163,7 @@ def _pointer(
         pointer["vocabularies"] = f"{version}/{VOCABULARIES_FILE}"
     if counted:
         pointer["live_model"] = f"{version}/{LIVE_MODEL_FILE}"
-        pointer |= {f"sums_{at}": f"{version}/{own.name}" for at, own in enumerate(counted.layers)}
+        pointer |= _layers(manifest, counted)
     return pointer
 
 
@@ -165,6 +189,9 @@ def _writers(
         "counts": partial(parquet, count_rows),
         "users": partial(parquet, partial(user_rows, cutoff=counted.cutoff if counted else None)),
         "statistics": lambda path: storage.write_json(path, counted and counted.model_dump()),
+        "calibration": lambda path: storage.write_json(
+            path, stored_calibration(warehouse, manifest).model_dump()
+        ),
         "spellings": lambda path: storage.copy_files(spellings, path, storage.names_in(spellings)),
         "encoder": lambda path: storage.copy_files(folder, path, encoder_files),
         "text_model": lambda path: _write_text_model(manifest.knowledge.text_model, path),

@@ -2,6 +2,15 @@
 
 LIVE_POINTER, VERSION_POINTER = "live.json", "export.json"
 # These keys name folders that are replaced as the tables change.
-CHANGING = ("embeddings", "ads", "counts", "users", "spellings", "statistics", "sums")
+CHANGING = (
+    "embeddings",
+    "ads",
+    "counts",
+    "users",
+    "spellings",
+    "statistics",
+    "sums",
+    "calibration",
+)
 # Keeps a user's history valid however the ads are numbered.
 AD_KEY = "ad_key"

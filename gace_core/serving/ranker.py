@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from datetime import datetime
 from os import PathLike
 from time import monotonic
@@ -13,6 +14,8 @@ from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.logs import log
 from gace_core.model.embedders.explanation import Explanation
+from gace_core.model.exploration import best_places, sampled
+from gace_core.model.training.shards import Batch
 from gace_core.serving.pointer import LIVE_POINTER, VERSION_POINTER
 from gace_core.serving.requests import Ad, Request
 from gace_core.serving.served_set import ServedSet
@@ -23,6 +26,10 @@ class Ranked(NamedTuple):
     score: float
     position: int
     """In the list that was given."""
+    uncertainty: float
+    """The standard deviation of the ad's effect, on the logit scale."""
+    is_explored: bool
+    """A draw has put it ahead of an ad with a higher score."""
 
 
 class Ranker:
@@ -32,6 +39,7 @@ class Ranker:
         self._root, self._pointer = root, pointer
         self._check_every, self._threads = check_every, threads
         self._loading, self._checked = threading.Lock(), monotonic()
+        self._failure: str | None = None
         self._served = ServedSet.load(root, storage.read_json(pointer), threads, None)
 
     @classmethod
@@ -54,6 +62,22 @@ class Ranker:
     def version(self) -> str:
         return self._served.pointer["model_version"]
 
+    @property
+    def export(self) -> str:
+        """Changes with each set of files that replaces another."""
+        return self._served.name
+
+    @property
+    def cutoff(self) -> int:
+        """Until when clicks count, in microseconds since 1970; 0 for a frozen model."""
+        return self._served.cutoff
+
+    def pinned(self) -> Self:
+        """One that keeps to the set now in use, for several calls that must agree."""
+        other = copy(self)
+        other._served, other._check_every = self._current(), None
+        return other
+
     def embed(self, ads: Iterable[Ad]) -> np.ndarray:
         """[ads, width]. An ad is a known one's id, or a dict with its columns."""
         return Request(self._current(), ads).ad_inputs()["embedding"]
@@ -72,9 +96,9 @@ class Ranker:
 
         `time` is when the ads are shown, by default now. It tells how old the statistics are.
         """
-        return self._scores(
-            Request(self._current(), ads), user_id, page_id, context, baseline_scores, time
-        )
+        request = self._scoring(ads)
+        visit = request.visit(user_id, page_id, time)
+        return _scores(request, request.model_inputs(visit, context or {}, baseline_scores))
 
     def rank(
         self,
@@ -83,17 +107,25 @@ class Ranker:
         page_id: str | int | None = None,
         ads: Iterable[Ad],
         top: int | None = None,
+        explore: bool = False,
         context: Mapping[str, Any] | None = None,
         baseline_scores: Sequence[float] | None = None,
         time: datetime | None = None,
     ) -> list[Ranked]:
-        """The `top` ads, or all, the best first. Of equal scores, the one given first leads."""
+        """The `top` ads, or all, the best first. Of equal scores, the one given first leads.
+
+        With `explore`, they are ranked by a draw from what each score may truly be.
+        """
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
-        request = Request(self._current(), ads)
-        scores = self._scores(request, user_id, page_id, context, baseline_scores, time)
-        best = np.argsort(-scores, kind="stable")[:top].tolist()
-        return [Ranked(request.ids[at], float(scores[at]), at) for at in best]
+        request = self._scoring(ads)
+        visit = request.visit(user_id, page_id, time)
+        inputs = request.model_inputs(visit, context or {}, baseline_scores)
+        scores, uncertainty = _scores(request, inputs), request.uncertainties(inputs)
+        merits = sampled(scores, uncertainty, request.draws(visit)) if explore else scores
+        (best,), (is_explored,) = best_places(scores[None], merits[None], top)
+        columns = (own.tolist() for own in (scores[best], best, uncertainty[best], is_explored))
+        return list(map(Ranked, (request.ids[at] for at in best), *columns))
 
     def explain(self, ad: Ad) -> Explanation:
         """How much of an ad's effect comes from its content, its neighbours and its own clicks."""
@@ -117,29 +149,32 @@ class Ranker:
         is_due = self._check_every is not None and now - self._checked >= self._check_every
         if is_due and not self._loading.locked():
             self._checked = now
-            threading.Thread(target=self._reload_or_stay, daemon=True).start()
+            threading.Thread(target=self.reload_or_stay, daemon=True).start()
         return self._served
 
-    def _reload_or_stay(self) -> None:
+    def reload_or_stay(self) -> bool:
+        """As `reload`, but it logs a failure, and says whether it is up to date."""
         try:
             self.reload()
         # Whatever is wrong with a newer export, the loaded one can go on serving.
-        except Exception:
-            log.exception("%s cannot be loaded, so version %s stays", self._pointer, self.version)
+        except Exception as error:
+            if str(error) != self._failure:
+                log.exception(
+                    "%s cannot be loaded, so version %s stays", self._pointer, self.version
+                )
+            self._failure = str(error)
+            return False
+        self._failure = None
+        return True
 
-    def _scores(
-        self,
-        request: Request,
-        user_id: object,
-        page_id: object,
-        context: Any,
-        baseline: Any,
-        time: object,
-    ) -> np.ndarray:
-        if request.models.session is None:
-            version = request.models.manifest.version
+    def _scoring(self, ads: Iterable[Ad]) -> Request:
+        served = self._current()
+        if served.models.session is None:
+            version = served.models.manifest.version
             raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
-        inputs = request.model_inputs(user_id, page_id, context or {}, baseline, time)
-        return (
-            request.models.session.run(None, inputs)[0] if request.ids else np.empty(0, np.float32)
-        )
+        return Request(served, ads)
+
+
+def _scores(request: Request, inputs: Batch) -> np.ndarray:
+    assert request.models.session
+    return request.models.session.run(None, inputs)[0] if request.ids else np.empty(0, np.float32)

@@ -1,8 +1,9 @@
 """From a caller's raw values to a model's inputs, on one set of an export."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pyarrow as pa
 from gace_core.config import Input, header_key
 from gace_core.errors import InputError, require_known
 from gace_core.model.embedders.explanation import Explanation
+from gace_core.model.exploration import draws, uncertainties, visit_keys
 from gace_core.model.features import values
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.live.clock import SECOND, now
@@ -23,6 +25,12 @@ from gace_core.serving.served_set import ServedSet, ad_fields
 Ad = str | int | Mapping[str, Any]
 
 
+class Visit(NamedTuple):
+    user: str
+    page: str
+    instant: int
+
+
 class Request:
     def __init__(self, served: ServedSet, ads: Iterable[Ad]) -> None:
         if isinstance(ads, str | bytes | Mapping | pd.DataFrame) or not isinstance(ads, Iterable):
@@ -31,7 +39,8 @@ class Request:
         given = list(ads)
         texts = [_plain_id(ad) for ad in given]
         self.ids: list[str | None] = list(texts)
-        self._positions = served.ads.positions(texts)
+        self.hashes = hashed(np.array(texts, object))
+        self._positions = served.ads.index.find(self.hashes)
         self._described: dict[int, dict[str, Any]] = {}
         for row in np.flatnonzero(self._positions < 0).tolist():
             self._identify(row, given[row])
@@ -47,7 +56,7 @@ class Request:
             inputs["embedding"][rows] = inputs["ad_embedding"][rows] = embedder.encode(*placed)
             if space and space.live and placed[0].counts.any():
                 inputs["ad_embedding"][rows] = embedder.priors(*placed)
-            inputs["ad_row"][positions < 0] = UNKNOWN
+            inputs["ad_row"][positions < 0], inputs["is_warm"][positions < 0] = UNKNOWN, False
             for name, own in (
                 ad_fields(content, space, self.models.trained) if space else {}
             ).items():
@@ -61,13 +70,31 @@ class Request:
         content = pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
         return embedder.explain(*embedder.place(content), effect)
 
+    def visit(self, user_id: object, page_id: object, time: object) -> Visit:
+        named = self.models.trained.impressions.columns
+        user = self._id("user_id", user_id) if named.user_id else values.NO_USER
+        page = self._id("page_id", page_id) if named.page_id else values.ONLY_PAGE
+        return Visit(user, page, self._instant(time))
+
+    def uncertainties(self, inputs: Batch) -> np.ndarray:
+        live = self.models.space and self.models.space.live
+        counts = (
+            live.ad_counts(inputs["sums"]) if live else self.served.warm.click_counts(self.hashes)
+        )
+        return uncertainties(counts, self.models.effect_variance)
+
+    def draws(self, visit: Visit) -> np.ndarray:
+        """Without users, each moment has its own, or all visitors would get one order."""
+        who = str(visit.instant) if visit.user == values.NO_USER else visit.user
+        refresh = self.served.cutoff or zlib.crc32(self.served.pointer["counts"].encode())
+        keys = visit_keys(np.array([who], object), visit.page, refresh, self.models.trained.seed)
+        return draws(keys, self.hashes)[0]
+
     def model_inputs(
         self,
-        user_id: object,
-        page_id: object,
+        visit: Visit,
         context: Mapping[str, Any],
         baseline: Any,
-        time: object,
     ) -> Batch:
         space, log, count = self.models.space, self.models.trained.impressions, len(self.ids)
         assert space is not None
@@ -76,26 +103,25 @@ class Request:
         names = {name: stored for stored, name in log.features().items()}
         for name in context.keys() - names.keys():
             raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
-        user = self._id("user_id", user_id) if log.columns.user_id else values.NO_USER
-        page = self._id("page_id", page_id) if log.columns.page_id else values.ONLY_PAGE
+        user, page = visit.user, visit.page
         fields = {name: field for field, name in field_columns(log).items()}
-        visit = {"user_id": [user], "page_id": [page]} | {
+        own = {"user_id": [user], "page_id": [page]} | {
             fields[names[name]]: self._parsed(log, names[name], [value])
             for name, value in context.items()
         }
         profile, inputs = self.served.users.get(user), self.ad_inputs()
         # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
-        for side in (space.encode(pa.table(visit)), profile):
+        for side in (space.encode(pa.table(own)), profile):
             inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
         inputs |= {
             name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}
         }
         inputs["offset"] = self._offsets(baseline, count)
-        inputs |= {name: own.repeat(count, 0) for name, own in self._behaviour(profile).items()}
-        instant = self._instant(time)
+        inputs["offset"] += self.served.calibration.on([page])[0, inputs.pop("is_warm").astype(int)]
+        inputs |= {name: row.repeat(count, 0) for name, row in self._behaviour(profile).items()}
         if space.live:
-            inputs |= {name: hashed(np.array(visit[name]))[:, None] for name in (USER, PAGE)}
-            inputs = space.live.as_of(self.served.stores, inputs, self.served.cutoff, instant)
+            inputs |= {name: hashed(np.array(own[name]))[:, None] for name in (USER, PAGE)}
+            inputs = space.live.as_of(self.served.stores, inputs, self.served.cutoff, visit.instant)
         return {name: rows for name, rows in inputs.items() if name not in ("embedding", "history")}
 
     def _instant(self, time: object) -> int:
@@ -109,7 +135,9 @@ class Request:
         own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
         given = own.pop("ad_id", None)
         ad_id = None if given is None and own else self._id("ad_id", given)
-        (position,) = self.served.ads.positions([ad_id or ""])
+        # An ad without an id is known by its place, which no id can be.
+        self.hashes[row] = hashed(np.array([ad_id or f" {row}"], object))[0]
+        (position,) = self.served.ads.index.find(self.hashes[[row]])
         columns = list(self.models.trained.ads.features().values())
         if not own and position < 0 and columns:
             raise InputError(

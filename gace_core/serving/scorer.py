@@ -3,8 +3,8 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,25 +17,28 @@ from gace_core.config import FIELD_KINDS, Config
 from gace_core.errors import InputError
 from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.features.interaction import FOLDS, Count
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.live.clock import Replay, Schedule, now
-from gace_core.model.live.layers import Counted
-from gace_core.model.live.statistics import Stores
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
-from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
-from gace_core.model.stored_ranker import load_network, space_of
-from gace_core.model.training.shards import Batch, Shards, map_by_ad
+from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
+from gace_core.model.stored_ranker import effect_variance, space_of
+from gace_core.model.training.shards import Batch, Shards
 from gace_core.pipeline.counting.layers import counted_through
+from gace_core.pipeline.counting.position import known_between, period_of, trained_sums
 from gace_core.pipeline.ctr.examples import with_fields, with_profiles
 from gace_core.pipeline.ctr.shards import LogReplay
+from gace_core.pipeline.encoder.applying import own_statistics
 from gace_core.registry.live import version_nodes
-from gace_core.registry.versions import trained_until
+from gace_core.registry.versions import ctr_trained_until, stored_calibration
 from gace_core.serving.histories import with_histories
+from gace_core.serving.task_model import OPTIONAL_COLUMNS, Model, ad_vector
 from gace_core.spark.log_rows import read_log
 from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.warehouse import Warehouse
+
+RESULTS = ("score", "uncertainty", "shift")
 
 
 def require_same_users(config: Config, manifest: Manifest) -> None:
@@ -52,61 +55,6 @@ def with_ad_index(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) 
     """The ads whose id the CTR model has learnt get their index; the others null."""
     pool = version_nodes(vectors.sparkSession, warehouse, manifest).where("has_history")
     return vectors.join(pool.select("ad_id", "ad_index"), "ad_id", "left")
-
-
-def ad_vector(space: FeatureSpace) -> str:
-    """The column of `embeddings` that a CTR model reads."""
-    return "prior" if space.live else "embedding"
-
-
-@dataclass(frozen=True)
-class Model:
-    """What a task needs to score."""
-
-    folder: str
-    vectors_folder: str
-    ads: int
-    sums_folder: str = field(compare=False)
-    counted: Counted | None = field(compare=False)
-    time: int = field(compare=False)
-    """At which the scores hold."""
-
-    @property
-    def network(self) -> ClickNetwork:
-        return _loaded(self)[0]
-
-    @property
-    def space(self) -> FeatureSpace:
-        return _loaded(self)[1]
-
-    def inputs(self, rows: pa.RecordBatch) -> Batch:
-        """Those that `score` does not read from the sums. Keys' hashes are under their columns."""
-        names, space = rows.schema.names, self.space
-        inputs = space.encode(rows) | (space.live.hashes(rows) if space.live else {})
-        inputs |= {
-            name: to_numpy(rows[name]) for name in ("ad_index", *BEHAVIOUR_COLUMNS) if name in names
-        }
-        offsets = space.offsets(to_numpy(rows["baseline_score"]))
-        return inputs | {"offset": offsets, "view": np.full(len(rows), FULL_VIEW)}
-
-    def score(self, inputs: Batch) -> np.ndarray:
-        network, space, stores = _loaded(self)
-        if space.live and self.counted:
-            inputs = space.live.as_of(stores, inputs, self.counted.cutoff, self.time)
-        return network.score(inputs)
-
-
-@lru_cache(maxsize=1)
-def _loaded(model: Model) -> tuple[ClickNetwork, FeatureSpace, Stores]:
-    """Once per worker process."""
-    space = space_of(Manifest.load(model.folder))
-    vectors = map_by_ad(model.vectors_folder, [ad_vector(space)], model.ads)[ad_vector(space)]
-    stores = (
-        model.counted.stores(model.sums_folder, space.live.sides)
-        if model.counted and space.live
-        else {}
-    )
-    return load_network(model.folder, vectors[:, None]), space, stores
 
 
 @dataclass(frozen=True)
@@ -126,8 +74,9 @@ class Scorer:
         manifest: Manifest,
         vectors: DataFrame,
         cleanup: ExitStack,
-        with_sums: bool = True,
+        for_replay: bool = False,
     ) -> Self:
+        """A replay makes its own sums, and may train on either of an ad's vectors."""
         spark, warehouse, space = (
             vectors.sparkSession,
             Warehouse(config.warehouse),
@@ -140,22 +89,30 @@ class Scorer:
         ads = ads.join(unknown.withColumn("added", added), "ad_id", "left")
         # A new name each time, since workers keep what they have loaded.
         folder = warehouse.scratch(f"scoring/{uuid.uuid4().hex}")
-        cleanup.callback(storage.remove_folder, warehouse.scratch("scoring"))
+        cleanup.callback(storage.remove_folder, folder)
         ads = ads.withColumn("ad_index", F.coalesce("ad_index", "added"))
+        kept = ["embedding", "prior"] if for_replay else [ad_vector(space)]
+        ads = ads.withColumn("prior", F.coalesce("prior", "embedding"))
         write_shards(
-            ads.select("ad_id", "ad_index", "is_active", "is_warm", ad_vector(space)), folder
+            ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept), f"{folder}/ads"
         )
-        counted = counted_through(spark, config, manifest) if space.live and with_sums else None
-        version, count = manifest.version, Shards(folder, []).rows()
+        has_sums, home = space.live and not for_replay, warehouse.model(manifest.version)
         model = Model(
-            warehouse.model(version), folder, count, warehouse.export(version), counted, now()
+            folder=home,
+            vectors_folder=f"{folder}/ads",
+            ads=manifest.pool + Shards(f"{folder}/ads", []).rows(),
+            sums_folder=warehouse.export(manifest.base_version),
+            counted=counted_through(spark, config, manifest) if has_sums else None,
+            calibration=stored_calibration(warehouse, manifest),
+            effect_variance=effect_variance(home),
+            time=now(),
         )
         return cls(
             config,
             Config.model_validate(manifest.configuration),
             manifest,
             model,
-            spark.read.parquet(folder),
+            spark.read.parquet(model.vectors_folder),
         )
 
     @cached_property
@@ -171,8 +128,8 @@ class Scorer:
         return self.trained.ctr.history * reads_behaviour(self.trained.ctr.model)
 
     def with_ads(self, rows: DataFrame) -> DataFrame:
-        """Add ad_index, null for an ad without a vector, and the ad's fields."""
-        rows = rows.join(self.ads.select("ad_id", "ad_index"), "ad_id", "left")
+        """Add ad_index and is_warm, null for an ad without a vector, and the ad's fields."""
+        rows = rows.join(self.ads.select("ad_id", "ad_index", "is_warm"), "ad_id", "left")
         return with_fields(
             rows, self.warehouse.table("ads").read(rows.sparkSession), self.trained.ads, "ad_id"
         )
@@ -195,40 +152,54 @@ class Scorer:
         fields = [
             given.get(name, F.lit(None)).cast(kind).alias(name) for name, kind in kinds.items()
         ]
-        return [*fields, *(given[name] for name in BEHAVIOUR_COLUMNS if name in given)]
+        return [*fields, *(given[name] for name in OPTIONAL_COLUMNS if name in given)]
 
-    def scored(self, rows: DataFrame, keep: Sequence[str]) -> DataFrame:
-        """`keep` and `score` as of now, from user_id, ad_id, page_id and any context fields."""
-        model, rows = self.model, self.with_users(self.with_ads(rows))
-        slim = rows.select(
-            *self.model_columns(rows),
-            F.coalesce("ad_index", F.lit(0)).alias("ad_index"),
-            F.isnull("ad_index").alias("is_unknown"),
-            F.struct(*keep).alias("kept"),
-        )
+    def scored(self, rows: DataFrame, keep: Sequence[str], end: int | None = None) -> DataFrame:
+        """`keep` and what `Model.score` gives, from user_id, ad_id, page_id and any context."""
+        model, rows = self.model, self.with_users(self.with_ads(rows), end)
+        kept = rows.select(*keep, *(F.lit(0.0).alias(name) for name in RESULTS))
+        rows = rows.withColumns({"is_unknown": F.isnull("ad_index"), "kept": F.struct(*keep)})
+        rows = rows.fillna({"ad_index": 0, "is_warm": False})
+        if not self.space.live:
+            counts = own_statistics(rows.sparkSession, self.warehouse, self.manifest)
+            none = F.array_repeat(F.lit(0).cast("float"), FOLDS * len(Count))
+            rows = rows.join(counts, "ad_id", "left").withColumn(
+                "ad_counts", F.coalesce("_counts", none)
+            )
 
         def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                scores = pa.array(
-                    model.score(model.inputs(batch)), mask=to_numpy(batch["is_unknown"])
-                )
+                found, is_unknown = model.score(model.inputs(batch)), to_numpy(batch["is_unknown"])
+                results = (pa.array(found[name], mask=is_unknown) for name in RESULTS)
                 yield pa.RecordBatch.from_arrays(
-                    [*batch["kept"].flatten(), scores], [*keep, "score"]
+                    [*batch["kept"].flatten(), *results], [*keep, *RESULTS]
                 )
 
-        return slim.mapInArrow(
-            score, rows.select(*keep, F.lit(0.0).alias("score")).schema.toNullable()
-        )
+        slim = rows.select(*self.model_columns(rows), "is_unknown", "kept")
+        return slim.mapInArrow(score, kept.schema.toNullable())
 
-    def replayed(self, is_wanted: Column) -> DataFrame:
-        """identity and score of those rows of the log, each as of the last refresh before it."""
-        model, log = self.model, read_log(self.ads.sparkSession, self.config)
+    def replay(self, log: DataFrame) -> tuple[DataFrame, LogReplay]:
+        """For the rows after its CTR model's: all of the log that they need, and their replay."""
+        live, period, earlier = self.space.live, period_of(self.manifest), None
+        deployed = ctr_trained_until(self.warehouse, self.manifest) + period + 1
+        if live and not self.history and (counted := trained_sums(self.warehouse, self.manifest)):
+            earlier = counted.stores(self.model.sums_folder, live.sides)
+        if earlier or not (live or self.history):
+            log = log.where(known_between(deployed, None, period, self.config.timezone))
         rows = with_profiles(self.with_ads(log), self.warehouse, self.trained).dropna(
             subset="ad_index"
         )
-        rows = rows.withColumn("is_wanted", is_wanted)
         if not self.trained.impressions.columns.baseline_score:
             rows = rows.withColumn("baseline_score", F.lit(None).cast("double"))
+        replay = Replay(Schedule.of(self.trained), deployed, live.span if live else 0)
+        return rows, LogReplay(self.space, replay, self.history, earlier or {})
+
+    def replayed(self, is_wanted: Column) -> DataFrame:
+        """identity and uncorrected score of those later rows, as of the refresh before each."""
+        model, (rows, replay) = (
+            self.model,
+            self.replay(read_log(self.ads.sparkSession, self.config)),
+        )
 
         def score(
             table: pa.Table, inputs_of: Callable[[pa.Table], Batch]
@@ -241,9 +212,5 @@ class Scorer:
                 )
                 yield record_batch({"identity": to_numpy(own["identity"]), "score": scores})
 
-        deployed, live = trained_until(self.warehouse, self.manifest) + 1, self.space.live
-        replay = Replay(Schedule.of(self.trained), deployed, live.span if live else 0)
-        folder = f"{model.vectors_folder}-sums"
-        return LogReplay(self.space, replay, self.history).mapped(
-            rows, 1, folder, score, "identity bigint, score double"
-        )
+        rows, folder = rows.withColumn("is_wanted", is_wanted), f"{model.vectors_folder}-sums"
+        return replay.mapped(rows, 1, folder, score, "identity bigint, score double")

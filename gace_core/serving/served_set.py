@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,15 +15,20 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
+from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import TextEncoder, text_encoder
 from gace_core.model.inference import VersionEmbedder
+from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import Stores, hashed
+from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
+from gace_core.model.stored_ranker import effect_variance
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.serving.pointer import AD_KEY
+from gace_core.storage.formats import fingerprint
 from gace_core.storage.spellings import Spellings
 
 NO_COUNTS = pa.RecordBatch.from_pydict({"ad_id": [], "_counts": [], "_shown_on": []})
@@ -37,6 +43,7 @@ class Models:
     embedder: VersionEmbedder
     space: FeatureSpace | None
     session: onnxruntime.InferenceSession | None
+    effect_variance: float
 
     @classmethod
     def load(cls, paths: Mapping[str, str], threads: int) -> Self:
@@ -59,7 +66,12 @@ class Models:
                 providers=["CPUExecutionProvider"],
             )
         return cls(
-            manifest, Config.model_validate(manifest.configuration), embedder, space, session
+            manifest,
+            Config.model_validate(manifest.configuration),
+            embedder,
+            space,
+            session,
+            effect_variance(paths["encoder"]),
         )
 
 
@@ -100,7 +112,7 @@ class KnownAds:
             for batch in batches
         )
         index = HashIndex.of(inputs.pop("hash"))
-        columns = ["ad_row", "embedding", *["prior"] * bool(space and space.live)]
+        columns = ["ad_row", "is_warm", "embedding", *["prior"] * bool(space and space.live)]
         for batch in stored_batches(paths["embeddings"], ["ad_id", *columns]):
             rows = index.find(hashed(to_numpy(batch["ad_id"])))
             for name in columns:
@@ -110,9 +122,6 @@ class KnownAds:
                 inputs[name][rows] = own
         inputs["ad_embedding"] = inputs.pop("prior", inputs["embedding"])
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
-
-    def positions(self, ids: Sequence[str]) -> np.ndarray:
-        return self.index.find(hashed(np.array(ids, object)))
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,12 @@ class WarmAds:
         at = self.index.find(hashed(np.array(ids, object)))
         found = self.rows.take(pa.array(at, mask=at < 0))
         return {name: found[name] for name in found.column_names}
+
+    def click_counts(self, hashes: np.ndarray) -> np.ndarray:
+        at, counts = self.index.find(hashes), np.zeros((len(hashes), COUNTS))
+        if (at >= 0).any():
+            counts[at >= 0] = click_counts(to_numpy(self.rows["_counts"].take(at[at >= 0])))
+        return counts
 
 
 @dataclass(frozen=True)
@@ -171,6 +186,11 @@ class ServedSet:
     users: KnownUsers
     cutoff: int
     stores: Stores
+    calibration: Calibration
+
+    @cached_property
+    def name(self) -> str:
+        return fingerprint(self.pointer)[:12]
 
     @classmethod
     def load(cls, root: str, pointer: dict[str, str], threads: int, former: Self | None) -> Self:
@@ -196,7 +216,7 @@ class ServedSet:
                 own: own for layers in (former.stores if former else {}).values() for own in layers
             }
             for side, layers in counted.stores(
-                paths["model_version"], models.space.live.sides
+                paths["statistics"].rpartition("/")[0], models.space.live.sides
             ).items():
                 stores[side] = [held.get(own, own) for own in layers]
                 _ = [own.mapped for own in stores[side]]  # type: ignore[union-attr]
@@ -206,7 +226,8 @@ class ServedSet:
             users = former.users
         else:
             users = KnownUsers.load(paths.get("users"), models, ads)
-        return cls(pointer, models, ads, warm, users, cutoff, stores)
+        stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
+        return cls(pointer, models, ads, warm, users, cutoff, stores, Calibration(**stored))
 
 
 def ad_fields(content: pa.Table | pa.RecordBatch, space: FeatureSpace, trained: Config) -> Batch:

@@ -1,6 +1,7 @@
 """What a stage may see and where it writes. Production and backtests differ only in this."""
 
 from dataclasses import dataclass
+from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -33,6 +34,8 @@ class Scope:
     """A page of which only THINNED_SHARE of the rows are seen."""
     graph_per_page: bool = False
     """An ad is a separate node on each page, named by both, and edges stay within a page."""
+    after: date | None = None
+    """Of the log, only later days exist."""
 
     @classmethod
     def production(cls, config: Config, inputs: Warehouse | None = None) -> "Scope":
@@ -42,11 +45,19 @@ class Scope:
     @property
     def limits(self) -> list[object]:
         """All that decides what is seen."""
-        return [self.seed, self.cutoff, self.hidden_share, self.thinned_page, self.graph_per_page]
+        return [
+            self.seed,
+            self.cutoff,
+            self.hidden_share,
+            self.thinned_page,
+            self.graph_per_page,
+            str(self.after),
+        ]
 
     def impressions(self, spark: SparkSession) -> DataFrame:
         """The whole log as `log_rows`, with `ad_id` naming the node."""
         rows = log_rows(self.inputs.table("impressions").read(spark), self.log)
+        rows = rows.where(F.col("day") > self.after) if self.after else rows
         if not self.graph_per_page:
             return rows
         return rows.withColumn("ad_id", F.concat_ws(NODE_SEPARATOR, "page_id", "ad_id"))

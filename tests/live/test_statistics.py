@@ -63,7 +63,7 @@ def replayed(log, schedule, span, rate=0.2, period=0, deployed=START):
     )
     rows = pa.Table.from_pandas(log)
     shared = sums_in_time(live, replay, rows, "shared").running(live.lives)
-    return live, Replayer(space, replay, shared, history=5).on(rows)(rows)
+    return live, Replayer(space, replay, shared, history=5, earlier={}).on(rows)(rows)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def gains_chart(results: Results, model: str, versus: str) -> str | None:
     names = [name for name in results.embeddings if name != versus]
     if not (names and matching(results.test.gains, model=model, versus=versus)):
         return None
-    figure, panels = _figure(2, height=1.1 + 0.27 * len(names), sharey=True)
+    figure, panels = new_figure(2, height=1.1 + 0.27 * len(names), sharey=True)
     for axes, ads in zip(panels, ("new", "old"), strict=True):
         for place, name in enumerate(names):
             if gain := results.test.gain(versus, model=model, embedding=name, ads=ads):
@@ -36,7 +36,7 @@ def gains_chart(results: Results, model: str, versus: str) -> str | None:
         axes.set(title=f"{ads.capitalize()} ads", xlabel=f"AUC gain over {versus}")
     panels[0].set_yticks(range(len(names)), names)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
-    return _address(figure)
+    return as_address(figure)
 
 
 def warm_up_chart(results: Results, model: str) -> str | None:
@@ -44,28 +44,28 @@ def warm_up_chart(results: Results, model: str) -> str | None:
     slices = [name for name in SO_FAR if test.mean("auc", ads=name) is not None]
     if not slices:
         return None
-    figure, (axes,) = _figure(1)
+    figure, (axes,) = new_figure(1)
     for own, name in (arm for arm in results.arms if arm[0] in (model, MODEL)):
         aucs = [test.mean("auc", model=own, embedding=name, ads=ads) for ads in slices]
         axes.plot(slices, np.array(aucs, float), marker="o", **_style(results, name))
     axes.set(xlabel="The ad's impressions so far", ylabel="AUC")
-    return _address(figure, legend=axes)
+    return as_address(figure, legend=axes)
 
 
 def intervals_chart(results: Results) -> str | None:
     if not (intervals := results.intervals_measured):
         return None
-    figure, panels = _figure(2, height=2.8)
+    figure, panels = new_figure(2, height=2.8)
     for axes, ads in zip(panels, ("new", "old"), strict=True):
         for name, label in {"auc": "All rows", "request_auc": "Within a request"}.items():
             aucs = [results.intervals.mean(name, embedding=every, ads=ads) for every in intervals]
             axes.plot(intervals, np.array(aucs, float), marker="o", label=label)
         axes.set(title=f"{ads.capitalize()} ads", xlabel="Time between refreshes", ylabel="AUC")
-    return _address(figure, legend=panels[0])
+    return as_address(figure, legend=panels[0])
 
 
 def calibration_chart(results: Results, model: str, names: Sequence[str]) -> str:
-    figure, panels = _figure(2)
+    figure, panels = new_figure(2)
     for axes, ads in zip(panels, ("new", "old"), strict=True):
         for name in names:
             bins = matching(results.calibration, model=model, embedding=name, ads=ads)
@@ -77,11 +77,11 @@ def calibration_chart(results: Results, model: str, names: Sequence[str]) -> str
         axes.set(
             title=f"{ads.capitalize()} ads", xlabel="Predicted click rate", ylabel="Real click rate"
         )
-    return _address(figure, legend=panels[0])
+    return as_address(figure, legend=panels[0])
 
 
 def loss_chart(results: Results, model: str) -> str:
-    figure, panels = _figure(2)
+    figure, panels = new_figure(2)
     seed = results.losses[0]["seed"]
     for axes, part in zip(panels, ("training", "validation"), strict=True):
         for row in matching(results.losses, model=model, seed=seed):
@@ -91,7 +91,7 @@ def loss_chart(results: Results, model: str) -> str:
             )
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(title=part.capitalize(), xlabel="Epoch", ylabel="Log loss")
-    return _address(figure, legend=panels[0])
+    return as_address(figure, legend=panels[0])
 
 
 def _style(results: Results, name: str) -> dict:
@@ -105,7 +105,7 @@ def _style(results: Results, name: str) -> dict:
     return {"label": name, "color": PALETTE[shade], "linestyle": "--" if round_ else "-"}
 
 
-def _figure(panels: int, height: float = 3.3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
+def new_figure(panels: int, height: float = 3.3, sharey: bool = False) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(9.5, height), layout="constrained")
     row = list(figure.subplots(1, panels, sharey=sharey, squeeze=False)[0])
     for axes in row:
@@ -114,7 +114,7 @@ def _figure(panels: int, height: float = 3.3, sharey: bool = False) -> tuple[Fig
     return figure, row
 
 
-def _address(figure: Figure, legend: Axes | None = None) -> str:
+def as_address(figure: Figure, legend: Axes | None = None) -> str:
     if legend:
         figure.legend(
             *legend.get_legend_handles_labels(), loc="outside right center", frameon=False

@@ -68,3 +68,8 @@ def ad_effect(totals: np.ndarray) -> np.ndarray:
     """ln(clicks / those of an average ad on its pages), shrunk towards 0."""
     clicks, expected = totals[:, Count.CLICKS], totals[:, Count.EXPECTED_CLICKS]
     return np.log((clicks + PRIOR_CLICKS) / (expected + PRIOR_CLICKS))
+
+
+def click_counts(counts: np.ndarray) -> np.ndarray:
+    """The stored [ads, FOLDS × counts] as [ads, 3]: impressions, clicks and expected clicks."""
+    return by_fold(counts).sum(axis=1)[:, [Count.IMPRESSIONS, Count.CLICKS, Count.EXPECTED_CLICKS]]

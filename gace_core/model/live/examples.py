@@ -9,7 +9,7 @@ import pyarrow as pa
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import NOT_KNOWN, Replay
-from gace_core.model.live.statistics import SIDES, USER, LiveStatistics, hashed, times_of
+from gace_core.model.live.statistics import SIDES, USER, LiveStatistics, Stores, hashed, times_of
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.model.rankers.behaviour import Past, gaps_after
 
@@ -35,6 +35,8 @@ class Replayer:
     """The running sums of the keys that users share."""
     history: int
     """How many clicks a history has; 0 for none."""
+    earlier: Stores
+    """The sums of the log before the rows that it is given."""
 
     def on(self, counted: pa.Table) -> Callable[[pa.Table], dict[str, np.ndarray]]:
         """From all the rows of some users, what gives the inputs of any of those with a `draw`."""
@@ -43,6 +45,7 @@ class Replayer:
         if live and live.has_users:
             own = sums_in_time(live, self.replay, counted, SIDES[1])
             stores[SIDES[1]] = [own.running(live.lives)]
+        stores = {side: [*own, *self.earlier.get(side, [])] for side, own in stores.items()}
         past = past_of(counted, live.period if live else 0) if self.history else None
         # A frozen model has no refreshes to wait for, and reads all strictly earlier clicks.
         is_live = live is not None and self.replay.schedule.every is not None

@@ -140,9 +140,9 @@ class LiveStatistics(BaseModel, frozen=True):
         }
 
     def as_of(
-        self, stores: Stores, inputs: dict[str, np.ndarray], cutoff: int, time: int
+        self, stores: Stores, inputs: dict[str, np.ndarray], cutoff: int, time: int | np.ndarray
     ) -> dict[str, np.ndarray]:
-        """A model's inputs for one moment, from others that hold the keys' `hashes`."""
+        """A model's inputs at one cutoff, from others that hold the keys' `hashes`."""
         hashes = {name: inputs[name] for name in self.columns if name in inputs}
         found = {name: rows for name, rows in inputs.items() if name not in hashes}
         size = len(inputs["offset"])
@@ -154,9 +154,12 @@ class LiveStatistics(BaseModel, frozen=True):
     def waits(self, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
         return (times - cutoffs).clip(0, self.longest_wait)
 
+    def ad_counts(self, sums: np.ndarray) -> np.ndarray:
+        """From a model's input, each ad's COUNTS so far."""
+        return sums[:, (len(self.lives) - 1) * COUNTS : len(self.lives) * COUNTS]
+
     def ad_impressions(self, sums: np.ndarray) -> np.ndarray:
-        """From a model's input, each ad's impressions so far."""
-        return sums[:, (len(self.lives) - 1) * COUNTS]
+        return self.ad_counts(sums)[:, 0]
 
 
 def times_of(rows: pa.RecordBatch | pa.Table) -> np.ndarray:

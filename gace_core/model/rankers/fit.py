@@ -46,11 +46,12 @@ def fit_network(
     training: Shards,
     validation: Shards | None,
     checkpoint: Checkpoint | None = None,
+    pretrains: bool = True,
 ) -> History:
     config = network.config
     size = min(config.batch_size, max(SMALLEST_BATCH, training.rows() // FEWEST_STEPS_PER_EPOCH))
     config = config.model_copy(update={"batch_size": size})
-    if isinstance(network.model, BERT4Rec):
+    if pretrains and isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
         own = checkpoint.of("masked") if checkpoint else None
         fit(

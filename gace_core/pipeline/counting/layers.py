@@ -42,10 +42,10 @@ def counted_through(
     """The version's sums as of its last refresh, or of `cutoff` if that is later."""
     warehouse = Warehouse(config.warehouse)
     position = Position.load(warehouse, manifest)
-    if position.counted.cutoff >= cutoff and position.is_whole(warehouse, manifest.version):
+    if position.counted.cutoff >= cutoff and position.is_whole(warehouse, manifest.base_version):
         return position.counted
     position = counted_position(Change.until(spark, config, manifest, cutoff), config, manifest)
-    position.save(warehouse, manifest.version)
+    position.save(warehouse, manifest.base_version)
     return position.counted
 
 
@@ -61,7 +61,7 @@ def counted_position(change: Change, config: Config, manifest: Manifest) -> Posi
             )
         with step("Updating the live statistics"):
             counted = _with_rows(
-                position.counted, change.rows, rows, live, warehouse.export(manifest.version)
+                position.counted, change.rows, rows, live, warehouse.export(manifest.base_version)
             )
         position = position.model_copy(update={"counted": counted})
     return position

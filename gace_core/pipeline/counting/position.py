@@ -42,7 +42,7 @@ class Position(BaseModel):
 
     @classmethod
     def load(cls, warehouse: Warehouse, manifest: Manifest) -> Self:
-        if stored := storage.read_json(_path(warehouse, manifest.version)):
+        if stored := storage.read_json(_path(warehouse, manifest.base_version)):
             return cls.model_validate(stored)
         end = trained_until(warehouse, manifest) + period_of(manifest) + 1
         return cls(counted=Counted(cutoff=min(end, now())))
@@ -58,18 +58,34 @@ class Position(BaseModel):
 def discard_sums(warehouse: Warehouse) -> None:
     """Every version will count the log anew, up to the cutoff that it had."""
     for version in finished_versions(warehouse):
+        storage.remove_folder(_trained_path(warehouse, version))
         if stored := storage.read_json(_path(warehouse, version)):
             Position(counted=Counted(cutoff=stored["counted"]["cutoff"])).save(warehouse, version)
+
+
+def note_trained_sums(warehouse: Warehouse, version: str, counted: Counted) -> None:
+    storage.write_json(_trained_path(warehouse, version), counted.model_dump())
+
+
+def trained_sums(warehouse: Warehouse, manifest: Manifest) -> Counted | None:
+    """Those at which a warm start ended, if they are still there. A replay can begin with them."""
+    stored = storage.read_json(_trained_path(warehouse, manifest.version))
+    position = stored and Position(counted=stored, reading="any")
+    return (
+        position.counted
+        if position and position.is_whole(warehouse, manifest.base_version)
+        else None
+    )
 
 
 def period_of(manifest: Manifest) -> int:
     return live.period if (live := live_statistics_of(manifest)) else 0
 
 
-def known_between(start: int | None, end: int, period: int, zone: str) -> Column:
+def known_between(start: int | None, end: int | None, period: int, zone: str) -> Column:
     """The days let Spark pass over the other partitions."""
     instant = F.col("time")
-    is_known = instant < F.timestamp_micros(F.lit(end - period))
+    is_known = F.lit(True) if end is None else instant < F.timestamp_micros(F.lit(end - period))
     if start is None:
         return is_known
     is_later = F.col("day") >= local_day(start - period, zone)
@@ -96,7 +112,7 @@ class Change:
         is_continued = (
             snapshot.is_plain
             and before.reading == reading
-            and before.is_whole(warehouse, manifest.version)
+            and before.is_whole(warehouse, manifest.base_version)
             and all(map(storage.exists, had - has))
         )
         if not is_continued:
@@ -128,3 +144,7 @@ class Change:
 
 def _path(warehouse: Warehouse, version: str) -> str:
     return warehouse.stamp(f"counted-{version}")
+
+
+def _trained_path(warehouse: Warehouse, version: str) -> str:
+    return warehouse.stamp(f"trained-sums-{version}")

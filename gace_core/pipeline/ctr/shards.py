@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -19,7 +19,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.features.values import NO_USER
 from gace_core.model.live.clock import Replay
 from gace_core.model.live.examples import Replayer, sums_in_time
-from gace_core.model.live.statistics import SIDES
+from gace_core.model.live.statistics import SIDES, Stores
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.rankers.network import LIVE_COLUMNS
 from gace_core.model.training.shards import Batch, Shards
@@ -28,6 +28,8 @@ from gace_core.spark.sums import layer_for, pieces_of_rows, write_layers
 ROWS_PER_SHARD = 250_000
 # Workers share out and shuffle whole row groups, so this bounds their memory.
 ROWS_PER_GROUP = 32_768
+# A part whose rows only count in the statistics of others.
+UNWRITTEN = "unwritten"
 PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight")
 LOG_COLUMNS = (
     "user_id",
@@ -54,6 +56,8 @@ class LogReplay:
     replay: Replay
     history: int
     """How many clicks a history has; 0 for none."""
+    earlier: Stores = field(default_factory=dict)
+    """The sums of the log before the rows that it is given."""
 
     def mapped(
         self,
@@ -75,7 +79,7 @@ class LogReplay:
                 counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
             )
             write_layers(found, [shared], lambda sums: sums.running(live.lives))
-        replayer = Replayer(space, replay, shared, self.history)
+        replayer = Replayer(space, replay, shared, self.history, self.earlier)
         ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
         order = [(name, "ascending") for name in ("identity", *ties)]
 
@@ -116,14 +120,17 @@ class ClickShards:
         self,
         rows: DataFrame,
         parts: Mapping[str, Column],
-        replay: Replay,
-        history: int,
+        replay: LogReplay,
         workers: int,
         keep: Mapping[str, Sequence[str]],
     ) -> None:
         """Each part's rows, with a `row` number to join scores on and its columns in `keep`."""
         part = F.coalesce(*(F.when(is_in, name) for name, is_in in parts.items()))
-        names, live, timeline = list(parts), self.space.live, f"{self.folder}/_timeline"
+        names, live, timeline = (
+            [name for name in parts if name != UNWRITTEN],
+            self.space.live,
+            f"{self.folder}/_timeline",
+        )
 
         def write(
             table: pa.Table, inputs_of: Callable[[pa.Table], Batch]
@@ -155,8 +162,7 @@ class ClickShards:
             storage.remove_folder(self.folder)
             cleanup.callback(storage.remove_folder, timeline)
             rows = rows.withColumn("part", part).where(F.isnotnull("part"))
-            replayed = LogReplay(self.space, replay, history)
-            replayed.mapped(rows, workers, timeline, write, "nothing int").collect()
+            replay.mapped(rows, workers, timeline, write, "nothing int").collect()
 
 
 def _labels(rows: pa.Table) -> Batch:

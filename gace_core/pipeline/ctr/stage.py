@@ -1,5 +1,6 @@
 """`train-ctr`: the CTR model for scoring, stored with the encoder whose vectors it reads."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config
+from gace_core.config import Config, CtrConfig
 from gace_core.errors import require_known
 from gace_core.model.arrays import record_batch
 from gace_core.model.embedders.base import ENCODER_FILE
@@ -18,14 +19,14 @@ from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.manifest import HELD_OUT_FOLDER, NODES_FOLDER, VECTORS_FOLDER, Manifest
 from gace_core.model.rankers.fit import fit_network
 from gace_core.model.rankers.models import MODELS
-from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
+from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
 from gace_core.model.stored_ranker import CTR_FILE, LIVE_FILE, network_on
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import save_weights
 from gace_core.pipeline.ctr.examples import examples, feature_space
-from gace_core.pipeline.ctr.shards import ClickShards
+from gace_core.pipeline.ctr.shards import ClickShards, LogReplay
 from gace_core.pipeline.encoder.stage import current_encoder
 from gace_core.registry.versions import begin_version, find_version
 from gace_core.spark.caching import cached
@@ -37,6 +38,8 @@ from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 
 VALIDATION_FROM = 0.9
+HELD_OUT_COLUMNS = {"late": ["identity"]}
+ENCODER_FILES = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
 
 
 def check_ctr(config: Config) -> None:
@@ -59,10 +62,9 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         warehouse.model(version),
         Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints")),
     )
-    with step(f"Training {config.ctr.model} on the whole log"):
+    with step(f"Training {config.ctr.model}"):
         space, history = _train(spark, config, scope, encoder, folder, checkpoint)
-    encoder_files = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
-    storage.copy_files(warehouse.model(encoder.version), folder, encoder_files)
+    storage.copy_files(warehouse.model(encoder.version), folder, ENCODER_FILES)
     changes = {
         "version": version,
         "fingerprint": wanted,
@@ -105,28 +107,35 @@ def _train(
         cleanup.callback(storage.remove_folder, shards.folder)
         parts = {"early": F.unix_micros("time") < cut, "late": F.lit(True)}
         history = config.ctr.history * reads_behaviour(config.ctr.model)
-        shards.write(rows, parts, replay, history, config.training.workers, {"late": ["identity"]})
+        shards.write(
+            rows,
+            parts,
+            LogReplay(space, replay, history),
+            config.training.workers,
+            HELD_OUT_COLUMNS,
+        )
         encoder_folder = scope.output.model(encoder.version)
-        job = partial(_fit, shards, encoder_folder, config, folder, checkpoint)
+        untrained = partial(network_on, encoder_folder, seed=config.seed)
+        job = partial(fit_models, shards, untrained, config.ctr, folder, checkpoint)
         return space, launch(spark, config.training, job)[0]
 
 
-def _fit(
+def fit_models(
     shards: ClickShards,
-    encoder_folder: str,
-    config: Config,
+    starting_point: Callable[[FeatureSpace, CtrConfig], ClickNetwork],
+    settings: CtrConfig,
     folder: str,
     checkpoint: Checkpoint,
     process_group: ProcessGroup,
+    is_warm: bool = False,
 ) -> History:
     """The newest rows tell how long to train. They matter most, so the model then gets them too."""
-    settings, trial = config.ctr, None
-    behaviour = reads_behaviour(settings.model)
+    trial, behaviour = None, reads_behaviour(settings.model)
     early, late = (shards.part(name, behaviour) for name in ("early", "late"))
-    untrained = partial(network_on, encoder_folder, seed=config.seed)
-    if settings.epochs > 1 and late.rows():
-        network = untrained(shards.space, settings)
-        trial = fit_network(process_group, network, early, late, checkpoint.of("trial"))
+    fit = partial(fit_network, process_group, pretrains=not is_warm)
+    if (is_warm or settings.epochs > 1) and late.rows():
+        network = starting_point(shards.space, settings)
+        trial = fit(network, early, late, checkpoint.of("trial"))
         # What `promote` judges this version by, until there are later rows.
         held_out = shards.part("late", behaviour, ["identity"]).batches(
             process_group, SCORING_BATCH
@@ -142,11 +151,9 @@ def _fit(
     # The export's plain model, for services that have no live statistics, is always made.
     models = {CTR_FILE: shards.frozen()} | ({LIVE_FILE: shards} if shards.space.live else {})
     for file, own in models.items():
-        network = untrained(own.space, settings)
+        network = starting_point(own.space, settings)
         rows = own.part("", behaviour)
-        final = fit_network(
-            process_group, network, rows, None, checkpoint.of(file.partition(".")[0])
-        )
+        final = fit(network, rows, None, checkpoint.of(file.partition(".")[0]))
         if process_group.rank == 0:
             save_weights(network, f"{folder}/{file}")
     return trial or final

@@ -148,13 +148,34 @@ def trained_and_new_rows(spark: SparkSession, config: Config, manifest: Manifest
     return rows.join(found, "ad_id", "anti").unionByName(found)
 
 
+def with_missing_ads(
+    vectors: DataFrame, shown: DataFrame, scope: Scope, manifest: Manifest
+) -> DataFrame:
+    """Rows of `embeddings`, and cold ones for the other ads in `shown`, as `Ranker` would make."""
+    missing = shown.select("ad_id").distinct().join(vectors, "ad_id", "anti")
+    if missing.isEmpty():
+        return vectors
+    ads = described_ads(
+        vectors.sparkSession,
+        scope,
+        manifest,
+        missing,
+        lambda ads: ads.join(missing, "ad_id", "semi"),
+    )
+    labels = {"model_version": manifest.version, "is_active": True, "is_warm": False}
+    found = embedded(ads, scope.output, manifest).withColumns(
+        {name: F.lit(own) for name, own in labels.items()}
+    )
+    return vectors.unionByName(scope.output.table("embeddings").conform(found))
+
+
 def last_night_of(warehouse: Warehouse, manifest: Manifest) -> date | None:
     """That of `ad_stats`, if they are this version's."""
     table = warehouse.table("ad_stats")
     for batch in read_batches(table.path, ["night", "model_version"]) if table.exists() else []:
         return (
             batch["night"][0].as_py()
-            if batch["model_version"][0].as_py() == manifest.version
+            if batch["model_version"][0].as_py() == manifest.base_version
             else None
         )
     return None

@@ -12,6 +12,7 @@ from gace_core.ingest.stage import on_ingested
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.graph.index import Probing
+from gace_core.pipeline.features.budget import within_budget
 from gace_core.pipeline.features.nodes import build_nodes
 from gace_core.pipeline.graph.approximate import QUERIES, nearest_by_index
 from gace_core.pipeline.graph.page_effect import PageEffect, page_effect
@@ -62,6 +63,7 @@ def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None
 def build_graph(spark: SparkSession, config: Config) -> Summary:
     """Build the live graph, unless it is up to date."""
     with on_ingested(spark, config) as (scope, summary):
+        scope = within_budget(spark, config, scope, summary)
         return summary + build_scope(spark, config, scope, TextModel.of(config))
 
 

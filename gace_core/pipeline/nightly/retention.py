@@ -11,7 +11,7 @@ from gace_core.ingest.ledger import Ledger
 from gace_core.model.manifest import MANIFEST_FILE, Manifest
 from gace_core.registry.live import replaced_versions
 from gace_core.registry.nights import Nights
-from gace_core.registry.versions import finished_versions
+from gace_core.registry.versions import base_versions, finished_versions
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import midnight
 from gace_core.storage.warehouse import Warehouse
@@ -25,11 +25,15 @@ def apply_retention(
     if limits.versions:
         needed = [live.encoder_version, replaced_versions(warehouse).get(live.version)]
         past = [v for v in finished_versions(warehouse) if v < live.version and v not in needed]
-        if expired := past[: -limits.versions]:
+        old = set(past[: -limits.versions])
+        if expired := sorted(
+            old - base_versions(warehouse, set(finished_versions(warehouse)) - old)
+        ):
             history.delta(spark).delete(F.col("model_version").isin(expired))
             for version in expired:
                 storage.remove_folder(warehouse.export(version))
-                storage.remove_folder(warehouse.stamp(f"counted-{version}"))
+                for note in ("counted", "trained-sums", "calibration"):
+                    storage.remove_folder(warehouse.stamp(f"{note}-{version}"))
                 # The manifest first, so that no half of a version counts as one.
                 storage.remove_folder(f"{warehouse.model(version)}/{MANIFEST_FILE}")
                 storage.remove_folder(warehouse.model(version))

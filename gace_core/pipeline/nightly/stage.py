@@ -16,7 +16,7 @@ from gace_core.pipeline.encoder.applying import require_same_inputs, text_model_
 from gace_core.pipeline.nightly.tidying import tidy
 from gace_core.pipeline.nightly.vectors import DAY, Night
 from gace_core.pipeline.refresh.history import VersionHistory
-from gace_core.pipeline.refresh.stage import catch_up, cutoff_at
+from gace_core.pipeline.refresh.stage import catch_up, cutoff_at, watch
 from gace_core.registry.live import chosen_version, live_rows, require_live, trained_rows
 from gace_core.registry.nights import Nights
 from gace_core.serving.export import export_version
@@ -53,6 +53,7 @@ def nightly(
         summary.notes += text_model_notes(config, live)
         until = now() if day >= today - DAY else midnight(day + DAY, config.timezone)
         cutoff = cutoff_at(spark, config, live, until)
+        summary += watch(spark, config, live, cutoff, until)
         if (nights.last, nights.fingerprint) == (day, _fingerprint(config, live)):
             summary += catch_up(spark, config, live, cutoff, until)
             return summary + export_version(spark, config, live, is_live=True)
@@ -71,7 +72,7 @@ def finish_night(night: Night, day: date, cutoff: int, until: int) -> Summary:
     """Make the version live as of `day` and `cutoff`, with its recommendations and its export."""
     spark, config, manifest = night.spark, night.config, night.manifest
     warehouse, nights = night.warehouse, Nights.load(night.warehouse)
-    summary = night.through(day, nights.by_version.get(manifest.version))
+    summary = night.through(day, nights.by_version.get(manifest.base_version))
     summary = catch_up(spark, config, manifest, cutoff, until, after_night=True) + summary
     if reason := why_no_recommendations(config, manifest):
         summary.notes.append(f"No recommendations: {reason}.")
@@ -80,7 +81,7 @@ def finish_night(night: Night, day: date, cutoff: int, until: int) -> Summary:
         summary += recommend(spark, config, manifest, day)
     summary += export_version(spark, config, manifest, is_live=True)
     summary += tidy(spark, config, nights, manifest, day)
-    nights.by_version[manifest.version] = day
+    nights.by_version[manifest.base_version] = day
     nights.fingerprint = _fingerprint(config, manifest)
     nights.save(warehouse)
     return summary

@@ -3,6 +3,7 @@
 from datetime import UTC, date, datetime, timedelta
 
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config
@@ -12,7 +13,7 @@ from gace_core.pipeline.features.text_vectors import keep_vectors_of
 from gace_core.pipeline.nightly.retention import apply_retention
 from gace_core.registry.live import replaced_versions
 from gace_core.registry.nights import Nights
-from gace_core.registry.versions import finished_versions
+from gace_core.registry.versions import base_versions, finished_versions
 from gace_core.serving.export import lately_replaced
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.vacuuming import keep_replaced_files
@@ -20,7 +21,7 @@ from gace_core.storage.warehouse import Warehouse
 
 TIDY_EVERY = timedelta(7)
 # The others are written whole each time.
-GROWING_TABLES = ("impressions", "text_vectors", "embedding_history")
+GROWING_TABLES = ("impressions", "text_vectors", "embedding_history", "served_scores")
 
 
 def tidy(spark: SparkSession, config: Config, nights: Nights, live: Manifest, day: date) -> Summary:
@@ -40,6 +41,8 @@ def tidy(spark: SparkSession, config: Config, nights: Nights, live: Manifest, da
         if (texts := warehouse.table("text_vectors")).exists():
             read = [list(live.knowledge.text), list(config.ads.features("text"))]
             keep_vectors_of(warehouse.table("ads").read(spark), read, texts)
+        if (scores := warehouse.table("served_scores")).exists():
+            scores.delta(spark).delete(F.col("day") < day - TIDY_EVERY)
         since = nights.tidied - timedelta(config.nightly.window_days)
         for table in warehouse.existing_tables():
             if table.name in GROWING_TABLES:
@@ -60,6 +63,7 @@ def _remove_what_can_be_made_again(warehouse: Warehouse, live: Manifest) -> None
     # A reader may still hold the set of the version that was live until a moment ago.
     served |= {new for new, old in replaced_versions(warehouse).items() if old == live.version}
     served |= {pointer["model_version"] for pointer in lately_replaced(warehouse)}
+    served |= base_versions(warehouse, [name for name in versions if name in served])
     folders = [warehouse.export(name) for name in versions if name not in served]
     folders += [warehouse.model(n) for n in storage.names_in(warehouse.models) if n not in versions]
     # `check` takes no lock, and may be at work.

@@ -139,7 +139,7 @@ class Night:
         columns = {count.name.lower(): total_of(count) for count in totals} | {
             "is_warm": total_of(Count.IMPRESSIONS) >= self.config.nightly.warm_after,
             "night": F.lit(day),
-            "model_version": F.lit(self.manifest.version),
+            "model_version": F.lit(self.manifest.base_version),
         }
         return counted.withColumns(columns).withColumnsRenamed(
             {"_counts": "counts", "_shown_on": "shown_on"}

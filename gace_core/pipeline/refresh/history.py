@@ -41,7 +41,7 @@ class VersionHistory:
     @classmethod
     def of(cls, warehouse: Warehouse, manifest: Manifest, zone: str) -> Self:
         start = local_day(trained_until(warehouse, manifest), zone) + timedelta(1)
-        return cls(warehouse.table("embedding_history"), manifest.version, zone, start)
+        return cls(warehouse.table("embedding_history"), manifest.base_version, zone, start)
 
     def dawn(self, day: date) -> Column:
         return F.timestamp_micros(F.lit(midnight(day, self.zone)))
@@ -56,6 +56,8 @@ class VersionHistory:
         cold = self.latest_cold(spark, date.max).selectExpr("ad_id", "embedding AS prior")
         served = _latest(self._nightly(spark, None), "valid_from", "kind").join(cold, "ad_id")
         flags = {"is_active": F.lit(True), "is_warm": F.col("embedding") != F.col("prior")}
+        # The rows may be those of its base version.
+        served = served.drop("model_version").crossJoin(trained.select("model_version").limit(1))
         served = with_trained_priors(served.withColumns(flags), trained).select(*trained.columns)
         return trained.join(served, "ad_id", "anti").unionByName(served)
 
@@ -145,8 +147,11 @@ def join_as_of(
     require_known("ad_id", [ad_id], rows.columns)
     if not isinstance(rows.schema[time].dataType, TimestampType):
         raise InputError(f"column {time!r} must be a timestamp, so that its zone is beyond doubt")
-    name, table = chosen_version(store, version).version, store.table("embedding_history")
-    history = table.exists() and table.read(spark).where(F.col("model_version") == name)
+    chosen, table = chosen_version(store, version), store.table("embedding_history")
+    name, is_own = chosen.version, F.col("model_version") == chosen.base_version
+    history = table.exists() and table.read(spark).where(is_own).withColumn(
+        "model_version", F.lit(name)
+    )
     begins = history and history.agg(F.unix_micros(F.min("valid_from"))).collect()[0][0]
     if not (history and begins):
         raise InputError(
@@ -155,7 +160,7 @@ def join_as_of(
     begins = max(begins, Nights.load(store).history_kept_from)
     first = rows.agg(F.unix_micros(F.min(rows[time]))).collect()[0][0]
     if first is not None and first < begins:
-        zone = Manifest.load(store.model(name)).configuration["timezone"]
+        zone = chosen.configuration["timezone"]
         raise InputError(
             f"the rows begin on {local_day(first, zone)}, and the history of version {name} on "
             f"{local_day(begins, zone)}. Run `gace backfill --from {local_day(first, zone)} "

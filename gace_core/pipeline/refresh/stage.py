@@ -16,12 +16,16 @@ from gace_core.ingest.stage import ingest
 from gace_core.logs import log
 from gace_core.model.live.clock import DAY, SECOND, Schedule, now
 from gace_core.model.manifest import Manifest
+from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.counting.layers import counted_position
 from gace_core.pipeline.counting.position import Change, Position, period_of
 from gace_core.pipeline.encoder.applying import require_same_inputs, text_model_notes
+from gace_core.pipeline.monitoring.quality import update_quality
+from gace_core.pipeline.monitoring.served import score_served
 from gace_core.pipeline.refresh.intake import take_in
 from gace_core.pipeline.refresh.vectors import FreshVectors
 from gace_core.registry.live import require_live
+from gace_core.registry.versions import ctr_trained_until
 from gace_core.serving.export import export_version, is_exported
 from gace_core.serving.scorer import require_same_users
 from gace_core.spark.log_rows import read_log
@@ -84,6 +88,22 @@ def cutoff_at(spark: SparkSession, config: Config, live: Manifest, until: int) -
     return max(reached, min(due, int(schedule.next_cutoff(np.array([last]))[0])))
 
 
+def watch(spark: SparkSession, config: Config, live: Manifest, cutoff: int, until: int) -> Summary:
+    """Measures what is served on the rows that are new to it, and so comes before they count."""
+    if not live.ctr:
+        return Summary()
+    warehouse = Warehouse(config.warehouse)
+    known_to = [
+        Position.load(warehouse, live).counted.cutoff,
+        ctr_trained_until(warehouse, live) + period_of(live) + 1,
+        FreshVectors(spark, config, live, cutoff).since * (not live_statistics_of(live)),
+    ]
+    start, end = max(known_to), cutoff if config.refresh.is_live else until
+    if end > start:
+        score_served(spark, config, live, start, end)
+    return update_quality(spark, config, live, start, end)
+
+
 def catch_up(
     spark: SparkSession,
     config: Config,
@@ -118,7 +138,7 @@ def catch_up(
     storage.write_json(stamp, catalogue())
     after = counting.result().model_copy(update={"embedded": change.after.mark})
     if after != before:
-        after.save(warehouse, live.version)
+        after.save(warehouse, live.base_version)
     if after.counted != before.counted:
         summary.notes.append(f"Clicks count until {local_time(vectors.cutoff, config.timezone)}.")
     return summary
@@ -131,7 +151,9 @@ def _once(spark: SparkSession, config: Config, until: int, accept: bool) -> Summ
         require_same_inputs(config, live)
         require_same_users(config, live)
         summary, held = take_in(spark, config, accept)
-        summary += catch_up(spark, config, live, cutoff_at(spark, config, live, until), until)
+        cutoff = cutoff_at(spark, config, live, until)
+        summary += watch(spark, config, live, cutoff, until)
+        summary += catch_up(spark, config, live, cutoff, until)
         summary += export_version(spark, config, live, is_live=True)
     if held:
         lines = [f"{own.path} is held back: {own.reason}" for own in held]

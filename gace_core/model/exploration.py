@@ -1,0 +1,45 @@
+"""Thompson sampling: an ad is ranked by a draw from what its effect may be."""
+
+import numpy as np
+from scipy.special import logit, ndtri
+
+from gace_core.model.features.interaction import shrunk_rate
+from gace_core.model.live.statistics import ODD, hashed
+
+# A draw of the full width explores more than an ad's short life repays.
+DRAW_WIDTH = 0.5
+MARGIN = 1e-7
+
+
+def uncertainties(counts: np.ndarray, prior_variance: float) -> np.ndarray:
+    """The deviation of each ad's effect, from [ads, 3]: impressions, clicks, expected clicks."""
+    shown, clicks, expected = counts.astype(float).T
+    rate = shrunk_rate(clicks, shown, (expected / shown.clip(min=MARGIN)).clip(MARGIN, 1))
+    return (1 / prior_variance + (shown * rate * (1 - rate)).clip(min=0)) ** -0.5
+
+
+def visit_keys(users: np.ndarray, page: str, refresh: int, seed: int) -> np.ndarray:
+    return hashed(users) ^ hashed(np.array([f"{seed} {refresh} {page}"]))
+
+
+def draws(visits: np.ndarray, ads: np.ndarray) -> np.ndarray:
+    """[visits, ads] standard normal numbers, each of which depends on its two hashes alone."""
+    mixed = visits[:, None] * ODD + ads
+    for shift in map(np.uint64, (32, 29)):
+        mixed = (mixed ^ (mixed >> shift)) * ODD
+    return ndtri(((mixed >> np.uint64(40)).astype(float) + 0.5) / 2**24)
+
+
+def sampled(scores: np.ndarray, uncertainty: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The logits to rank by."""
+    return logit(scores.astype(float).clip(MARGIN, 1 - MARGIN)) + DRAW_WIDTH * uncertainty * drawn
+
+
+def best_places(
+    scores: np.ndarray, merits: np.ndarray, top: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """[visits, top] by merit, and whether each has passed an ad with a higher score."""
+    places = np.argsort(-merits, axis=1, kind="stable")
+    in_order = np.take_along_axis(scores, places, axis=1)
+    best_left = np.maximum.accumulate(in_order[:, ::-1], axis=1)[:, ::-1]
+    return places[:, :top], (in_order < best_left)[:, :top]

@@ -1,0 +1,85 @@
+"""What the server takes and gives."""
+
+from typing import Annotated
+
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    StrictStr,
+    field_validator,
+)
+
+MOST_ADS, MOST_DESCRIBED, MOST_BYTES = 2000, 100, 2**20
+
+Id = StrictStr | StrictInt
+Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[Id] | None
+
+
+class EmbedRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    ads: list[Annotated[Id | dict[str, Value], Field(union_mode="left_to_right")]] = Field(
+        max_length=MOST_ADS,
+        description=f"Known ads' ids, or up to {MOST_DESCRIBED} objects with an ad's columns",
+        examples=[["ad-00001", {"ad_id": "x1", "title": "Trail shoes"}]],
+    )
+
+    @field_validator("ads")
+    @classmethod
+    def _few_to_embed(cls, ads: list) -> list:
+        if len(ads) > MOST_DESCRIBED and sum(isinstance(ad, dict) for ad in ads) > MOST_DESCRIBED:
+            raise ValueError(
+                f"more than {MOST_DESCRIBED} are described, and each takes time to embed"
+            )
+        return ads
+
+
+class ScoreRequest(EmbedRequest):
+    user_id: Id | None = Field(None, description="Left out for a log without users")
+    page_id: Id | None = Field(None, description="Left out for a log without pages")
+    context: dict[str, Value] | None = Field(None, description="The log's features, by column")
+    baseline_scores: Annotated[list[StrictFloat], Field(max_length=MOST_ADS)] | None = Field(
+        None, description="Your ranker's probability for each ad, if the model was trained with it"
+    )
+    time: AwareDatetime | None = Field(None, description="When the ads are shown; by default now")
+
+
+class RankRequest(ScoreRequest):
+    top: Annotated[StrictInt, Field(ge=0, le=MOST_ADS)] | None = Field(
+        None, description="By default all"
+    )
+    explore: StrictBool = Field(False, description="Rank by Thompson sampling")
+
+
+class Answer(BaseModel):
+    version: str = Field(description="The model version that answered")
+    export: str = Field(description="Changes with each refresh that is served")
+
+
+class Embeddings(Answer):
+    embeddings: list[list[float]]
+
+
+class Scores(Answer):
+    scores: list[float] = Field(description="Click probabilities, in the order of `ads`")
+
+
+class RankedAd(BaseModel):
+    ad_id: str | None
+    score: float
+    position: int = Field(description="In `ads`, from 0")
+    uncertainty: float = Field(description="The deviation of the ad's effect on the logit")
+    is_explored: bool = Field(description="A draw has put it ahead of an ad with a higher score")
+
+
+class Ranking(Answer):
+    ranked: list[RankedAd]
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The field, and what is wrong with it")

@@ -1,0 +1,8 @@
+about: What the live version gave each row before its click was counted. Nights keep one to two weeks.
+columns:
+  identity: [bigint, "A hash of the row's user, ad, page and time."]
+  day: [date, As in `impressions`.]
+  is_warm: [boolean, As `embeddings` had it.]
+  score: [double, The predicted click probability.]
+  shift: [double, What calibration added to its logit.]
+  model_version: [string, The version that was live.]
