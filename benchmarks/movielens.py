@@ -109,7 +109,7 @@ def main() -> None:
     )
     evaluate(spark, config)
     test = Warehouse(config.warehouse).predictions.read(spark).where("weight = 0")
-    rows = test.select("model", "embedding", "seed", "time", "click", "score").toPandas()
+    rows = test.select("model", "embedding", "seed", "time", "click", "score").toArrow().to_pandas()
     aucs = rows.groupby(["model", "embedding", "time", "seed"])[["click", "score"]].apply(
         lambda own: roc_auc_score(own["click"], own["score"])
     )

@@ -50,7 +50,9 @@ def main() -> None:
     )
     print(evaluate(spark, config))
     scores = Warehouse(config.warehouse).predictions.read(spark)
-    scored = scores.select("embedding", "seed", "ad_id", "score").toPandas().merge(totals)
+    scored = (
+        scores.select("embedding", "seed", "ad_id", "score").toArrow().to_pandas().merge(totals)
+    )
     # The default cut counts impressions. One that counts the file's rows leaves a shorter test.
     later = totals["time"].quantile(0.7)
     lines = [

@@ -20,10 +20,11 @@ def winners_picked(predictions: DataFrame, ads: DataFrame, source: AdsInput) -> 
     A pair shares its group and page. Where ads have text, it differs in that and in nothing else.
     """
     texts = list(source.features("text"))
-    alike = list(source.features(*FIELD_KINDS)) if texts else [source.stored_group]
-    described = ads.dropna(subset=source.stored_group).select(
+    group = str(source.stored_group)
+    alike = list(source.features(*FIELD_KINDS)) if texts else [group]
+    described = ads.dropna(subset=group).select(
         "ad_id",
-        F.col(str(source.stored_group)).alias("group"),
+        F.col(group).alias("group"),
         F.to_json(F.struct(*(name for name in alike if name not in texts))).alias("alike"),
         F.to_json(F.struct(*texts or ["ad_id"])).alias("wording"),
     )

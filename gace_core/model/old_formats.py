@@ -56,7 +56,7 @@ def embedder_kind(manifest: Manifest) -> type[Embedder]:
 def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
     nothing = np.zeros((manifest.pool, 1), np.float32)
     cohort = np.arange(manifest.pool, dtype=np.int32)
-    added = {
+    added: dict[int, dict[str, np.ndarray]] = {
         2: {"booking": nothing},
         3: {"style": nothing, "cohort": cohort, "arrival": nothing[:, 0]},
     }

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import expit, logit
@@ -73,3 +74,41 @@ def test_an_old_ads_estimate_has_not_seen_its_clicks():
     counts[0, 1::5] += 30
     moved = estimates(graph) - estimates(replace(graph, nodes=replace(graph.nodes, counts=counts)))
     assert abs(moved[0]) < 1e-6 < 1e-4 < abs(moved[1])
+
+
+def priors_of_new_ads(graph, knowledge=KNOWLEDGE):
+    """For copies of the graph's ads that it has never seen."""
+    head, ads = EffectHead(knowledge), graph.neighbourhoods(np.arange(ADS))
+    head.fit(Parts(graph), ProcessGroup())
+    ads = replace(ads, own=replace(ads.own, ad_index=np.full(ADS, -1), cohort=np.full(ADS, -1)))
+    return head(ads, head.estimates(ads), *hidden_by(COLD_VIEW, ADS)).numpy()
+
+
+def test_new_ads_get_only_what_has_held_for_later_ads():
+    noise, is_later = np.random.default_rng(3).normal(0, 0.3, ADS), np.arange(ADS) >= 0.6 * ADS
+    assert priors_of_new_ads(graph_with(0.5 * CONTENT + noise)).std() == pytest.approx(
+        0.5, abs=0.05
+    )
+    fading = priors_of_new_ads(graph_with(np.where(is_later, 0.4, 1) * CONTENT + noise))
+    assert 0.2 < fading.std() < 0.45
+    for effects in (noise, np.where(is_later, -0.3, 0.8) * CONTENT + noise):
+        assert len(set(priors_of_new_ads(graph_with(effects)))) == 1
+
+
+def test_wording_is_learnt_within_groups_where_their_topics_say_the_opposite():
+    cohort = np.arange(ADS) // 6 * 6
+    topic = pd.Series(CONTENT).groupby(cohort).transform("mean").to_numpy()
+    graph = graph_with(0.2 * (CONTENT - topic) - 2 * topic)
+    grouped = replace(graph, nodes=replace(graph.nodes, cohort=cohort))
+    by_group = KNOWLEDGE.model_copy(update={"group": "campaign"})
+    for knowledge, own, sign in [(KNOWLEDGE, graph, -1), (by_group, grouped, 1)]:
+        ridge = EffectRidge(knowledge)
+        ridge.fit(Parts(own), ProcessGroup())
+        assert sign * ridge.coefficients[1, -1] > 0.08
+
+
+def test_an_ads_own_cohort_is_no_neighbour():
+    shared = np.random.default_rng(2).normal(0, 0.5, ADS)[np.arange(ADS) // 2]
+    graph = graph_with(shared)
+    twins = replace(graph, nodes=replace(graph.nodes, cohort=np.arange(ADS) // 2))
+    assert effects_of(twins, COLD_VIEW).std() < 0.15

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gace_core import InputError
+from gace_core import InputError, Ranker
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.manifest import Manifest
 from gace_core.model.stored_ranker import load_network, space_of
@@ -33,7 +33,7 @@ def scores(spark, nights):
     return table(spark, nights.config, "scores")
 
 
-def test_recommendations_are_the_best_of_the_new_ads_that_may_run_on_the_page(
+def test_recommendations_are_the_best_new_ads_for_the_page_unless_they_are_marked(
     spark, nights, scores
 ):
     found = table(spark, nights.config, "recommendations")
@@ -55,7 +55,10 @@ def test_recommendations_are_the_best_of_the_new_ads_that_may_run_on_the_page(
             if page in booked.get(ad, {page})
         ]
         own = own.sort_values("rank")
-        np.testing.assert_allclose(own["score"], offered[allowed].nlargest(3), atol=1e-6)
+        assert len(own) == 3
+        for place, (ad, is_explored) in enumerate(own[["ad_id", "is_explored"]].to_numpy()):
+            left = offered[allowed].drop(own["ad_id"][:place])
+            assert is_explored == (left[ad] < left.max())
         np.testing.assert_allclose(own["score"], offered[own["ad_id"]], atol=1e-6)
         compared += 1
     assert compared > 5
@@ -110,7 +113,7 @@ def test_a_pair_without_a_user_is_refused(spark, nights, tmp_path):
 
 def test_similar_shows_the_graphs_edges(spark, nights):
     edges = table(spark, nights.config, "edges").query("src == 'unshown-text'")
-    lines = [line.split() for line in similar(nights.config, ad="unshown-text").splitlines()[2:]]
+    lines = [line.split() for line in similar(nights.config, ad="unshown-text").splitlines()[2:-2]]
     assert {line[0] for line in lines} == set(edges["dst"])
     alpha, beta, weight, attention = np.array([line[1:5] for line in lines], float).T
     np.testing.assert_allclose(
@@ -120,3 +123,16 @@ def test_similar_shows_the_graphs_edges(spark, nights):
     assert "Cheap dog food" in similar(nights.config, text="kibble for dogs").splitlines()[2]
     with pytest.raises(InputError, match="no such ad"):
         similar(nights.config, ad="' OR 1=1")
+
+
+@pytest.mark.parametrize("ad", ["fresh", "unshown-text", "ad-00020"])
+def test_an_effect_is_explained_by_what_adds_up_to_it(nights, ad):
+    why = Ranker.load(nights.folder / "warehouse/exports").explain(ad)
+    embedding, prior = nights.fourteenth.loc[ad, ["embedding", "prior"]]
+    neighbours = sum(one.contribution for one in why.neighbours)
+    assert (why.effect, why.content + neighbours) == pytest.approx(
+        (embedding[0], prior[0]), abs=1e-5
+    )
+    assert why.own_clicks == pytest.approx(embedding[0] - prior[0], abs=1e-5)
+    assert len(why.neighbours) == 16
+    assert f"{why.own_clicks:+.3f} from its own clicks" in similar(nights.config, ad=ad)

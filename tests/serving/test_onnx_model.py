@@ -27,7 +27,7 @@ SPACE = FeatureSpace(
 def test_onnx_scores_equal_torchs(model):
     random, size = np.random.default_rng(0), 50
     vectors = random.standard_normal((15, 1, 6), np.float32)
-    embedding = partial(ProportionalEmbedding, 10, vectors=vectors)
+    embedding = partial(ProportionalEmbedding, 10, vectors=vectors, trust=0.5)
     network = ClickNetwork(SPACE, embedding, CtrConfig(model=model, history=8), 0).eval()
     for name, weight in network.named_parameters():
         weight.data += 0.05 * torch.randn_like(weight)

@@ -136,7 +136,7 @@ class GaceEncoder(Encoder):
 
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         self.effect.fit(graph, process_group)
-        self.content_trust *= self.effect.trust
+        self.content_trust.mul_(self.effect.trust)
         content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
         self.content_scale.fill_(float(process_group.from_first(CONTENT_LENGTH / length[None])))

@@ -59,4 +59,5 @@ def trust_in(
     lost = passing - lasting
     is_fashion = lost.sum() > CLEAR * lost.norm() and lasting.sum() < LASTING_SHARE * passing.sum()
     holds = slope > CLEAR * error and later_slope > LIKELY * later_error and not is_fashion
-    return later_slope.clamp(max=1) if holds else torch.tensor(0.0)
+    # A slope that falls short of 1 by chance would cost a steady log its gain.
+    return (later_slope + CLEAR * later_error).clamp(max=1) if holds else torch.tensor(0.0)

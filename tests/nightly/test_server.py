@@ -1,0 +1,118 @@
+"""`gace serve` as a process, on a night's export."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import requests
+
+from gace_core import Ranker
+from tests.helpers import command
+
+VISIT = {"user_id": "user-00007", "page_id": "home", "time": "2025-03-15T10:00:00Z"}
+ADS = ["ad-00020", "fresh", {"ad_id": "x1", "title": "Trail shoes", "booked_on": ["home"]}]
+
+
+@pytest.fixture(scope="module")
+def server(nights, tmp_path_factory):
+    exports = tmp_path_factory.mktemp("server") / "exports"
+    shutil.copytree(nights.folder / "warehouse/exports", exports)
+    arguments = [Path(sys.executable).with_name("gace"), "serve", exports, "--port", "0"]
+    with (
+        subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
+        requests.Session() as client,
+    ):
+        try:
+            client.trust_env = False
+            url = next(
+                filter(
+                    None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stderr)
+                )
+            )[0]
+            yield SimpleNamespace(url=url, exports=exports, client=client)
+        finally:
+            process.terminate()
+
+
+def post(server, route, **how):
+    return server.client.post(f"{server.url}/{route}", **how)
+
+
+def test_it_gives_the_rankers_answers_and_counts_them(server):
+    ranker, visit = Ranker.load(server.exports), VISIT | {"ads": ADS}
+    own = visit | {"time": datetime.fromisoformat(VISIT["time"])}
+    vectors = post(server, "embed", json={"ads": ADS}).json()["embeddings"]
+    np.testing.assert_allclose(vectors, ranker.embed(ADS), atol=1e-6)
+    scores = post(server, "score", json=visit).json()["scores"]
+    np.testing.assert_allclose(scores, ranker.score(**own), atol=1e-6)
+    answer = post(server, "rank", json=visit | {"top": 2, "explore": True}).json()
+    expected = ranker.rank(**own, top=2, explore=True)
+    assert answer["ranked"] == [pytest.approx(ad._asdict()) for ad in expected]
+    assert answer["version"] == ranker.version
+    counted = server.client.get(f"{server.url}/metrics").text
+    assert 'gace_requests_total{route="/embed",status="200"} 1.0' in counted
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ("{", 422, "body: JSON"),
+        ("[" * 100_000, 400, "body"),
+        ("{}", 422, "ads: Field required"),
+        ('{"ads": [], "usr": 1}', 422, "usr: Extra"),
+        ('{"ads": ["a", 1.5]}', 422, "ads[1]: neither"),
+        ('{"ads": [], "top": -1}', 422, "top: "),
+        ('{"ads": [], "time": "2025-03-01T10:00"}', 422, "time: "),
+        ('{"ads": ["unheard of"]}', 422, "ads: 'unheard of' is not in the export"),
+        ('{"ads": ["fresh"], "page_id": "home"}', 422, "user_id: "),
+        ('{"ads": [{"title": "\\ud800"}]}', 422, "title: "),
+        (json.dumps({"ads": [1] * 2001}), 422, "ads: List should have at most 2000"),
+        (json.dumps({"ads": [{}] * 101}), 422, "more than 100 are described"),
+        (" " * 2**20 + "{}", 413, "body: more than"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_request_is_refused_by_name(server, body, status, message):
+    answer = post(server, "rank", data=body, headers={"Content-Type": "application/json"})
+    assert answer.status_code == status
+    assert message in answer.json()["detail"]
+
+
+def test_on_loopback_it_answers_to_no_other_name(server):
+    assert post(server, "embed", json={"ads": []}, headers={"Host": "elsewhere"}).status_code == 400
+
+
+def test_schemathesis_finds_no_server_error(server, tmp_path):
+    options = ["--checks", "not_a_server_error", "--max-examples", 30, "--seed", 0]
+    run = command("schemathesis", "run", f"{server.url}/openapi.json", *options, cwd=tmp_path)
+    assert run.returncode == 0, run.stdout[-3000:]
+
+
+def test_it_follows_the_export_without_being_asked_and_outlives_a_broken_one(server):
+    def until(route, is_reached):
+        for _ in range(300):
+            if is_reached(server.client.get(f"{server.url}/{route}").text):
+                return
+            time.sleep(0.1)
+        pytest.fail(f"/{route} did not change")
+
+    def point_to(embeddings):
+        (server.exports / "next").write_text(json.dumps(pointer | {"embeddings": embeddings}))
+        (server.exports / "next").replace(server.exports / "live.json")
+
+    pointer = json.loads((server.exports / "live.json").read_text())
+    first = server.client.get(f"{server.url}/health").text
+    point_to("other")
+    until("metrics", lambda text: "gace_export_unloadable 1" in text)
+    assert server.client.get(f"{server.url}/health").text == first
+    shutil.copytree(server.exports / pointer["embeddings"], server.exports / "copy")
+    point_to("copy")
+    until("health", lambda text: text != first)
