@@ -73,7 +73,7 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
         ('{"ads": [], "time": "2025-03-01T10:00"}', 422, "time: "),
         ('{"ads": ["unheard of"]}', 422, "ads: 'unheard of' is not in the export"),
         ('{"ads": ["fresh"], "page_id": "home"}', 422, "user_id: "),
-        ('{"ads": [{"title": "\\ud800"}]}', 422, "title: "),
+        (json.dumps(VISIT | {"ads": [{"title": "\ud800"}]}), 422, "title: "),
         (json.dumps({"ads": [1] * 2001}), 422, "ads: List should have at most 2000"),
         (json.dumps({"ads": [{}] * 101}), 422, "more than 100 are described"),
         (" " * 2**20 + "{}", 413, "body: more than"),

@@ -1,0 +1,132 @@
+"""`gace serve` on one core, with 200 known ads a request, while exports replace each other.
+
+    python -m benchmarks.load EXPORTS EMPTY_FOLDER PAGE_ID [REQUESTS_A_SECOND]
+
+Requests leave on a fixed schedule, and each is timed from when it was due. The two exports differ
+in their vectors and in their calibration, so that a mixed answer equals neither's.
+"""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import aiohttp
+import numpy as np
+import pandas as pd
+
+import gace_core
+
+SECONDS, EXPORTS, LISTS, ADS, PORT = 50, 20, 100, 200, 8765
+
+
+def two_pointers(exports: Path, page: str) -> list[dict[str, str]]:
+    first = json.loads((exports / "live.json").read_text())
+    rows = pd.read_parquet(exports / first["embeddings"])
+    (exports / "other").mkdir()
+    rows.assign(prior=rows["prior"] * -3).to_parquet(
+        exports / "other/0.parquet", row_group_size=10_000
+    )
+    (exports / "shifted").write_text(json.dumps({"shifts": {page: [0.5, 0.5]}}))
+    return [first, first | {"embeddings": "other", "calibration": "shifted"}]
+
+
+def point_to(exports: Path, pointer: dict[str, str]) -> None:
+    (exports / "next").write_text(json.dumps(pointer))
+    (exports / "next").replace(exports / "live.json")
+
+
+async def under_load(bodies: list[bytes], rate: int) -> list[tuple[float, int, bytes]]:
+    """Each request's seconds, status and answer."""
+
+    async def ask(number: int, due: float) -> tuple[float, int, bytes]:
+        async with client.post("/rank", data=bodies[number % LISTS]) as answer:
+            content = await answer.read()
+        return time.monotonic() - due, answer.status, content
+
+    headers = {"Content-Type": "application/json"}
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{PORT}", headers=headers) as client:
+        await asyncio.gather(*(ask(number, 0) for number in range(20)))
+        began, asked = time.monotonic(), []
+        for number in range(SECONDS * rate):
+            await asyncio.sleep((due := began + number / rate) - time.monotonic())
+            asked.append(asyncio.create_task(ask(number, due)))
+        return await asyncio.gather(*asked)
+
+
+async def replacing(exports: Path, pointers: list[dict[str, str]]) -> None:
+    for number in range(EXPORTS * bool(pointers)):
+        await asyncio.sleep(SECONDS / (EXPORTS + 2))
+        point_to(exports, pointers[1 - number % 2])
+
+
+async def measured(
+    exports: Path, pointers: list[dict[str, str]], bodies: list[bytes], rate: int
+) -> list:
+    return (await asyncio.gather(under_load(bodies, rate), replacing(exports, pointers)))[0]
+
+
+def main() -> None:
+    exports, page = Path(shutil.copytree(sys.argv[1], f"{sys.argv[2]}/exports")), sys.argv[3]
+    pointers, rate = two_pointers(exports, page), int([*sys.argv, "300"][4])
+    ids, random = pd.read_parquet(exports / "other")["ad_id"].to_numpy(), np.random.default_rng(0)
+    moment, expected = pd.Timestamp.now("UTC").floor("s"), {}
+    visits = [
+        {
+            "user_id": str(n),
+            "page_id": page,
+            "ads": list(random.choice(ids, ADS, replace=False)),
+            "top": 5,
+        }
+        for n in range(LISTS)
+    ]
+    for pointer in pointers[::-1]:
+        point_to(exports, pointer)
+        ranker = gace_core.Ranker.load(exports, check_every=None)
+        expected[ranker.export] = [
+            [ad._asdict() for ad in ranker.rank(**own, time=moment)] for own in visits
+        ]  # type: ignore[arg-type]
+    bodies = [json.dumps(own | {"time": moment.isoformat()}).encode() for own in visits]
+    command = [
+        "taskset",
+        "-c",
+        "0",
+        Path(sys.executable).with_name("gace"),
+        "serve",
+        exports,
+        "--port",
+        PORT,
+    ]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stderr
+            print(next(line for line in server.stderr if "Serving" in line), f"{len(ids):,} ads")
+            os.sched_setaffinity(0, {1})
+            for name, own in {"Steady": [], "Replacing": pointers}.items():
+                seconds, statuses, contents = zip(
+                    *asyncio.run(measured(exports, own, bodies, rate)), strict=True
+                )
+                answers = list(map(json.loads, contents))
+                sets = [answer.get("export") for answer in answers]
+                wrong = sum(
+                    answer["ranked"] != expected[answer["export"]][number % LISTS]
+                    for number, answer in enumerate(answers)
+                    if "ranked" in answer
+                )
+                median, slow, slowest = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
+                print(
+                    f"{name}, {rate} a second: median {median:.1f} ms, 99th percentile {slow:.1f}, "
+                    f"slowest {slowest:.0f}; {len(answers) - statuses.count(200)} failed and {wrong} "
+                    f"mixed of {len(answers):,}, over {sum(a != b for a, b in pairwise(sets))} changes"
+                )
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    main()
