@@ -64,7 +64,8 @@ class Run:
         request, models = Request(self.served, self.ads["ad_id"]), self.served.models
         assert models.session
         assert models.space
-        assert (live := models.space.live)
+        live = models.space.live
+        assert live
         inputs = request.model_inputs(request.visit(None, None, None), {}, None)
         keys = live.hashes(self._log())
         del keys["page_id"]

@@ -119,10 +119,12 @@ def main() -> None:
                     if "ranked" in answer
                 )
                 median, slow, slowest = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
+                failed = len(answers) - statuses.count(200)
+                changes = sum(one != other for one, other in pairwise(sets))
                 print(
                     f"{name}, {rate} a second: median {median:.1f} ms, 99th percentile {slow:.1f}, "
-                    f"slowest {slowest:.0f}; {len(answers) - statuses.count(200)} failed and {wrong} "
-                    f"mixed of {len(answers):,}, over {sum(a != b for a, b in pairwise(sets))} changes"
+                    f"slowest {slowest:.0f}; {failed} failed and {wrong} mixed of "
+                    f"{len(answers):,}, over {changes} changes"
                 )
         finally:
             server.terminate()
