@@ -17,6 +17,7 @@ from gace_core.evaluation.results import (
     picked_text,
 )
 from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.live.calibration import MOST_MISCALIBRATION
 
 # With fewer validation rows of new ads, choosing by them is chance.
 FEWEST_ROWS = 1000
@@ -24,7 +25,6 @@ REFERENCES = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
 # With fewer requests that have both classes, an AUC within them is chance.
 FEWEST_REQUESTS = 100
 LEAST_GAIN = 0.001
-MOST_MISCALIBRATION = 0.1
 PLAIN_COUNTERS = "LightGBM on plain counters"
 EFFECTS = {1: "gains", 0: "makes no measurable difference", -1: "LOSES"}
 

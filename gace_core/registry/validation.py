@@ -10,7 +10,7 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluation.metrics import compare
-from gace_core.evaluation.verdict import MOST_MISCALIBRATION
+from gace_core.model.live.calibration import MOST_MISCALIBRATION
 from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
 from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.ctr.shards import row_identity

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from scipy.special import logit
 
 AGES = ("new", "old")
+# Beyond this share of the real clicks, a report warns.
+MOST_MISCALIBRATION = 0.1
 # A miss counts from so many standard errors, and from this size on the logarithmic scale.
 BEYOND_CHANCE, SMALLEST_MISS = 2.5, 0.05
 RATE_MARGIN = 1e-6

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.evaluation.verdict import MOST_MISCALIBRATION
-from gace_core.model.live.calibration import is_recent
+from gace_core.model.live.calibration import MOST_MISCALIBRATION, is_recent
 from gace_core.storage.delta_files import read_batches
 from gace_core.storage.warehouse import Warehouse, schema_of
 

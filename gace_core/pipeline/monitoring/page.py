@@ -4,7 +4,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gace_core.evaluation.report.charts import GREY, as_address, new_figure
-from gace_core.evaluation.verdict import MOST_MISCALIBRATION
+from gace_core.model.live.calibration import MOST_MISCALIBRATION
 from gace_core.pipeline.monitoring.alerts import alerts_in, trend
 
 PAGE_FILE = "quality.html"
