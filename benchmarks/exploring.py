@@ -152,7 +152,7 @@ def main() -> None:
     }
     if part != "test":
         policies |= {
-            f"gace at width {own}": partial(gace, width=own) for own in (0.15, 0.3, 0.5, 1)
+            f"gace at width {own}": partial(gace, width=own) for own in (0.2, 0.5, 1)
         }
     lines = []
     for name, policy in policies.items():

@@ -7,7 +7,7 @@ from gace_core.model.features.interaction import shrunk_rate
 from gace_core.model.live.statistics import ODD, hashed
 
 # A draw of the full width explores more than an ad's short life repays.
-DRAW_WIDTH = 0.5
+DRAW_WIDTH = 0.35
 MARGIN = 1e-7
 
 

@@ -8,6 +8,7 @@ from gace_core.model.embedders.attention import WeightedAttention
 from gace_core.model.embedders.base import Embedder
 from gace_core.model.embedders.encoders import Encoder, GaceEncoder
 from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.embedders.ridge import USUAL_VARIANCE
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
@@ -45,6 +46,7 @@ def _upgrade_format_2(_: nn.Module, state: dict[str, Tensor], *__: object) -> No
         renamed = name.replace("lift.", "effect.").replace("dials", "hyperparameters")
         state[renamed] = state.pop(name)
     added = {"effect.trust": 1.0, "effect.centre": 0.0, "content_trust": 1.0}
+    added["effect.own_variance"] = USUAL_VARIANCE
     state |= {name: torch.tensor(value) for name, value in added.items()}
 
 

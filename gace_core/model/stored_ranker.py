@@ -35,9 +35,9 @@ def network_on(
 
 
 def effect_variance(folder: str) -> float:
-    """Of a new ad's effect around its prior: as the encoder has fitted it, or else the usual."""
-    fitted = read_weights(f"{folder}/{ENCODER_FILE}").get("effect.hyperparameters")
-    return USUAL_VARIANCE if fitted is None else float(fitted[-1].exp())
+    """Of a new ad's effect around its prior and its group's: as fitted, or else the usual."""
+    fitted = read_weights(f"{folder}/{ENCODER_FILE}")
+    return float(fitted.get("effect.own_variance", USUAL_VARIANCE))
 
 
 def space_of(manifest: Manifest) -> FeatureSpace:

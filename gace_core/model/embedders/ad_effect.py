@@ -42,6 +42,8 @@ class EffectHead(nn.Module):
         self.ridge = EffectRidge(knowledge)
         self.hyperparameters = nn.Buffer(torch.tensor(USUAL_HYPERPARAMETERS))
         self.typical_weight = nn.Buffer(torch.tensor(1.0))
+        # The part of τ² that an ad does not share with its cohort.
+        self.own_variance = nn.Buffer(torch.tensor(USUAL_VARIANCE))
         # A new ad's prior keeps this share of its distance from the centre.
         self.trust, self.centre = nn.Buffer(torch.tensor(1.0)), nn.Buffer(torch.tensor(0.0))
 
@@ -98,7 +100,9 @@ class EffectHead(nn.Module):
         if ads.weights.any():
             self.typical_weight.fill_(float(ads.weights[ads.weights > 0].mean()))
         estimates = self.estimates(ads)
-        self.hyperparameters.copy_(process_group.from_first(self._likeliest(ads, estimates)))
+        likeliest = process_group.from_first(self._likeliest(ads, estimates))
+        self.hyperparameters.copy_(likeliest[:-1])
+        self.own_variance.copy_(self._split_variance(likeliest)[0])
         priors = self._prior(ads, estimates, self.hyperparameters)
         found = torch.stack([priors.mean(), self._trust(ads, priors, by_arrival)])
         centre, trust = process_group.from_first(found)
@@ -118,8 +122,7 @@ class EffectHead(nn.Module):
 
         def negative_log_likelihood() -> Tensor:
             optimizer.zero_grad()
-            between = tried[-2].exp() * tried[-1].sigmoid() * bool(self.ridge.cohort_variance)
-            within = tried[-2].exp() - between
+            within, between = self._split_variance(tried)
             seen = own.damped(within)
             errors = seen.weighted - seen.precision * self._prior(ads, estimates, tried[:-1])
             centred = cohorts.centred(errors[:, None], seen.precision, between)[:, 0]
@@ -131,7 +134,11 @@ class EffectHead(nn.Module):
             return loss
 
         optimizer.step(negative_log_likelihood)
-        return tried.detach()[:-1]
+        return tried.detach()
+
+    def _split_variance(self, tried: Tensor) -> tuple[Tensor, Tensor]:
+        between = tried[-2].exp() * tried[-1].sigmoid() * bool(self.ridge.cohort_variance)
+        return tried[-2].exp() - between, between
 
     def _trust(self, ads: Neighbourhoods, priors: Tensor, by_arrival: Tensor) -> Tensor:
         own, theirs = (self.ridge.inputs(nodes) @ by_arrival for nodes in (ads.own, ads.pool))
