@@ -151,9 +151,7 @@ def main() -> None:
         "gace": gace,
     }
     if part != "test":
-        policies |= {
-            f"gace at width {own}": partial(gace, width=own) for own in (0.2, 0.5, 1)
-        }
+        policies |= {f"gace at width {own}": partial(gace, width=own) for own in (0.2, 0.5, 1)}
     lines = []
     for name, policy in policies.items():
         runs = (

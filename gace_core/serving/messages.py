@@ -32,7 +32,7 @@ class EmbedRequest(BaseModel):
     @field_validator("ads")
     @classmethod
     def _few_to_embed(cls, ads: list) -> list:
-        if len(ads) > MOST_DESCRIBED and sum(isinstance(ad, dict) for ad in ads) > MOST_DESCRIBED:
+        if list(map(type, ads)).count(dict) > MOST_DESCRIBED:
             raise ValueError(
                 f"more than {MOST_DESCRIBED} are described, and each takes time to embed"
             )

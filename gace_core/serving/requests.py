@@ -1,5 +1,6 @@
 """From a caller's raw values to a model's inputs, on one set of an export."""
 
+import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -23,6 +24,8 @@ from gace_core.serving.served_set import ServedSet, ad_fields
 
 # A known ad's id, or any ad's values by column.
 Ad = str | int | Mapping[str, Any]
+# Reading leaves such an id as it is, and would take a tenth of a request's time.
+PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
 
 
 class Visit(NamedTuple):
@@ -37,7 +40,8 @@ class Request:
             raise InputError("ads: give a list of ids, or of dicts with an ad's columns")
         self.served, self.models = served, served.models
         given = list(ads)
-        texts = [_plain_id(ad) for ad in given]
+        is_text = set(map(type, given)) == {str} and "".join(given).isprintable()  # type: ignore[arg-type]
+        texts: list[Any] = given if is_text else [_plain_id(ad) for ad in given]
         self.ids: list[str | None] = list(texts)
         self.hashes = hashed(np.array(texts, object))
         self._positions = served.ads.index.find(self.hashes)
@@ -192,6 +196,11 @@ class Request:
         return sorted({self._id("page_id", page) for page in booked_on})
 
     def _id(self, column: str, value: object) -> str:
+        if type(value) is str and (
+            PLAIN_ID.fullmatch(value)
+            or (column == PAGE and value in self.models.manifest.knowledge.pages)
+        ):
+            return value
         if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
             found = self._checked(column, values.parse_ids(_cell(column, value)), value)
             if found[0].is_valid:

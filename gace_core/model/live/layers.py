@@ -13,7 +13,7 @@ class StoredLayer(BaseModel, frozen=True):
     entries: dict[str, int]
 
     def side(self, folder: str, side: str) -> Layer:
-        return Layer(f"{folder}/{self.name}/{side}", self.parts[side])
+        return Layer(f"{folder}/{self.name}/{side}", self.parts[side], is_of_one_refresh=True)
 
 
 class Counted(BaseModel, frozen=True):

@@ -1,5 +1,6 @@
 """Live statistics: which keys a row has, what it adds to their sums, and what a model reads."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 
@@ -21,6 +22,8 @@ NO_KEY = np.uint64(0)
 TAGS_PER_AD = 3
 MOST_ATTRIBUTES = 6
 ODD = np.uint64(0x9E3779B97F4A7C15)
+MIXING_SHIFT, USER_SHIFT = np.uint64(29), np.uint64(64) - PART_SHIFT
+PART_BITS = ~np.uint64(0) << PART_SHIFT
 # The wait since the cutoff, the ad's age, and whether it has been shown.
 TIMES = 3
 
@@ -67,15 +70,15 @@ class LiveStatistics(BaseModel, frozen=True):
         shared = [*of_ads, (PAGE,), *((AD, *page) for page in pages)]
         return dict(zip(SIDES, (shared, of_users * self.has_users), strict=True))
 
-    @property
+    @cached_property
     def columns(self) -> set[str]:
         return {USER, AD, PAGE, *self.attributes}
 
-    @property
+    @cached_property
     def sides(self) -> list[str]:
         return [side for side, keys in self.keys.items() if keys]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int, int]:
         return sum(map(len, self.keys.values())), len(self.lives), COUNTS
 
@@ -119,10 +122,10 @@ class LiveStatistics(BaseModel, frozen=True):
             parts = [_keys(hashes, columns, size) for columns in self.keys[side]]
             keys, widths = np.hstack(parts), [part.shape[1] for part in parts]
             values = np.zeros((keys.size, len(self.lives) * COUNTS), np.float32)
-            for store in stores[side]:
-                asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
+            asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
+            for number, store in enumerate(stores[side]):
                 found, own, firsts = store.read(*asked, self.lives)
-                values[found] += own
+                values[found] = values[found] + own if number else own
                 if side == SIDES[0]:
                     row, column = np.divmod(found, keys.shape[1])
                     row = row[column == 0]
@@ -130,12 +133,13 @@ class LiveStatistics(BaseModel, frozen=True):
             by_key = values.reshape(*keys.shape, values.shape[1])
             # An ad's tags pool their sums.
             is_pooled = len(widths) < keys.shape[1]
-            starts = np.cumsum(widths) - widths
-            sums.append(np.add.reduceat(by_key, starts, axis=1) if is_pooled else by_key)
+            sums.append(
+                np.add.reduceat(by_key, np.cumsum(widths) - widths, axis=1) if is_pooled else by_key
+            )
         wait, is_shown = self.waits(cutoffs, times), first != NOT_SEEN
         age = np.where(is_shown, (cutoffs - first + wait).clip(0, self.span), 0)
         return {
-            "sums": np.hstack(sums).reshape(size, np.prod(self.shape)).clip(min=0),
+            "sums": np.hstack(sums).reshape(size, math.prod(self.shape)).clip(min=0),
             "times": np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32),
         }
 
@@ -170,13 +174,15 @@ def _keys(hashes: Hashes, columns: tuple[str, ...], size: int) -> np.ndarray:
     """[size, values]. All keys of a user share their top bits, and so a part of each layer."""
     if not hashes.keys() >= set(columns):
         return np.zeros((size, 1), np.uint64)
-    key, is_key = _salt(columns), np.ones((size, 1), bool)
+    key = _salt(columns)
     for name in columns:
         key = (key ^ hashes[name]) * ODD
-        key, is_key = key ^ (key >> np.uint64(29)), is_key & (hashes[name] != NO_KEY)
+        key ^= key >> MIXING_SHIFT
     if columns[0] == USER:
-        key = (hashes[USER] >> PART_SHIFT << PART_SHIFT) | (key >> np.uint64(64) - PART_SHIFT)
-    return np.where(is_key, key, NO_KEY)
+        key = (hashes[USER] & PART_BITS) | (key >> USER_SHIFT)
+    for name in columns:
+        key = key if hashes[name].all() else key * (hashes[name] != NO_KEY)
+    return key if len(key) == size else key.repeat(size, axis=0)
 
 
 @cache

@@ -99,6 +99,17 @@ class Sums:
         values = decayed(self.values[entries], cutoffs[found] - self.at[entries], half_lives)
         return found, values, self.first[entries]
 
+    def read_once(
+        self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `read`, where all entries have one cutoff and none of the `cutoffs` is before it."""
+        entries = self.key.searchsorted(keys)
+        (found,) = (self.key.take(entries, mode="clip") == keys).nonzero()
+        values = self.values.take(entries := entries[found], axis=0)
+        elapsed = cutoffs[found] - self.at[0]
+        values = decayed(values, elapsed, half_lives) if elapsed.any() else values
+        return found, values, self.first[entries]
+
     def in_parts(self, parts: int) -> Iterator[tuple[int, Self]]:
         part = part_of(self.key, parts)
         return ((number, self.take(part == number)) for number in np.unique(part).tolist())
@@ -126,6 +137,7 @@ class Layer:
 
     folder: str
     parts: int
+    is_of_one_refresh: bool = False
 
     def path(self, part: int) -> str:
         return f"{self.folder}/{part}.arrow"
@@ -140,11 +152,14 @@ class Layer:
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `Sums.read`."""
+        read = Sums.read_once if self.is_of_one_refresh else Sums.read
+        if self.parts == len(self.mapped) == 1:
+            return read(self.mapped[0], keys, cutoffs, half_lives)
         part = part_of(keys, self.parts)
         found = [(np.empty(0, int), np.empty((0, COUNTS * len(half_lives))), np.empty(0, int))]
         for number in self.mapped.keys() & np.flatnonzero(np.bincount(part)).tolist():
             own = np.flatnonzero(part == number)
-            rows, *entries = self.mapped[number].read(keys[own], cutoffs[own], half_lives)
+            rows, *entries = read(self.mapped[number], keys[own], cutoffs[own], half_lives)
             found.append((own[rows], entries[0], entries[1]))
         rows, values, first = map(np.concatenate, zip(*found, strict=True))
         return rows, values, first
