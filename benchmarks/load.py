@@ -7,6 +7,7 @@ in their vectors and in their calibration, so that a mixed answer equals neither
 """
 
 import asyncio
+import gc
 import json
 import os
 import shutil
@@ -19,10 +20,11 @@ from pathlib import Path
 import aiohttp
 import numpy as np
 import pandas as pd
+import psutil
 
 import gace_core
 
-SECONDS, EXPORTS, LISTS, ADS, PORT = 50, 20, 100, 200, 8765
+SECONDS, EXPORTS, LISTS, ADS, PORT = 33, 20, 100, 200, 8765
 
 
 def two_pointers(exports: Path, page: str) -> list[dict[str, str]]:
@@ -107,10 +109,14 @@ def main() -> None:
             assert server.stderr
             print(next(line for line in server.stderr if "Serving" in line), f"{len(ids):,} ads")
             os.sched_setaffinity(0, {1})
+            # This process's own pauses would count against the server.
+            gc.disable()
             for name, own in {"Steady": [], "Replacing": pointers}.items():
+                used = sum(psutil.Process(server.pid).cpu_times()[:2])
                 seconds, statuses, contents = zip(
                     *asyncio.run(measured(exports, own, bodies, rate)), strict=True
                 )
+                used = sum(psutil.Process(server.pid).cpu_times()[:2]) - used
                 answers = list(map(json.loads, contents))
                 sets = [answer.get("export") for answer in answers]
                 wrong = sum(
@@ -124,7 +130,8 @@ def main() -> None:
                 print(
                     f"{name}, {rate} a second: median {median:.1f} ms, 99th percentile {slow:.1f}, "
                     f"slowest {slowest:.0f}; {failed} failed and {wrong} mixed of "
-                    f"{len(answers):,}, over {changes} changes"
+                    f"{len(answers):,}, over {changes} changes; "
+                    f"{1000 * used / len(answers):.1f} ms of the server's CPU each"
                 )
         finally:
             server.terminate()

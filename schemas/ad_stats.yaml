@@ -8,4 +8,4 @@ columns:
   counts: [array<float>, As in `nodes`.]
   shown_on: [array<string>, As in `nodes`.]
   night: [date, The window's last day.]
-  model_version: [string, The version whose page effects gave the expected clicks.]
+  model_version: [string, "The version whose page effects gave the expected clicks; after a warm start, its base version."]

@@ -3,7 +3,7 @@ partitioned_by: [model_version, kind]
 columns:
   ad_id: [string, The ad.]
   valid_from: [timestamp, A midnight or a refresh. The ad's statistics in the vector are all from before it.]
-  model_version: [string, Join on one version only.]
+  model_version: [string, "Join on one version only; after a warm start, its base version."]
   embedding: [array<float>, The vector.]
   kind: [string, "`cold`: without the ad's statistics, once per content. `daily`: of an ad lately shown. `refresh`: what a refresh changed."]
   night: [date, The night that the row belongs to.]

@@ -115,7 +115,9 @@ class Request:
         }
         profile, inputs = self.served.users.get(user), self.ad_inputs()
         # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
-        for side in (space.encode(pa.table(own)), profile):
+        # A model with live statistics has no row for a user, so a plain visit is just its page.
+        plain = self.models.pages.get(page) if space.live and not context else None
+        for side in (plain or space.encode(pa.table(own)), profile):
             inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
         inputs |= {
             name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}

@@ -45,6 +45,16 @@ class Models:
     session: onnxruntime.InferenceSession | None
     effect_variance: float
 
+    @cached_property
+    def pages(self) -> dict[str, Batch]:
+        """The CTR model's inputs for each known page alone."""
+        assert self.space
+        names = self.space.vocabularies["page_id"]
+        rows = self.space.encode(pa.table({"page_id": pa.array(names, pa.string())})).items()
+        return {
+            page: {name: own[at : at + 1] for name, own in rows} for at, page in enumerate(names)
+        }
+
     @classmethod
     def load(cls, paths: Mapping[str, str], threads: int) -> Self:
         manifest, space, session = Manifest.load(paths["encoder"]), None, None

@@ -21,6 +21,7 @@ from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.logs import log
 from gace_core.serving.messages import (
+    MOST_BYTES,
     Answer,
     Embeddings,
     EmbedRequest,
@@ -30,7 +31,7 @@ from gace_core.serving.messages import (
     ScoreRequest,
     Scores,
 )
-from gace_core.serving.middleware import BodyLimit, Metered, Metrics
+from gace_core.serving.metrics import Metered, Metrics
 from gace_core.serving.ranker import Ranker
 
 CHECK_SECONDS = 1
@@ -47,6 +48,7 @@ def serve(config: Config | str, host: str = "127.0.0.1", port: int = 8000) -> st
     except (OSError, OverflowError) as error:
         raise InputError(f"cannot listen on --host {host} --port {port}: {error}") from None
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A web page could otherwise reach it, through a name of its own that it points here.
         is_private = ipaddress.ip_address(address[0]).is_loopback
         ranker = Ranker.load(exports, check_every=None)
@@ -75,14 +77,15 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
         task.cancel()
 
     app = FastAPI(
-        title="gace", version=metadata.version("gace"), lifespan=following, redoc_url=None
+        title="gace",
+        version=metadata.version("gace"),
+        lifespan=following,
+        redoc_url=None,
+        max_body_size=MOST_BYTES,
     )
-    app.add_middleware(BodyLimit)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts)
     app.add_middleware(Metered, metrics=metrics)
-    refusals: dict[int | str, dict[str, Any]] = {
-        code: {"model": Refusal} for code in (400, 413, 422)
-    }
+    refusals: dict[int | str, dict[str, Any]] = {code: {"model": Refusal} for code in (400, 422)}
 
     async def answer(body: Body, work: Callable[[Ranker], dict[str, Any]]) -> dict[str, Any]:
         """Known ads take less time than a hand-over to a thread. Embedding would hold others up."""

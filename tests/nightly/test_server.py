@@ -76,14 +76,14 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
         (json.dumps(VISIT | {"ads": [{"title": "\ud800"}]}), 422, "title: "),
         (json.dumps({"ads": [1] * 2001}), 422, "ads: List should have at most 2000"),
         (json.dumps({"ads": [{}] * 101}), 422, "more than 100 are described"),
-        (" " * 2**20 + "{}", 413, "body: more than"),
+        (" " * 2**20 + "{}", 413, "Too Large"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_bad_request_is_refused_by_name(server, body, status, message):
     answer = post(server, "rank", data=body, headers={"Content-Type": "application/json"})
     assert answer.status_code == status
-    assert message in answer.json()["detail"]
+    assert message in answer.text
 
 
 def test_on_loopback_it_answers_to_no_other_name(server):

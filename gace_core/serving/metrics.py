@@ -1,10 +1,9 @@
-"""What every request to the server passes through."""
+"""What the server tells Prometheus."""
 
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-from fastapi import HTTPException
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -17,7 +16,6 @@ from prometheus_client import (
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gace_core.model.live.clock import SECOND
-from gace_core.serving.messages import MOST_BYTES
 from gace_core.serving.ranker import Ranker
 
 SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, 2)
@@ -60,22 +58,3 @@ class Metered:
                 route = getattr(scope.get("route"), "path", "other")
                 self.metrics.requests.labels(route, status).inc()
                 self.metrics.seconds.labels(route).observe(perf_counter() - began)
-
-
-@dataclass
-class BodyLimit:
-    """Stops reading at MOST_BYTES, whatever length the request states."""
-
-    app: ASGIApp
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counting() -> Message:
-            nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > MOST_BYTES:
-                raise HTTPException(413, f"body: more than {MOST_BYTES:,} bytes")
-            return message
-
-        await self.app(scope, counting, send)
