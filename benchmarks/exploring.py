@@ -111,7 +111,7 @@ def greedy(run: Run) -> np.ndarray:
 
 def gace(run: Run, width: float = exploration.DRAW_WIDTH) -> np.ndarray:
     (scores, uncertainty), visitors = run.assessed(), np.arange(VISITORS).astype(str).astype(object)
-    keys = exploration.visit_keys(visitors, "all", run.cutoff, run.random.integers(2**30).item())
+    keys = exploration.visit_keys(visitors, "all", run.cutoff, int(run.random.integers(2**30)))
     drawn = exploration.draws(keys, hashed(run.ads["ad_id"].to_numpy()))
     return exploration.sampled(scores, uncertainty * width / exploration.DRAW_WIDTH, drawn)
 

@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+from scipy.special import expit, logit
 
 import gace_core
 from gace_core.config import Config
@@ -52,7 +53,7 @@ def served(config: Config, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def replay_difference(spark: SparkSession, config: Config, rows: pd.DataFrame) -> float:
-    """The largest between `served` and the score from the backtest's code and the same weights."""
+    """The largest between `served` and the backtest's code, with the same weights and shift."""
     warehouse = Warehouse(config.warehouse)
     live, log = (
         require_live(warehouse),
@@ -63,8 +64,16 @@ def replay_difference(spark: SparkSession, config: Config, rows: pd.DataFrame) -
         found = scorer.replayed(F.col("time") >= rows["time"].min().to_pydatetime()).join(
             log, "identity"
         )
-        both = rows.merge(found.select(*KEY, "score").distinct().toArrow().to_pandas(), "left", KEY)
-    return float(np.max(abs(both["served"].to_numpy() - both["score"].to_numpy())))
+        shifts = warehouse.table("served_scores").read(spark).select("identity", "shift")
+        found = found.join(shifts, "identity")
+        both = rows.merge(
+            found.select(*KEY, "score", "shift").distinct().toArrow().to_pandas(), "left", KEY
+        )
+    return float(
+        np.max(
+            abs(both["served"].to_numpy() - expit(logit(both["score"]) + both["shift"]).to_numpy())
+        )
+    )
 
 
 def miscount(config: Config, log: pd.DataFrame) -> float:

@@ -92,7 +92,7 @@ def main() -> None:
         ranker = gace_core.Ranker.load(exports, check_every=None)
         expected[ranker.export] = [
             [ad._asdict() for ad in ranker.rank(**own, time=moment)] for own in visits
-        ]  # type: ignore[arg-type]
+        ]
     bodies = [json.dumps(own | {"time": moment.isoformat()}).encode() for own in visits]
     command = [
         "taskset",

@@ -65,7 +65,8 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     with step(f"Training version {live.version} on {count:,} new rows"), ExitStack() as cleanup:
         vectors = cached(_vectors(log.where(is_later), scope, live), cleanup)
         scorer = Scorer.of(config, live, vectors, cleanup, for_replay=True)
-        rows, replay = scorer.replay(log)
+        # It inherits the calibration, and so must not learn the same shift again.
+        rows, replay = scorer.replay(log, is_corrected=True)
         (cut,) = cut_points(log.where(is_later), [HELD_OUT_FROM], config.timezone)
         parts = {UNWRITTEN: ~is_later, "early": F.unix_micros("time") < cut, "late": F.lit(True)}
         shards = ClickShards(warehouse.scratch("clicks"), scorer.space, config.training.reader)

@@ -3,6 +3,7 @@
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.ingest.impressions import DueDays
@@ -27,6 +28,7 @@ from gace_core.registry.live import (
 )
 from gace_core.registry.nights import Nights
 from gace_core.registry.validation import NotComparable, validate
+from gace_core.registry.versions import calibration_path
 from gace_core.serving.export import export_version, is_exported
 from gace_core.serving.recommending import (
     recommend,
@@ -151,6 +153,8 @@ def _switch(spark: SparkSession, config: Config, manifest: Manifest, replaced: M
     summary.notes.append(f"Version {manifest.version} is live.")
     if manifest.base_version == replaced.base_version:
         return summary + _switch_ctr_model(spark, config, manifest, replaced)
+    # What it had when it was last live is out of date.
+    storage.remove_folder(calibration_path(warehouse, manifest))
     cutoff = Position.load(warehouse, replaced).counted.cutoff
     if night := Nights.load(warehouse).last:
         history = VersionHistory.of(warehouse, manifest, config.timezone)
@@ -176,7 +180,7 @@ def _switch(spark: SparkSession, config: Config, manifest: Manifest, replaced: M
 def _switch_ctr_model(
     spark: SparkSession, config: Config, manifest: Manifest, replaced: Manifest
 ) -> Summary:
-    """The two share their vectors and sums, which are up to date already."""
+    """The two share their vectors, sums and calibration, which are up to date already."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     table, night = warehouse.table("embeddings"), Nights.load(warehouse).last
     table.replace(

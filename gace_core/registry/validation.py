@@ -2,6 +2,7 @@
 
 import math
 from contextlib import ExitStack
+from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -41,11 +42,13 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
     log = read_log(spark, config).withColumn("identity", row_identity())
     with step("Validating the candidate"), ExitStack() as cleanup:
-        new = cached(_unfitted_scores(log, config, candidate, cleanup), cleanup)
+        is_related = candidate.base_version == live.base_version
+        scores_of = partial(_unfitted_scores, config, cleanup, is_related)
+        new = cached(scores_of(log, candidate), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
         rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
         try:
-            old = _unfitted_scores(rows, config, live, cleanup).withColumnRenamed("score", "live")
+            old = scores_of(rows, live).withColumnRenamed("score", "live")
         except InputError as error:
             cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
             raise NotComparable(candidate.version, cause, "") from None
@@ -90,7 +93,7 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
 
 
 def _unfitted_scores(
-    rows: DataFrame, config: Config, manifest: Manifest, cleanup: ExitStack
+    config: Config, cleanup: ExitStack, is_corrected: bool, rows: DataFrame, manifest: Manifest
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
     spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
@@ -106,7 +109,7 @@ def _unfitted_scores(
         else:
             vectors = trained_and_new_rows(spark, config, manifest)
         scorer = Scorer.of(config, manifest, vectors, cleanup, for_replay=True)
-        scores = scorer.replayed(F.unix_micros("time") >= first)
+        scores = scorer.replayed(F.unix_micros("time") >= first, is_corrected)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):
         scores = scores.unionByName(spark.read.parquet(folder))

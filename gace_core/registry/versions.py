@@ -62,4 +62,4 @@ def stored_calibration(warehouse: Warehouse, manifest: Manifest) -> Calibration:
 
 
 def calibration_path(warehouse: Warehouse, manifest: Manifest) -> str:
-    return warehouse.stamp(f"calibration-{manifest.version}")
+    return warehouse.stamp(f"calibration-{manifest.base_version}")

@@ -19,6 +19,7 @@ from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import FOLDS, Count
 from gace_core.model.features.space import FeatureSpace, field_columns
+from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import Replay, Schedule, now
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
@@ -178,7 +179,7 @@ class Scorer:
         slim = rows.select(*self.model_columns(rows), "is_unknown", "kept")
         return slim.mapInArrow(score, kept.schema.toNullable())
 
-    def replay(self, log: DataFrame) -> tuple[DataFrame, LogReplay]:
+    def replay(self, log: DataFrame, is_corrected: bool) -> tuple[DataFrame, LogReplay]:
         """For the rows after its CTR model's: all of the log that they need, and their replay."""
         live, period, earlier = self.space.live, period_of(self.manifest), None
         deployed = ctr_trained_until(self.warehouse, self.manifest) + period + 1
@@ -192,13 +193,17 @@ class Scorer:
         if not self.trained.impressions.columns.baseline_score:
             rows = rows.withColumn("baseline_score", F.lit(None).cast("double"))
         replay = Replay(Schedule.of(self.trained), deployed, live.span if live else 0)
-        return rows, LogReplay(self.space, replay, self.history, earlier or {})
+        calibration = self.model.calibration if is_corrected else Calibration()
+        warm_after = self.config.nightly.warm_after
+        return rows, LogReplay(
+            self.space, replay, self.history, earlier or {}, calibration, warm_after
+        )
 
-    def replayed(self, is_wanted: Column) -> DataFrame:
-        """identity and uncorrected score of those later rows, as of the refresh before each."""
+    def replayed(self, is_wanted: Column, is_corrected: bool = False) -> DataFrame:
+        """identity and score of those later rows, each as of the last refresh before it."""
         model, (rows, replay) = (
             self.model,
-            self.replay(read_log(self.ads.sparkSession, self.config)),
+            self.replay(read_log(self.ads.sparkSession, self.config), is_corrected),
         )
 
         def score(

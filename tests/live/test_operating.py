@@ -148,18 +148,23 @@ def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder
 
     # From the sums at which it ended, a replay gives the scores of one over the whole log.
     scores = served(config, rows_of(9))
+    on_shop = scores["page_id"] == SHOP
+    assert scores["served"][on_shop].sum() == pytest.approx(
+        rows_of(9)["click"][on_shop].sum(), rel=0.2
+    )
     deliver(folder, 9)
     refresh(spark, config, until=datetime(2025, 3, 10, tzinfo=UTC), accept=True)
     assert replay_difference(spark, config, scores) < 1e-5
-    assert "after 4,000 new rows" in str(train_ctr(spark, config, warm_start=True))
+    on_horovod = settings(folder, "training.workers=2")
+    assert "after 4,000 new rows" in str(train_ctr(spark, on_horovod, warm_start=True))
     second = chosen_version(warehouse, "candidate")
     assert second.base_version == base
     discard_sums(warehouse)
     assert replay_difference(spark, config, scores) < 1e-5
 
-    (held_out,) = (folder / "warehouse/models" / second.version / HELD_OUT_FOLDER).iterdir()
-    rows = pd.read_parquet(held_out)
-    rows.assign(score=rows["score"] * 1.5).to_parquet(held_out)
+    for held_out in (folder / "warehouse/models" / second.version / HELD_OUT_FOLDER).iterdir():
+        rows = pd.read_parquet(held_out)
+        rows.assign(score=rows["score"] * 1.5).to_parquet(held_out)
     with pytest.raises(InputError, match=r"fails validation.*predicts 1\.[3-9]\d times"):
         promote(spark, settings(folder, "promotion={max_auc_loss: 1, max_log_loss_rise: 9}"))
 
@@ -174,3 +179,20 @@ def test_training_keeps_to_the_newest_days_within_its_budget(spark, week):
     scope = within_budget(spark, config, Scope.production(config), summary)
     assert {row.day for row in scope.impressions(spark).collect()} == {march(7), march(8)}
     assert "leaves out the oldest 24,000 rows, from 2025-03-01 to 2025-03-06" in str(summary)
+
+
+def test_a_frozen_model_on_clicks_alone_is_measured_and_trained_on(spark, tmp_path):
+    (tmp_path / "log").mkdir()
+    pd.DataFrame({"ad_id": range(10, 60), "kind": 0}).to_csv(tmp_path / "ads.csv", index=False)
+    config = settings(tmp_path, "refresh.every=never", "impressions.negatives=2", "scoring.top=0")
+    for day in (1, 2, 3):
+        rows_of(day).query("click == 1").to_csv(tmp_path / f"log/{day}.csv", index=False)
+        if day == 2:
+            train_ctr(spark, config, accept=True)
+    nightly(spark, config, march(3), accept=True)
+    quality = table(spark, config, "quality")
+    assert quality["clicks"].sum() == rows_of(3)["click"].sum()
+    assert quality["auc"].notna().all()
+    assert quality["calibration"].isna().all()
+    assert "new rows" in str(train_ctr(spark, config, warm_start=True))
+    assert "real clicks" not in str(promote(spark, config))

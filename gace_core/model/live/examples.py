@@ -6,10 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from gace_core.model.arrays import to_numpy
+from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import NOT_KNOWN, Replay
-from gace_core.model.live.statistics import SIDES, USER, LiveStatistics, Stores, hashed, times_of
+from gace_core.model.live.statistics import (
+    PAGE,
+    SIDES,
+    USER,
+    LiveStatistics,
+    Stores,
+    hashed,
+    times_of,
+)
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.model.rankers.behaviour import Past, gaps_after
 
@@ -37,6 +46,8 @@ class Replayer:
     """How many clicks a history has; 0 for none."""
     earlier: Stores
     """The sums of the log before the rows that it is given."""
+    calibration: Calibration
+    warm_after: int
 
     def on(self, counted: pa.Table) -> Callable[[pa.Table], dict[str, np.ndarray]]:
         """From all the rows of some users, what gives the inputs of any of those with a `draw`."""
@@ -60,6 +71,9 @@ class Replayer:
             if live:
                 inputs |= live.read(stores, live.hashes(rows), cutoffs, times)
                 inputs["is_stale"] = is_stale
+                pages, page = distinct_values(rows[PAGE])
+                is_warm = live.ad_impressions(inputs["sums"]) >= self.warm_after
+                inputs["offset"] = offsets + self.calibration.on(pages)[page, is_warm.astype(int)]
             if past:
                 users, ends = hashed(to_numpy(rows[USER])), cutoffs if is_live else times
                 inputs |= past.before(users, ends, self.history, space.click_rate)

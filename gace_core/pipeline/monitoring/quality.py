@@ -22,7 +22,7 @@ from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.ctr.shards import row_identity
 from gace_core.pipeline.monitoring.alerts import alerts_in, recent_quality
 from gace_core.pipeline.monitoring.page import PAGE_FILE, render_page
-from gace_core.registry.versions import calibration_path
+from gace_core.registry.versions import base_versions, calibration_path, finished_versions
 from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import among_days, local_day
@@ -32,7 +32,7 @@ from gace_core.storage.warehouse import Warehouse, schema_of
 # For so long a late click still changes a day's figures, and the day tells in the calibration.
 SETTLING = timedelta(3)
 CELL = ["day", "page_id", "ads"]
-# Over the live version's own rows, and its scores before they were corrected.
+# Over the uncorrected scores of the versions that share the live one's calibration.
 RAW_SUMS = ("rows", "weight", "clicks", "predicted", "spread", "variance")
 
 
@@ -46,7 +46,12 @@ def update_quality(
     if not states[0] or storage.read_json(stamp) == fingerprint(states):
         return summary
     first = min(local_day(start, config.timezone), local_day(end - 1, config.timezone) - SETTLING)
-    found = _cells(_scored_rows(spark, config, first), live.version).toArrow()
+    related = [
+        name
+        for name in finished_versions(warehouse)
+        if name >= live.base_version and base_versions(warehouse, [name]) == {live.base_version}
+    ]
+    found = _cells(_scored_rows(spark, config, first), related).toArrow()
     if len(found):
         cells, rows = found.to_pandas(), spark.createDataFrame(found)
         own = cells[cells["raw_rows"] > 0].filter([*CELL, *(f"raw_{name}" for name in RAW_SUMS)])
@@ -80,7 +85,7 @@ def _scored_rows(spark: SparkSession, config: Config, first: date) -> DataFrame:
     )
 
 
-def _cells(rows: DataFrame, version: str) -> DataFrame:
+def _cells(rows: DataFrame, related: list[str]) -> DataFrame:
     """The rows of `quality`, with the RAW_SUMS."""
     schema = ", ".join([schema_of("quality").ddl, *(f"raw_{name} double" for name in RAW_SUMS)])
     kinds = to_arrow_schema(StructType.fromDDL(schema))  # type: ignore[arg-type]
@@ -93,7 +98,9 @@ def _cells(rows: DataFrame, version: str) -> DataFrame:
         versions, sums = to_numpy(part["model_version"]), _sums(served)
         cell = {name: part[name][0].as_py() for name in CELL} | sums | measure(served)
         cell |= {"click_error": sums["variance"] ** 0.5, "model_version": versions.max()}
-        cell |= {f"raw_{name}": own for name, own in _sums(raw.take(versions == version)).items()}
+        cell |= {
+            f"raw_{name}": own for name, own in _sums(raw.take(np.isin(versions, related))).items()
+        }
         return pa.Table.from_pylist([cell], kinds)
 
     return rows.groupBy(*CELL).applyInArrow(summed, schema)
