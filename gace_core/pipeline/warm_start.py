@@ -22,6 +22,7 @@ from gace_core.pipeline.counting.position import Position, note_trained_sums, pe
 from gace_core.pipeline.ctr.shards import UNWRITTEN, ClickShards
 from gace_core.pipeline.ctr.stage import ENCODER_FILES, HELD_OUT_COLUMNS, fit_models
 from gace_core.pipeline.encoder.applying import require_same_inputs, with_missing_ads
+from gace_core.pipeline.monitoring.quality import daily_shifts
 from gace_core.registry.live import live_rows, live_version, tainted_versions, trained_rows
 from gace_core.registry.versions import begin_version, ctr_trained_until, find_version
 from gace_core.serving.scorer import Scorer
@@ -65,8 +66,7 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     with step(f"Training version {live.version} on {count:,} new rows"), ExitStack() as cleanup:
         vectors = cached(_vectors(log.where(is_later), scope, live), cleanup)
         scorer = Scorer.of(config, live, vectors, cleanup, for_replay=True)
-        # It inherits the calibration, and so must not learn the same shift again.
-        rows, replay = scorer.replay(log, is_corrected=True)
+        rows, replay = scorer.replay(log, daily_shifts(spark, config, live))
         (cut,) = cut_points(log.where(is_later), [HELD_OUT_FROM], config.timezone)
         parts = {UNWRITTEN: ~is_later, "early": F.unix_micros("time") < cut, "late": F.lit(True)}
         shards = ClickShards(warehouse.scratch("clicks"), scorer.space, config.training.reader)

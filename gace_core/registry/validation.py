@@ -16,6 +16,7 @@ from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
 from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.ctr.shards import row_identity
 from gace_core.pipeline.encoder.applying import trained_and_new_rows, with_missing_ads
+from gace_core.pipeline.monitoring.quality import daily_shifts
 from gace_core.registry.live import live_rows, require_live
 from gace_core.registry.versions import ctr_trained_until
 from gace_core.serving.scorer import Scorer
@@ -43,7 +44,8 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
     log = read_log(spark, config).withColumn("identity", row_identity())
     with step("Validating the candidate"), ExitStack() as cleanup:
         is_related = candidate.base_version == live.base_version
-        scores_of = partial(_unfitted_scores, config, cleanup, is_related)
+        shifts = daily_shifts(spark, config, live) if is_related else None
+        scores_of = partial(_unfitted_scores, config, cleanup, shifts)
         new = cached(scores_of(log, candidate), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
         rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
@@ -93,7 +95,11 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
 
 
 def _unfitted_scores(
-    config: Config, cleanup: ExitStack, is_corrected: bool, rows: DataFrame, manifest: Manifest
+    config: Config,
+    cleanup: ExitStack,
+    shifts: DataFrame | None,
+    rows: DataFrame,
+    manifest: Manifest,
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
     spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
@@ -109,7 +115,7 @@ def _unfitted_scores(
         else:
             vectors = trained_and_new_rows(spark, config, manifest)
         scorer = Scorer.of(config, manifest, vectors, cleanup, for_replay=True)
-        scores = scorer.replayed(F.unix_micros("time") >= first, is_corrected)
+        scores = scorer.replayed(F.unix_micros("time") >= first, shifts)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):
         scores = scores.unionByName(spark.read.parquet(folder))

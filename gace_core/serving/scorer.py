@@ -19,7 +19,6 @@ from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import FOLDS, Count
 from gace_core.model.features.space import FeatureSpace, field_columns
-from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import Replay, Schedule, now
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
@@ -89,7 +88,7 @@ class Scorer:
         added = manifest.pool - 1 + F.row_number().over(Window.orderBy("ad_id"))
         ads = ads.join(unknown.withColumn("added", added), "ad_id", "left")
         # A new name each time, since workers keep what they have loaded.
-        folder = warehouse.scratch(f"scoring/{uuid.uuid4().hex}")
+        folder = warehouse.scratch(f"scoring-{uuid.uuid4().hex}")
         cleanup.callback(storage.remove_folder, folder)
         ads = ads.withColumn("ad_index", F.coalesce("ad_index", "added"))
         kept = ["embedding", "prior"] if for_replay else [ad_vector(space)]
@@ -179,7 +178,7 @@ class Scorer:
         slim = rows.select(*self.model_columns(rows), "is_unknown", "kept")
         return slim.mapInArrow(score, kept.schema.toNullable())
 
-    def replay(self, log: DataFrame, is_corrected: bool) -> tuple[DataFrame, LogReplay]:
+    def replay(self, log: DataFrame, shifts: DataFrame | None) -> tuple[DataFrame, LogReplay]:
         """For the rows after its CTR model's: all of the log that they need, and their replay."""
         live, period, earlier = self.space.live, period_of(self.manifest), None
         deployed = ctr_trained_until(self.warehouse, self.manifest) + period + 1
@@ -193,17 +192,17 @@ class Scorer:
         if not self.trained.impressions.columns.baseline_score:
             rows = rows.withColumn("baseline_score", F.lit(None).cast("double"))
         replay = Replay(Schedule.of(self.trained), deployed, live.span if live else 0)
-        calibration = self.model.calibration if is_corrected else Calibration()
-        warm_after = self.config.nightly.warm_after
-        return rows, LogReplay(
-            self.space, replay, self.history, earlier or {}, calibration, warm_after
-        )
+        if shifts is not None:
+            own = F.coalesce("shifts", F.lit([0, 0])).cast("array<float>")
+            added = {"shifts": own, "warm_after": F.lit(self.config.nightly.warm_after)}
+            rows = rows.join(shifts, ["day", "page_id"], "left").withColumns(added)
+        return rows, LogReplay(self.space, replay, self.history, earlier or {})
 
-    def replayed(self, is_wanted: Column, is_corrected: bool = False) -> DataFrame:
+    def replayed(self, is_wanted: Column, shifts: DataFrame | None = None) -> DataFrame:
         """identity and score of those later rows, each as of the last refresh before it."""
         model, (rows, replay) = (
             self.model,
-            self.replay(read_log(self.ads.sparkSession, self.config), is_corrected),
+            self.replay(read_log(self.ads.sparkSession, self.config), shifts),
         )
 
         def score(

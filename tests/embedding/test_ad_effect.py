@@ -89,8 +89,8 @@ def test_new_ads_get_only_what_has_held_for_later_ads():
     assert priors_of_new_ads(graph_with(0.5 * CONTENT + noise)).std() == pytest.approx(
         0.5, abs=0.05
     )
-    fading = priors_of_new_ads(graph_with(np.where(is_later, 0.6, 1) * CONTENT + noise))
-    assert 0.4 < fading.std() < 0.65
+    fading = priors_of_new_ads(graph_with(np.where(is_later, 0.75, 1) * CONTENT + noise))
+    assert 0.6 < fading.std() < 0.8
     for effects in (noise, np.where(is_later, -0.3, 0.8) * CONTENT + noise):
         assert len(set(priors_of_new_ads(graph_with(effects)))) == 1
 

@@ -11,7 +11,8 @@ from tests.embedding.by_hand import KNOWLEDGE, nodes
 
 
 def pair():
-    return Neighbourhoods(nodes([1]), nodes([4]), np.array([[0]]), np.float32([[0.5]]))
+    neighbour = replace(nodes([4]), cohort=np.array([1]))
+    return Neighbourhoods(nodes([1]), neighbour, np.array([[0]]), np.float32([[0.5]]))
 
 
 def test_the_papers_encoder_by_hand():

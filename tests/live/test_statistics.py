@@ -10,7 +10,6 @@ import torch
 from scipy.special import expit, logit
 
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import DAY, HOUR, SECOND, Replay, Schedule
 from gace_core.model.live.examples import Replayer, sums_in_time
 from gace_core.model.live.statistics import LiveStatistics, half_lives_for
@@ -64,9 +63,7 @@ def replayed(log, schedule, span, rate=0.2, period=0, deployed=START):
     )
     rows = pa.Table.from_pandas(log)
     shared = sums_in_time(live, replay, rows, "shared").running(live.lives)
-    return live, Replayer(
-        space, replay, shared, history=5, earlier={}, calibration=Calibration(), warm_after=0
-    ).on(rows)(rows)
+    return live, Replayer(space, replay, shared, history=5, earlier={}).on(rows)(rows)
 
 
 @pytest.mark.parametrize(

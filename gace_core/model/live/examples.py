@@ -6,12 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from gace_core.model.arrays import distinct_values, to_numpy
+from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import NOT_KNOWN, Replay
 from gace_core.model.live.statistics import (
-    PAGE,
     SIDES,
     USER,
     LiveStatistics,
@@ -46,11 +44,12 @@ class Replayer:
     """How many clicks a history has; 0 for none."""
     earlier: Stores
     """The sums of the log before the rows that it is given."""
-    calibration: Calibration
-    warm_after: int
 
     def on(self, counted: pa.Table) -> Callable[[pa.Table], dict[str, np.ndarray]]:
-        """From all the rows of some users, what gives the inputs of any of those with a `draw`."""
+        """From all the rows of some users, what gives the inputs of any of those with a `draw`.
+
+        Rows may bring the `shifts` of a calibration, and `warm_after` to choose between them.
+        """
         space, live = self.space, self.space.live
         stores: dict[str, list[Layer | Sums]] = {SIDES[0]: [self.shared]}
         if live and live.has_users:
@@ -71,9 +70,9 @@ class Replayer:
             if live:
                 inputs |= live.read(stores, live.hashes(rows), cutoffs, times)
                 inputs["is_stale"] = is_stale
-                pages, page = distinct_values(rows[PAGE])
-                is_warm = live.ad_impressions(inputs["sums"]) >= self.warm_after
-                inputs["offset"] = offsets + self.calibration.on(pages)[page, is_warm.astype(int)]
+            if live and "shifts" in rows.column_names:
+                is_warm = live.ad_impressions(inputs["sums"]) >= to_numpy(rows["warm_after"])
+                inputs["offset"] = offsets + np.choose(is_warm, to_numpy(rows["shifts"]).T)
             if past:
                 users, ends = hashed(to_numpy(rows[USER])), cutoffs if is_live else times
                 inputs |= past.before(users, ends, self.history, space.click_rate)

@@ -17,7 +17,6 @@ from gace_core import storage
 from gace_core.model.arrays import to_arrow, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.features.values import NO_USER
-from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import Replay
 from gace_core.model.live.examples import Replayer, sums_in_time
 from gace_core.model.live.statistics import SIDES, Stores
@@ -59,8 +58,6 @@ class LogReplay:
     """How many clicks a history has; 0 for none."""
     earlier: Stores = field(default_factory=dict)
     """The sums of the log before the rows that it is given."""
-    calibration: Calibration = field(default_factory=Calibration)
-    warm_after: int = 0
 
     def mapped(
         self,
@@ -82,9 +79,7 @@ class LogReplay:
                 counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
             )
             write_layers(found, [shared], lambda sums: sums.running(live.lives))
-        replayer = Replayer(
-            space, replay, shared, self.history, self.earlier, self.calibration, self.warm_after
-        )
+        replayer = Replayer(space, replay, shared, self.history, self.earlier)
         ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
         order = [(name, "ascending") for name in ("identity", *ties)]
 

@@ -22,7 +22,12 @@ from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.pipeline.ctr.shards import row_identity
 from gace_core.pipeline.monitoring.alerts import alerts_in, recent_quality
 from gace_core.pipeline.monitoring.page import PAGE_FILE, render_page
-from gace_core.registry.versions import base_versions, calibration_path, finished_versions
+from gace_core.registry.versions import (
+    base_versions,
+    calibration_path,
+    ctr_trained_until,
+    finished_versions,
+)
 from gace_core.spark.log_rows import read_log
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import among_days, local_day
@@ -46,20 +51,15 @@ def update_quality(
     if not states[0] or storage.read_json(stamp) == fingerprint(states):
         return summary
     first = min(local_day(start, config.timezone), local_day(end - 1, config.timezone) - SETTLING)
-    related = [
-        name
-        for name in finished_versions(warehouse)
-        if name >= live.base_version and base_versions(warehouse, [name]) == {live.base_version}
-    ]
-    found = _cells(_scored_rows(spark, config, first), related).toArrow()
+    found = _cells(_scored_rows(spark, config, first), _related(warehouse, live)).toArrow()
     if len(found):
         cells, rows = found.to_pandas(), spark.createDataFrame(found)
-        own = cells[cells["raw_rows"] > 0].filter([*CELL, *(f"raw_{name}" for name in RAW_SUMS)])
+        own = _raw_sums(cells)
         own = own[own["day"] >= cells["day"].max() - SETTLING]
         if config.impressions.negatives:
             rows = rows.withColumns(dict.fromkeys(["predicted", "calibration"], F.lit(None)))
         elif len(own) and live_statistics_of(live):
-            calibration = Calibration.of(own.rename(columns=lambda name: name.removeprefix("raw_")))
+            calibration = Calibration.of(own)
             storage.write_json(calibration_path(warehouse, live), calibration.model_dump())
         table.replace(rows.coalesce(1), where=among_days(sorted(set(cells["day"]))))
         quality, page = recent_quality(warehouse), f"{warehouse.root}/{PAGE_FILE}"
@@ -68,6 +68,35 @@ def update_quality(
         summary.notes += [f"WARNING: {alert.text} {alert.advice}" for alert in alerts_in(quality)]
     storage.write_json(stamp, fingerprint(states))
     return summary
+
+
+def daily_shifts(spark: SparkSession, config: Config, live: Manifest) -> DataFrame | None:
+    """day, page_id and the `shifts` that would have calibrated each day since the model's last.
+
+    A warm start inherits the calibration. With these in its offsets, it does not learn them again.
+    """
+    warehouse = Warehouse(config.warehouse)
+    if not storage.exists(calibration_path(warehouse, live)):
+        return None
+    first = local_day(ctr_trained_until(warehouse, live), config.timezone)
+    cells = _cells(_scored_rows(spark, config, first), _related(warehouse, live)).toArrow()
+    rows = [
+        {"day": day, "page_id": page, "shifts": shifts}
+        for day, own in _raw_sums(cells.to_pandas()).groupby("day")
+        for page, shifts in Calibration.of(own).shifts.items()
+    ]
+    return F.broadcast(spark.createDataFrame(pa.Table.from_pylist(rows))) if rows else None
+
+
+def _related(warehouse: Warehouse, live: Manifest) -> list[str]:
+    base = live.base_version
+    later = (name for name in finished_versions(warehouse) if name >= base)
+    return [name for name in later if base_versions(warehouse, [name]) == {base}]
+
+
+def _raw_sums(cells: pd.DataFrame) -> pd.DataFrame:
+    names = {f"raw_{name}": name for name in RAW_SUMS}
+    return cells[cells["raw_rows"] > 0].filter([*CELL, *names]).rename(columns=names)
 
 
 def _scored_rows(spark: SparkSession, config: Config, first: date) -> DataFrame:
