@@ -7,7 +7,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -36,7 +36,6 @@ from gace_core.serving.ranker import Ranker
 
 CHECK_SECONDS = 1
 LOOPBACK_NAMES = ["localhost", "127.0.0.1", "[::1]"]
-Body = TypeVar("Body", bound=EmbedRequest)
 
 
 def serve(config: Config | str, host: str = "127.0.0.1", port: int = 8000) -> str:
@@ -87,7 +86,9 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
     app.add_middleware(Metered, metrics=metrics)
     refusals: dict[int | str, dict[str, Any]] = {code: {"model": Refusal} for code in (400, 422)}
 
-    async def answer(body: Body, work: Callable[[Ranker], dict[str, Any]]) -> dict[str, Any]:
+    async def answer(
+        body: EmbedRequest, work: Callable[[Ranker], dict[str, Any]]
+    ) -> dict[str, Any]:
         """Known ads take less time than a hand-over to a thread. Embedding would hold others up."""
         pinned, is_slow = ranker.pinned(), dict in map(type, body.ads)
         found = await run_in_threadpool(work, pinned) if is_slow else work(pinned)

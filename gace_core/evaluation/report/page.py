@@ -2,12 +2,11 @@
 
 from collections import defaultdict
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from gace_core.evaluation.backtest import BASELINE
 from gace_core.evaluation.cross_page import PER_PAGE, THIN_PAGE
 from gace_core.evaluation.metrics import NEW_TO_PAGE, SO_FAR
 from gace_core.evaluation.report import charts
+from gace_core.evaluation.report.templates import templates_in
 from gace_core.evaluation.results import (
     COUNTERS,
     MODEL,
@@ -31,12 +30,7 @@ def render_report(results: Results) -> str:
         name for name in dict.fromkeys([versus, choice.embedding]) if name in results.embeddings
     ]
     pages = _by_page(results.test, choice.model)
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
+    environment = templates_in(__package__)
     environment.filters |= {
         "gain_text": gain_text,
         "gain_sign": gain_sign,

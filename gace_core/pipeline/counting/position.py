@@ -51,8 +51,12 @@ class Position(BaseModel):
         storage.write_json(_path(warehouse, version), self.model_dump())
 
     def is_whole(self, warehouse: Warehouse, version: str) -> bool:
-        folders = (warehouse.export(f"{version}/{layer.name}") for layer in self.counted.layers)
-        return bool(self.reading) and all(map(storage.exists, folders))
+        return bool(self.reading) and _layers_exist(warehouse, version, self.counted)
+
+
+def _layers_exist(warehouse: Warehouse, version: str, counted: Counted) -> bool:
+    folders = (warehouse.export(f"{version}/{layer.name}") for layer in counted.layers)
+    return all(map(storage.exists, folders))
 
 
 def discard_sums(warehouse: Warehouse) -> None:
@@ -70,12 +74,10 @@ def note_trained_sums(warehouse: Warehouse, version: str, counted: Counted) -> N
 def trained_sums(warehouse: Warehouse, manifest: Manifest) -> Counted | None:
     """Those at which a warm start ended, if they are still there. A replay can begin with them."""
     stored = storage.read_json(_trained_path(warehouse, manifest.version))
-    position = stored and Position(counted=stored, reading="any")
-    return (
-        position.counted
-        if position and position.is_whole(warehouse, manifest.base_version)
-        else None
-    )
+    if not stored:
+        return None
+    counted = Counted.model_validate(stored)
+    return counted if _layers_exist(warehouse, manifest.base_version, counted) else None
 
 
 def period_of(manifest: Manifest) -> int:

@@ -1,9 +1,9 @@
 """Draws `quality` on a page that needs no other file. Everything put into it is escaped."""
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gace_core.evaluation.report.charts import GREY, as_address, new_figure
+from gace_core.evaluation.report.templates import templates_in
 from gace_core.model.live.calibration import MOST_MISCALIBRATION
 from gace_core.pipeline.monitoring.alerts import alerts_in, trend
 
@@ -15,19 +15,17 @@ TITLES = {"auc": "AUC", "log_loss": "Log loss", "calibration": "Predicted over r
 def render_page(cells: pd.DataFrame) -> str:
     by_page = trend(cells, "page_id").set_index(["page_id", "day"])
     pages = cells.groupby("page_id")["rows"].sum().nlargest(MOST_PAGES).index
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    return environment.get_template("quality.html.j2").render(
-        alerts=alerts_in(cells),
-        chart=_chart(trend(cells, "ads")),
-        days=sorted(set(cells["day"]))[-DAYS_IN_TABLE:],
-        pages={page: by_page.loc[page].to_dict("index") for page in pages},
-        page_count=cells["page_id"].nunique(),
-        allowed=MOST_MISCALIBRATION,
+    return (
+        templates_in(__package__)
+        .get_template("quality.html.j2")
+        .render(
+            alerts=alerts_in(cells),
+            chart=_chart(trend(cells, "ads")),
+            days=sorted(set(cells["day"]))[-DAYS_IN_TABLE:],
+            pages={page: by_page.loc[page].to_dict("index") for page in pages},
+            page_count=cells["page_id"].nunique(),
+            allowed=MOST_MISCALIBRATION,
+        )
     )
 
 

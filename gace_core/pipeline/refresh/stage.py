@@ -96,7 +96,7 @@ def watch(spark: SparkSession, config: Config, live: Manifest, cutoff: int, unti
     known_to = [
         Position.load(warehouse, live).counted.cutoff,
         ctr_trained_until(warehouse, live) + period_of(live) + 1,
-        FreshVectors(spark, config, live, cutoff).since * (not live_statistics_of(live)),
+        0 if live_statistics_of(live) else FreshVectors(spark, config, live, cutoff).since,
     ]
     start, end = max(known_to), cutoff if config.refresh.is_live else until
     if end > start:
