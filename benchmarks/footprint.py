@@ -9,26 +9,32 @@ from contextlib import suppress
 
 import psutil
 
-SAMPLE_SECONDS = 0.5
+# Counting the shared pages of large processes takes a tenth of a second.
+SAMPLE_SECONDS = 3
 
 
-def resident_bytes(process: psutil.Process) -> int:
-    """An upper bound: pages that processes share are counted for each."""
-    total = 0
+def resident_bytes(process: psutil.Process) -> tuple[int, int]:
+    """With a page that processes share counted once, and counted for each."""
+    once = each = 0
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
             with suppress(psutil.Error):
-                total += member.memory_info().rss
-    return total
+                memory = member.memory_full_info()
+                once, each = once + memory.pss, each + memory.rss
+    return once, each
 
 
 def main() -> int:
-    started, peak = time.perf_counter(), 0
+    started, peaks = time.perf_counter(), [(0, 0)]
     process = psutil.Popen(sys.argv[1:])
     while process.poll() is None:
-        peak = max(peak, resident_bytes(process))
+        peaks.append(resident_bytes(process))
         time.sleep(SAMPLE_SECONDS)
-    print(f"{time.perf_counter() - started:.0f} s, peak resident memory {peak / 1e9:.2f} GB")
+    once, each = (max(own) / 1e9 for own in zip(*peaks, strict=True))
+    print(
+        f"{time.perf_counter() - started:.0f} s, peak resident memory {once:.2f} GB, "
+        f"or {each:.2f} GB with shared pages counted for each process"
+    )
     return process.returncode
 
 

@@ -23,25 +23,39 @@ from gace_core.pipeline.refresh.stage import embed_new_ads
 from gace_core.pipeline.training import train_ctr, train_vgae
 
 ROWS, USERS, ADS, NEW_ADS = 26_557_961, 1_141_729, 846_811, 10_000
-FIRST_SECOND, DAYS = 1_494_000_000, 8
+FIRST_SECOND, DAYS, CATEGORIES = 1_494_000_000, 8, 6769
+
+
+def skewed(random: np.random.Generator, choices: int, size: int) -> np.ndarray:
+    return (choices * random.random(size) ** 3).astype(int)
+
+
+def simulate_catalogue(random: np.random.Generator, ads: int) -> pa.Table:
+    campaign = random.integers(ads // 2, size=ads)
+    customer = skewed(random, ads // 3, ads // 2)[campaign]
+    category = skewed(random, CATEGORIES, ads // 3)[customer] + skewed(random, 4, ads)
+    brand = skewed(random, ads // 8, ads // 3)[customer]
+    return pa.table(
+        {
+            "adgroup_id": np.arange(ads),
+            "cate_id": category % CATEGORIES,
+            "campaign_id": campaign,
+            "customer": customer,
+            "brand": pa.array(brand, mask=random.random(ads) < 0.29),
+            "price": random.lognormal(5, 1.3, ads).round(),
+        }
+    )
 
 
 def simulate(folder: Path, share: float) -> pa.Table:
     """Writes the log and the profiles. Returns the ads, of which the last NEW_ADS have not run."""
     random = np.random.default_rng(0)
     rows, users, shown = (round(share * count) for count in (ROWS, USERS, ADS))
-
-    def skewed(choices: int, size: int) -> np.ndarray:
-        return (choices * random.random(size) ** 3).astype(int)
-
-    ads, customers, categories = shown + NEW_ADS, shown // 3, 6769
-    campaign = random.integers(shown // 2, size=ads)
-    customer = skewed(customers, shown // 2)[campaign]
-    category = (skewed(categories, customers)[customer] + skewed(4, ads)) % categories
-    brand = skewed(shown // 8, customers)[customer]
-    ad = random.permutation(np.r_[np.arange(shown), skewed(shown, rows - shown)])
-    user, page = skewed(users, rows), random.integers(2, size=rows)
-    logit = random.normal(-3.1, 0.4, categories)[category[ad]] + random.normal(0, 0.4, users)[user]
+    ads = simulate_catalogue(random, shown + NEW_ADS)
+    ad = random.permutation(np.r_[np.arange(shown), skewed(random, shown, rows - shown)])
+    user, page = skewed(random, users, rows), random.integers(2, size=rows)
+    logit = random.normal(-3.1, 0.4, CATEGORIES)[ads["cate_id"].to_numpy()[ad]]
+    logit += random.normal(0, 0.4, users)[user]
     log = {
         "user": user,
         "time_stamp": FIRST_SECOND + random.integers(DAYS * 86_400, size=rows),
@@ -56,16 +70,7 @@ def simulate(folder: Path, share: float) -> pa.Table:
     pyarrow.csv.write_csv(
         pa.table({"userid": np.arange(users)} | profiles), folder / "user_profile.csv"
     )
-    return pa.table(
-        {
-            "adgroup_id": np.arange(ads),
-            "cate_id": category,
-            "campaign_id": campaign,
-            "customer": customer,
-            "brand": pa.array(brand, mask=random.random(ads) < 0.29),
-            "price": random.lognormal(5, 1.3, ads).round(),
-        }
-    )
+    return ads
 
 
 def main() -> None:

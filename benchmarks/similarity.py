@@ -1,10 +1,11 @@
 """The similarity stage beside faiss and Spark ML, on the same vectors and cores.
 
-    python benchmarks/similarity.py exact|approximate VECTORS.npy [--ads N] [--lsh]
+    python -m benchmarks.similarity auto|exact|approximate VECTORS.npy|attributes [--ads N] [--lsh]
 
-gace is timed from the `nodes` table on disk to the committed `edges` table; faiss from an array in
-memory to an array in memory. All ads share one page vector, so all compute the same graph. Each
-peer's search is timed on QUERIES ads and scaled to all, which is how its cost grows.
+`attributes` are those of benchmarks/scale.py. gace is timed from the `nodes` table on disk to the
+committed `edges` table, and again without Delta: from cached rows to rows that are dropped. faiss
+goes from an array in memory to another. All ads share one page vector, so all compute the same
+graph. Each peer's search is timed on QUERIES ads and scaled to all, which is how its cost grows.
 """
 
 import argparse
@@ -22,16 +23,20 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
+from benchmarks.scale import simulate_catalogue
 from gace_core import storage
 from gace_core.config import GraphConfig, ImpressionsInput
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
-from gace_core.pipeline.graph.search import GraphSize
-from gace_core.pipeline.graph.stage import write_edges
+from gace_core.model.features.attributes import attribute_vectors
+from gace_core.pipeline.graph.blocks import GraphSize
+from gace_core.pipeline.graph.stage import search, write_edges
 from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
 from gace_core.storage.warehouse import Warehouse
 
 K, QUERIES, LSH_QUERIES = 16, 8192, 50
+EFFORTS = (17, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
+PROBES = (4, 6, 8, 11, 14, 18, 24, 32, 48)
 # Titles that differ only in what the tokenizer drops tie, and either one is right.
 TIE = 1e-6
 
@@ -106,36 +111,54 @@ def lsh(nodes: DataFrame, truth: Truth, length: float, tables: int) -> str:
     return f"{whole:,.0f} s, scaled from {measured}: {recall:.3f}"
 
 
+def simulated_vectors(ads: int) -> np.ndarray:
+    catalogue = simulate_catalogue(np.random.default_rng(0), ads).to_pandas()
+    prices = np.log1p(catalogue["price"])
+    scalers = {"price": (prices.mean(), prices.std())}
+    return attribute_vectors(catalogue, list(catalogue)[1:-1], scalers).astype(np.float32)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("search", choices=["exact", "approximate"])
+    parser.add_argument("search", choices=["auto", "exact", "approximate"])
     parser.add_argument("vectors")
     parser.add_argument("--ads", type=int)
     parser.add_argument("--lsh", action="store_true")
     options = parser.parse_args()
-    vectors, config = np.load(options.vectors)[: options.ads], GraphConfig(search=options.search)
+    is_simulated, config = options.vectors == "attributes", GraphConfig(search=options.search)
+    vectors = (
+        simulated_vectors(options.ads) if is_simulated else np.load(options.vectors)[: options.ads]
+    )
     truth, (ads, width) = Truth(vectors), vectors.shape
 
     start_up, spark = timed(start_spark)
     with spark, tempfile.TemporaryDirectory() as folder:
         scope = Scope(Warehouse(folder), Warehouse(folder), ImpressionsInput(path=""), 0)
         nodes = stored_nodes(spark, scope, vectors)
-        ours, probing = timed(lambda: write_edges(nodes, GraphSize.of(nodes), config, scope))
+        ours, (probing, _) = timed(lambda: write_edges(nodes, GraphSize.of(nodes), config, scope))
         edges = scope.output.table("edges").read(spark).selectExpr("int(src)", "int(dst)").toArrow()
         recall = truth.recall(to_numpy(edges["src"]), to_numpy(edges["dst"]))
+        size = GraphSize.of(nodes.persist())
+        bare, _ = timed(
+            lambda: search(nodes, size, config, scope)[0].write.format("noop").save(mode="append")
+        )
         print(f"{ads:,} × {width}, top {K}, {probing or 'exact'}")
         print(f"gace        {ours:6.1f} s, after {start_up:.1f} s of start-up: recall {recall:.4f}")
+        print(f"            {bare:6.1f} s without Delta")
         print(f"faiss flat  {truth.seconds:6.1f} s, {truth.seconds / ours:.2f} times as long")
         if options.lsh:
             print("Spark's LSH", lsh(nodes, truth, length=0.05, tables=5))
-    if probing:
-        cells = f"IVF{round(2 * math.sqrt(ads))},Flat"
-        ivf, hnsw = (
-            faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
-            for name in (cells, "HNSW16")
+    if options.search != "exact":
+        cells, recall = (
+            f"IVF{round(2 * math.sqrt(ads))},Flat",
+            config.recall if is_simulated else recall,
         )
-        print("faiss IVF  ", tuned(truth, ivf, "nprobe", [4, 6, 8, 11, 14, 18, 24, 32, 48], recall))
-        print("faiss HNSW ", tuned(truth, hnsw, "efSearch", [17, 24, 32, 48, 64, 96, 128], recall))
+        peers = {"HNSW16": ("efSearch", EFFORTS)} | (
+            {} if is_simulated else {cells: ("nprobe", PROBES)}
+        )
+        for name, (dial, values) in peers.items():
+            index = faiss.index_factory(width, name, faiss.METRIC_INNER_PRODUCT)
+            print(f"faiss {name}", tuned(truth, index, dial, values, recall))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
 from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
@@ -19,7 +20,9 @@ from gace_core.pipeline.features.budget import within_budget
 from gace_core.registry.live import trained_rows
 from gace_core.registry.releases import offer
 from gace_core.serving.udf import embedding_udf
-from gace_core.spark.session import require_delta
+from gace_core.spark.s3 import connect_to_s3
+from gace_core.spark.session import require_classic, require_delta
+from gace_core.spark.settings import own_settings
 from gace_core.storage.warehouse import Warehouse
 
 METRICS = (
@@ -76,12 +79,16 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iter
     require_known("input", inputs, ["impressions", "ads", "placements", "users"])
     given = {name: rows for name, rows in inputs.items() if rows is not None}
     spark, sections = given["impressions"].sparkSession, dict(settings)
+    require_classic(spark)
     require_delta(spark)
-    with ExitStack() as cleanup:
+    with own_settings(spark), ExitStack() as cleanup:
         for name, rows in given.items():
             view = f"{DATAFRAME_VIEW}{name}".removeprefix(TABLE_PREFIX)
             # Dropping a view of the very same rows would also drop the caller's cache of them.
             rows.where("true").createOrReplaceTempView(view)
             cleanup.callback(spark.catalog.dropTempView, view)
             sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view}
-        yield config_from(sections)
+        config = config_from(sections)
+        if any(map(storage.is_remote, config.paths)):
+            connect_to_s3(spark)
+        yield config

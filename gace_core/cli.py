@@ -209,6 +209,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     if options.command in WITHOUT_SPARK:
         return pkgutil.resolve_name(place)(*arguments, **own)
     from gace_core.spark.session import preload_models, start_spark
+    from gace_core.spark.settings import own_settings
     from gace_core.spark.small_jobs import are_small
 
     stored = (
@@ -230,7 +231,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
             preload_models(spark)
     stage = loading.result()
     logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
-    with spark:
+    with spark, own_settings(spark):
         spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
         summary = stage(spark, *arguments, **own)
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pendulum
 from airflow.providers.standard.operators.bash import BashOperator
-from airflow.sdk import DAG, Param
+from airflow.sdk import DAG, CronTriggerTimetable, Param
 
 # The configuration's `timezone`, so that a run's day has ended there.
 TIMEZONE = "UTC"
@@ -20,6 +20,11 @@ SHARED = {
     # A retry also outwaits another DAG's lock on the warehouse.
     "default_args": {"retries": 3, "retry_delay": timedelta(minutes=30)},
 }
+
+
+def at(cron: str) -> CronTriggerTimetable:
+    """With `create_cron_data_intervals`, a plain string would date a run by the one before it."""
+    return CronTriggerTimetable(cron, timezone=TIMEZONE)
 
 
 def gace(command: str, options: str = "", **variables: str) -> BashOperator:
@@ -38,7 +43,7 @@ def gace(command: str, options: str = "", **variables: str) -> BashOperator:
 
 with DAG(
     "gace_nightly",
-    schedule="0 2 * * *",
+    schedule=at("0 2 * * *"),
     params={"accept": Param(False, type="boolean", description="Publish an unusual night")},
     user_defined_macros={
         "eve": lambda run: (
@@ -55,16 +60,16 @@ with DAG(
 # For `refresh.every: 1h`. The next run is its retry.
 with DAG(
     "gace_refresh",
-    schedule="10 * * * *",
+    schedule=at("10 * * * *"),
     is_paused_upon_creation=True,
     **SHARED | {"default_args": {}},
 ):
     gace("refresh")
 
 # After the night, which has counted the day's rows.
-with DAG("gace_warm_start", schedule="0 5 * * *", is_paused_upon_creation=True, **SHARED):
+with DAG("gace_warm_start", schedule=at("0 5 * * *"), is_paused_upon_creation=True, **SHARED):
     gace("train-ctr", "--warm-start") >> gace("promote")
 
 # Only this renews the encoder and the vocabularies.
-with DAG("gace_retrain", schedule="0 8 * * 0", is_paused_upon_creation=True, **SHARED):
+with DAG("gace_retrain", schedule=at("0 8 * * 0"), is_paused_upon_creation=True, **SHARED):
     gace("train-ctr") >> gace("promote")

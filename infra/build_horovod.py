@@ -37,6 +37,8 @@ BUILD_VARIABLES = {
 def wheel_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     parts = [VERSION, "torch", metadata.version("torch"), sys.implementation.cache_tag]
+    # conda-forge's torch has the same version, and other libraries.
+    parts += ["conda"] * Path(sys.prefix, "conda-meta").is_dir()
     return cache / "gace" / "horovod" / "-".join([*parts, platform.machine()])
 
 

@@ -34,13 +34,20 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def spark():
+def spark(tmp_path_factory):
+    """As on YARN, a path without a scheme is not a local one: it leads to `elsewhere`."""
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    cluster = {
+        "spark.hadoop.fs.defaultFS": "viewfs://cluster",
+        "spark.hadoop.fs.viewfs.mounttable.cluster.linkFallback": elsewhere.as_uri(),
+    }
     # Workers must be able to import the jobs that tests send them.
     os.environ["PYTHONPATH"] = str(ROOT)
-    session = start_spark("local[2]", FOR_TINY_TABLES, small=True)
+    session = start_spark("local[2]", FOR_TINY_TABLES | cluster, small=True)
     preload_models(session)
     yield session
     session.stop()
+    assert not list(elsewhere.iterdir())
 
 
 @pytest.fixture(scope="session")

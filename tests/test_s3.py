@@ -1,14 +1,17 @@
 """Storage and the lock on a local S3 server."""
 
+import re
 import threading
+import time
 
 import arro3.core
 import numpy as np
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
 from s3fs import S3FileSystem
+from werkzeug.serving import make_server
 
 from gace_core import InputError, storage
 from gace_core.ingest.readers.files import pieces_of
@@ -19,17 +22,38 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
 from gace_core.storage import locks
 from gace_core.storage.delta_files import read_batches
-from tests.helpers import configure
+from tests.helpers import command, configure
 
 ROOT = "s3a://ads"
 
 
+class Server:
+    """moto's, which notes who signed each request and answers the next writes with `faults`."""
+
+    def __init__(self):
+        self.moto = DomainDispatcherApplication(create_backend_app)
+        self.faults, self.signers = [], set()
+
+    def __call__(self, request, respond):
+        key, _, region = re.search("Credential=(.*?)/s3/", request["HTTP_AUTHORIZATION"])[1].split(
+            "/"
+        )
+        self.signers.add(("java" in request["HTTP_USER_AGENT"], key, region))
+        if not (request["REQUEST_METHOD"] == "PUT" and self.faults):
+            return self.moto(request, respond)
+        status, code, is_stored = self.faults.pop(0)
+        list(self.moto(request, lambda *_: None) if is_stored else [request["wsgi.input"].read(32)])
+        respond(f"{status} {code}", [])
+        return [f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()]
+
+
 @pytest.fixture(scope="module", autouse=True)
 def server():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
+    server = Server()
+    listener = make_server("127.0.0.1", 0, server, threaded=True)
+    threading.Thread(target=listener.serve_forever, daemon=True).start()
     variables = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{listener.port}",
         "AWS_ACCESS_KEY_ID": "test",
         "AWS_SECRET_ACCESS_KEY": "test",
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -41,9 +65,9 @@ def server():
             patch.setenv(name, value)
         patch.setattr(locks, "LEASE_SECONDS", 6)
         storage.filesystem(ROOT).mkdir("ads")
-        yield
+        yield server
     S3FileSystem.clear_instance_cache()
-    server.stop()
+    listener.shutdown()
 
 
 def test_inputs_are_listed_and_read(tmp_path):
@@ -94,7 +118,8 @@ def test_a_dead_writers_lock_is_taken_over():
 
 def test_of_two_writers_that_start_together_one_is_refused(monkeypatch):
     storage.write_bytes(f"{ROOT}/race/.lock", b"written just after the look")
-    monkeypatch.setattr(locks._Lease, "_tag", lambda self: None)
+    looks, read = iter([(None, None)]), locks._Lease._read
+    monkeypatch.setattr(locks._Lease, "_read", lambda self: next(looks, None) or read(self))
     with pytest.raises(InputError, match="another gace job"), locks.sole_writer(f"{ROOT}/race"):
         pass
 
@@ -107,3 +132,62 @@ def test_a_delta_table_is_read_without_spark(tmp_path):
         storage.write_bytes(f"{ROOT}/table/{path.relative_to(tmp_path)}", path.read_bytes())
     (batch,) = read_batches(f"{ROOT}/table", ["ad_id"])
     assert batch["ad_id"].to_pylist() == ["a", "b"]
+
+
+# After a 500 the client writes again by itself, and then meets its own first write.
+@pytest.mark.parametrize(
+    "fault", [(500, "InternalError", True), (409, "ConditionalRequestConflict", False)]
+)
+def test_a_lock_outlives_a_write_that_only_seems_refused(server, monkeypatch, fault):
+    ended, path = [], f"{ROOT}/retried/.lock"
+    monkeypatch.setattr(locks._Lease, "_abandon", lambda self: ended.append(self))
+    server.faults.append(fault)
+    with locks.sole_writer(f"{ROOT}/retried"):
+        assert not server.faults
+        server.faults.append(fault)
+        contents = set()
+        while (server.faults or len(contents) < 3) and not ended:
+            contents.add(storage.read_bytes(path))
+            time.sleep(0.1)
+    assert not ended
+    assert not storage.exists(path)
+
+
+def test_a_holder_whose_lock_was_taken_ends_and_leaves_it(monkeypatch):
+    ended, path = threading.Event(), f"{ROOT}/taken/.lock"
+    monkeypatch.setattr(locks._Lease, "_abandon", lambda self: ended.set())
+    with locks.sole_writer(f"{ROOT}/taken"):
+        storage.write_bytes(path, b"a rival's")
+        assert ended.wait(60)
+    assert storage.read_bytes(path) == b"a rival's"
+
+
+def test_a_local_copy_has_a_folders_files_or_a_models_weights():
+    for name in ("m/ctr.onnx", "m/ctr.onnx.data", "m/live.onnx", "m/text/a/b"):
+        storage.write_bytes(f"{ROOT}/{name}", name.encode())
+    with storage.local_copy(f"{ROOT}/m/ctr.onnx") as file:
+        assert sorted(path.name for path in file.parent.iterdir()) == ["ctr.onnx", "ctr.onnx.data"]
+    with storage.local_copy(f"{ROOT}/m/text") as folder:
+        assert (folder / "a/b").read_bytes() == b"m/text/a/b"
+
+
+def test_spark_and_python_sign_with_the_same_profile_and_region(server, tmp_path, monkeypatch):
+    storage.write_bytes(
+        f"{ROOT}/log.csv", b"user_id,ad_id,page_id,time,click\nu,a,p,1700000000,0\n"
+    )
+    (tmp_path / "aws").write_text(
+        "[profile ads]\nregion=eu-north-1\naws_access_key_id=ofprofile\naws_secret_access_key=s"
+    )
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "DEFAULT_REGION", "REGION"):
+        monkeypatch.delenv(f"AWS_{name}", raising=False)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws"))
+    monkeypatch.setenv("AWS_PROFILE", "ads")
+    (tmp_path / "gace.yaml").write_text(
+        "{warehouse: s3://ads/profiled, impressions: {path: s3://ads/log.csv}}"
+    )
+    server.signers.clear()
+    result = command("gace", "ingest", tmp_path / "gace.yaml", "--master", "local[1]")
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert server.signers == {(is_java, "ofprofile", "eu-north-1") for is_java in (False, True)}
+    (batch,) = read_batches(f"{ROOT}/profiled/tables/impressions", ["ad_id"])
+    assert batch["ad_id"].to_pylist() == ["a"]

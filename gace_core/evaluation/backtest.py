@@ -19,6 +19,7 @@ from gace_core.evaluation.split import Split
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.rankers.network import reads_behaviour
+from gace_core.spark.parquet import read_parquet
 from gace_core.storage.formats import fingerprint
 
 BASELINE = "baseline"
@@ -127,7 +128,7 @@ class Backtest:
 
     def _rows(self, spark: SparkSession, part: str, nodes: DataFrame | None) -> DataFrame:
         scope, folder = self.split.scope, clicks_folder(self.folder, self.config.refresh)
-        rows = spark.read.schema(SCORED_ROWS).parquet(f"{folder}/{part}")
+        rows = read_parquet(spark, f"{folder}/{part}", schema=SCORED_ROWS)
         nodes = nodes or scope.output.table("nodes").read(spark)
         rows = rows.withColumn("ad_id", scope.catalogue_id())
         derived = {
@@ -144,4 +145,4 @@ class Backtest:
 def _scores(spark: SparkSession, arms: Sequence[Arm], part: str) -> DataFrame:
     files = [file for arm in arms for file in storage.files_under(f"{arm.folder}/{part}")]
     schema = "row bigint, score double, model string, embedding string"
-    return spark.read.schema(schema).parquet(*files)
+    return read_parquet(spark, *files, schema=schema)

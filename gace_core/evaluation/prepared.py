@@ -13,7 +13,7 @@ from gace_core.evaluation.split import PARTS, Split
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.live.clock import Replay, Schedule
-from gace_core.pipeline.ctr.examples import examples, feature_space
+from gace_core.pipeline.ctr.examples import examples, feature_space, profiles
 from gace_core.pipeline.ctr.shards import LOG_COLUMNS, ClickShards, LogReplay
 from gace_core.pipeline.encoder.shards import GraphShards
 from gace_core.pipeline.graph.stage import Graph, build_scope, graph_fingerprint
@@ -75,7 +75,8 @@ def prepare(
 
     if missing:
         with step("Writing training shards"), ExitStack() as cleanup:
-            rows = cached(examples(spark, config, scope), cleanup)
+            rows = cached(examples(spark, config, scope, graph.graph.graph_size.ads), cleanup)
+            users = profiles(spark, config, scope)
             if not stored["space"]:
                 # What older inputs or settings left for this seed is of no more use.
                 storage.remove_folder(folder.rpartition("/")[0])
@@ -97,7 +98,7 @@ def prepare(
                         data.counted.write,
                         rows,
                         parts,
-                        LogReplay(data.counted.space, replay, history),
+                        LogReplay(data.counted.space, replay, history, profiles=users),
                         workers,
                         keep,
                     )

@@ -21,6 +21,7 @@ from gace_core.ingest.negatives import with_negatives
 from gace_core.ingest.restating import restate
 from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.timeline import among_days, on_days
 from gace_core.storage.warehouse import REPEATS, Table, repeats_type, schema_of
 
@@ -188,5 +189,5 @@ def _merged(
     results = [pickle.loads(row.result) for row in found]
     if refusals := [result for result in results if isinstance(result, str)]:
         raise InputError(min(refusals))
-    merged = rows.sparkSession.read.schema(rows.schema).parquet(*(path for path, _ in results))
+    merged = read_parquet(rows.sparkSession, *(path for path, _ in results), schema=rows.schema)
     return merged, sum((outcome for _, outcome in results), Outcome())

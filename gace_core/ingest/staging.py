@@ -28,6 +28,7 @@ from gace_core.ingest.readers.tables import chosen_columns, is_table
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
 from gace_core.model.features.values import TOO_LONG
+from gace_core.spark.parquet import read_parquet
 from gace_core.storage.warehouse import Warehouse
 
 STAGING = "staging-"
@@ -129,7 +130,7 @@ def stage(
     for file, tally in (pair for result in results for pair in result.tallies.items()):
         tallies[file] += tally
     paths = [result.path for result in results if result.tallies]
-    rows = spark.read.schema(from_arrow_schema(validator.schema)).parquet(*paths)
+    rows = read_parquet(spark, *paths, schema=from_arrow_schema(validator.schema))
     return Staged(validator, rows, tallies)
 
 

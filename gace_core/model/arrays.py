@@ -5,9 +5,13 @@ import pyarrow as pa
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    """A vector, or a matrix if the column holds lists of one length."""
+    """A vector, or a matrix for a column of equally long lists, or one from `to_bytes`."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
+    if column.type == pa.binary():
+        offsets = np.frombuffer(column.buffers()[1], np.int32)[column.offset :]
+        values = np.frombuffer(column.buffers()[2][offsets[0] : offsets[len(column)]], "f4")
+        return values.reshape(len(column), len(values) // max(len(column), 1))
     if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         values = column.flatten().to_numpy(zero_copy_only=False)
         return values.reshape(len(column), len(values) // max(len(column), 1))
@@ -23,15 +27,10 @@ def to_arrow(array: np.ndarray) -> pa.Array:
 
 
 def to_bytes(rows: np.ndarray) -> pa.Array:
-    """Float32 rows as a binary column, which Spark copies whole and not number by number."""
+    """Float32 rows as a binary column, which Spark and Parquet copy whole and not number by number."""
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * 4 * rows.shape[1]
     buffers = [pa.py_buffer(part) for part in (offsets, np.ascontiguousarray(rows, np.float32))]
     return pa.Array.from_buffers(pa.binary(), len(rows), [None, *buffers])
-
-
-def from_bytes(column: pa.ChunkedArray) -> np.ndarray:
-    values = pa.concat_arrays(column.chunks).buffers()[-1]
-    return np.frombuffer(values, np.float32).reshape(len(column), -1)
 
 
 def record_batch(columns: dict[str, np.ndarray]) -> pa.RecordBatch:

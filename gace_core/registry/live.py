@@ -7,6 +7,7 @@ from gace_core import storage
 from gace_core.errors import InputError, require_known
 from gace_core.model.manifest import NODES_FOLDER, VECTORS_FOLDER, Manifest
 from gace_core.registry.versions import finished_versions
+from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import read_batches
 from gace_core.storage.warehouse import Warehouse
 
@@ -45,12 +46,12 @@ def chosen_version(warehouse: Warehouse, name: str | None) -> Manifest:
 
 
 def version_nodes(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    return spark.read.parquet(f"{warehouse.model(manifest.version)}/{NODES_FOLDER}")
+    return read_parquet(spark, f"{warehouse.model(manifest.version)}/{NODES_FOLDER}")
 
 
 def trained_rows(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
     """The rows of `embeddings` as the version's training left them."""
-    vectors = spark.read.parquet(f"{warehouse.model(manifest.version)}/{VECTORS_FOLDER}")
+    vectors = read_parquet(spark, f"{warehouse.model(manifest.version)}/{VECTORS_FOLDER}")
     rows = version_nodes(spark, warehouse, manifest).join(vectors, "ad_index")
     labels = {"model_version": F.lit(manifest.version), "is_warm": F.col("has_history")}
     labels["prior"] = F.slice("views", -manifest.width, manifest.width)

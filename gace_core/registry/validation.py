@@ -22,6 +22,7 @@ from gace_core.registry.versions import ctr_trained_until
 from gace_core.serving.scorer import Scorer
 from gace_core.spark.caching import cached
 from gace_core.spark.log_rows import read_log
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
 from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
@@ -118,6 +119,6 @@ def _unfitted_scores(
         scores = scorer.replayed(F.unix_micros("time") >= first, shifts)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):
-        scores = scores.unionByName(spark.read.parquet(folder))
+        scores = scores.unionByName(read_parquet(spark, folder))
     # Equal rows are one identity.
     return scores.groupBy("identity").agg(F.avg("score").alias("score"))

@@ -13,7 +13,7 @@ from gace_core.model.features.text_model import TextModel
 from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
 from gace_core.model.live.layers import Counted
 from gace_core.model.manifest import MANIFEST_FILE, NODES_FOLDER, Manifest
-from gace_core.model.rankers.onnx_model import to_onnx
+from gace_core.model.rankers.onnx_model import write_onnx
 from gace_core.model.stored_ranker import live_statistics_of, load_network, space_of
 from gace_core.pipeline.counting.layers import counted_through
 from gace_core.pipeline.counting.position import Position, trained_sums
@@ -180,7 +180,7 @@ def _writers(
     )
 
     def parquet(rows: Callable[[DataFrame, Warehouse, Manifest], DataFrame], path: str) -> None:
-        rows(vectors, warehouse, manifest).write.mode("overwrite").parquet(path)
+        rows(vectors, warehouse, manifest).write.mode("overwrite").parquet(storage.url(path))
 
     encoder_files = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, MANIFEST_FILE]
     return {
@@ -195,12 +195,11 @@ def _writers(
         "spellings": lambda path: storage.copy_files(spellings, path, storage.names_in(spellings)),
         "encoder": lambda path: storage.copy_files(folder, path, encoder_files),
         "text_model": lambda path: _write_text_model(manifest.knowledge.text_model, path),
-        "model": lambda path: storage.write_bytes(
-            path,
-            to_onnx(load_network(folder, frozen=True), space_of(manifest).frozen(), manifest.width),
+        "model": lambda path: write_onnx(
+            load_network(folder, frozen=True), space_of(manifest).frozen(), manifest.width, path
         ),
-        "live_model": lambda path: storage.write_bytes(
-            path, to_onnx(load_network(folder), space_of(manifest), manifest.width)
+        "live_model": lambda path: write_onnx(
+            load_network(folder), space_of(manifest), manifest.width, path
         ),
         "vocabularies": partial(_write_vocabularies, manifest),
     }
@@ -214,8 +213,7 @@ def _write_text_model(model: TextModel | None, path: str) -> None:
     for file in files if (folder / GRAPH_FILE).exists() else folder.rglob("*"):
         target = f"{path}/{file.relative_to(folder)}"
         if file.is_file() and not storage.exists(target):
-            with file.open("rb") as source, storage.replacing(target) as copy:
-                copy.writelines(storage.chunks(source, 2**20))
+            storage.upload(file, target)
 
 
 def _write_vocabularies(manifest: Manifest, path: str) -> None:

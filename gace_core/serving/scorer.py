@@ -34,6 +34,7 @@ from gace_core.registry.versions import ctr_trained_until, stored_calibration
 from gace_core.serving.histories import with_histories
 from gace_core.serving.task_model import OPTIONAL_COLUMNS, Model, ad_vector
 from gace_core.spark.log_rows import read_log
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.warehouse import Warehouse
@@ -112,7 +113,7 @@ class Scorer:
             Config.model_validate(manifest.configuration),
             manifest,
             model,
-            spark.read.parquet(model.vectors_folder),
+            read_parquet(spark, model.vectors_folder),
         )
 
     @cached_property

@@ -1,10 +1,8 @@
 """One set of an export, in memory: nothing in it changes, and no file is read once it is loaded."""
 
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +15,7 @@ from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
-from gace_core.model.features.text_model import TextEncoder, text_encoder
+from gace_core.model.features.text_model import text_encoder
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
@@ -63,18 +61,16 @@ class Models:
         )
         embedder = VersionEmbedder(paths["encoder"], spellings.loaded())
         if "text_model" in paths:
-            encode = _text_encoder(paths["text_model"], threads)
+            with storage.local_copy(paths["text_model"]) as folder:
+                encode = text_encoder(folder, threads)
             embedder.encode_texts = lambda _, texts: encode(texts)
         embedder.hold_in_memory()
         if manifest.ctr:
             space = FeatureSpace(**manifest.ctr["features"])
             options = onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 3
-            session = onnxruntime.InferenceSession(
-                storage.read_bytes(paths["live_model" if space.live else "model"]),
-                options,
-                providers=["CPUExecutionProvider"],
-            )
+            with storage.local_copy(paths["live_model" if space.live else "model"]) as file:
+                session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
         return cls(
             manifest,
             Config.model_validate(manifest.configuration),
@@ -249,11 +245,3 @@ def ad_fields(content: pa.Table | pa.RecordBatch, space: FeatureSpace, trained: 
 def _joined(parts: Iterable[Batch]) -> Batch:
     held = list(parts)
     return {name: np.concatenate([part.pop(name) for part in held]) for name in list(held[0])}
-
-
-def _text_encoder(folder: str, threads: int) -> TextEncoder:
-    if not storage.is_remote(folder):
-        return text_encoder(Path(folder), threads)
-    with tempfile.TemporaryDirectory() as copy:
-        storage.filesystem(folder).get(f"{folder}/", copy, recursive=True)
-        return text_encoder(Path(copy), threads)

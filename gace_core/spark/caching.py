@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 
-MOST_BROADCAST = 500_000
+MOST_BROADCAST = 1_500_000
 
 
 def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
@@ -15,3 +15,8 @@ def ids_of(ads: DataFrame) -> DataFrame:
     """Of cached ads. A few go to every task, so that a join with all vectors shuffles none."""
     ids = ads.select("ad_id")
     return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
+
+
+def for_joining(ids: DataFrame, count: int) -> DataFrame:
+    """Narrow rows of so many ads. Left to its own guess, Spark may broadcast all their edges."""
+    return ids.hint("broadcast" if count <= MOST_BROADCAST else "merge")

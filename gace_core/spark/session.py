@@ -5,17 +5,15 @@ import shutil
 import sys
 from collections.abc import Mapping
 from threading import Thread
-from typing import Any
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.spark import setup, small_jobs, worker_daemon
+from gace_core.spark.s3 import connect_to_s3
 
-S3_CLASS = "org/apache/hadoop/fs/s3a/S3AFileSystem.class"
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -30,7 +28,7 @@ def start_spark(
 ) -> SparkSession:
     """A session on `master`, or on the one that `spark-submit` or Spark's defaults name.
 
-    With `s3` it can also reach S3, at the address that the AWS variables give. `small` suits
+    With `s3` it can also reach S3, as the AWS variables and profile say. `small` suits
     a local Spark to a few megabytes of data.
     """
     builder = SparkSession.builder.appName("gace").config(map=dict(DELTA))
@@ -40,11 +38,11 @@ def start_spark(
             builder = builder.config("spark.driver.defaultJavaOptions", small_jobs.JVM_OPTIONS)
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
-    builder = builder.config(map=dict(_s3_settings() if s3 else {}))
     spark = builder.config(map=dict(conf or {})).getOrCreate()
+    require_classic(spark)
     require_delta(spark)
     if s3:
-        _require_s3(spark)
+        connect_to_s3(spark)
     for key, value in (
         _defaults(spark) | (small_jobs.SQL_SETTINGS if small and runs_in_driver(spark) else {})
     ).items():
@@ -109,23 +107,17 @@ def _prepare_launch(
     return builder
 
 
-def _s3_settings() -> dict[str, str]:
-    """Hadoop reads the variables for keys and region by itself, but not that for the address."""
-    endpoint = storage.s3_endpoint()
-    if not endpoint:
-        return {}
-    return {
-        "spark.hadoop.fs.s3a.endpoint": endpoint,
-        "spark.hadoop.fs.s3a.path.style.access": "true",
-    }
+def is_connect(spark: SparkSession) -> bool:
+    """Whether it is a client of Spark Connect, which has no `sparkContext`."""
+    return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
-def _require_s3(spark: SparkSession) -> None:
-    jvm: Any = spark._jvm
-    if not jvm.Thread.currentThread().getContextClassLoader().getResource(S3_CLASS):
+def require_classic(spark: SparkSession) -> None:
+    if is_connect(spark):
         raise InputError(
-            "this Spark cannot reach S3: run `infra/install --s3`, or give spark-submit "
-            f"`--packages {setup.s3_package()}` (in the version of its Hadoop)"
+            "this needs a classic Spark session, and the session is one of Spark Connect, where "
+            "only `embed`, `embedding_udf` and `join_as_of` work. Run it with spark-submit, or "
+            "without SPARK_REMOTE and `spark.remote`."
         )
 
 

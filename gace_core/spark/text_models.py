@@ -12,21 +12,29 @@ from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.model.features.text_model import TextEncoder, TextModel, text_encoder
-from gace_core.spark.session import runs_in_driver
+from gace_core.spark.session import is_connect, runs_in_driver
 
 
 def ship(model: TextModel, spark: SparkSession) -> None:
     """Executors on other machines may reach neither the driver's folders nor the hub."""
-    context, folder, name = spark.sparkContext, model.folder(), _archive_name(model)
-    if runs_in_driver(spark) or any(name in one for one in context.listArchives):
-        return
-    # Spark serves the file from here for as long as the session lasts.
-    served = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
-    with tarfile.open(f"{served}/{name}.tar", "w") as archive:
+    folder, name = model.folder(), _archive_name(model)
+    if is_connect(spark):
+        with tempfile.TemporaryDirectory() as scratch:
+            spark.addArtifacts(_archive(folder, scratch, name), archive=True)
+    elif not runs_in_driver(spark):
+        context = spark.sparkContext
+        if not any(name in one for one in context.listArchives):
+            # Spark serves the file from here for as long as the session lasts.
+            served = tempfile.mkdtemp(dir=SparkFiles.getRootDirectory())
+            context.addArchive(_archive(folder, served, name))
+
+
+def _archive(folder: Path, home: str, name: str) -> str:
+    with tarfile.open(f"{home}/{name}.tar", "w") as archive:
         # One by one: Hadoop refuses an archive with an entry for the folder itself.
-        for part in folder.iterdir():
+        for part in sorted(folder.iterdir()):
             archive.add(part, part.name)
-    context.addArchive(f"{served}/{name}.tar#{name}")
+    return f"{home}/{name}.tar#{name}"
 
 
 def encode_in_task(model: TextModel, texts: Sequence[str]) -> np.ndarray:
@@ -42,4 +50,7 @@ def _encoder(model: TextModel) -> TextEncoder:
     """Once per worker process: a model captured in a closure would travel with every task."""
     task, shipped = TaskContext.get(), SparkFiles.get(_archive_name(model))
     folder = Path(shipped) if storage.exists(shipped) else model.folder()
-    return text_encoder(folder, task.cpus() if task else 0)
+    assigned = task and task.resources().get("gpu")
+    return text_encoder(
+        folder, task.cpus() if task else 0, assigned.addresses if assigned else None
+    )

@@ -7,10 +7,12 @@ import glob
 import hashlib
 import json
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
@@ -47,7 +49,23 @@ def filesystem(path: str) -> fsspec.AbstractFileSystem:
     if not find_spec("s3fs"):
         raise InputError(f"{path} needs the package s3fs: install gace[s3]")
     # Spark writes there too, so a remembered listing would be stale.
-    return fsspec.filesystem("s3a", use_listings_cache=False)
+    return fsspec.filesystem(
+        "s3a", use_listings_cache=False, client_kwargs={"region_name": s3_region()}
+    )
+
+
+def s3_region() -> str | None:
+    """Python's client and Spark's each overlook some of the places where one may be named."""
+    return os.environ.get("AWS_REGION") or _boto_region(
+        *map(os.environ.get, ("AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CONFIG_FILE"))
+    )
+
+
+@cache
+def _boto_region(*_variables: str | None) -> str | None:
+    import botocore.session
+
+    return botocore.session.get_session().get_config_variable("region")
 
 
 def s3_endpoint() -> str | None:
@@ -195,7 +213,26 @@ def write_parquet(path: str, batches: Iterator[pa.RecordBatch], **options: Any) 
 
 
 def url(path: str) -> str:
+    """What Spark must be given: it takes a path without a scheme for one on `fs.defaultFS`."""
     return path if is_remote(path) else f"file://{path}"
+
+
+@contextmanager
+def local_copy(path: str) -> Iterator[Path]:
+    """For a library that needs local paths: a folder, or a file with any `NAME.*` beside it."""
+    if not is_remote(path):
+        yield Path(path)
+        return
+    home, _, name = path.rpartition("/")
+    with tempfile.TemporaryDirectory() as copy:
+        for own in (own for own in names_in(home) if own == name or own.startswith(f"{name}.")):
+            filesystem(path).get(f"{home}/{own}", f"{copy}/{own}", recursive=True)
+        yield Path(copy, name)
+
+
+def upload(file: Path, path: str) -> None:
+    with file.open("rb") as source, replacing(path) as copy:
+        shutil.copyfileobj(source, copy)
 
 
 def copy_files(source: str, destination: str, names: list[str]) -> None:

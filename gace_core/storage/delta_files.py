@@ -46,7 +46,7 @@ def _s3_options() -> dict[str, str]:
         "aws_access_key_id": keys and keys.access_key,
         "aws_secret_access_key": keys and keys.secret_key,
         "aws_session_token": keys and keys.token,
-        "aws_region": session.get_config_variable("region"),
+        "aws_region": storage.s3_region(),
         "aws_endpoint_url": storage.s3_endpoint(),
         "aws_allow_http": "true",
     }

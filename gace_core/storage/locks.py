@@ -20,6 +20,7 @@ from gace_core.logs import log
 LEASE_SECONDS = 120.0
 RENEWALS_PER_LEASE = 12
 RETRY_SECONDS = 0.2
+WRITE_TRIES = 5
 
 _held = threading.local()
 
@@ -92,44 +93,64 @@ class _Lease:
     def __init__(self, folder: str, path: str) -> None:
         self.folder, self.path = folder, path
         self.store = storage.filesystem(folder)
+        bucket, key, _ = self.store.split_path(path)
+        self.address = {"Bucket": bucket, "Key": key}
+        self.holder = uuid.uuid4().hex
+        self.tag: str | None = None
         self.released = threading.Event()
         self.renewer = threading.Thread(target=self._renew, daemon=True)
 
     def __enter__(self) -> None:
         try:
-            seen = self._tag()
-            if seen:
+            self.tag = self._read()[0]
+            if self.tag:
                 log.info("%s is locked: watching whether its holder is alive", self.folder)
-            for _ in range(RENEWALS_PER_LEASE if seen else 0):
+            for _ in range(RENEWALS_PER_LEASE if self.tag else 0):
                 time.sleep(LEASE_SECONDS / RENEWALS_PER_LEASE)
-                if self._tag() != seen:
+                if self._read()[0] != self.tag:
                     raise Busy(self.folder)
-            self._write(seen)
+            if not self._write():
+                raise Busy(self.folder)
         except OSError as error:
-            if _lost_a_race(error):
-                raise Busy(self.folder) from None
             raise InputError(f"warehouse: cannot write to {self.folder}: {error}") from None
         self.renewer.start()
 
     def __exit__(self, *_: object) -> None:
         self.released.set()
         self.renewer.join()
-        if self._tag() == self.tag:
+        if self._read()[1] == self.holder:
             self.store.rm_file(self.path)
 
-    def _tag(self) -> str | None:
+    def _read(self) -> tuple[str | None, str | None]:
+        """The lock's tag and its holder."""
         try:
-            return storage.change_marker(self.path)
+            found = self.store.call_s3("head_object", **self.address)
         except FileNotFoundError:
-            return None
+            return None, None
+        return found["ETag"], found["Metadata"].get("holder")
 
-    def _write(self, replaced: str | None) -> None:
-        bucket, key, _ = self.store.split_path(self.path)
-        condition = {"IfMatch": replaced} if replaced else {"IfNoneMatch": "*"}
-        body = uuid.uuid4().hex
-        self.tag = self.store.call_s3("put_object", Bucket=bucket, Key=key, Body=body, **condition)[
-            "ETag"
-        ]
+    def _write(self) -> bool:
+        """False if another job has written it since `tag`.
+
+        An error proves nothing. The client repeats a write whose answer was lost, and is refused
+        because of its own first try; and a 409 says only that two requests met. The lock tells.
+        """
+        for tries_left in reversed(range(WRITE_TRIES)):
+            condition = {"IfMatch": self.tag} if self.tag else {"IfNoneMatch": "*"}
+            content = {"Body": uuid.uuid4().hex, "Metadata": {"holder": self.holder}}
+            try:
+                written = self.store.call_s3("put_object", **self.address, **content, **condition)
+                self.tag = written["ETag"]
+                break
+            except OSError:
+                tag, holder = self._read()
+                if tag != self.tag:
+                    self.tag = tag
+                    return holder == self.holder
+                if not tries_left:
+                    raise
+                time.sleep(RETRY_SECONDS)
+        return True
 
     def _renew(self) -> None:
         while not self.released.wait(LEASE_SECONDS / RENEWALS_PER_LEASE):
@@ -142,18 +163,12 @@ class _Lease:
 
     def _renewed(self) -> bool:
         try:
-            self._write(self.tag)
-        except Exception as error:
-            if _lost_a_race(error):
+            if not self._write():
                 self._abandon()
+        except Exception:
             return False
         return True
 
     def _abandon(self) -> None:
         log.error("gace: lost the lock on %s. Run the job again.", self.folder)
         os._exit(1)
-
-
-def _lost_a_race(error: Exception) -> bool:
-    code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
-    return code in ("PreconditionFailed", "ConditionalRequestConflict")

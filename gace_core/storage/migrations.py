@@ -87,7 +87,7 @@ def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Tabl
         found = cached(found.withColumn("stored", F.first("spelling").over(alike)), cleanup)
         exceptions = found.where("spelling = stored AND stored != composed")
         exceptions.select("column", "composed", "stored").write.parquet(
-            warehouse.spellings_folder, mode="overwrite"
+            storage.url(warehouse.spellings_folder), mode="overwrite"
         )
         split = found.where("spelling != stored").localCheckpoint()
         columns = {row.column for row in split.select("column").distinct().collect()}

@@ -68,6 +68,10 @@ class Table:
     pinned: int | None = None
     """The version that it stands for, if not the newest."""
 
+    @property
+    def url(self) -> str:
+        return storage.url(self.path)
+
     def version(self) -> int | None:
         if self.pinned is not None:
             return self.pinned
@@ -88,21 +92,21 @@ class Table:
         version = self.version()
         snapshot = snapshot_of(self.path, version)
         if not snapshot.is_plain or len(snapshot.files) > MOST_LISTED_FILES:
-            return spark.read.format("delta").option("versionAsOf", version).load(self.path)
+            return spark.read.format("delta").option("versionAsOf", version).load(self.url)
         return self.read_files(spark, snapshot)
 
     def read_files(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
         schema = StructType.fromJson(json.loads(snapshot.schema))
-        reader = spark.read.schema(schema).option("basePath", self.path)
+        reader = spark.read.schema(schema).option("basePath", self.url)
         if not snapshot.files:
             return spark.read.schema(schema).parquet()
-        return reader.parquet(*snapshot.files).select(*schema.names)
+        return reader.parquet(*map(storage.url, snapshot.files)).select(*schema.names)
 
     def delta(self, spark: SparkSession) -> DeltaTable:
-        return DeltaTable.forPath(spark, self.path)
+        return DeltaTable.forPath(spark, self.url)
 
     def alter(self, spark: SparkSession, change: str) -> None:
-        spark.sql(f"ALTER TABLE delta.`{self.path.replace('`', '``')}` {change}")
+        spark.sql(f"ALTER TABLE delta.`{self.url.replace('`', '``')}` {change}")
 
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
@@ -123,10 +127,13 @@ class Table:
             writer = writer.option("overwriteSchema", "true")
         if not self.exists():
             writer = writer.options(**schema_of(self.name).properties)
-        writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.path)
+        writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.url)
 
     def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:
-        self.conform(rows, features).write.format("delta").mode("append").save(self.path)
+        if self.exists():
+            self.conform(rows, features).write.format("delta").mode("append").save(self.url)
+        else:
+            self.replace(rows, features)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.split import splits
 from gace_core.evaluation.stage import evaluate
 from gace_core.ingest.stage import ingest
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
 from tests.helpers import full_config
@@ -90,5 +91,5 @@ def test_flipping_every_test_label_changes_no_score_before_the_next_refresh(spar
 def test_adding_histories_leaves_every_row_its_number(spark, config, prepared):
     scored = Grid.plan(spark, config, Scope.production(config)).predictions(spark)
     stored = Warehouse(config.warehouse).predictions
-    assert "history" in spark.read.parquet(prepared.clicks.path("test")).columns
+    assert "history" in read_parquet(spark, prepared.clicks.path("test")).columns
     assert stored.conform(scored).exceptAll(stored.read(spark)).isEmpty()

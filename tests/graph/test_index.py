@@ -6,9 +6,9 @@ from gace_core.config import GraphConfig
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.model.graph.clusters import clustered, points_of
 from gace_core.model.graph.index import CellIndex, Probing
-from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.graph.similarity import Block, indices_of, pack, top_edges, weights_of
 from gace_core.pipeline.graph.approximate import Layout, nearest_by_index
-from gace_core.pipeline.graph.search import GraphSize
+from gace_core.pipeline.graph.blocks import GraphSize
 
 ADS, POOL, K = 6000, 5500, 8
 
@@ -26,18 +26,24 @@ def catalogue():
 
 @pytest.fixture(scope="module")
 def searched(spark, tmp_path_factory):
+    config = GraphConfig(neighbours=K, block_size=2000, recall=0.9, search="approximate")
+    return search(spark, tmp_path_factory, config)
+
+
+def search(spark, tmp_path_factory, config):
     folder, (semantic, page) = str(tmp_path_factory.mktemp("index")), catalogue()
     index = np.arange(ADS, dtype=np.int32)
     rows = record_batch({"ad_index": index, "semantic": semantic, "page": page})
     nodes = spark.createDataFrame(pa.Table.from_batches([rows])).selectExpr(
-        "*", "string(ad_index) AS ad_id", f"ad_index < {POOL} AS has_history"
+        "*", "0L AS graph", "string(ad_index) AS ad_id", f"ad_index < {POOL} AS has_history"
     )
-    config = GraphConfig(neighbours=K, block_size=2000, recall=0.9)
-    found, probing = nearest_by_index(nodes, GraphSize(ADS, POOL), config, folder)
+    scratch = str(tmp_path_factory.mktemp("scratch"))
+    found, probing, _ = nearest_by_index(nodes, GraphSize(ADS, POOL), config, folder, scratch)
     found = found.toArrow().sort_by("ad_index")
     assert found["ad_index"].to_pylist() == list(index)
     ads, pool = (Block.of(index[:end], semantic[:end], page[:end], K) for end in (ADS, POOL))
-    return to_numpy(found["keys"]), probing, folder, ads, top_edges(ads, pool)[0]
+    keys = pack(to_numpy(found["weights"]), to_numpy(found["neighbours"]))
+    return keys, probing, folder, ads, top_edges(ads, pool)[0]
 
 
 def test_the_search_reaches_its_recall_from_few_cells_with_exact_weights(searched):
@@ -54,6 +60,14 @@ def test_the_search_reaches_its_recall_from_few_cells_with_exact_weights(searche
 def test_probing_every_cell_is_exact(searched):
     _, probing, folder, ads, exact = searched
     assert (CellIndex(folder, probing.cells).search(ads) == exact).all()
+
+
+def test_an_index_that_would_save_too_little_gives_way_to_the_exact_search(spark, tmp_path_factory):
+    config = GraphConfig(neighbours=K, block_size=900, recall=0.999)
+    keys, probing, folder, ads, exact = search(spark, tmp_path_factory, config)
+    assert str(probing).startswith("exact")
+    assert (keys == exact).all()
+    assert (CellIndex.stored_in(folder).search(ads) == exact).all()
 
 
 def test_an_ad_alone_finds_the_batch_jobs_edges_in_the_stored_index(searched):

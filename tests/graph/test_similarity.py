@@ -64,3 +64,19 @@ def test_the_greatest_cells_are_those_of_a_sort_with_their_ties(width, n):
     matrix = np.random.default_rng(0).integers(-90, 9, (40, width)).astype(np.float32)
     expected = np.nonzero(matrix >= np.sort(matrix)[:, -n, None])
     np.testing.assert_array_equal(similarity.greatest_cells(matrix, n), expected)
+
+
+def test_an_edge_given_twice_counts_once_with_its_greater_weight():
+    edges = [
+        (7, 1, 0.2),
+        (7, 2, 0.5),
+        (7, 1, 0.6),
+        (7, 3, 0.1),
+        (4, -1, 0),
+        (5, 9, 0.3),
+        (5, 8, 0.3),
+    ]
+    ads, keys = similarity.heaviest_by_ad(*map(np.array, zip(*edges, strict=True)), 2)
+    assert ads.tolist() == [4, 5, 7]
+    assert indices_of(keys).tolist() == [[-1, -1], [8, 9], [1, 2]]
+    assert weights_of(keys)[2] == pytest.approx([0.6, 0.5])

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,10 +7,11 @@ import pytest
 
 from gace_core.config import GraphConfig
 from gace_core.model.inference import VersionEmbedder
-from gace_core.pipeline.graph.approximate import nearest_by_index
-from gace_core.pipeline.graph.search import GraphSize, edge_rows, nearest
-from gace_core.pipeline.graph.stage import Graph
+from gace_core.pipeline.graph.blocks import GraphSize, each
+from gace_core.pipeline.graph.edges import FOUND, edge_rows
+from gace_core.pipeline.graph.stage import Graph, write_edges
 from gace_core.pipeline.training import train_vgae
+from gace_core.spark import caching
 from gace_core.spark.scope import Scope
 from gace_core.storage.spellings import Spellings
 from gace_core.storage.warehouse import Warehouse
@@ -48,24 +50,26 @@ def test_edges_equal_brute_force_over_nodes(spark, config):
 
 
 @pytest.mark.parametrize("block_size", [13, 50])
-def test_the_block_size_changes_no_edge(spark, config, block_size):
+def test_the_block_size_changes_no_edge(spark, config, tmp_path, block_size):
     # The backtest's graph, because many of its ads have no history.
     nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)
-    found = nearest(nodes, GraphSize.of(nodes), GraphConfig(block_size=block_size))
-    edges = as_dict(edge_rows(nodes, found).toPandas())
+    scope = replace(Scope.production(config), output=Warehouse(str(tmp_path)))
+    write_edges(nodes, GraphSize.of(nodes), GraphConfig(block_size=block_size), scope)
+    edges = as_dict(scope.output.table("edges").read(spark).toPandas())
     assert edges == pytest.approx(expected_edges(nodes.toPandas()), abs=1e-5)
 
 
 def test_the_edges_from_an_index_are_not_taken_for_a_table_small_enough_to_broadcast(
-    spark, config, tmp_path, request
+    spark, config, request, monkeypatch
 ):
+    monkeypatch.setattr(caching, "MOST_BROADCAST", 100)
     nodes = Warehouse(config.warehouse).table("nodes").read(spark)
-    found, _ = nearest_by_index(nodes, GraphSize.of(nodes), GraphConfig(), str(tmp_path))
+    found = each(spark, [0], lambda _: None, FOUND)
     # Fewer bytes than the ids alone have.
     limit = "spark.sql.autoBroadcastJoinThreshold"
     request.addfinalizer(partial(spark.conf.set, limit, spark.conf.get(limit)))
     spark.conf.set(limit, 200)
-    plan = edge_rows(nodes, found)._jdf.queryExecution().executedPlan().toString()
+    plan = edge_rows(nodes, found, nodes.count())._jdf.queryExecution().executedPlan().toString()
     assert "Join" in plan
     assert "Broadcast" not in plan
 

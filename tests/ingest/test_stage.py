@@ -179,7 +179,7 @@ def test_delta_is_read_as_one_snapshot(spark, folder):
         frame = spark.createDataFrame(rows).selectExpr(
             "*", "named_struct('id', 7) AS ad", "timestamp'2024-03-05 23:00:00Z' AS Time"
         )
-        frame.write.format("delta").mode("overwrite").save(str(folder / "source"))
+        frame.write.format("delta").mode("overwrite").save(f"file://{folder}/source")
 
     save("deleted")
     save("ann")

@@ -8,10 +8,10 @@ import torch
 from gace_core.config import CtrConfig
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.rankers import onnx_model
 from gace_core.model.rankers.ad_embedding import ProportionalEmbedding
 from gace_core.model.rankers.models import MODELS
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.model.rankers.onnx_model import to_onnx
 
 SPACE = FeatureSpace(
     user_buckets=8,
@@ -24,7 +24,9 @@ SPACE = FeatureSpace(
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_onnx_scores_equal_torchs(model):
+def test_onnx_scores_equal_torchs(model, tmp_path, monkeypatch):
+    if is_large := model == "deepfm":
+        monkeypatch.setattr(onnx_model, "MOST_IN_ONE_FILE", 10_000)
     random, size = np.random.default_rng(0), 50
     vectors = random.standard_normal((15, 1, 6), np.float32)
     embedding = partial(ProportionalEmbedding, 10, vectors=vectors, trust=0.5)
@@ -49,10 +51,11 @@ def test_onnx_scores_equal_torchs(model):
         served["history_rows"] = np.where(is_real, np.where(history < 10, history + 1, 0), -1)
         served["history_embeddings"] = vectors[history, 0]
 
-    graph = to_onnx(network, SPACE, width=6)
-    session = onnxruntime.InferenceSession(graph)
+    onnx_model.write_onnx(network, SPACE, 6, f"{tmp_path}/ctr.onnx")
+    assert {path.name for path in tmp_path.iterdir()} == {"ctr.onnx", *["ctr.onnx.data"] * is_large}
+    session = onnxruntime.InferenceSession(tmp_path / "ctr.onnx")
     expected = network.score(rows | own)
     for part in (slice(None), slice(1)):
         inputs = {name: column[part] for name, column in (rows | served).items()}
         np.testing.assert_allclose(session.run(None, inputs)[0], expected[part], atol=1e-5)
-    assert b"site-packages" not in graph
+    assert b"site-packages" not in (tmp_path / "ctr.onnx").read_bytes()

@@ -15,7 +15,8 @@ from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.pipeline.ctr.shards import ClickShards
 from gace_core.pipeline.encoder.shards import GraphShards
-from gace_core.pipeline.graph.search import GraphSize
+from gace_core.pipeline.graph.blocks import GraphSize
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.scope import Scope
 
 
@@ -43,7 +44,7 @@ class Prepared:
         return self.graph.graph.knowledge
 
     def nodes(self, spark: SparkSession) -> DataFrame:
-        return spark.read.parquet(self.graph.nodes_folder)
+        return read_parquet(spark, self.graph.nodes_folder)
 
     def training_clicks(self, spark: SparkSession) -> DataFrame:
         """user_id, time and ad_index."""

@@ -16,6 +16,7 @@ from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import Clock, Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 
 ROWS_PER_AD = 40
@@ -52,6 +53,11 @@ class MetaLoss(Objective):
         self.network.eval()
         if not self.training:
             return self.network.loss(batch, clock)
+        # cuDNN's LSTM has no gradient in eval mode, and no second one in any.
+        with torch.backends.cudnn.flags(enabled=False):
+            return self._two_step_loss(batch, clock)
+
+    def _two_step_loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         # Only the candidate is cold: the clicked ads keep their view.
         cold = batch | {
             "view": np.full_like(batch["view"], COLD_VIEW),
@@ -81,7 +87,7 @@ class MetaEmbedding(ServedMethod):
     def prepare(self, spark: SparkSession) -> None:
         """Episodes: a few training rows of each ad, lying together so that a batch holds them."""
         super().prepare(spark)
-        rows = spark.read.parquet(self.data.clicks.path("training"))
+        rows = read_parquet(spark, self.data.clicks.path("training"))
         rank = F.row_number().over(Window.partitionBy("ad_index").orderBy("key", "row"))
         few = rows.withColumn("rank", rank).where(F.col("rank") <= ROWS_PER_AD)
         few = few.repartition(self.data.config.training.workers, "ad_index")

@@ -21,7 +21,7 @@ def is_table(path: str) -> bool:
 
 def _open_table(spark: SparkSession, path: str) -> DataFrame:
     if not path.startswith(TABLE_PREFIX):
-        return spark.read.format("delta").load(path)
+        return spark.read.format("delta").load(storage.url(path))
     try:
         return spark.table(path.removeprefix(TABLE_PREFIX).strip())
     except AnalysisException as error:

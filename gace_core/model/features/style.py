@@ -9,7 +9,8 @@ MARKS = (
     r"[!！]",
     r"[.。]$",
     r"[.?!] \S|[。？！]\S",
-    r"[.?!。？！] ?\S.*[.?!。？！] ?\w",
+    # Three sentences. Tried from every mark, a long text would take seconds.
+    r"(?m)^(?>.*?[.?!。？！] ?\S).*[.?!。？！] ?\w",
     r"\.\.\.|…",
     r"[:：]",
     r"[,，]",

@@ -1,6 +1,5 @@
 """A sentence model, pinned to one revision."""
 
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -17,6 +16,7 @@ from gace_core import storage
 from gace_core.config import Config, TextConfig
 from gace_core.errors import InputError
 from gace_core.logs import log
+from gace_core.model.features.gpus import claim_gpu
 from gace_core.model.features.text_runtime import GRAPH_FILE, OnnxSentences, convert, unknown_shares
 from gace_core.storage.formats import fingerprint
 
@@ -116,22 +116,13 @@ def _cached_encoder(model: TextModel) -> TextEncoder:
     return text_encoder(model.folder(), threads=0)
 
 
-def text_encoder(folder: Path, threads: int) -> TextEncoder:
+def text_encoder(folder: Path, threads: int, gpus: Sequence[str] | None = None) -> TextEncoder:
     """From a prepared model's folder, or from a copy of its ONNX files alone."""
-    has_torch_weights = (folder / "modules.json").exists()
-    if (folder / GRAPH_FILE).exists() and not (has_torch_weights and _has_gpu()):
+    gpu = claim_gpu(gpus) if (folder / "modules.json").exists() else None
+    if (folder / GRAPH_FILE).exists() and not gpu:
         return OnnxSentences(folder, threads).encode
-    encode = _sentence_transformer(str(folder)).encode
+    encode = _sentence_transformer(str(folder), device=gpu or "cpu").encode
     return partial(encode, normalize_embeddings=True, show_progress_bar=False)
-
-
-def _has_gpu() -> bool:
-    # The driver's tool is looked for first, since importing torch takes seconds.
-    if not shutil.which("nvidia-smi"):
-        return False
-    import torch
-
-    return torch.cuda.is_available()
 
 
 def _sentence_transformer(name: str, **options: Any) -> Any:

@@ -5,7 +5,7 @@ An ad is compared with those of its nearest cells alone. A search holds one stor
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
@@ -15,19 +15,30 @@ from pydantic import BaseModel
 from gace_core import storage
 from gace_core.model.graph.clusters import clustered, nearness, points_of
 from gace_core.model.graph.products import products
-from gace_core.model.graph.similarity import Block, Shortlist, greatest_cells, tiles
+from gace_core.model.graph.similarity import (
+    Block,
+    Shortlist,
+    greatest_cells,
+    heaviest_of,
+    tiles,
+    top_edges,
+)
 
 CELLS_FILE, PROBING_FILE = "cells.safetensors", "probing.json"
 # Standard errors by which the sample's recall must clear the target.
 MARGIN = 2
+EVERY_CELL = 0
 
 
 class Probing(BaseModel):
     probes: int
+    """EVERY_CELL for an exact search."""
     cells: int
     recall: float
 
     def __str__(self) -> str:
+        if self.probes == EVERY_CELL:
+            return "exact, as an index would have saved too little"
         return (
             f"from each ad's nearest {self.probes:,} of {self.cells:,} cells, "
             f"which hold {self.recall:.1%} of a sample's exact edges"
@@ -90,9 +101,15 @@ class CellIndex:
         """`block`, `centre`, `start` and `end` of each cell, ordered by block and start."""
         return safetensors.numpy.load(storage.read_bytes(f"{self.folder}/{CELLS_FILE}"))
 
+    @property
+    def blocks(self) -> list[int]:
+        return np.unique(self.cells["block"]).tolist()
+
+    def _block(self, number: int, k: int) -> Block:
+        return self.held.get(number) or load_block(block_path(self.folder, number), k)
+
     def in_memory(self, k: int) -> Self:
-        numbers = np.unique(self.cells["block"]).tolist()
-        index = replace(self, held={n: load_block(block_path(self.folder, n), k) for n in numbers})
+        index = replace(self, held={number: self._block(number, k) for number in self.blocks})
         vars(index)["cells"] = self.cells
         return index
 
@@ -106,13 +123,16 @@ class CellIndex:
 
     def search(self, ads: Block) -> np.ndarray:
         """Packed edges [ads, k], heaviest first."""
+        if self.probes == EVERY_CELL:
+            found = (top_edges(ads, self._block(number, ads.k))[0] for number in self.blocks)
+            return reduce(lambda *lists: heaviest_of(lists), found)
         cells, shortlist = self.cells, Shortlist(ads)
         rows, probed, is_nearest = self._probed(ads)
         starts = np.searchsorted(probed, np.arange(len(cells["block"]) + 1))
         # Good edges come first, so that most later pairs are ruled out at a glance.
         numbers, askers = np.unique(cells["block"][probed], return_counts=True)
         for number in numbers[np.argsort(-askers, kind="stable")]:
-            block = self.held.get(number) or load_block(block_path(self.folder, number), ads.k)
+            block = self._block(number, ads.k)
             for wanted in (True, False):
                 for cell in np.flatnonzero((cells["block"] == number) & (np.diff(starts) > 0)):
                     span = slice(starts[cell], starts[cell + 1])

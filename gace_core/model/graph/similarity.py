@@ -4,6 +4,7 @@ Float32 products only shortlist. Their last digit depends on where in a tile a p
 finalists are weighed again in float64: an ad then gets the same edges in any block or batch.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -96,6 +97,29 @@ def top_edges(left: Block, right: Block, both_ways: bool = False) -> list[np.nda
     return edges
 
 
+def heaviest_of(lists: Sequence[np.ndarray]) -> np.ndarray:
+    """Packed edges [ads, k], heaviest first, from several such lists that share no edge."""
+    return np.sort(np.hstack(lists), axis=1)[:, : -lists[0].shape[1] - 1 : -1]
+
+
+def heaviest_by_ad(
+    ads: np.ndarray, others: np.ndarray, weights: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `ads`, and each one's k heaviest edges to distinct others, packed."""
+    index, row = np.unique(ads, return_inverse=True)
+    pairs, pair = np.unique(
+        (row << INDEX_BITS) | (others.astype(np.int64) & INDEX_MASK), return_inverse=True
+    )
+    keys = np.full(len(pairs), NO_EDGE)
+    np.maximum.at(keys, pair, pack(weights, others))
+    order = np.argsort(-keys)
+    order = order[np.argsort(pairs[order] >> INDEX_BITS, kind="stable")]
+    rank = _rank_within_runs(row := pairs[order] >> INDEX_BITS)
+    lists = np.full((len(index), k), NO_EDGE)
+    lists[row[rank < k], rank[rank < k]] = keys[order][rank < k]
+    return index, lists
+
+
 def tiles(start: int, end: int, width: int | None = None) -> list[slice]:
     width = width or TILE
     return [slice(first, min(first + width, end)) for first in range(start, end, width)]
@@ -104,12 +128,14 @@ def tiles(start: int, end: int, width: int | None = None) -> list[slice]:
 class Shortlist:
     """The best edges so far of a block's distinct vectors, which meet one other block at a time."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, floor: np.ndarray | None = None) -> None:
+        """An edge must be heavier than its vector's `floor`."""
         self.block, self.size = block, block.k + 1 + SLACK
+        self.least = np.zeros(len(block.semantic), np.float32) if floor is None else floor
         # Both ascend. The first holds rows of the block being met, the second ads weighed exactly.
         self.candidates = np.full((len(block.semantic), self.size), NO_EDGE, np.int64)
         self.settled = np.full((len(block.semantic), block.k + 1), NO_EDGE, np.int64)
-        self.floor = np.zeros(len(block.semantic), np.float32)
+        self.floor = self.least.copy()
 
     def offer(
         self, alpha: np.ndarray, rows: slice | np.ndarray, other: Block, columns: slice
@@ -129,7 +155,13 @@ class Shortlist:
                 beats &= tile >= _bar(tile, self.size)
             at, column = _true_cells(beats)
             weights = tile[at, column]
-        changed, keys = _by_row(at, pack(weights, column + columns.start))
+        self.keep(rows, at, column + columns.start, weights)
+
+    def keep(
+        self, rows: slice | np.ndarray, at: np.ndarray, theirs: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """Pairs of a place among `rows`, ascending, and a row of the block being met."""
+        changed, keys = _by_row(at, pack(weights, theirs))
         changed = changed + rows.start if isinstance(rows, slice) else rows[changed]
         kept = self.candidates[changed] = _heaviest(self.candidates[changed], keys)
         self.floor[changed] = np.maximum(self.floor[changed], weights_of(kept[:, 0]))
@@ -153,7 +185,7 @@ class Shortlist:
             changed, keys = _by_row(at[pair], keys)
             self.settled[first + changed] = _heaviest(self.settled[first + changed], keys)
         self.candidates[:] = NO_EDGE
-        self.floor = (weights_of(self.settled[:, 0]) - ROUNDING).clip(min=0)
+        self.floor = (weights_of(self.settled[:, 0]) - ROUNDING).clip(min=self.least)
 
     def edges(self) -> np.ndarray:
         """[ads, k], heaviest first, without each ad's edge to itself."""

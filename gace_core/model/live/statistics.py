@@ -106,12 +106,8 @@ class LiveStatistics(BaseModel, frozen=True):
         counts = weight[:, None] * np.column_stack([shown, clicks, shown * rates])
         values = decayed(np.tile(counts, len(self.lives)), at - self.known(rows), self.lives)
         first, hashes = np.where(weight > 0, times_of(rows), NOT_SEEN), self.hashes(rows)
-        parts = []
-        for columns in self.keys[side]:
-            keys = _keys(hashes, columns, len(rows))
-            row, value = np.nonzero(keys)
-            parts.append(Sums.added([Sums(keys[row, value], at[row], first[row], values[row])]))
-        return Sums.added(parts)
+        keys = np.hstack([_keys(hashes, columns, len(rows)) for columns in self.keys[side]])
+        return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
 
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray

@@ -1,14 +1,14 @@
 """Sums that decay with time, by key. They add up over rows, machines and refreshes."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from scipy.sparse import csr_array
 
 from gace_core import storage
 from gace_core.model.arrays import record_batch, to_numpy
@@ -60,13 +60,21 @@ class Sums:
         key, at, first, values = (
             np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0])
         )
-        if not len(key):
-            return cls(key, at, first, values)
-        order = np.lexsort((at, key))
-        key, at = key[order], at[order]
-        starts = np.flatnonzero(np.r_[True, (key[1:] != key[:-1]) | (at[1:] != at[:-1])])
-        sums = np.add.reduceat(values[order], starts, dtype=float)
-        return cls(key[starts], at[starts], np.minimum.reduceat(first[order], starts), sums)
+        return cls.of_rows(key, np.arange(len(key)), at, first, values)
+
+    @classmethod
+    def of_rows(
+        cls, key: np.ndarray, row: np.ndarray, at: np.ndarray, first: np.ndarray, values: np.ndarray
+    ) -> Self:
+        """Each `key` gets what the last three hold in its `row`."""
+        keys, rank = np.unique(key, return_inverse=True)
+        step, cutoffs = pd.factorize(at, sort=True)
+        steps = max(1, len(cutoffs))
+        codes, entry = np.unique(rank * steps + step[row], return_inverse=True)
+        members = csr_array((np.ones(len(key)), (entry, row)), (len(codes), len(at)))
+        firsts = np.full(len(codes), NOT_SEEN)
+        np.minimum.at(firsts, entry, first[row])
+        return cls(keys[codes // steps], cutoffs[codes % steps], firsts, members @ values)
 
     def __len__(self) -> int:
         return len(self.key)
@@ -93,9 +101,10 @@ class Sums:
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which of the keys have an entry at their cutoff, and its values and `first`."""
-        starts, ends = last_before(self.key, self.at, keys, cutoffs + 1)
-        found = np.flatnonzero(ends > starts)
-        entries = ends[found] - 1
+        # In order, the searches find most of what they read in the cache.
+        order = np.argsort(keys)
+        starts, ends = last_before(self.key, self.at, keys[order], cutoffs[order] + 1)
+        found, entries = order[ends > starts], ends[ends > starts] - 1
         values = decayed(self.values[entries], cutoffs[found] - self.at[entries], half_lives)
         return found, values, self.first[entries]
 
@@ -157,8 +166,10 @@ class Layer:
             return read(self.mapped[0], keys, cutoffs, half_lives)
         part = part_of(keys, self.parts)
         found = [(np.empty(0, int), np.empty((0, COUNTS * len(half_lives))), np.empty(0, int))]
-        for number in self.mapped.keys() & np.flatnonzero(np.bincount(part)).tolist():
-            own = np.flatnonzero(part == number)
+        order, sizes = np.argsort(part.astype(np.uint16), kind="stable"), np.bincount(part)
+        starts = np.cumsum(sizes) - sizes
+        for number in self.mapped.keys() & np.flatnonzero(sizes).tolist():
+            own = order[starts[number] : starts[number] + sizes[number]]
             rows, *entries = read(self.mapped[number], keys[own], cutoffs[own], half_lives)
             found.append((own[rows], entries[0], entries[1]))
         rows, values, first = map(np.concatenate, zip(*found, strict=True))
@@ -167,9 +178,5 @@ class Layer:
 
 def mapped_sums(path: str) -> Sums:
     """The mapping outlives the file."""
-    if not storage.is_remote(path):
-        return Sums.of(pa.memory_map(path))
-    with storage.open_bytes(path) as source, tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(source, copy)
-        copy.flush()
-        return Sums.of(pa.memory_map(copy.name))
+    with storage.local_copy(path) as file:
+        return Sums.of(pa.memory_map(str(file)))

@@ -2,17 +2,23 @@
 
 import logging
 import math
+import tempfile
 import warnings
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from gace_core import storage
 from gace_core.model.features.space import UNKNOWN, FeatureSpace
 from gace_core.model.live.statistics import TIMES
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.rankers.models.base import Behaviour
 from gace_core.model.rankers.network import ClickNetwork
+
+# A protobuf holds at most 2 GiB.
+MOST_IN_ONE_FILE = 1_500_000_000
 
 
 class ServedNetwork(nn.Module):
@@ -36,8 +42,8 @@ class ServedNetwork(nn.Module):
         return own + ads.projected(vectors, rows == UNKNOWN)
 
 
-def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:
-    """`width` is that of an embedding."""
+def write_onnx(network: ClickNetwork, space: FeatureSpace, width: int, path: str) -> None:
+    """`width` is that of an embedding. A large model's weights go to `path` + ".data"."""
     rows, slots = 3, network.config.history
     inputs = {
         "ad_row": torch.zeros(rows, dtype=torch.int64),
@@ -74,4 +80,10 @@ def to_onnx(network: ClickNetwork, space: FeatureSpace, width: int) -> bytes:
     # Each node would otherwise carry the stack trace, with this machine's paths, that made it.
     for node in program.model.graph:
         node.metadata_props.clear()
-    return program.model_proto.SerializeToString()
+    is_large = sum(own.nbytes for own in network.state_dict().values()) > MOST_IN_ONE_FILE
+    home, _, name = path.rpartition("/")
+    with tempfile.TemporaryDirectory() as scratch:
+        program.save(Path(scratch, name), external_data=is_large)
+        # The graph comes last, so whoever finds it finds its weights too.
+        for file in sorted(Path(scratch).iterdir(), reverse=True):
+            storage.upload(file, f"{home}/{file.name}")

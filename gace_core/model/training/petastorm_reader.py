@@ -4,8 +4,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from gace_core import storage
+from gace_core.model.arrays import to_numpy
 from gace_core.model.training.process_group import ProcessGroup
 
 
@@ -40,4 +42,8 @@ def read_row_groups(
         filesystem=store,
     ) as reader:
         for chunk in reader:
-            yield chunk._asdict()
+            yield {name: _array(column) for name, column in chunk._asdict().items()}
+
+
+def _array(column: np.ndarray) -> np.ndarray:
+    return to_numpy(pa.array(column)) if column.dtype == object else column

@@ -1,6 +1,8 @@
 """Joins impressions with their ads and users, and learns the feature space from them."""
 
 import math
+from contextlib import ExitStack
+from functools import partial, reduce
 
 import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession, Window
@@ -15,6 +17,7 @@ from gace_core.model.features.values import ITEM_WRAPPING, separator_pattern
 from gace_core.model.live.clock import DAY, HOUR, Replay, Schedule
 from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
 from gace_core.pipeline.features.statistics import scalers_of, user_fold
+from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.scope import Scope
 from gace_core.storage.warehouse import Warehouse
@@ -27,23 +30,31 @@ SPAN_STEPS = 10_000
 STRAY_SHARE = 0.001
 
 
-def examples(spark: SparkSession, config: Config, scope: Scope) -> DataFrame:
-    """Every impression with its fields, its ad's index, and the `view` of the ad that it gets."""
-
+def examples(spark: SparkSession, config: Config, scope: Scope, ads: int) -> DataFrame:
+    """Every impression with its ad's fields and index, and the `view` of the ad that it gets."""
     nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
-    ads = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
-    rows = with_profiles(scope.impressions(spark).join(ads, "ad_id"), scope.inputs, config)
+    described = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
+    rows = scope.impressions(spark).join(for_joining(described, ads), "ad_id")
     # A row that is counted in its ad's statistics gets those of the other folds.
     return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
+
+
+def profiles(spark: SparkSession, config: Config, scope: Scope) -> DataFrame | None:
+    """user_id and the users' fields."""
+    return config.users and _fields(
+        scope.inputs.table("users").read(spark), config.users, "user_id"
+    )
+
+
+def _fields(table: DataFrame, source: InputWithFeatures, key: str) -> DataFrame:
+    fields = field_columns(source).items()
+    return table.select(key, *(F.col(name).alias(field) for field, name in fields))
 
 
 def with_fields(
     rows: DataFrame, table: DataFrame, source: InputWithFeatures, key: str
 ) -> DataFrame:
-    if not (fields := field_columns(source)):
-        return rows
-    named = table.select(key, *(F.col(name).alias(field) for field, name in fields.items()))
-    return rows.join(named, key, "left")
+    return rows.join(_fields(table, source, key), key, "left") if field_columns(source) else rows
 
 
 def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> DataFrame:
@@ -57,20 +68,9 @@ def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> Data
 def feature_space(
     training: DataFrame, config: Config, scope: Scope, ads_with_history: int
 ) -> FeatureSpace:
-    """With live statistics, whether or not the model will read them."""
-    sources = (config.impressions, config.ads, config.users)
-    categorical = ["page_id", *(n for part in sources for n in field_columns(part, "categorical"))]
-    numeric = [name for part in sources for name in field_columns(part, "numeric")]
-    separators = {
-        name: part.tag_separators
-        for part in (config.ads, config.users)
-        if part
-        for name in field_columns(part, "tags")
-    }
-    most_tags = [F.max(F.size(_tags(name, own))) for name, own in separators.items()]
+    """From rows of the log. With live statistics, whether or not the model will read them."""
     instant, weight = F.unix_micros("time"), F.col("weight")
-    users, rows, clicks, weights, weighted_clicks, first, last, *lengths = training.agg(
-        F.approx_count_distinct("user_id"),
+    rows, clicks, weights, weighted_clicks, first, last = training.agg(
         *(
             F.sum(count * by)
             for by in (1, weight)
@@ -78,7 +78,6 @@ def feature_space(
         ),
         F.min(instant),
         F.max(instant),
-        *most_tags,
     ).collect()[0]
     if not 0 < weighted_clicks < weights:
         kind = "only clicks" if weighted_clicks else "no click"
@@ -86,27 +85,66 @@ def feature_space(
             f"column {config.impressions.columns.click!r} has {kind} in the training part, so no "
             "CTR model can learn from it. The log must hold both kinds of impression."
         )
-    buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * users))
-    vocabularies, scalers, live = side_by_side(
-        [
-            lambda: _vocabularies(training, categorical, separators, scope.catalogue_id()),
-            lambda: scalers_of(training, numeric, "impressions"),
-            lambda: _live_statistics(training, config, first, last, weighted_clicks / weights),
-        ]
-    )
-    tags = {
-        name: TagField(separators=own, vocabulary=vocabularies.pop(name))
-        for name, own in separators.items()
+    separators = {
+        name: part.tag_separators
+        for part in (config.ads, config.users)
+        if part
+        for name in field_columns(part, "tags")
     }
+
+    # An ad's or a user's fields are the same on all their rows, which are therefore counted first.
+    def per(*keys: str) -> DataFrame:
+        return training.groupBy(*keys).agg(F.sum("impressions").alias("impressions"))
+
+    with ExitStack() as cleanup:
+        ads = with_fields(per("ad_id"), scope.ads(training.sparkSession), config.ads, "ad_id")
+        ads = cached(ads.withColumn("ad", F.xxhash64(scope.catalogue_id())), cleanup)
+        users = cached(with_profiles(per("user_id"), scope.inputs, config), cleanup)
+        own = ["page_id", *field_columns(config.impressions, "categorical")]
+        counted = [
+            (per(*own), own),
+            (ads, list(field_columns(config.ads, "categorical", "tags"))),
+            (users, list(field_columns(config.users, "categorical", "tags"))),
+        ]
+        sources = {config.impressions.table: training, "ads": ads, "users": users}
+        parts = [part for part in (config.impressions, config.ads, config.users) if part]
+        found, live, user_count, *scalers = side_by_side(
+            [
+                lambda: _vocabularies(counted, separators),
+                lambda: _live_statistics(training, config, first, last, weighted_clicks / weights),
+                lambda: users.agg(F.approx_count_distinct("user_id")).collect()[0][0],
+                *(
+                    partial(
+                        scalers_of,
+                        sources[part.table],
+                        list(field_columns(part, "numeric")),
+                        "impressions",
+                    )
+                    for part in parts
+                ),
+            ]
+        )
+        lengths = [
+            sources[name.partition("__")[0]].agg(F.max(F.size(_tags(name, own)))).collect()[0][0]
+            for name, own in separators.items()
+        ]
+    categorical = [
+        "page_id",
+        *(name for part in parts for name in field_columns(part, "categorical")),
+    ]
+    buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * user_count))
     return FeatureSpace(
         user_buckets=min(config.ctr.max_user_buckets, buckets),
-        vocabularies=vocabularies,
-        scalers=scalers,
+        vocabularies={name: found.get(name, []) for name in categorical},
+        scalers=dict(sorted(scaler for own in scalers for scaler in own.items())),
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
         base_logit=round(math.log(weighted_clicks / (weights - weighted_clicks)), 6),
-        tags=tags,
-        tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if tags else 0,
+        tags={
+            name: TagField(separators=own, vocabulary=found.get(name, []))
+            for name, own in separators.items()
+        },
+        tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
         live=live,
     )
 
@@ -117,8 +155,9 @@ def _live_statistics(
     weight, instant = F.col("weight"), F.unix_micros("time")
     steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
     page, step = F.col("page_id"), F.col("step")
-    cells = training.select("*", steps).groupingSets([[page], [step]], page, step)
-    sums = cells.agg(*(F.sum(weight * F.col(name)) for name in ("click", "impressions"))).collect()
+    counts = ("click", "impressions")
+    cells = training.groupBy(page, steps).agg(*(F.sum(weight * F.col(n)).alias(n) for n in counts))
+    sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, counts)).collect()
     # A few rows from a wrong clock must not stretch the span.
     in_time = np.array(sorted((at, shown) for page, at, _, shown in sums if page is None))
     is_begun = in_time[:, 1].cumsum() > STRAY_SHARE * in_time[:, 1].sum()
@@ -161,40 +200,28 @@ def _tags(field: str, separators: str) -> Column:
 
 
 def _vocabularies(
-    rows: DataFrame, categorical: list[str], separators: dict[str, str], ad: Column
+    counted: list[tuple[DataFrame, list[str]]], separators: dict[str, str]
 ) -> dict[str, list[str]]:
-    # An ad's or a user's fields are the same on all their rows, which are therefore counted first.
-    fields = [*categorical, *separators]
-    attributes = [name for name in fields if name.startswith("ads__")]
-    profile = [name for name in fields if name.startswith("users__")]
-    own = [name for name in fields if name not in attributes + profile]
+    """From rows with their `impressions`, and the fields to read of each. Ads' rows have `ad`."""
 
-    def cells(names: list[str], key: Column) -> DataFrame:
+    def useful(rows: DataFrame, names: list[str]) -> DataFrame:
         lists = [_tags(n, separators[n]) if n in separators else F.array(n) for n in names]
         pairs = [
             F.struct(F.lit(name).alias("field"), own.alias("values"))
             for name, own in zip(names, lists, strict=True)
         ]
-        counts = rows.groupBy(F.xxhash64(key).alias("ad"), *names).agg(
-            F.sum("impressions").alias("count")
-        )
-        listed = counts.select("ad", "count", F.inline(F.array(*pairs)))
-        return listed.select("ad", "count", "field", F.explode("values").alias("value"))
+        listed = rows.select("*", F.inline(F.array(*pairs)))
+        values = listed.withColumn("value", F.explode("values")).dropna(subset="value")
+        # A value of one ad alone is that ad's id by another name, and would not be hidden.
+        is_useful = F.min("ad") != F.max("ad") if "ad" in rows.columns else F.sum("impressions") > 1
+        sums = F.sum("impressions").alias("rows"), is_useful.alias("is_useful")
+        return values.groupBy("field", "value").agg(*sums).where("is_useful")
 
-    values = cells(own, F.lit(""))
-    for names, key in [(attributes, ad), (profile, F.lit(""))]:
-        values = values.union(cells(names, key)) if names else values
-    counted = (
-        values.dropna()
-        .groupBy("field", "value")
-        .agg(F.sum("count").alias("rows"), (F.min("ad") != F.max("ad")).alias("several_ads"))
+    values = reduce(
+        lambda a, b: a.union(b), (useful(rows, names) for rows, names in counted if names)
     )
-    # An attribute value of one ad alone is that ad's id by another name, and would not be hidden.
-    is_attribute = F.col("field").isin(attributes)
-    useful = F.when(is_attribute, F.col("several_ads")).otherwise(F.col("rows") > 1)
     rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("rows"), "value"))
-    kept = counted.where(useful).withColumn("rank", rank).where(F.col("rank") <= MAX_VOCABULARY)
-    found = dict(
+    kept = values.withColumn("rank", rank).where(F.col("rank") <= MAX_VOCABULARY)
+    return dict(
         map(tuple, kept.groupBy("field").agg(F.sort_array(F.collect_list("value"))).collect())
     )
-    return {name: found.get(name, []) for name in fields}

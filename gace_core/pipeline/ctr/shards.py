@@ -14,7 +14,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.model.arrays import to_arrow, to_numpy
+from gace_core.model.arrays import to_arrow, to_bytes, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.features.values import NO_USER
 from gace_core.model.live.clock import Replay
@@ -58,6 +58,8 @@ class LogReplay:
     """How many clicks a history has; 0 for none."""
     earlier: Stores = field(default_factory=dict)
     """The sums of the log before the rows that it is given."""
+    profiles: DataFrame | None = None
+    """user_id and the users' fields, where the rows lack them."""
 
     def mapped(
         self,
@@ -80,21 +82,26 @@ class LogReplay:
             )
             write_layers(found, [shared], lambda sums: sums.running(live.lives))
         replayer = Replayer(space, replay, shared, self.history, self.earlier)
+        identity = row_identity()
+        # Rows without a user spread over the tasks, and meet no profile.
+        nobody = F.concat(F.lit("\0"), identity.cast("string"))
+        owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
+        tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
+        rows = rows.withColumn("owner", owner).repartition(tasks, "owner")
+        if self.profiles:  # Joined only now, they need not travel with every row.
+            profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
+            rows = rows.join(profiles, "owner", "left")
+        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
         ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
         order = [(name, "ascending") for name in ("identity", *ties)]
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             if held := list(batches):
-                table = pa.Table.from_batches(held).sort_by(order).combine_chunks()
+                table = pa.Table.from_batches(held).combine_chunks().sort_by(order)
+                held.clear()
                 yield from work(table, replayer.on(table))
 
-        identity = row_identity()
-        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
-        owner = F.when(F.col("user_id") == NO_USER, F.col("identity")).otherwise(
-            F.xxhash64("user_id")
-        )
-        tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
-        return rows.repartition(tasks, owner).mapInArrow(run, schema)
+        return rows.drop("owner").mapInArrow(run, schema)
 
 
 @dataclass(frozen=True)
@@ -144,9 +151,10 @@ class ClickShards:
                     own = places[start : start + ROWS_PER_GROUP]
                     group = table.take(own)
                     columns = inputs_of(group) | _labels(group) | {"row": (number << 32) + own}
+                    kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
                     if live:
                         columns["ad_impressions"] = live.ad_impressions(columns["sums"])
-                    kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
+                        kept["sums"] = to_bytes(columns.pop("sums"))
                     yield pa.RecordBatch.from_pydict(
                         {column: to_arrow(array) for column, array in columns.items()} | kept
                     )

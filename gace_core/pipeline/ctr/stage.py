@@ -25,11 +25,10 @@ from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import save_weights
-from gace_core.pipeline.ctr.examples import examples, feature_space
+from gace_core.pipeline.ctr.examples import examples, feature_space, profiles
 from gace_core.pipeline.ctr.shards import ClickShards, LogReplay
 from gace_core.pipeline.encoder.stage import current_encoder
 from gace_core.registry.versions import begin_version, find_version
-from gace_core.spark.caching import cached
 from gace_core.spark.launch import launch
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
@@ -92,11 +91,11 @@ def _train(
     checkpoint: Checkpoint,
 ) -> tuple[FeatureSpace, History]:
     with ExitStack() as cleanup:
-        rows = cached(examples(spark, config, scope), cleanup)
+        log = scope.impressions(spark)
         space, (cut,) = side_by_side(
             [
-                lambda: feature_space(rows, config, scope, encoder.pool),
-                lambda: cut_points(rows, [VALIDATION_FROM], config.timezone),
+                lambda: feature_space(log, config, scope, encoder.pool),
+                lambda: cut_points(log, [VALIDATION_FROM], config.timezone),
             ]
         )
         replay = Replay(Schedule.of(config), cut, space.live.span)
@@ -108,9 +107,9 @@ def _train(
         parts = {"early": F.unix_micros("time") < cut, "late": F.lit(True)}
         history = config.ctr.history * reads_behaviour(config.ctr.model)
         shards.write(
-            rows,
+            examples(spark, config, scope, encoder.ads),
             parts,
-            LogReplay(space, replay, history),
+            LogReplay(space, replay, history, profiles=profiles(spark, config, scope)),
             config.training.workers,
             HELD_OUT_COLUMNS,
         )

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import VgaeConfig
-from gace_core.model.arrays import to_numpy
+from gace_core.model.arrays import to_bytes, to_numpy
 from gace_core.model.embedders.base import Embedder, Training
 from gace_core.model.embedders.fit import fit_embedder
 from gace_core.model.embedders.neighbourhoods import MappedGraph, Parts
@@ -27,6 +27,7 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import map_rows, stored_batches
 from gace_core.pipeline.encoder.shards import GraphShards
 from gace_core.spark.caching import cached
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 
 # Ads form a community if the same ad has the lowest hash within so many edges of each.
@@ -76,14 +77,14 @@ class PartShards:
 
     def write(self, spark: SparkSession, seed: int, workers: int) -> None:
         """From the whole graph's node shards."""
-        nodes, edges = spark.read.parquet(self.whole.nodes_folder), self.whole.edges(spark)
+        nodes, edges = read_parquet(spark, self.whole.nodes_folder), self.whole.edges(spark)
         with ExitStack() as cleanup:
             members = cached(self._members(nodes, edges, seed, cleanup), cleanup)
             theirs = edges.join(members, "ad_index").selectExpr("other AS ad_index", "part", "true")
             held = members.withColumn("is_halo", F.lit(False)).union(theirs)
             held = held.groupBy("ad_index", "part").agg(F.min("is_halo").alias("is_halo"))
-            rows = nodes.select(*Nodes.columns(), "neighbours", "weights").join(held, "ad_index")
-            write_shards(rows, f"{self.folder}/nodes", by=["part"])
+            rows = _packed(nodes.select(*Nodes.columns(), "neighbours", "weights"))
+            write_shards(rows.join(held, "ad_index"), f"{self.folder}/nodes", by=["part"])
 
             row = F.row_number().over(Window.partitionBy("part").orderBy("ad_index")) - 1
             first = members.where("part = 0").withColumn("row", row)
@@ -118,6 +119,19 @@ class PartShards:
             old + F.pmod(drawn, new)
         )
         return ads.select("ad_index", part.alias("part"))
+
+
+def _packed(nodes: DataFrame) -> DataFrame:
+    """With their vectors as bytes, since many parts may each get a copy of an ad."""
+    kinds = {name: "binary" if kind == "array<float>" else kind for name, kind in nodes.dtypes}
+
+    def pack(batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = zip(batch.columns, kinds.values(), strict=True)
+        packed = [to_bytes(to_numpy(own)) if kind == "binary" else own for own, kind in columns]
+        return pa.record_batch(packed, list(kinds))
+
+    schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
+    return nodes.mapInArrow(lambda batches: map(pack, batches), schema)
 
 
 def _mapped(folder: str, pool: int) -> MappedGraph:

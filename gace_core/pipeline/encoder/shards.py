@@ -1,16 +1,24 @@
 """The graph as training input: shards of ad indices, and the node arrays that they point into."""
 
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pyspark.sql import DataFrame, SparkSession, Window
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.embedders.neighbourhoods import MappedGraph
 from gace_core.model.features.knowledge import Nodes
+from gace_core.model.graph.similarity import heaviest_by_ad, indices_of, weights_of
 from gace_core.model.training.shards import Shards, map_by_ad
 from gace_core.pipeline.graph.stage import Graph
+from gace_core.spark.caching import for_joining
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.scope import Scope, draw
-from gace_core.spark.shards import padded, write_shards
+from gace_core.spark.shards import write_shards
 
 # A hub's row of the symmetric target is cut to this many times k of its heaviest edges.
 TARGETS_PER_NEIGHBOUR = 3
@@ -47,29 +55,22 @@ class GraphShards:
     def edges(self, spark: SparkSession) -> DataFrame:
         """ad_index, other and weight, from the node shards."""
         pairs = F.inline(F.arrays_zip("neighbours", "weights")).alias("other", "weight")
-        return spark.read.parquet(self.nodes_folder).select("ad_index", pairs).where("other >= 0")
+        return read_parquet(spark, self.nodes_folder).select("ad_index", pairs).where("other >= 0")
 
     def write_nodes(self, spark: SparkSession, scope: Scope) -> None:
-        k, nodes = self.graph.neighbours, scope.output.table("nodes").read(spark)
-        edges = (
-            scope.output.table("edges")
-            .read(spark)
-            .join(nodes.selectExpr("ad_id AS src", "ad_index"), "src")
-            .join(nodes.selectExpr("ad_id AS dst", "ad_index AS other"), "dst")
-            .select("ad_index", "other", "weight")
-        )
-        write_shards(_with_edge_lists(nodes, edges, k, "neighbours", "weights"), self.nodes_folder)
+        ads, nodes = self.graph.graph_size.ads, scope.output.table("nodes").read(spark)
+        ids = for_joining(nodes.select("ad_id", "ad_index"), ads)
+        edges = scope.output.table("edges").read(spark)
+        edges = edges.join(ids.toDF("src", "ad_index"), "src").join(ids.toDF("dst", "other"), "dst")
+        lists = _edge_lists(edges, ads, self.graph.neighbours, "neighbours", "weights")
+        write_shards(nodes.join(lists.hint("shuffle_hash"), "ad_index"), self.nodes_folder)
 
     def write_anchors(self, edges: DataFrame, pool: int, seed: int, workers: int) -> None:
         """The ads below `pool`, with what the auto-encoder is to reconstruct of each."""
         within = edges.where(F.col("ad_index") < pool)
         mirrored = within.union(within.select("other", "ad_index", "weight"))
-        symmetric = mirrored.groupBy("ad_index", "other").agg(F.max("weight").alias("weight"))
-        anchors = edges.sparkSession.range(pool).selectExpr("int(id) AS ad_index")
         length = TARGETS_PER_NEIGHBOUR * self.graph.neighbours
-        anchors = _with_edge_lists(
-            anchors, symmetric, length, "targets", "target_weights"
-        ).persist()
+        anchors = _edge_lists(mirrored, pool, length, "targets", "target_weights").persist()
         share = min(HELD_OUT_SHARE, MOST_HELD_OUT / pool) if pool >= FEWEST_TO_HOLD_OUT else 0
         is_held_out = draw(seed, F.lit("anchor"), "ad_index") < share
         for held_out in (False, True):
@@ -79,16 +80,22 @@ class GraphShards:
         anchors.unpersist()
 
 
-def _with_edge_lists(
-    ads: DataFrame, edges: DataFrame, length: int, indices: str, weights: str
-) -> DataFrame:
-    """Add each ad's heaviest edges as two lists of one length, padded with -1 and 0."""
-    rank = F.row_number().over(Window.partitionBy("ad_index").orderBy(F.desc("weight"), "other"))
-    ranked = edges.withColumn("rank", rank).where(F.col("rank") <= length)
-    in_order = F.sort_array(F.collect_list(F.struct("rank", "other", "weight"))).alias("edges")
-    listed = ads.join(ranked.groupBy("ad_index").agg(in_order), "ad_index", "left")
-    lists = {
-        indices: padded(F.col("edges.other"), F.lit(-1), length),
-        weights: padded(F.col("edges.weight"), F.lit(0).cast("float"), length),
-    }
-    return listed.withColumns(lists).drop("edges")
+def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: str) -> DataFrame:
+    """For each index below `ads`, its heaviest edges as two lists, padded with -1 and 0.
+
+    An edge that is given twice counts once, with its greater weight.
+    """
+    spark = edges.sparkSession
+    none = spark.range(ads).selectExpr("int(id)", "-1", "float(0)")
+
+    def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if held := list(batches):
+            own, other, weight = map(to_numpy, pa.Table.from_batches(held).columns)
+            index, keys = heaviest_by_ad(own, other, weight, length)
+            lists = {indices: indices_of(keys).astype(np.int32), weights: weights_of(keys)}
+            yield record_batch({"ad_index": index} | lists)
+
+    rows = edges.select("ad_index", "other", "weight").union(none)
+    return rows.repartition(math.ceil(ads / ADS_PER_SHARD), "ad_index").mapInArrow(
+        listed, f"ad_index int, {indices} array<int>, {weights} array<float>"
+    )

@@ -104,9 +104,11 @@ def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFr
     counts = per_user.groupBy("ad_id").agg(
         F.expr(f"array({', '.join(sums)})").cast("array<float>").alias("_counts")
     )
-    shown_on = F.array_sort(F.collect_set("page_id")).alias("_shown_on")
+    # In two steps, since Spark sorts all the rows from which it collects lists.
+    pages = impressions.groupBy("ad_id", "page_id").agg(F.min("time").alias("time"))
+    shown_on = F.array_sort(F.collect_list("page_id")).alias("_shown_on")
     return counts.join(
-        impressions.groupBy("ad_id").agg(shown_on, F.min("time").alias("_first_shown")), "ad_id"
+        pages.groupBy("ad_id").agg(shown_on, F.min("time").alias("_first_shown")), "ad_id"
     )
 
 

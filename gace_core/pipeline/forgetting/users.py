@@ -18,6 +18,7 @@ from gace_core.registry.versions import finished_versions
 from gace_core.serving.export import export_version, remove_sets
 from gace_core.serving.pointer import LIVE_POINTER, VERSION_POINTER
 from gace_core.spark.parallel import side_by_side
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import among_days, on_days
 from gace_core.storage.vacuuming import purge_history
@@ -83,7 +84,7 @@ def _export_without_them(spark: SparkSession, config: Config) -> Summary:
 def _note(users: DataFrame, warehouse: Warehouse) -> None:
     """An id with a stored spelling of its own will be read as composed once that is gone."""
     if files := storage.files_under(warehouse.spellings_folder):
-        spellings = users.sparkSession.read.parquet(*files).where("column = 'user_id'")
+        spellings = read_parquet(users.sparkSession, *files).where("column = 'user_id'")
         own = spellings.join(users, F.col("stored") == F.col("user_id"), "semi")
         users = users.union(own.select("composed"))
     warehouse.table("forgotten_users").append(
@@ -115,7 +116,7 @@ def _remove(spark: SparkSession, warehouse: Warehouse, table: Table, retention_d
 def _remove_spellings(spark: SparkSession, warehouse: Warehouse) -> None:
     digests = warehouse.table("forgotten_users").read(spark)
     for path in storage.files_under(warehouse.spellings_folder):
-        found = spark.read.parquet(path).where("column = 'user_id'")
+        found = read_parquet(spark, path).where("column = 'user_id'")
         found = found.join(digests, digest("stored") == F.col("digest"), "semi")
         if ids := [row.stored for row in found.collect()]:
             with storage.open_parquet(path) as file:

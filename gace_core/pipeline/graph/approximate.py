@@ -1,7 +1,6 @@
 """The approximate search in Spark: build the index, find how far to probe, and search it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +10,11 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import GraphConfig
-from gace_core.model.arrays import from_bytes, record_batch, to_bytes, to_numpy
+from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.graph.clusters import clustered, nearness, points_of
 from gace_core.model.graph.index import (
     CELLS_FILE,
+    EVERY_CELL,
     PROBING_FILE,
     CellIndex,
     Probing,
@@ -25,14 +25,14 @@ from gace_core.model.graph.index import (
     sorted_into_cells,
 )
 from gace_core.model.graph.similarity import NO_EDGE, Block, indices_of, top_edges
-from gace_core.pipeline.graph.search import FOUND, GraphSize, nearest
+from gace_core.pipeline.graph.blocks import VECTORS, Blocks, GraphSize, Place, each, in_blocks
+from gace_core.pipeline.graph.edges import FOUND, found_rows
+from gace_core.pipeline.graph.exact import nearest
 from gace_core.spark.scope import draw
 
-# Blocks of the ads without history, which search the index and are no part of it.
-QUERIES = "queries"
 SAMPLE_PER_BLOCK, FEWEST_SAMPLED, RECALL_SAMPLE = 50, 4000, 1000
-TASKS_PER_BLOCK = 4
-VECTORS = ("ad_index", "semantic", "page")
+# With a larger share of the cells to probe, the exact search is the faster one.
+MOST_PROBED = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,10 @@ class Layout:
 
 
 def nearest_by_index(
-    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, folder: str
-) -> tuple[DataFrame, Probing | None]:
-    """As `nearest`. The rows read the index in `folder`, which is written now."""
+    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, folder: str, scratch: str
+) -> tuple[DataFrame, Probing, Blocks]:
+    """As `nearest`. The rows read the index in `folder` and files in `scratch`, written now."""
     spark, k = nodes.sparkSession, config.neighbours
-    if not graph_size.pool:
-        return nearest(nodes, graph_size, config), None
     wanted = max(FEWEST_SAMPLED, SAMPLE_PER_BLOCK * graph_size.ads // config.block_size)
     drawn = nodes.withColumn("draw", draw(0, "ad_id")).where(
         F.col("draw") < wanted / graph_size.ads
@@ -69,50 +67,48 @@ def nearest_by_index(
     index, semantic, page = (to_numpy(sample[name]) for name in VECTORS)
     layout = Layout.of(points_of(semantic, page), len(index) / graph_size.ads, config.block_size)
     # Ranking the cells and comparing within them then cost about alike.
-    _write_blocks(nodes, layout, max(k, math.sqrt(graph_size.pool) / 2), k, folder)
+    blocks = _write_index(nodes, layout, max(k, math.sqrt(graph_size.pool) / 2), k, folder, scratch)
 
     checked = Block.of(index[:RECALL_SAMPLE], semantic[:RECALL_SAMPLE], page[:RECALL_SAMPLE], k)
     probing = _probing(spark, folder, checked, config.recall)
+    if config.search == "auto" and probing.probes > MOST_PROBED * probing.cells:
+        probing = Probing(probes=EVERY_CELL, cells=probing.cells, recall=1)
     storage.write_json(f"{folder}/{PROBING_FILE}", probing.model_dump())
+    if probing.probes == EVERY_CELL:
+        return nearest(spark, [blocks], k, scratch), probing, blocks
 
     def search(path: str) -> pa.RecordBatch:
         ads = load_block(path, k)
-        keys = CellIndex(folder, probing.probes).search(ads)
-        return record_batch({"ad_index": ads.index, "keys": keys})
+        return found_rows(ads.index, CellIndex(folder, probing.probes).search(ads))
 
-    paths = [path for path in storage.files_under(folder) if "/block-" in path.removeprefix(folder)]
-    return _each(spark, paths, search, FOUND), probing
+    largest_first = sorted(blocks.pool + blocks.queries, key=storage.size, reverse=True)
+    return each(spark, largest_first, search, FOUND), probing, blocks
 
 
-def _write_blocks(nodes: DataFrame, layout: Layout, cell_size: float, k: int, folder: str) -> None:
-    def place(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            index, semantic, page = (to_numpy(batch[name]) for name in VECTORS)
-            packed = {"semantic": to_bytes(semantic), "page": to_bytes(page)}
-            block = layout.blocks(index, points_of(semantic, page)).astype(np.int32)
-            labels = {"ad_index": index, "has_history": batch["has_history"], "block": block}
-            yield pa.RecordBatch.from_pydict(labels | packed)
+def _write_index(
+    nodes: DataFrame, layout: Layout, cell_size: float, k: int, folder: str, scratch: str
+) -> Blocks:
+    """The ads without history search the index and are no part of it."""
 
-    def write(rows: pa.Table) -> pa.Table:
-        rows, number = rows.sort_by("ad_index"), rows["block"][0].as_py()
-        vectors = from_bytes(rows["semantic"]), from_bytes(rows["page"])
-        block = Block.of(to_numpy(rows["ad_index"]), *vectors, k)
-        is_pool = rows["has_history"][0].as_py()
-        block, cells = sorted_into_cells(block, cell_size if is_pool else len(rows))
-        save_block(block_path(folder if is_pool else f"{folder}/{QUERIES}", number), block)
-        cells["block"] = np.full(len(cells["end"]), number)
-        return pa.Table.from_batches([record_batch(cells)])[: None if is_pool else 0]
+    def number_of(index: np.ndarray, semantic: np.ndarray, page: np.ndarray) -> np.ndarray:
+        return layout.blocks(index, points_of(semantic, page))
 
-    schema = "ad_index int, has_history boolean, block int, semantic binary, page binary"
-    placed = nodes.select("has_history", *VECTORS).mapInArrow(place, schema)
-    groups = placed.repartition(TASKS_PER_BLOCK * int(layout.parts.sum()), "block", "has_history")
-    cells = groups.groupBy("block", "has_history").applyInArrow(
-        write, "centre array<float>, start bigint, end bigint, block bigint"
-    )
-    found = cells.toArrow().sort_by([("block", "ascending"), ("start", "ascending")])
+    def store(block: Block, place: Place) -> pa.Table:
+        block, cells = sorted_into_cells(
+            block, cell_size if place.has_history else len(block.index)
+        )
+        save_block(block_path(folder if place.has_history else scratch, place.number), block)
+        cells["block"] = np.full(len(cells["end"]), place.number)
+        return pa.Table.from_batches([record_batch(cells)])[: None if place.has_history else 0]
+
+    schema = "centre array<float>, start bigint, end bigint, block bigint"
+    found = in_blocks(nodes, int(layout.parts.sum()), k, number_of, store, schema)
+    found = found.sort_by([("block", "ascending"), ("start", "ascending")])
     save_arrays(
         f"{folder}/{CELLS_FILE}", {name: to_numpy(found[name]) for name in found.schema.names}
     )
+    pool = [block_path(folder, number) for number in CellIndex(folder).blocks]
+    return Blocks(pool, storage.files_under(scratch))
 
 
 def _probing(spark: SparkSession, folder: str, sample: Block, recall: float) -> Probing:
@@ -127,8 +123,7 @@ def _probing(spark: SparkSession, folder: str, sample: Block, recall: float) -> 
         return record_batch({"ad": np.arange(len(keys)), "keys": keys, "cells": cells})
 
     index = CellIndex(folder)
-    numbers = np.unique(index.cells["block"]).tolist()
-    found = _each(spark, numbers, exact, "ad bigint, keys array<bigint>, cells array<bigint>")
+    found = each(spark, index.blocks, exact, "ad bigint, keys array<bigint>, cells array<bigint>")
     edges = F.sort_array(F.flatten(F.collect_list(F.arrays_zip("keys", "cells"))), asc=False)
     best = found.groupBy("ad").agg(F.slice(edges, 1, sample.k).alias("edges"))
     merged = best.select("ad", "edges.keys", "edges.cells").toArrow().sort_by("ad")
@@ -138,14 +133,3 @@ def _probing(spark: SparkSession, folder: str, sample: Block, recall: float) -> 
     ranks = np.column_stack([(near >= column[:, None]).sum(axis=1) - 1 for column in theirs.T])
     ranks[to_numpy(merged["keys"]) == NO_EDGE] = -1
     return Probing.reaching(recall, ranks, near.shape[1])
-
-
-def _each(
-    spark: SparkSession, items: Sequence, work: Callable[..., pa.RecordBatch], schema: str
-) -> DataFrame:
-    """One task per item."""
-
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (work(items[number]) for batch in batches for number in batch["id"].to_pylist())
-
-    return spark.range(len(items), numPartitions=len(items)).mapInArrow(run, schema)

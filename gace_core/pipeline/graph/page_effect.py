@@ -1,15 +1,15 @@
 """Measures, on a sample of ads, how much the page term β shapes the graph."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
 
 from gace_core.model.arrays import record_batch, to_numpy
+from gace_core.model.graph.index import load_block
 from gace_core.model.graph.similarity import Block, indices_of, top_edges
-from gace_core.pipeline.graph.search import heaviest
+from gace_core.pipeline.graph.blocks import VECTORS, GraphSize, each
 from gace_core.spark.scope import draw
 
 SAMPLE_SIZE = 256
@@ -29,26 +29,33 @@ class PageEffect(BaseModel):
         )
 
 
-def page_effect(nodes: DataFrame, k: int) -> PageEffect:
-    columns = ["ad_index", "semantic", "page"]
-    sample = nodes.orderBy(draw(0, "ad_id"), "ad_id").select(*columns).limit(SAMPLE_SIZE).toArrow()
-    index, semantic, page = (to_numpy(sample[name]) for name in columns)
+def page_effect(nodes: DataFrame, graph_size: GraphSize, pool: list[str], k: int) -> PageEffect:
+    """`pool` are the files of the blocks with history."""
+    drawn = nodes.withColumn("draw", draw(0, "ad_id"))
+    drawn = drawn.where(F.col("draw") < 2 * SAMPLE_SIZE / graph_size.ads).select("draw", *VECTORS)
+    sample = drawn.toArrow().sort_by("ad_index").sort_by("draw")[:SAMPLE_SIZE]
+    index, semantic, page = (to_numpy(sample[name]) for name in VECTORS)
 
-    def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            pool_index, pool_semantic, pool_page = (to_numpy(batch[name]) for name in columns)
-            found = {"ad_index": index}
-            for name, own, theirs in [
-                ("paged", page, pool_page),
-                ("flat", np.ones_like(page[:, :1]), np.ones_like(pool_page[:, :1])),
-            ]:
-                pool = Block.of(pool_index, pool_semantic, theirs, k)
-                found[name] = top_edges(Block.of(index, semantic, own, k), pool)[0]
-            yield record_batch(found)
+    def without_pages(index: np.ndarray, semantic: np.ndarray) -> Block:
+        return Block.of(index, semantic, np.ones((len(index), 1), np.float32), k)
+
+    def search(path: str) -> pa.RecordBatch:
+        block = load_block(path, k)
+        flat = without_pages(block.index, block.semantic[block.group])
+        return record_batch(
+            {
+                "ad_index": index,
+                "paged": top_edges(Block.of(index, semantic, page, k), block)[0],
+                "flat": top_edges(without_pages(index, semantic), flat)[0],
+            }
+        )
+
+    def heaviest(lists: str) -> Column:
+        return F.slice(F.sort_array(F.flatten(F.collect_list(lists)), asc=False), 1, k).alias(lists)
 
     schema = "ad_index int, paged array<bigint>, flat array<bigint>"
-    candidates = nodes.where("has_history").select(*columns).mapInArrow(search, schema)
-    found = candidates.groupBy("ad_index").agg(heaviest("paged", k), heaviest("flat", k)).toArrow()
+    candidates = each(nodes.sparkSession, pool, search, schema)
+    found = candidates.groupBy("ad_index").agg(heaviest("paged"), heaviest("flat")).toArrow()
     paged, flat = (indices_of(to_numpy(found[name])) for name in ("paged", "flat"))
     changed = (paged >= 0) & ~(paged[:, :, None] == flat[:, None, :]).any(axis=2)
     return PageEffect(

@@ -14,15 +14,18 @@ from gace_core.model.features.text_model import TextModel
 from gace_core.model.graph.index import Probing
 from gace_core.pipeline.features.budget import within_budget
 from gace_core.pipeline.features.nodes import build_nodes
-from gace_core.pipeline.graph.approximate import QUERIES, nearest_by_index
+from gace_core.pipeline.graph.approximate import nearest_by_index
+from gace_core.pipeline.graph.blocks import Blocks, GraphSize
+from gace_core.pipeline.graph.edges import edge_rows
+from gace_core.pipeline.graph.exact import nearest, write_blocks
 from gace_core.pipeline.graph.page_effect import PageEffect, page_effect
-from gace_core.pipeline.graph.search import GraphSize, edge_rows, nearest
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import Scope
 from gace_core.storage.formats import fingerprint
 
 OUTPUTS = ("page_stats", "nodes", "edges")
 MOST_EXACT = 100_000
+SEARCH_FOLDER = "search"
 
 
 class Graph(BaseModel):
@@ -84,8 +87,9 @@ def build_scope(
     graph_size = GraphSize.of(rows)
     is_live = scope.output == scope.inputs
     with step(f"Comparing up to {graph_size.pairs:,} pairs of ads"):
-        probing = write_edges(rows, graph_size, config.graph, scope)
-        effect = page_effect(rows, config.graph.neighbours) if is_live else None
+        probing, pool = write_edges(rows, graph_size, config.graph, scope)
+        effect = page_effect(rows, graph_size, pool, config.graph.neighbours) if is_live else None
+        storage.remove_folder(scope.output.scratch(SEARCH_FOLDER))
     graph = Graph(
         fingerprint=wanted,
         table_states=[table.state() for table in tables],
@@ -114,31 +118,49 @@ def build_scope(
 
 def write_edges(
     nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scope: Scope
-) -> Probing | None:
-    """Also writes the scope's index, where the search is approximate."""
-    storage.remove_folder(scope.output.index)
-    is_large, probing = config.search != "exact" and graph_size.ads > MOST_EXACT, None
+) -> tuple[Probing | None, list[str]]:
+    """Also writes the scope's index, if it gets one. Returns the blocks of the ads with history."""
+    found, probing, graphs = search(nodes, graph_size, config, scope)
+    scope.output.table("edges").replace(edge_rows(nodes, found, graph_size.ads))
+    return probing, [path for graph in graphs for path in graph.pool]
+
+
+def search(
+    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scope: Scope
+) -> tuple[DataFrame, Probing | None, list[Blocks]]:
+    index, scratch = scope.output.index, scope.output.scratch(SEARCH_FOLDER)
+    storage.remove_folder(index)
+    storage.remove_folder(scratch)
+    nodes = nodes.withColumn("graph", F.xxhash64(scope.graph_id()))
+    is_large = config.search != "exact" and graph_size.ads > MOST_EXACT
     if scope.graph_per_page and is_large:
-        found = _nearest_per_page(nodes, graph_size, config, scope)
-    elif is_large or (config.search == "approximate" and not scope.graph_per_page):
-        found, probing = nearest_by_index(nodes, graph_size, config, scope.output.index)
-    else:
-        found = nearest(nodes, graph_size, config, scope.graph_id())
-    scope.output.table("edges").replace(edge_rows(nodes, found))
-    storage.remove_folder(f"{scope.output.index}/{QUERIES}")
-    return probing
+        return _nearest_per_page(nodes, graph_size, config, scratch), None, []
+    if is_large or (config.search == "approximate" and not scope.graph_per_page):
+        found, probing, blocks = nearest_by_index(nodes, graph_size, config, index, scratch)
+        return found, probing, [blocks]
+    graphs = write_blocks(nodes, graph_size, config, scratch)
+    return nearest(nodes.sparkSession, graphs, config.neighbours, scratch), None, graphs
 
 
 def _nearest_per_page(
-    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scope: Scope
+    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scratch: str
 ) -> DataFrame:
     """Each large page has an index of its own."""
-    nodes = nodes.withColumn("graph", scope.graph_id())
-    sizes = nodes.groupBy("graph").agg(F.count("*").alias("ads"), F.count_if("has_history"))
-    large = sizes.where(F.col("ads") > MOST_EXACT).collect()
+    sizes = nodes.groupBy("graph").agg(
+        F.count("*").alias("ads"), F.count_if("has_history").alias("pool")
+    )
+    large = sizes.where(f"ads > {MOST_EXACT} AND pool > 0").collect()
     small = nodes.where(~F.col("graph").isin([page for page, *_ in large]))
-    found = nearest(small, graph_size, config, F.col("graph"))
-    for number, (page, *size) in enumerate(large):
-        own, folder = nodes.where(F.col("graph") == page), f"{scope.output.index}/{number}"
-        found = found.union(nearest_by_index(own, GraphSize(*size), config, folder)[0])
+    # No page here has more than MOST_EXACT ads, so few block numbers will do.
+    whole = config.model_copy(
+        update={"block_size": config.block_size * graph_size.ads // MOST_EXACT}
+    )
+    graphs = write_blocks(small, graph_size, whole, scratch)
+    found = nearest(nodes.sparkSession, graphs, config.neighbours, scratch)
+    for page, *size in large:
+        own, folders = (
+            nodes.where(F.col("graph") == page),
+            (f"{scratch}/{page}/{name}" for name in ("index", "queries")),
+        )
+        found = found.union(nearest_by_index(own, GraphSize(*size), config, *folders)[0])
     return found

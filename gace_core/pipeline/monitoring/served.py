@@ -50,6 +50,4 @@ def score_served(spark: SparkSession, config: Config, live: Manifest, start: int
         scored = Scorer.of(config, live, vectors, cleanup).scored(
             rows, ["identity", "day", "is_warm"], start
         )
-        (table.append if table.exists() else table.replace)(
-            scored.withColumn("model_version", F.lit(live.version))
-        )
+        table.append(scored.withColumn("model_version", F.lit(live.version)))

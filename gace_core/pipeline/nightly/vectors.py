@@ -18,6 +18,7 @@ from gace_core.pipeline.refresh.history import VersionHistory
 from gace_core.registry.live import version_nodes
 from gace_core.spark.caching import cached
 from gace_core.spark.log_rows import read_log
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.scope import Scope
 from gace_core.spark.shards import write_shards
@@ -111,7 +112,7 @@ class Night:
                         folder,
                     )
                     own = (
-                        self.spark.read.parquet(folder)
+                        read_parquet(self.spark, folder)
                         .where("is_warm")
                         .selectExpr("ad_id", "counts AS _counts", "shown_on AS _shown_on")
                     )

@@ -94,7 +94,7 @@ class VersionHistory:
             times = F.unix_micros("valid_from").isin(list(parts))
             written = self._stored(rows.sparkSession).where((F.col("kind") == REFRESH) & times)
             rows = rows.join(written, ["ad_id", "valid_from"], "anti")
-        (self.table.append if self.table.exists() else self.table.replace)(rows)
+        self.table.append(rows)
 
     def write(
         self, rows: DataFrame, night: date, kind: str | None, is_backfill: bool = False

@@ -1,0 +1,13 @@
+"""Plain Parquet in Spark. It would look for a path without a scheme on `fs.defaultFS`."""
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+
+from gace_core import storage
+
+
+def read_parquet(
+    spark: SparkSession, *paths: str, schema: StructType | str | None = None
+) -> DataFrame:
+    reader = spark.read.schema(schema) if schema else spark.read
+    return reader.parquet(*map(storage.url, paths))
