@@ -38,7 +38,7 @@ text: {model: sentence-transformers/all-MiniLM-L6-v2}
 graph: {block_size: 100}
 training: {workers: 2, reader: petastorm}
 vgae: {epochs: 10}
-evaluation: {seeds: 1, embeddings: [id, gace], warm_up: false, cross_page: false}
+evaluation: {seeds: 1, embeddings: [id, gace], cross_page: false}
 """
 
 
@@ -59,7 +59,7 @@ def start_s3(folder: Path, cleanup: ExitStack) -> None:
     while socket.socket().connect_ex(("127.0.0.1", S3_PORT)):
         assert server.poll() is None, (folder / "log").read_text()
         time.sleep(1)
-    storage.filesystem(BUCKET).mkdir("ads")
+    storage.filesystem(BUCKET).call_s3("create_bucket", Bucket="ads")
 
 
 def start_cluster(folder: Path, cleanup: ExitStack) -> None:

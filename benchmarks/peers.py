@@ -31,6 +31,7 @@ from gace_core.evaluation.grid import Grid
 from gace_core.evaluation.methods.base import Method, Prepared
 from gace_core.evaluation.split import PARTS
 from gace_core.ingest.stage import ingest
+from gace_core.model.rankers.fit import USUAL_BATCH
 from gace_core.model.rankers.models.base import HEADS, HIDDEN_LAYERS
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.model.training.process_group import ProcessGroup
@@ -116,7 +117,7 @@ def theirs(data: Prepared, settings: CtrConfig) -> Run:
     pool = data.graph_size.pool
     training, validation, test = (peer_columns(rows, parts[0], pool) for rows in parts)
     loaders = DataGenerator(training, parts[0]["label"]).generate_dataloader(
-        validation, parts[1]["label"], test, parts[2]["label"], batch_size=settings.batch_size
+        validation, parts[1]["label"], test, parts[2]["label"], batch_size=USUAL_BATCH
     )
     torch.manual_seed(data.seed)
     with (

@@ -64,7 +64,7 @@ def server():
         for name, value in variables.items():
             patch.setenv(name, value)
         patch.setattr(locks, "LEASE_SECONDS", 6)
-        storage.filesystem(ROOT).mkdir("ads")
+        storage.filesystem(ROOT).call_s3("create_bucket", Bucket="ads")
         yield server
     S3FileSystem.clear_instance_cache()
     listener.shutdown()

@@ -337,7 +337,7 @@ class TrainingConfig(Section):
 
 class FitConfig(Section):
     epochs: Positive
-    batch_size: Positive
+    batch_size: Positive | None
     learning_rate: PositiveFloat
     patience: Positive
     max_steps: Positive | None = None
@@ -374,8 +374,8 @@ class CtrConfig(FitConfig):
     """The length of each field's vector."""
     epochs: Positive = 12
     """The most passes over the impressions."""
-    batch_size: Positive = 1024
-    """Impressions per step, over all workers."""
+    batch_size: Positive | None = None
+    """Impressions per step, over all workers. Without it, [1,024 or more](method.md#ctr-models)."""
     learning_rate: PositiveFloat = 0.002
     """Adam's step size. Id tables take [steps of their own](method.md#ctr-models)."""
     patience: Positive = 2

@@ -27,7 +27,7 @@ def to_arrow(array: np.ndarray) -> pa.Array:
 
 
 def to_bytes(rows: np.ndarray) -> pa.Array:
-    """Float32 rows as a binary column, which Spark and Parquet copy whole and not number by number."""
+    """Float32 rows as a binary column, which Spark and Parquet copy whole, not by number."""
     offsets = np.arange(len(rows) + 1, dtype=np.int32) * 4 * rows.shape[1]
     buffers = [pa.py_buffer(part) for part in (offsets, np.ascontiguousarray(rows, np.float32))]
     return pa.Array.from_buffers(pa.binary(), len(rows), [None, *buffers])

@@ -79,6 +79,8 @@ def run(
         "HOROVOD_GLOO_TIMEOUT_SECONDS": str(config.timeout),
         # Sparse gradients change shape with every step, so the cache would only be refilled.
         "HOROVOD_CACHE_CAPACITY": "0",
+        # In milliseconds. At the default of 1, asking for work takes a quarter of a worker's core.
+        "HOROVOD_CYCLE_TIME": "4",
     }
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     with _supervised():

@@ -86,7 +86,7 @@ def test_copies_of_one_ad_are_spread_over_parts(spark, prepared, tmp_path):
     nodes = prepared.nodes(spark).withColumn(
         "neighbours", F.transform("neighbours", lambda n: 0 * n)
     )
-    nodes.write.parquet((tmp_path / "nodes").as_uri())
+    nodes.write.parquet(f"file://{tmp_path}/nodes")
     star = replace(prepared.graph, nodes_folder=str(tmp_path / "nodes"))
     parts = PartShards(star, str(tmp_path / "parts"), SIZE)
     parts.write(spark, seed=0, workers=1)
@@ -98,6 +98,6 @@ def test_train_vgae_embeds_every_ad_of_a_cut_graph_and_keeps_no_part(spark, copy
     assert "the gace encoder" in str(train_vgae(spark, config))
     warehouse = Scope.production(config).output
     newest = max((copy / "warehouse" / "models").glob("2*"))
-    vectors = spark.read.parquet((newest / "vectors").as_uri())
+    vectors = spark.read.parquet(f"file://{newest}/vectors")
     assert vectors.distinct().count() == warehouse.table("nodes").read(spark).count()
     assert not list(copy.rglob("part=0"))

@@ -19,7 +19,8 @@ def test_the_screen_passes_every_pair_above_the_floor(monkeypatch, shape):
     alpha = vectors.astype(float) @ vectors.T
     for floor in np.quantile(alpha, [0.5, 0.99]):
         passed = np.zeros(alpha.shape, bool)
-        passed[*Screen.of(vectors, vectors).passing(every, every, floor)] = True
+        floors = np.full(300, floor), np.full(300, np.inf)
+        passed[*Screen.of(vectors, vectors).passing(every, every, *floors)] = True
         assert passed[alpha >= floor].all()
         assert not passed[alpha < floor - 0.1].any()
 

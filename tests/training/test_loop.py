@@ -1,13 +1,18 @@
+import threading
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from gace_core.config import FitConfig
+from gace_core.config import CtrConfig, FitConfig
+from gace_core.model.rankers.fit import sized
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
+from gace_core.model.training.threads import sharing_cores
 
 CONFIG = FitConfig(epochs=50, batch_size=10, learning_rate=0.1, patience=2)
 
@@ -80,3 +85,34 @@ def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
     assert resumed.steps[0] == step
     assert history.model_dump(exclude={"seconds"}) == expected.model_dump(exclude={"seconds"})
     torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("given", "rows", "workers", "size", "factor"),
+    [
+        (None, 5000, 2, 100, 1),
+        (None, 200_000, 1, 1024, 1),
+        (None, 200_000, 8, 2048, 2**0.5),
+        (None, 30_000_000, 4, 16_384, 4),
+        (8192, 30_000_000, 4, 8192, 1),
+    ],
+)
+def test_only_the_default_batch_grows_with_log_and_workers(given, rows, workers, size, factor):
+    config = sized(CtrConfig(batch_size=given, learning_rate=1), rows, workers)
+    assert (config.batch_size, config.learning_rate) == (size, pytest.approx(factor))
+
+
+def test_fits_that_share_cores_run_at_once_and_pass_on_an_error(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    both = threading.Barrier(2, timeout=60)
+
+    def meet(name):
+        both.wait()
+        return name, torch.get_num_threads()
+
+    fits = [partial(meet, name) for name in "ab"]
+    assert sharing_cores(fits, ProcessGroup()) == [("a", 1), ("b", 1)]
+    with pytest.raises(ZeroDivisionError):
+        sharing_cores([lambda: 1, lambda: 1 / 0], ProcessGroup())
+    assert torch.get_num_threads() == 2

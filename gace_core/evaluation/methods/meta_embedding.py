@@ -12,6 +12,7 @@ from gace_core.evaluation.methods.served import ServedMethod
 from gace_core.model.embedders.features import Features
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
+from gace_core.model.rankers.fit import USUAL_BATCH
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import Clock, Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
@@ -100,5 +101,6 @@ class MetaEmbedding(ServedMethod):
         episodes = replace(validation, folder=f"{self.folder}/episodes", keeps_order=True)
         for name, weight in network.named_parameters():
             weight.requires_grad_(name.startswith("ads.project"))
-        settings = network.config.model_copy(update={"epochs": EPOCHS})
+        size = network.config.batch_size or USUAL_BATCH
+        settings = network.config.model_copy(update={"epochs": EPOCHS, "batch_size": size})
         fit(MetaLoss(network), episodes, validation, settings, process_group, self.data.seed)

@@ -6,6 +6,7 @@ float32 and off by at most a known margin, rule out the others.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
@@ -13,10 +14,9 @@ import numpy as np
 from gace_core.model.graph.products import UNSIGNED_ZERO, products, whole_products
 from gace_core.model.graph.similarity import ROUNDING, Block, Shortlist, tiles, weights_of
 
-# Without VNNI, a CPU adds two products of bytes in 16 bits. With 7 bits on one side they fit.
-LEFT_STEPS, RIGHT_STEPS = 127, 63
+STEPS = 127
 # If more of a tile's pairs pass, weighing them one by one takes longer than weighing all.
-MOST_PASSING = 1 / 100
+MOST_PASSING = 1 / 80
 WEIGHED_AT_ONCE = 256
 
 
@@ -31,29 +31,53 @@ class Screen:
     @classmethod
     def of(cls, left: np.ndarray, right: np.ndarray) -> Self:
         """For vectors no longer than 1."""
-        own, own_step, own_error = _rounded(left, LEFT_STEPS)
-        theirs, step, error = _rounded(right, RIGHT_STEPS)
+        own, own_step, own_error = _rounded(left, STEPS)
+        theirs, step, error = _rounded(right, _safe_steps())
         # x·y - x̂·ŷ = (x - x̂)·y + x̂·(y - ŷ)
         margin = own_error + (1 + own_error) * error + float(ROUNDING)
-        own += UNSIGNED_ZERO
-        return cls(own.astype(np.uint8), theirs.astype(np.int8).T.copy(), own_step * step, margin)
+        unsigned = own.view(np.uint8) + np.uint8(UNSIGNED_ZERO)
+        return cls(unsigned, theirs.T.copy(), own_step * step, margin)
 
-    def passing(self, rows: slice, columns: slice, floor: float) -> np.ndarray | None:
-        """[2, pairs]: at least those whose α is above `floor`. None if they are many."""
+    def passing(
+        self, rows: slice, columns: slice, own: np.ndarray, theirs: np.ndarray
+    ) -> np.ndarray | None:
+        """[2, pairs]: at least those whose α reaches either of their floors. None if many do."""
         found = whole_products(self.left[rows], self.right[:, columns])
-        places = np.flatnonzero(found >= int((floor - self.margin) // self.unit))
-        if len(places) > MOST_PASSING * found.size:
-            return None
-        return np.array(np.divmod(places, found.shape[1])) + np.c_[[rows.start, columns.start]]
+        own, theirs = (
+            np.floor((floor.clip(max=2) - self.margin) / self.unit).astype(np.int32)
+            for floor in (own[rows], theirs[columns])
+        )
+        most = MOST_PASSING * found.size
+        # One number for the whole tile is the quicker test, and nearly as strict.
+        if np.count_nonzero(passes := found >= min(own.min(), theirs.min())) > most:
+            passes = (found >= own[:, None]) | (found >= theirs)
+            if np.count_nonzero(passes) > most:
+                return None
+        row, column = np.divmod(np.flatnonzero(passes), found.shape[1])
+        passes = found[row, column] >= np.minimum(own[row], theirs[column])
+        return np.array([rows.start + row[passes], columns.start + column[passes]])
+
+
+@cache
+def _safe_steps() -> int:
+    """Without VNNI, a CPU adds two products of bytes in 16 bits, and one side must have 7."""
+    left, right = (
+        np.full((64, 64), UNSIGNED_ZERO + STEPS, np.uint8),
+        np.full((64, 64), STEPS, np.int8),
+    )
+    return STEPS if (whole_products(left, right) == 64 * STEPS**2).all() else STEPS // 2
 
 
 def _rounded(vectors: np.ndarray, steps: int) -> tuple[np.ndarray, float, float]:
     """Whole numbers up to `steps`, the size of a step, and the longest error of a vector."""
     step = float(max(vectors.max(), -vectors.min()) or 1) / steps
-    errors = vectors / np.float32(step)
-    whole = np.rint(errors)
-    errors -= whole
-    return whole, step, step * float(np.einsum("ij,ij->i", errors, errors).max()) ** 0.5
+    whole, longest = np.empty(vectors.shape, np.int8), 0.0
+    for rows in tiles(0, len(vectors), WEIGHED_AT_ONCE):
+        errors = vectors[rows] / np.float32(step)
+        whole[rows] = rounded = np.rint(errors)
+        errors -= rounded
+        longest = max(longest, float(np.einsum("ij,ij->i", errors, errors).max()))
+    return whole, step, step * longest**0.5
 
 
 def heavier_edges(left: Block, right: Block, known: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -64,15 +88,12 @@ def heavier_edges(left: Block, right: Block, known: Sequence[np.ndarray]) -> lis
     forward, *backward = map(_by_floor, (left, right), known)
     left, right = forward.block, backward[0].block if backward else right
     screen = Screen.of(left.semantic, right.semantic)
+    floors = backward[0].least if backward else np.full(len(right.semantic), np.inf)
     for rows in tiles(0, len(left.semantic)):
-        # From the highest floors down, so that after one crowded tile all others would be too.
+        # From the highest floors down, since after one crowded tile the others would be too.
         waiting, pairs = tiles(0, len(right.semantic)), [np.empty((2, 0), int)]
         while waiting:
-            floors = [
-                forward.least[rows.start],
-                *(own.least[waiting[-1].start] for own in backward),
-            ]
-            if (passing := screen.passing(rows, waiting[-1], float(min(floors)))) is None:
+            if (passing := screen.passing(rows, waiting[-1], forward.least, floors)) is None:
                 break
             pairs.append(passing)
             waiting.pop()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from gace_core.config import CtrConfig
 from gace_core.model.rankers.models.bert4rec import BERT4Rec
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.checkpoint import Checkpoint
@@ -13,6 +14,10 @@ from gace_core.model.training.shards import Batch, Shards
 # A small log gets smaller batches, or its epochs would be too few steps to learn from.
 FEWEST_STEPS_PER_EPOCH = 50
 SMALLEST_BATCH = 32
+# A worker's default batch, which grows with a log of over STEPS_PER_EPOCH of them.
+USUAL_BATCH, LARGEST_BATCH, STEPS_PER_EPOCH = 1024, 4096, 1000
+# Workers enlarge the default batch only while an epoch keeps so many steps. Two always may.
+FEWEST_SCALED_STEPS = 250
 PRETRAINING_EPOCHS = 2
 MASKED_SHARE = 0.2
 
@@ -40,6 +45,17 @@ class MaskedItems(Objective):
         return losses.sum(), len(losses)
 
 
+def sized(config: CtrConfig, rows: int, workers: int) -> CtrConfig:
+    """With the batch of all workers. The step size follows the root of a default batch's growth."""
+    own = min(max(USUAL_BATCH, rows // STEPS_PER_EPOCH), LARGEST_BATCH)
+    default = min(workers * own, max(2 * USUAL_BATCH, rows // FEWEST_SCALED_STEPS))
+    size = min(config.batch_size or default, max(SMALLEST_BATCH, rows // FEWEST_STEPS_PER_EPOCH))
+    growth = 1 if config.batch_size else max(1, size / USUAL_BATCH)
+    return config.model_copy(
+        update={"batch_size": size, "learning_rate": config.learning_rate * growth**0.5}
+    )
+
+
 def fit_network(
     process_group: ProcessGroup,
     network: ClickNetwork,
@@ -48,9 +64,7 @@ def fit_network(
     checkpoint: Checkpoint | None = None,
     pretrains: bool = True,
 ) -> History:
-    config = network.config
-    size = min(config.batch_size, max(SMALLEST_BATCH, training.rows() // FEWEST_STEPS_PER_EPOCH))
-    config = config.model_copy(update={"batch_size": size})
+    config = sized(network.config, training.rows(), process_group.size)
     if pretrains and isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
         own = checkpoint.of("masked") if checkpoint else None

@@ -122,6 +122,7 @@ class _Run:
             self.process_group,
             self.history,
         )
+        assert config.batch_size
         size = math.ceil(config.batch_size / process_group.size)
         for epoch in range(len(history.training_loss), config.epochs):
             self._epoch(training.batches(process_group, size, seed * 1000 + epoch), epoch)

@@ -24,6 +24,7 @@ from gace_core.model.stored_ranker import CTR_FILE, LIVE_FILE, network_on
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.threads import sharing_cores
 from gace_core.model.training.weights import save_weights
 from gace_core.pipeline.ctr.examples import examples, feature_space, profiles
 from gace_core.pipeline.ctr.shards import ClickShards, LogReplay
@@ -149,10 +150,14 @@ def fit_models(
         settings = settings.model_copy(update={"epochs": trial.best_epoch})
     # The export's plain model, for services that have no live statistics, is always made.
     models = {CTR_FILE: shards.frozen()} | ({LIVE_FILE: shards} if shards.space.live else {})
-    for file, own in models.items():
-        network = starting_point(own.space, settings)
-        rows = own.part("", behaviour)
-        final = fit(network, rows, None, checkpoint.of(file.partition(".")[0]))
+    networks = {file: starting_point(own.space, settings) for file, own in models.items()}
+
+    def fit_and_save(file: str) -> History:
+        rows = models[file].part("", behaviour)
+        history = fit(networks[file], rows, None, checkpoint.of(file.partition(".")[0]))
         if process_group.rank == 0:
-            save_weights(network, f"{folder}/{file}")
-    return trial or final
+            save_weights(networks[file], f"{folder}/{file}")
+        return history
+
+    finals = sharing_cores([partial(fit_and_save, file) for file in models], process_group)
+    return trial or finals[-1]
