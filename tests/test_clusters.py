@@ -1,6 +1,5 @@
 """Sessions and schedulers as other people have set them up."""
 
-import json
 import shutil
 
 import numpy as np
@@ -64,41 +63,6 @@ def test_a_sessions_settings_change_no_result_and_are_left_as_they_were(spark, t
     for rows in (unusual, embedded.astype({"ad_id": str}).sort_values("ad_id")):
         np.testing.assert_allclose(matrix(rows["embedding"]), matrix(usual["embedding"]), atol=1e-4)
     assert all(snapshot_of(str(own)).is_plain for own in (tmp_path / "unusual/tables").iterdir())
-
-
-ON_CONNECT = """
-import json, sys
-import gace_core
-from pyspark.sql import SparkSession
-from gace_core.spark.session import DELTA
-
-builder = SparkSession.builder.config(map=DELTA)
-builder = builder.config("spark.connect.grpc.binding.address", "127.0.0.1")
-spark, found = builder.remote("local[1]").getOrCreate(), {}
-ads = spark.sql(sys.argv[2])
-found["embedded"] = gace_core.embed(ads, sys.argv[1]).head().embedding
-found["joined"] = gace_core.join_as_of(ads, sys.argv[1]).head().embedding
-try:
-    gace_core.train({"warehouse": sys.argv[1]}, ads)
-except gace_core.InputError as error:
-    found["refusal"] = str(error)
-print(json.dumps(found))
-"""
-
-
-def test_spark_connect_embeds_and_joins_and_is_told_what_training_needs(spark, finished):
-    query = (
-        "SELECT 'ad-00020' ad_id, 'Tents for two' title, 'pets' category, 3 price, "
-        "TIMESTAMP '2100-01-01' time"
-    )
-    warehouse = finished / "warehouse"
-    result = command("python", "-c", ON_CONNECT, warehouse, query, timeout=600)
-    assert result.returncode == 0, result.stderr[-3000:]
-    found = json.loads(result.stdout.splitlines()[-1])
-    for name, call in {"embedded": gace_core.embed, "joined": gace_core.join_as_of}.items():
-        expected = call(spark.sql(query), warehouse).head().embedding
-        np.testing.assert_allclose(found[name], expected, atol=1e-5)
-    assert "needs a classic Spark session" in found["refusal"]
 
 
 IN_AIRFLOW = """

@@ -5,6 +5,7 @@ half the speed on one that is newer than it.
 """
 
 import os
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -38,7 +39,7 @@ def _whole_session() -> onnxruntime.InferenceSession:
     return _session(node, kinds)
 
 
-def _session(node: NodeProto, kinds: list[int]) -> onnxruntime.InferenceSession:
+def _session(node: NodeProto, kinds: Sequence[int]) -> onnxruntime.InferenceSession:
     """`kinds` are those of the node's inputs and its output."""
     *inputs, output = (
         helper.make_tensor_value_info(name, kind, None)

@@ -41,9 +41,9 @@ def examples(spark: SparkSession, config: Config, scope: Scope, ads: int) -> Dat
 
 def profiles(spark: SparkSession, config: Config, scope: Scope) -> DataFrame | None:
     """user_id and the users' fields."""
-    return config.users and _fields(
-        scope.inputs.table("users").read(spark), config.users, "user_id"
-    )
+    if not config.users:
+        return None
+    return _fields(scope.inputs.table("users").read(spark), config.users, "user_id")
 
 
 def _fields(table: DataFrame, source: InputWithFeatures, key: str) -> DataFrame:
