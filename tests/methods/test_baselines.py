@@ -5,14 +5,18 @@ import pytest
 import torch
 
 from gace_core import InputError
+from gace_core.config import CtrConfig
 from gace_core.evaluation.methods import METHODS
+from gace_core.evaluation.methods.meta_embedding import MetaLoss
 from gace_core.evaluation.methods.neighbours import NeighbourMean
 from gace_core.evaluation.methods.own_vectors import read_vectors
 from gace_core.evaluation.methods.walks import random_walks
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW
 from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.rankers.network import ClickNetwork
+from gace_core.model.training.loop import Clock
 from gace_core.model.training.process_group import ProcessGroup
-from tests.helpers import configure
+from tests.helpers import all_rows, configure
 
 
 def test_the_neighbour_mean_by_hand():
@@ -62,3 +66,19 @@ def test_a_faulty_table_of_vectors_is_refused(spark, tmp_path, rows, message):
     config = configure(tmp_path, ["evaluation.vectors.mine.path=mine.csv"])
     with pytest.raises(InputError, match=message), ExitStack() as cleanup:
         read_vectors(spark, config, "mine", cleanup)
+
+
+def test_meta_training_reaches_an_lstm_without_cudnn(spark, prepared, tmp_path):
+    """cuDNN would refuse its gradients. The switch is the same without a GPU."""
+    method = METHODS["meta-embedding"]("meta-embedding", prepared, str(tmp_path))
+    method.prepare(spark)
+    method.fit(ProcessGroup())
+    network = ClickNetwork(prepared.clicks.space, method.module, CtrConfig(model="dsin"), 0)
+    seen = []
+    network.model.newest_first.register_forward_pre_hook(
+        lambda *_: seen.append(torch.backends.cudnn.enabled)
+    )
+    rows = {name: own[:64] for name, own in all_rows(prepared, "training", True).items()}
+    MetaLoss(network).train().loss(rows, Clock())[0].backward()
+    assert seen == [False, False]
+    assert torch.backends.cudnn.enabled

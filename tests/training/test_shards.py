@@ -1,11 +1,17 @@
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from gace_core.model.arrays import record_batch
+from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
+from gace_core.pipeline.ctr.examples import examples, profiles
+from gace_core.pipeline.ctr.shards import LogReplay
+from gace_core.spark.scope import Scope
 
 
 def write(folder, sizes, row_group):
@@ -52,3 +58,24 @@ def test_a_delta_folder_is_not_read_as_parquet(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(ValueError, match="Delta table"):
         Shards(str(tmp_path), ["row"]).rows()
+
+
+def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
+    spark, config, prepared, tmp_path, request
+):
+    partitions = "spark.sql.shuffle.partitions"
+    request.addfinalizer(partial(spark.conf.set, partitions, spark.conf.get(partitions)))
+    spark.conf.set(partitions, 7)
+    scope, clock = Scope.production(config), Replay(Schedule.of(config), 0)
+    replay = LogReplay(prepared.clicks.space.frozen(), clock, 0, {}, profiles(spark, config, scope))
+
+    def users(table, _):
+        cities = table.group_by("user_id").aggregate([("users__city", "max")])
+        yield from cities.rename_columns(["user", "city"]).to_batches()
+
+    rows = examples(spark, config, scope, 200)
+    found = replay.mapped(rows, 3, str(tmp_path), users, "user string, city string")
+    found = found.selectExpr("*", "spark_partition_id() AS task").toPandas()
+    assert found["user"].is_unique
+    assert set(found["task"]) == {0, 1, 2}
+    assert found["city"].isna().sum() == 5

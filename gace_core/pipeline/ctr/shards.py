@@ -88,10 +88,11 @@ class LogReplay:
         owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
         tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
         rows = rows.withColumn("owner", owner).repartition(tasks, "owner")
+        # Between the two, since Spark may replace a shuffle that directly feeds a join.
+        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
         if self.profiles:  # Joined only now, they need not travel with every row.
             profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
             rows = rows.join(profiles, "owner", "left")
-        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
         ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
         order = [(name, "ascending") for name in ("identity", *ties)]
 
