@@ -35,7 +35,7 @@ from gace_core.spark.session import start_spark
 from gace_core.storage.warehouse import Warehouse
 
 K, QUERIES, LSH_QUERIES = 16, 8192, 50
-EFFORTS = (24, 32, 48, 64, 96, 128, 256, 512, 1024, 2048)
+EFFORTS = (24, 32, 48, 64, 96, 128, 256, 512, 1024)
 PROBES = (4, 6, 8, 11, 14, 18, 24, 32, 48)
 # Titles that differ only in what the tokenizer drops tie, and either one is right.
 TIE = 1e-6

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 import torch
 
-from gace_core.config import CtrConfig, FitConfig
-from gace_core.model.rankers.fit import sized
+from gace_core.config import FitConfig
+from gace_core.model.rankers.fit import batching
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
@@ -98,8 +98,7 @@ def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
     ],
 )
 def test_only_the_default_batch_grows_with_log_and_workers(given, rows, workers, size, factor):
-    config = sized(CtrConfig(batch_size=given, learning_rate=1), rows, workers)
-    assert (config.batch_size, config.learning_rate) == (size, pytest.approx(factor))
+    assert batching(given, rows, workers) == (size, pytest.approx(factor))
 
 
 def test_fits_that_share_cores_run_at_once_and_pass_on_an_error(request):

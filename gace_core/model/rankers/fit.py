@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from gace_core.config import CtrConfig
 from gace_core.model.rankers.models.bert4rec import BERT4Rec
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.checkpoint import Checkpoint
@@ -45,15 +44,15 @@ class MaskedItems(Objective):
         return losses.sum(), len(losses)
 
 
-def sized(config: CtrConfig, rows: int, workers: int) -> CtrConfig:
-    """With the batch of all workers. The step size follows the root of a default batch's growth."""
+def batching(given: int | None, rows: int, workers: int) -> tuple[int, float]:
+    """The batch of all workers, and the factor of the dense weights' step size.
+
+    The id tables keep theirs: a rare id is alone in its step, however large the batch.
+    """
     own = min(max(USUAL_BATCH, rows // STEPS_PER_EPOCH), LARGEST_BATCH)
     default = min(workers * own, max(2 * USUAL_BATCH, rows // FEWEST_SCALED_STEPS))
-    size = min(config.batch_size or default, max(SMALLEST_BATCH, rows // FEWEST_STEPS_PER_EPOCH))
-    growth = 1 if config.batch_size else max(1, size / USUAL_BATCH)
-    return config.model_copy(
-        update={"batch_size": size, "learning_rate": config.learning_rate * growth**0.5}
-    )
+    size = min(given or default, max(SMALLEST_BATCH, rows // FEWEST_STEPS_PER_EPOCH))
+    return size, 1 if given else max(1, size / USUAL_BATCH) ** 0.5
 
 
 def fit_network(
@@ -64,7 +63,11 @@ def fit_network(
     checkpoint: Checkpoint | None = None,
     pretrains: bool = True,
 ) -> History:
-    config = sized(network.config, training.rows(), process_group.size)
+    size, factor = batching(network.config.batch_size, training.rows(), process_group.size)
+    config, network.dense_rate_factor = (
+        network.config.model_copy(update={"batch_size": size}),
+        factor,
+    )
     if pretrains and isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
         own = checkpoint.of("masked") if checkpoint else None

@@ -34,6 +34,7 @@ class Clock:
 class Objective(nn.Module):
     # An id has few rows, and a second pass over them overfits: it must learn from them at once.
     id_rate_factor = 4.0
+    dense_rate_factor = 1.0
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         """The weighted sum of the rows' losses, and the sum of their weights."""
@@ -102,7 +103,9 @@ class _Run:
     ) -> None:
         self.objective, self.config = objective, config
         self.process_group, self.checkpoint = process_group, checkpoint
-        self.optimizer = DistributedAdam(objective, config, process_group, objective.id_rate_factor)
+        self.optimizer = DistributedAdam(
+            objective, config, process_group, objective.dense_rate_factor, objective.id_rate_factor
+        )
         self.history, self.progress = History(), Progress()
         self.best: dict[str, Tensor] = {}
         self.started = self.reported = time.monotonic()

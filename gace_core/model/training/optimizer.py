@@ -16,6 +16,7 @@ class DistributedAdam:
         model: nn.Module,
         config: FitConfig,
         process_group: ProcessGroup,
+        dense_rate_factor: float,
         id_rate_factor: float,
     ) -> None:
         self.process_group = process_group
@@ -32,7 +33,7 @@ class DistributedAdam:
         self.dense = [weight.data for weight in dense]
         self.averages = [weight.clone() for weight in self.dense]
         self.steps, self.averaged_steps = 0, config.averaged_steps
-        self.adam = torch.optim.Adam(dense, config.learning_rate, fused=True)
+        self.adam = torch.optim.Adam(dense, dense_rate_factor * config.learning_rate, fused=True)
         self.tables = [RowAdam(table, id_rate_factor * config.learning_rate) for table in sparse]
 
     def step(self, sums: list[float]) -> list[float]:
