@@ -20,7 +20,7 @@ from torch import Tensor
 
 from gace_core.config import TrainingConfig
 from gace_core.logs import log
-from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.process_group import Exchange, ProcessGroup
 
 Result = TypeVar("Result")
 ONE_MACHINE = re.compile(r"local|spark://(localhost|127\.0\.0\.1):")
@@ -34,11 +34,15 @@ class HorovodGroup(ProcessGroup):
         self.rank, self.size, self.local_rank = hvd.rank(), hvd.size(), hvd.local_rank()
         self.timeout = timeout
 
-    def exchange(self, summed: Tensor, listed: list[Tensor]) -> list[Tensor]:
-        with self._watched():
-            handles = [hvd.allreduce_async(summed.cpu(), op=hvd.Sum)]
-            handles += [hvd.allgather_async(rows.cpu()) for rows in listed]
-            return [hvd.synchronize(handle).to(summed.device) for handle in handles]
+    def exchange(self, summed: Tensor, listed: list[Tensor]) -> Exchange:
+        handles = [hvd.allreduce_async(summed.cpu(), op=hvd.Sum)]
+        handles += [hvd.allgather_async(rows.cpu()) for rows in listed]
+
+        def finish() -> list[Tensor]:
+            with self._watched():
+                return [hvd.synchronize(handle).to(summed.device) for handle in handles]
+
+        return finish
 
     def from_first(self, tensor: Tensor) -> Tensor:
         with self._watched():

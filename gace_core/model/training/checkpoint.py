@@ -1,4 +1,4 @@
-"""A fit's state on disk, from which a rerun goes on as if nothing had happened."""
+"""A fit's state on disk, from which a rerun goes on: with one worker, as if never stopped."""
 
 import io
 import time

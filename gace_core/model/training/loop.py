@@ -129,6 +129,7 @@ class _Run:
         size = math.ceil(config.batch_size / process_group.size)
         for epoch in range(len(history.training_loss), config.epochs):
             self._epoch(training.batches(process_group, size, seed * 1000 + epoch), epoch)
+            self.optimizer.end_epoch()
             _average_buffers(objective, process_group)
             self.optimizer.swap_averages()
             history.training_loss.append(self.progress.mean_loss)
@@ -154,7 +155,9 @@ class _Run:
                 self.objective, batches, Clock(epoch, history.steps), config.full_batch
             )
             # A worker whose rows have run out adds zeros, so all take the same number of steps.
-            loss, weight, batches_read = self.optimizer.step(sums)
+            if not (totals := self.optimizer.step(sums)):
+                continue
+            loss, weight, batches_read = totals
             if not batches_read:
                 return
             progress.loss += loss

@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gace_core.config import FitConfig
-from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.process_group import Exchange, ProcessGroup
 from gace_core.model.training.row_adam import RowAdam, summed_by_row
 
 
@@ -20,6 +20,8 @@ class DistributedAdam:
         id_rate_factor: float,
     ) -> None:
         self.process_group = process_group
+        self.is_late = process_group.size > 1 and not config.full_batch
+        self.travelling: Exchange | None = None
         tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
         sparse = [table.weight for table in tables if table.sparse and table.weight.requires_grad]
         trained = [weight for weight in model.parameters() if weight.requires_grad]
@@ -36,11 +38,28 @@ class DistributedAdam:
         self.adam = torch.optim.Adam(dense, dense_rate_factor * config.learning_rate, fused=True)
         self.tables = [RowAdam(table, id_rate_factor * config.learning_rate) for table in sparse]
 
-    def step(self, sums: list[float]) -> list[float]:
-        """Take this worker's loss, weight and batch count; step, and return all workers'."""
+    def step(self, sums: list[float]) -> list[float] | None:
+        """Take this worker's loss, weight and batch count; step, and return all workers'.
+
+        Several workers compute their next gradient while the last one travels, so that none waits
+        for the network or a slower worker. Each step is then one call late, and the first is None.
+        """
         self.buffer[-3:] = torch.tensor(sums)
         own = [part for table in self.tables for part in table.gradient()]
-        summed, *gathered = self.process_group.exchange(self.buffer, own)
+        due: Exchange | None = self.process_group.exchange(self.buffer.clone(), own)
+        if self.is_late:
+            due, self.travelling = self.travelling, due
+        totals = self._apply(*due()) if due else None
+        self.buffer.zero_()
+        return totals
+
+    def end_epoch(self) -> None:
+        """What still travels is empty, or lies past the last step."""
+        if self.travelling:
+            self.travelling()
+        self.travelling = None
+
+    def _apply(self, summed: Tensor, *gathered: Tensor) -> list[float]:
         self.buffer.copy_(summed)
         totals = self.buffer[-3:].tolist()
         # Dividing by all workers' weight, not each one's, is what makes unequal shards exact.
@@ -57,7 +76,6 @@ class DistributedAdam:
             share = 1 / min(self.averaged_steps, 1 + self.steps // 4)
             for average, current in zip(self.averages, self.dense, strict=True):
                 average.lerp_(current, share)
-        self.buffer.zero_()
         return totals
 
     def state(self) -> dict[str, Any]:

@@ -1,7 +1,12 @@
 """What the training loop needs to know about the workers around it."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+# Waits for a round, and returns its tensors.
+Exchange = Callable[[], list[Tensor]]
 
 
 class ProcessGroup:
@@ -18,11 +23,11 @@ class ProcessGroup:
         return torch.device("cuda", self.local_rank % gpus) if gpus else torch.device("cpu")
 
     def sum(self, tensor: Tensor) -> Tensor:
-        return self.exchange(tensor, [])[0]
+        return self.exchange(tensor, [])()[0]
 
-    def exchange(self, summed: Tensor, listed: list[Tensor]) -> list[Tensor]:
-        """In one round: the sum of the first, then for each other all workers' rows, by rank."""
-        return [summed, *listed]
+    def exchange(self, summed: Tensor, listed: list[Tensor]) -> Exchange:
+        """Begins a round: the sum of the first, and of each other all workers' rows by rank."""
+        return lambda: [summed, *listed]
 
     def from_first(self, tensor: Tensor) -> Tensor:
         return tensor
