@@ -16,9 +16,9 @@ from tests.helpers import configure, embeddings, full_config, matrix
 def ads(spark, finished):
     """The catalogue as a user would load it, without gace."""
     read = spark.read.options(header=True, inferSchema=True)
-    booked = read.csv(str(finished / "placements.csv")).groupBy("ad_id")
+    booked = read.csv(f"file://{finished}/placements.csv").groupBy("ad_id")
     booked = booked.agg(F.collect_list("page_id").alias("booked_on"))
-    return read.csv(str(finished / "ads.csv")).join(booked, "ad_id", "left")
+    return read.csv(f"file://{finished}/ads.csv").join(booked, "ad_id", "left")
 
 
 def assert_udf_equals_batch(spark, config, ads, columns):

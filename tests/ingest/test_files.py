@@ -122,7 +122,7 @@ def test_the_content_decides_and_not_the_name(tmp_path, name):
 def test_csv_as_spark_writes_it(spark, tmp_path):
     titles = ['27" screen', 'wheels, 20"', '"', "C:\\new", 'a,\\"b\\', '""', "two\nlines"]
     rows = spark.createDataFrame([(str(n), title, 1.0, "p") for n, title in enumerate(titles)])
-    rows.coalesce(1).write.partitionBy("_4").csv(str(tmp_path / "ads"))
+    rows.coalesce(1).write.partitionBy("_4").csv(f"file://{tmp_path}/ads")
     (path,) = (tmp_path / "ads").glob("*/*.csv")
     assert read(path, ["title"], header=["ad_id", "title", "price"]) == [(t,) for t in titles]
 
