@@ -145,9 +145,9 @@ def test_a_lock_outlives_a_write_that_only_seems_refused(server, monkeypatch, fa
     with locks.sole_writer(f"{ROOT}/retried"):
         assert not server.faults
         server.faults.append(fault)
-        contents = set()
-        while (server.faults or len(contents) < 3) and not ended:
-            contents.add(storage.read_bytes(path))
+        tags = set()
+        while (server.faults or len(tags) < 3) and not ended:
+            tags.add(storage.change_marker(path))
             time.sleep(0.1)
     assert not ended
     assert not storage.exists(path)
