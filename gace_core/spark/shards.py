@@ -13,6 +13,6 @@ ROW_GROUP_BYTES = 8 * 2**20
 def write_shards(rows: DataFrame, folder: str, by: Sequence[str] = ()) -> None:
     """`by` names the columns whose values get a folder each."""
     writer = rows.write.mode("overwrite").option("parquet.block.size", ROW_GROUP_BYTES)
-    # Vectors seldom repeat, and looking for repeats takes most of the time.
+    # Vectors seldom repeat, so a dictionary would only cost time.
     writer = writer.option("parquet.enable.dictionary", False)
     writer.partitionBy(*by).parquet(storage.url(folder))

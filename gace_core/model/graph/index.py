@@ -5,7 +5,7 @@ An ad is compared with those of its nearest cells alone. A search holds one stor
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -125,7 +125,7 @@ class CellIndex:
         """Packed edges [ads, k], heaviest first."""
         if self.probes == EVERY_CELL:
             found = (top_edges(ads, self._block(number, ads.k))[0] for number in self.blocks)
-            return reduce(lambda *lists: heaviest_of(lists), found)
+            return heaviest_of(found)
         cells, shortlist = self.cells, Shortlist(ads)
         rows, probed, is_nearest = self._probed(ads)
         starts = np.searchsorted(probed, np.arange(len(cells["block"]) + 1))

@@ -4,9 +4,9 @@ Float32 products only shortlist. Their last digit depends on where in a tile a p
 finalists are weighed again in float64: an ad then gets the same edges in any block or batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -97,9 +97,9 @@ def top_edges(left: Block, right: Block, both_ways: bool = False) -> list[np.nda
     return edges
 
 
-def heaviest_of(lists: Sequence[np.ndarray]) -> np.ndarray:
+def heaviest_of(lists: Iterable[np.ndarray]) -> np.ndarray:
     """Packed edges [ads, k], heaviest first, from several such lists that share no edge."""
-    return np.sort(np.hstack(lists), axis=1)[:, : -lists[0].shape[1] - 1 : -1]
+    return np.sort(reduce(_heaviest, lists), axis=1)[:, ::-1]
 
 
 def heaviest_by_ad(

@@ -64,10 +64,8 @@ def fit_network(
     pretrains: bool = True,
 ) -> History:
     size, factor = batching(network.config.batch_size, training.rows(), process_group.size)
-    config, network.dense_rate_factor = (
-        network.config.model_copy(update={"batch_size": size}),
-        factor,
-    )
+    config = network.config.model_copy(update={"batch_size": size})
+    network.dense_rate_factor = factor
     if pretrains and isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
         own = checkpoint.of("masked") if checkpoint else None

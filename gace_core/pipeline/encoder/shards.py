@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.model.arrays import record_batch, to_numpy
+from gace_core.model.arrays import to_numpy
 from gace_core.model.embedders.neighbourhoods import MappedGraph
 from gace_core.model.features.knowledge import Nodes
-from gace_core.model.graph.similarity import heaviest_by_ad, indices_of, weights_of
+from gace_core.model.graph.similarity import heaviest_by_ad
 from gace_core.model.training.shards import Shards, map_by_ad
+from gace_core.pipeline.graph.edges import FOUND, found_rows
 from gace_core.pipeline.graph.stage import Graph
 from gace_core.spark.caching import for_joining
 from gace_core.spark.parquet import read_parquet
@@ -91,11 +91,8 @@ def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: 
     def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if held := list(batches):
             own, other, weight = map(to_numpy, pa.Table.from_batches(held).columns)
-            index, keys = heaviest_by_ad(own, other, weight, length)
-            lists = {indices: indices_of(keys).astype(np.int32), weights: weights_of(keys)}
-            yield record_batch({"ad_index": index} | lists)
+            yield found_rows(*heaviest_by_ad(own, other, weight, length))
 
     rows = edges.select("ad_index", "other", "weight").union(none)
-    return rows.repartition(math.ceil(ads / ADS_PER_SHARD), "ad_index").mapInArrow(
-        listed, f"ad_index int, {indices} array<int>, {weights} array<float>"
-    )
+    rows = rows.repartition(math.ceil(ads / ADS_PER_SHARD), "ad_index")
+    return rows.mapInArrow(listed, FOUND).toDF("ad_index", indices, weights)

@@ -25,10 +25,16 @@ from gace_core.model.graph.index import (
     sorted_into_cells,
 )
 from gace_core.model.graph.similarity import NO_EDGE, Block, indices_of, top_edges
-from gace_core.pipeline.graph.blocks import VECTORS, Blocks, GraphSize, Place, each, in_blocks
+from gace_core.pipeline.graph.blocks import (
+    Blocks,
+    GraphSize,
+    Place,
+    each,
+    in_blocks,
+    sample_of,
+)
 from gace_core.pipeline.graph.edges import FOUND, found_rows
 from gace_core.pipeline.graph.exact import nearest
-from gace_core.spark.scope import draw
 
 SAMPLE_PER_BLOCK, FEWEST_SAMPLED, RECALL_SAMPLE = 50, 4000, 1000
 # With a larger share of the cells to probe, the exact search is the faster one.
@@ -60,11 +66,7 @@ def nearest_by_index(
     """As `nearest`. The rows read the index in `folder` and files in `scratch`, written now."""
     spark, k = nodes.sparkSession, config.neighbours
     wanted = max(FEWEST_SAMPLED, SAMPLE_PER_BLOCK * graph_size.ads // config.block_size)
-    drawn = nodes.withColumn("draw", draw(0, "ad_id")).where(
-        F.col("draw") < wanted / graph_size.ads
-    )
-    sample = drawn.select("draw", *VECTORS).toArrow().sort_by("ad_index").sort_by("draw")
-    index, semantic, page = (to_numpy(sample[name]) for name in VECTORS)
+    index, semantic, page = sample_of(nodes, wanted / graph_size.ads)
     layout = Layout.of(points_of(semantic, page), len(index) / graph_size.ads, config.block_size)
     # Ranking the cells and comparing within them then cost about alike.
     blocks = _write_index(nodes, layout, max(k, math.sqrt(graph_size.pool) / 2), k, folder, scratch)

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.arrays import to_bytes, to_numpy
 from gace_core.model.graph.similarity import Block
+from gace_core.spark.scope import draw
 
 VECTORS = ("ad_index", "semantic", "page")
 # Spark places blocks by hash. With spare partitions, few of them have to share a task.
@@ -47,6 +48,13 @@ class Place:
     graph: int
     has_history: bool
     number: int
+
+
+def sample_of(nodes: DataFrame, share: float) -> list[np.ndarray]:
+    """VECTORS of about that share of the ads, in a random order that never changes."""
+    drawn = nodes.withColumn("draw", draw(0, "ad_id")).where(F.col("draw") < share)
+    sample = drawn.select("draw", *VECTORS).toArrow().sort_by("ad_index").sort_by("draw")
+    return [to_numpy(sample[name]) for name in VECTORS]
 
 
 def in_blocks(

@@ -7,8 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from itertools import combinations_with_replacement, count, product
+from itertools import chain, combinations_with_replacement, count, product
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +69,7 @@ class Found:
             return keys.reshape(ads, k)
 
         none = np.full((ads, k), NO_EDGE)
-        return reduce(lambda *lists: heaviest_of(lists), map(read, self.files), none)
+        return heaviest_of(chain([none], map(read, self.files)))
 
 
 def _save_edges(path: str, keys: np.ndarray) -> None:

@@ -9,8 +9,7 @@ from pyspark.sql import functions as F
 from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.graph.index import load_block
 from gace_core.model.graph.similarity import Block, indices_of, top_edges
-from gace_core.pipeline.graph.blocks import VECTORS, GraphSize, each
-from gace_core.spark.scope import draw
+from gace_core.pipeline.graph.blocks import GraphSize, each, sample_of
 
 SAMPLE_SIZE = 256
 
@@ -31,10 +30,8 @@ class PageEffect(BaseModel):
 
 def page_effect(nodes: DataFrame, graph_size: GraphSize, pool: list[str], k: int) -> PageEffect:
     """`pool` are the files of the blocks with history."""
-    drawn = nodes.withColumn("draw", draw(0, "ad_id"))
-    drawn = drawn.where(F.col("draw") < 2 * SAMPLE_SIZE / graph_size.ads).select("draw", *VECTORS)
-    sample = drawn.toArrow().sort_by("ad_index").sort_by("draw")[:SAMPLE_SIZE]
-    index, semantic, page = (to_numpy(sample[name]) for name in VECTORS)
+    sample = sample_of(nodes, 2 * SAMPLE_SIZE / graph_size.ads)
+    index, semantic, page = (column[:SAMPLE_SIZE] for column in sample)
 
     def without_pages(index: np.ndarray, semantic: np.ndarray) -> Block:
         return Block.of(index, semantic, np.ones((len(index), 1), np.float32), k)
