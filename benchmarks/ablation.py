@@ -18,12 +18,12 @@ from tabulate import tabulate
 from torch import Tensor
 
 from gace_core.config.loading import load_config
-from gace_core.evaluation.backtest import Backtest
-from gace_core.evaluation.grid import Grid
-from gace_core.evaluation.methods.served import ServedMethod
-from gace_core.evaluation.metrics import by_age, compare
-from gace_core.evaluation.results import gain_text
-from gace_core.evaluation.split import splits
+from gace_core.evaluate.backtest import Backtest
+from gace_core.evaluate.grid import Grid
+from gace_core.evaluate.methods.served import ServedMethod
+from gace_core.evaluate.metrics import by_age, compare
+from gace_core.evaluate.results import gain_text
+from gace_core.evaluate.split import splits
 from gace_core.ingest.stage import ingest
 from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.base import ENCODER_FILE
@@ -39,11 +39,11 @@ from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import map_by_ad
-from gace_core.pipeline.encoder.shards import GraphShards
-from gace_core.pipeline.features.statistics import ad_statistics, base_rates
-from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
 from gace_core.spark.shards import write_shards
+from gace_core.train.encoder.shards import GraphShards
+from gace_core.train.features.statistics import ad_statistics, base_rates
+from gace_core.warehouse.scope import Scope
 
 
 class Gace(ServedMethod):

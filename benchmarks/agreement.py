@@ -19,19 +19,19 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import gace_core
-from gace_core.config import Config
-from gace_core.model.embedders.registry import EMBEDDERS
-from gace_core.model.rankers.models import MODELS
-from gace_core.onboarding.demo.simulation import (
+from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
     simulate_placements,
 )
-from gace_core.pipeline.refresh.stage import embed_new_ads
-from gace_core.pipeline.training import train_ctr
-from gace_core.serving.export import export
-from gace_core.serving.stage import score
-from gace_core.storage.warehouse import Warehouse
+from gace_core.commands.refresh import embed_new_ads
+from gace_core.commands.score import score
+from gace_core.commands.training import train_ctr
+from gace_core.config import Config
+from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.rankers.models import MODELS
+from gace_core.update.export import export
+from gace_core.warehouse.tables import Warehouse
 
 SERVER = """
 import json, socket, sys

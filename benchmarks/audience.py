@@ -13,13 +13,13 @@ from pathlib import Path
 import psutil
 
 import gace_core
-from gace_core.onboarding.demo.simulation import (
+from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
     simulate_placements,
 )
-from gace_core.pipeline.training import train_ctr
-from gace_core.storage.warehouse import Warehouse
+from gace_core.commands.training import train_ctr
+from gace_core.warehouse.tables import Warehouse
 
 CONFIGURATION = """\
 warehouse: warehouse

@@ -20,12 +20,12 @@ import psutil
 from huggingface_hub.constants import HF_HOME
 
 from gace_core import storage
-from gace_core.model.training.shards import Shards
-from gace_core.onboarding.demo.simulation import (
+from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
     simulate_placements,
 )
+from gace_core.model.training.shards import Shards
 from gace_core.spark.setup import OWN_SPARK
 
 ROOT, S3_PORT, BUCKET = Path(__file__).parent.parent.resolve(), 18333, "s3a://ads"

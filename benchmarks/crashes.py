@@ -23,14 +23,14 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import gace_core
-from gace_core.onboarding.demo.simulation import (
+from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
     simulate_placements,
 )
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.pipeline.training import train_ctr
-from gace_core.storage.warehouse import Warehouse
+from gace_core.commands.nightly import nightly
+from gace_core.commands.training import train_ctr
+from gace_core.warehouse.tables import Warehouse
 
 NIGHT = date(2025, 3, 10)
 CONFIGURATION = """\

@@ -10,12 +10,12 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import gace_core
+from gace_core.commands.nightly import nightly
 from gace_core.config import Config
 from gace_core.ingest.stage import ingest
-from gace_core.pipeline.ctr.shards import row_identity
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.spark.log_rows import read_log
-from gace_core.storage.warehouse import Warehouse
+from gace_core.train.ctr.shards import row_identity
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.tables import Warehouse
 
 COLUMNS = ["user_id", "ad_id", "page_id", "time", "click"]
 

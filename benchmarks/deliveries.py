@@ -26,11 +26,11 @@ from gace_core.config.loading import config_from
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.log_change import arrivals
 from gace_core.ingest.merging import IS_NEW, MergeRules, merge
-from gace_core.ingest.readers.files import pieces_of
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.ingest.staging import Tally, tally_of
-from gace_core.storage.warehouse import REPEATS, Warehouse
+from gace_core.readers.files import pieces_of
+from gace_core.warehouse.tables import REPEATS, Warehouse
 
 HEADER = "time,user_id,page_id,click,ad_id\n"
 ROWS, DAYS, STEPS = 6000, 6, 12

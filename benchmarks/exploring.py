@@ -20,14 +20,14 @@ import pyarrow as pa
 import gace_core
 from benchmarks.grid import show
 from benchmarks.wording import CONFIGURATION
+from gace_core.commands.training import train_ctr
 from gace_core.model import exploration
 from gace_core.model.live.clock import DAY
 from gace_core.model.live.statistics import SIDES, hashed
 from gace_core.model.live.sums import Sums
-from gace_core.pipeline.training import train_ctr
-from gace_core.serving.export import export
-from gace_core.serving.requests import Request
-from gace_core.serving.served_set import ServedSet
+from gace_core.serve.requests import Request
+from gace_core.serve.served_set import ServedSet
+from gace_core.update.export import export
 
 BUDGETS, REFRESHES, RUNS, VISITORS = (500, 2000, 10_000), 10, 3, 200
 

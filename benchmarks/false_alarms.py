@@ -11,7 +11,7 @@ from pyspark.sql import SparkSession
 from scipy import stats
 from tabulate import tabulate
 
-from gace_core.evaluation.experiments.lift import rates, relative_lift
+from gace_core.evaluate.experiments.lift import rates, relative_lift
 from gace_core.spark.session import start_spark
 
 # Experiments, users in each, σ of the logarithm of impressions, and the true lift.

@@ -14,17 +14,17 @@ from tabulate import tabulate
 
 from gace_core.config import Config
 from gace_core.config.loading import load_config
-from gace_core.evaluation.cross_page import PER_PAGE
-from gace_core.evaluation.methods import METHODS
-from gace_core.evaluation.metrics import NEW_TO_PAGE
-from gace_core.evaluation.results import Results, gain_text
-from gace_core.evaluation.stage import evaluate
-from gace_core.evaluation.verdict import verdict
+from gace_core.evaluate.cross_page import PER_PAGE
+from gace_core.evaluate.methods import METHODS
+from gace_core.evaluate.metrics import NEW_TO_PAGE
+from gace_core.evaluate.results import Results, gain_text
+from gace_core.evaluate.stage import evaluate
+from gace_core.evaluate.verdict import verdict
 from gace_core.ingest.stage import ingest
 from gace_core.model.rankers.models import MODELS
-from gace_core.spark.scope import draw
 from gace_core.spark.session import start_spark
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.scope import draw
+from gace_core.warehouse.tables import Warehouse
 
 # The encoder was developed on the validation rows of lower seeds.
 SEEDS = ["seed=10", "evaluation.seeds=5", "refresh.every=never", "evaluation.intervals=false"]

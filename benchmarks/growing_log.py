@@ -19,7 +19,7 @@ import gace_core
 from gace_core.config.loading import config_from
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 ROWS_A_DAY, STRAGGLERS, NIGHTS = 100_000, 50, 3
 FIRST_DAY, FIRST_SECOND = date(2023, 11, 15), 1_700_006_400

@@ -20,20 +20,20 @@ from pyspark.sql import functions as F
 from scipy.special import expit, logit
 
 import gace_core
+from gace_core.batch.scorer import Scorer
+from gace_core.commands.forget import forget
+from gace_core.commands.refresh import refresh
+from gace_core.commands.releases import promote
+from gace_core.commands.training import train_ctr
 from gace_core.config import Config
 from gace_core.ingest.traffic import Traffic, traffic_alarms
 from gace_core.model.live.statistics import AD, USER
 from gace_core.model.stored_ranker import live_statistics_of
-from gace_core.pipeline.counting.position import Position
-from gace_core.pipeline.ctr.shards import row_identity
-from gace_core.pipeline.forgetting.stage import forget
-from gace_core.pipeline.refresh.stage import refresh
-from gace_core.pipeline.training import train_ctr
-from gace_core.registry.live import live_rows, require_live
-from gace_core.registry.releases import promote
-from gace_core.serving.scorer import Scorer
-from gace_core.spark.log_rows import read_log
-from gace_core.storage.warehouse import Warehouse
+from gace_core.train.ctr.shards import row_identity
+from gace_core.update.log_changes import Position
+from gace_core.warehouse.live import live_rows, require_live
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.tables import Warehouse
 
 HOUR = timedelta(hours=1)
 KEY = ["user_id", "ad_id", "page_id", "time"]

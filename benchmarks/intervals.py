@@ -12,8 +12,8 @@ from pyspark.sql import functions as F
 from scipy.special import expit
 
 import gace_core
-from gace_core.evaluation.metrics import compare
-from gace_core.evaluation.results import gain_sign, matching
+from gace_core.evaluate.metrics import compare
+from gace_core.evaluate.results import gain_sign, matching
 
 TESTS = 1000
 

@@ -13,17 +13,17 @@ from sklearn.metrics import roc_auc_score
 import gace_core
 from benchmarks.grid import show
 from gace_core.config import NEVER, Config
-from gace_core.evaluation.arms import fitted_network
-from gace_core.evaluation.grid import Grid
-from gace_core.evaluation.metrics import SO_FAR
-from gace_core.evaluation.prepared import prepare
-from gace_core.evaluation.results import COUNTERS, Results, gain_text
-from gace_core.evaluation.stage import evaluate
-from gace_core.evaluation.verdict import verdict
+from gace_core.evaluate.arms import fitted_network
+from gace_core.evaluate.grid import Grid
+from gace_core.evaluate.metrics import SO_FAR
+from gace_core.evaluate.prepared import prepare
+from gace_core.evaluate.results import COUNTERS, Results, gain_text
+from gace_core.evaluate.stage import evaluate
+from gace_core.evaluate.verdict import verdict
 from gace_core.model.live.clock import DAY, SECOND
 from gace_core.model.training.process_group import ProcessGroup
-from gace_core.spark.scope import Scope
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
 
 FIGURES = ["auc", "request_auc", "log_loss", "calibration"]
 

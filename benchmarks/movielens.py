@@ -18,8 +18,8 @@ from sklearn.metrics import roc_auc_score
 
 import gace_core
 from benchmarks.grid import show
-from gace_core.evaluation.stage import evaluate
-from gace_core.storage.warehouse import Warehouse
+from gace_core.evaluate.stage import evaluate
+from gace_core.warehouse.tables import Warehouse
 
 PHASES = ["cold", "warm_a", "warm_b", "warm_c"]
 PHASE_ROWS, MOST_OF_NEW = 20, 200

@@ -18,10 +18,10 @@ from scipy.special import expit
 
 import gace_core
 from benchmarks.grid import show
-from gace_core.evaluation.results import Results, gain_text
-from gace_core.evaluation.stage import evaluate
-from gace_core.onboarding.demo.simulation import simulate_ads
-from gace_core.storage.warehouse import Warehouse
+from gace_core.commands.demo.simulation import simulate_ads
+from gace_core.evaluate.results import Results, gain_text
+from gace_core.evaluate.stage import evaluate
+from gace_core.warehouse.tables import Warehouse
 
 FROZEN = [
     "seed=10",

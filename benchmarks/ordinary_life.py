@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import gace_core
+from gace_core.commands.nightly import nightly
+from gace_core.commands.training import train_vgae
 from gace_core.ingest.stage import ingest
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.pipeline.training import train_vgae
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 
 def main() -> None:

@@ -17,16 +17,16 @@ from pyspark.sql import functions as F
 from tabulate import tabulate
 
 from gace_core.config.loading import load_config
-from gace_core.evaluation.backtest import Backtest
-from gace_core.evaluation.grid import Grid
-from gace_core.evaluation.methods.base import Prepared
-from gace_core.evaluation.metrics import compare
-from gace_core.evaluation.results import gain_text
-from gace_core.evaluation.split import PARTS
+from gace_core.evaluate.backtest import Backtest
+from gace_core.evaluate.grid import Grid
+from gace_core.evaluate.methods.base import Prepared
+from gace_core.evaluate.metrics import compare
+from gace_core.evaluate.results import gain_text
+from gace_core.evaluate.split import PARTS
 from gace_core.ingest.stage import ingest
 from gace_core.model.embedders.vectors import map_vectors, warm_view
-from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
+from gace_core.warehouse.scope import Scope
 
 SETTINGS = {"objective": "binary", "metric": "auc", "learning_rate": 0.05, "verbosity": -1}
 # Rows of one ad are no independent evidence, so trees must be small. Every arm picks its size.

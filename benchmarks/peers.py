@@ -26,18 +26,18 @@ from torch_rechub.utils.data import DataGenerator
 
 from gace_core.config import CtrConfig
 from gace_core.config.loading import load_config
-from gace_core.evaluation.arms import fitted_network
-from gace_core.evaluation.grid import Grid
-from gace_core.evaluation.methods.base import Method, Prepared
-from gace_core.evaluation.split import PARTS
+from gace_core.evaluate.arms import fitted_network
+from gace_core.evaluate.grid import Grid
+from gace_core.evaluate.methods.base import Method, Prepared
+from gace_core.evaluate.split import PARTS
 from gace_core.ingest.stage import ingest
 from gace_core.model.rankers.fit import USUAL_BATCH
 from gace_core.model.rankers.models.base import HEADS, HIDDEN_LAYERS
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch
-from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
+from gace_core.warehouse.scope import Scope
 
 SHARED_MODELS = ("wide-deep", "deepfm", "dcn", "autoint", "din", "bst")
 Run = tuple[float, int, float]  # test AUC, epochs, seconds

@@ -20,17 +20,17 @@ from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
 import gace_core
+from gace_core.batch.embedding import trained_and_new_rows
+from gace_core.batch.scorer import Scorer
+from gace_core.commands.nightly import nightly
+from gace_core.commands.releases import promote
+from gace_core.commands.training import train_ctr
 from gace_core.config import Config
 from gace_core.ingest.stage import ingest
 from gace_core.model.features.interaction import Count, by_fold
-from gace_core.pipeline.encoder.applying import trained_and_new_rows
-from gace_core.pipeline.graph.stage import build_graph
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.pipeline.training import train_ctr
-from gace_core.registry.live import live_rows, require_live
-from gace_core.registry.releases import promote
-from gace_core.serving.scorer import Scorer
-from gace_core.storage.warehouse import Warehouse
+from gace_core.train.graph.stage import build_graph
+from gace_core.warehouse.live import live_rows, require_live
+from gace_core.warehouse.tables import Warehouse
 
 RETRAINED, DOUBLED, LATE, SKIPPED = 7, 3, 5, 10
 

@@ -13,9 +13,9 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.days import Days
 from benchmarks.grid import show
+from gace_core.commands.releases import promote
+from gace_core.commands.training import train_ctr
 from gace_core.errors import InputError
-from gace_core.pipeline.training import train_ctr
-from gace_core.registry.releases import promote
 
 WEEK = 7
 

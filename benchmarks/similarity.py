@@ -28,11 +28,11 @@ from gace_core import storage
 from gace_core.config import GraphConfig, ImpressionsInput
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.model.features.attributes import attribute_vectors
-from gace_core.pipeline.graph.blocks import GraphSize
-from gace_core.pipeline.graph.stage import search, write_edges
-from gace_core.spark.scope import Scope
 from gace_core.spark.session import start_spark
-from gace_core.storage.warehouse import Warehouse
+from gace_core.train.graph.blocks import GraphSize
+from gace_core.train.graph.stage import search, write_edges
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
 
 K, QUERIES, LSH_QUERIES = 16, 8192, 50
 EFFORTS = (24, 32, 48, 64, 96, 128, 256, 512, 1024)

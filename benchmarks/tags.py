@@ -12,10 +12,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 import gace_core
-from gace_core.evaluation.metrics import by_age, compare
-from gace_core.evaluation.results import gain_text
-from gace_core.evaluation.stage import evaluate
-from gace_core.storage.warehouse import Warehouse
+from gace_core.evaluate.metrics import by_age, compare
+from gace_core.evaluate.results import gain_text
+from gace_core.evaluate.stage import evaluate
+from gace_core.warehouse.tables import Warehouse
 
 SETTINGS = [
     "evaluation.embeddings=[gace]",

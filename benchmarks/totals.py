@@ -14,9 +14,9 @@ from pathlib import Path
 import pandas as pd
 
 import gace_core
-from gace_core.onboarding.init import init
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.pipeline.training import run, train_ctr
+from gace_core.commands.init.stage import init
+from gace_core.commands.nightly import nightly
+from gace_core.commands.training import run, train_ctr
 
 # Early stopping must not decide the time, and nor must the text model.
 SAME_WORK = ["ads.text=[]", "ctr.epochs=1", "vgae.epochs=2"]

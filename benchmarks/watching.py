@@ -16,10 +16,10 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.days import Days
 from benchmarks.grid import show
 from benchmarks.hourly import served
+from gace_core.commands.nightly import nightly
+from gace_core.commands.status import status
+from gace_core.commands.training import train_ctr
 from gace_core.config import Config
-from gace_core.pipeline.nightly.stage import nightly
-from gace_core.pipeline.training import train_ctr
-from gace_core.registry.status import status
 
 TRAINING_DAYS, HALVED_DAYS, CHECKED_EVERY = 5, 4, 3
 

@@ -21,7 +21,7 @@ from benchmarks.text_encoding import MODEL
 from gace_core.ingest.stage import ingest
 from gace_core.model.arrays import to_arrow
 from gace_core.model.features.text_model import TextModel
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 ADS, ROWS = 100_000, 1_000_000
 

@@ -13,8 +13,8 @@ import pandas as pd
 
 import gace_core
 from benchmarks.grid import show
-from gace_core.evaluation.stage import evaluate
-from gace_core.storage.warehouse import Warehouse
+from gace_core.evaluate.stage import evaluate
+from gace_core.warehouse.tables import Warehouse
 
 CONFIGURATION = """\
 warehouse: warehouse

@@ -29,14 +29,14 @@ from gace_core.model.rankers.fit import fit_network
 from gace_core.model.stored_ranker import network_on, space_of
 from gace_core.model.training.loop import fit
 from gace_core.model.training.process_group import ProcessGroup
-from gace_core.pipeline.ctr.examples import examples, profiles
-from gace_core.pipeline.ctr.shards import ClickShards, LogReplay
-from gace_core.pipeline.encoder.shards import GraphShards
-from gace_core.pipeline.graph.stage import Graph
-from gace_core.registry.live import require_live
 from gace_core.spark.launch import launch
-from gace_core.spark.scope import Scope
 from gace_core.spark.timeline import cut_points
+from gace_core.train.ctr.examples import examples, profiles
+from gace_core.train.ctr.shards import ClickShards, LogReplay
+from gace_core.train.encoder.shards import GraphShards
+from gace_core.train.graph.stage import Graph
+from gace_core.warehouse.live import require_live
+from gace_core.warehouse.scope import Scope
 
 ENCODER_STEPS = 100
 

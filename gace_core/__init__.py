@@ -10,12 +10,12 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Resolved on first use, so that `gace --help` does not wait for Spark and torch.
 _HOMES = {
     "InputError": "errors",
-    "Ranker": "serving.ranker",
-    "assign_arm": "evaluation.experiments.assignment",
+    "Ranker": "serve.ranker",
+    "assign_arm": "evaluate.experiments.assignment",
     "backtest": "api",
     "embed": "api",
-    "embedding_udf": "serving.udf",
-    "join_as_of": "pipeline.refresh.history",
+    "embedding_udf": "batch.udf",
+    "join_as_of": "update.history",
     "load_config": "config.loading",
     "start_spark": "spark.session",
     "train": "api",

@@ -9,21 +9,21 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.batch.udf import embedding_udf
+from gace_core.commands.releases import offer
 from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
 from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
-from gace_core.evaluation.results import Results
-from gace_core.evaluation.stage import evaluate
+from gace_core.evaluate.results import Results
+from gace_core.evaluate.stage import evaluate
 from gace_core.ingest.stage import on_ingested
-from gace_core.pipeline.encoder.stage import current_encoder
-from gace_core.pipeline.features.budget import within_budget
-from gace_core.registry.live import trained_rows
-from gace_core.registry.releases import offer
-from gace_core.serving.udf import embedding_udf
 from gace_core.spark.s3 import connect_to_s3
 from gace_core.spark.session import require_classic, require_delta
 from gace_core.spark.settings import own_settings
-from gace_core.storage.warehouse import Warehouse
+from gace_core.train.encoder.stage import current_encoder
+from gace_core.train.features.budget import within_budget
+from gace_core.warehouse.live import trained_rows
+from gace_core.warehouse.tables import Warehouse
 
 METRICS = (
     "model string, embedding string, seed int, page string, ads string, rows bigint, "

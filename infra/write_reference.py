@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gace_core.config import Config, Input
 from gace_core.config.loading import section_type
-from gace_core.storage.warehouse import schema_of
+from gace_core.warehouse.tables import schema_of
 
 ROOT = Path(__file__).parent.parent
 GENERATED = "<!-- Written by infra/write_reference.py. -->"

@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from gace_core.config.loading import load_config
-from gace_core.evaluation.grid import Grid
-from gace_core.ingest.stage import ingest
-from gace_core.model.training.process_group import ProcessGroup
-from gace_core.onboarding.demo.simulation import (
+from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
     simulate_placements,
 )
-from gace_core.spark.scope import Scope
-from gace_core.storage.warehouse import Warehouse
+from gace_core.config.loading import load_config
+from gace_core.evaluate.grid import Grid
+from gace_core.ingest.stage import ingest
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
 
 ROOT = Path(__file__).parent.parent
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -10,9 +10,9 @@ import pytest
 from scipy.special import expit
 
 from gace_core import InputError, cli, load_config
-from gace_core.evaluation.experiments.stage import ab_test
-from gace_core.onboarding.demo.simulation import simulate_ads
-from gace_core.pipeline.nightly.stage import nightly
+from gace_core.commands.demo.simulation import simulate_ads
+from gace_core.commands.nightly import nightly
+from gace_core.evaluate.experiments.stage import ab_test
 from gace_core.spark import session
 from tests.helpers import ROOT, TEXT_MODEL, table
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gace_core import storage
 from gace_core.errors import InputError
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 # Standard errors. Chance goes so far once in 15,000 times.
 BEYOND_CHANCE = 4

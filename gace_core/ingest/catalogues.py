@@ -16,7 +16,7 @@ from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.caching import cached
-from gace_core.storage.warehouse import Table, Warehouse
+from gace_core.warehouse.tables import Table, Warehouse
 
 # In `ads`, where they are read from the log's files: the time of the row that each is from.
 DESCRIBED_AT = "_described_at"

@@ -3,7 +3,7 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 # A reject's record is JSON, which may quote a line that could not be parsed.
 QUOTED = r'"((?:[^"\\]|\\.)*+)"'

@@ -26,9 +26,9 @@ from gace_core.ingest.staging import Staged, Stretch
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.model.live.clock import DAY, HOUR
-from gace_core.spark.log_rows import impressions_of
 from gace_core.spark.timeline import local_time, on_days
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.log_rows import impressions_of
+from gace_core.warehouse.tables import Warehouse
 
 # Fewer rows may all be clicks by chance, or be the few that came late.
 FEWEST_CLICKS_ALONE = 20

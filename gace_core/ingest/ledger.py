@@ -18,7 +18,7 @@ from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
 from gace_core.storage.formats import fingerprint
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 # The other inputs' tables mirror their files.
 GROWING = ImpressionsInput | ReportedAdsInput

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config import ImpressionColumns
-from gace_core.ingest.readers.batches import RawBatch
-from gace_core.model.features import values
+from gace_core.readers import values
+from gace_core.readers.batches import RawBatch
 
 BETWEEN_IDS = ";| \t\n"
 # As in the MIND data set: N1-0 was shown, and N2-1 clicked.

@@ -23,7 +23,7 @@ from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.timeline import among_days, on_days
-from gace_core.storage.warehouse import REPEATS, Table, repeats_type, schema_of
+from gace_core.warehouse.tables import REPEATS, Table, repeats_type, schema_of
 
 ROWS_PER_TASK = 1_000_000
 EPOCH = date(1970, 1, 1)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.ingest.matching import Deliveries, Matcher, Source
-from gace_core.storage.warehouse import REPEATS
+from gace_core.warehouse.tables import REPEATS
 
 IS_NEW = "_is_new"
 # As Spark and Hadoop name the parts of one export.

@@ -5,9 +5,9 @@ from datetime import timedelta
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.spark.scope import draw
 from gace_core.spark.timeline import on_days
-from gace_core.storage.warehouse import REPEATS
+from gace_core.warehouse.scope import draw
+from gace_core.warehouse.tables import REPEATS
 
 PLACE = ["page_id", "day"]
 

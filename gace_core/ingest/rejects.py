@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from gace_core.errors import InputError
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 MAX_REASONS_SHOWN = 5
 MAX_EXAMPLE_LENGTH = 200

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from gace_core.config import TEXT_KINDS, ImpressionsInput, Input, ReportedAdsInput
 from gace_core.errors import InputError
-from gace_core.ingest import times
 from gace_core.ingest.lists import one_row_each, request_ids
-from gace_core.ingest.readers.batches import RawBatch
-from gace_core.model.features import values
+from gace_core.readers import times, values
+from gace_core.readers.batches import RawBatch
 from gace_core.storage.spellings import Spellings
 
 SUM_LABEL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计)"

@@ -7,11 +7,11 @@ from pydantic import BaseModel
 from gace_core import storage
 from gace_core.config import TABLE_PREFIX, Input
 from gace_core.errors import InputError
-from gace_core.ingest.readers.files import header_of, open_file, partition_values
-from gace_core.ingest.readers.tables import is_table, table_checksum, table_header
 from gace_core.ingest.rows import Validator
+from gace_core.ingest.tables import is_table, table_checksum, table_header
+from gace_core.readers.files import header_of, open_file, partition_values
 from gace_core.storage.formats import fingerprint
-from gace_core.storage.warehouse import last_commit
+from gace_core.warehouse.tables import last_commit
 
 THROUGH_SPARK = f"Give it as `{TABLE_PREFIX}NAME` from Spark's catalogue, or export its rows"
 

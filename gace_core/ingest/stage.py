@@ -21,10 +21,10 @@ from gace_core.ingest.staging import Staged, stage, staging_folder
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
-from gace_core.spark.scope import Scope
 from gace_core.storage.locks import sole_writer
-from gace_core.storage.migrations import committing_to, writing
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.migrations.steps import committing_to, writing
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
 
 NO_DAYS = DueDays()
 

@@ -22,14 +22,14 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from gace_core import storage
 from gace_core.config import ImpressionsInput
 from gace_core.errors import InputError
-from gace_core.ingest.readers.batches import RawBatch
-from gace_core.ingest.readers.files import Piece, pieces_of
-from gace_core.ingest.readers.tables import chosen_columns, is_table
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
-from gace_core.model.features.values import TOO_LONG
+from gace_core.ingest.tables import chosen_columns, is_table
+from gace_core.readers.batches import RawBatch
+from gace_core.readers.files import Piece, pieces_of
+from gace_core.readers.values import TOO_LONG
 from gace_core.spark.parquet import read_parquet
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 
 STAGING = "staging-"
 TASKS_PER_CORE = 4

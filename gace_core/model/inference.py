@@ -14,15 +14,15 @@ from gace_core.errors import InputError
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.explanation import Explanation, Neighbour
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW, Neighbourhoods
-from gace_core.model.features import values
-from gace_core.model.features.headers import locate
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.model.graph.index import CellIndex
 from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
 from gace_core.model.manifest import NODES_FOLDER, Manifest
-from gace_core.model.old_formats import embedder_kind, lacking_node_columns
+from gace_core.model.old_formats.encoders import embedder_kind, lacking_node_columns
 from gace_core.model.training.shards import map_by_ad, stored_batches
+from gace_core.readers import values
+from gace_core.readers.headers import locate
 from gace_core.storage.formats import INDEX_FOLDER
 from gace_core.storage.spellings import Spellings
 

@@ -13,7 +13,7 @@ from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.statistics import LiveStatistics
 from gace_core.model.manifest import Manifest
-from gace_core.model.old_formats import embedder_kind
+from gace_core.model.old_formats.encoders import embedder_kind
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.weights import load_weights, read_weights
 

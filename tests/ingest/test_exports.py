@@ -7,8 +7,8 @@ import pytest
 from pyspark.sql import functions as F
 
 from gace_core import InputError, load_config
+from gace_core.commands.init.stage import init
 from gace_core.ingest.stage import read_every_row
-from gace_core.onboarding.init import init
 from tests.helpers import ROOT
 
 EXPORTS = ROOT.parent / "shared/exports"

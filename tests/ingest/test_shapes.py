@@ -6,16 +6,16 @@ import pyarrow as pa
 import pytest
 
 from gace_core import InputError, load_config
+from gace_core.commands.forget import forget
+from gace_core.commands.init.stage import init
 from gace_core.config import ImpressionsInput
-from gace_core.evaluation.methods.base import Method
-from gace_core.ingest.readers.files import pieces_of
+from gace_core.evaluate.methods.base import Method
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.model.features.attributes import attribute_vectors
 from gace_core.model.features.space import FeatureSpace, TagField
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.onboarding.init import init
-from gace_core.pipeline.forgetting.stage import forget
+from gace_core.readers.files import pieces_of
 from tests.helpers import ROOT, all_rows, configure, prepared_for, table
 
 EBNERD = ROOT.parent / "shared/data/ebnerd"

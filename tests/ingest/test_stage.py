@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from gace_core import InputError, load_config
+from gace_core.commands.forget import forget
 from gace_core.config.presets import PRESETS
 from gace_core.ingest import stage
 from gace_core.ingest.stage import ingest
-from gace_core.pipeline.forgetting.stage import forget
-from gace_core.storage.warehouse import Warehouse
+from gace_core.warehouse.tables import Warehouse
 from tests.helpers import configure, table
 
 HEADER = "user_id,ad_id,page_id,time,click,id\n"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.model.features.values import split_cells
+from gace_core.readers.values import split_cells
 
 
 def tags_in(cells: Sequence[str | None] | np.ndarray, separators: str) -> pd.DataFrame:

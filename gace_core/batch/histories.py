@@ -1,0 +1,44 @@
+"""Users' click histories as of one moment, for the sequence models."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.model.arrays import record_batch, to_numpy
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.examples import past_of
+from gace_core.model.live.statistics import hashed
+from gace_core.train.ctr.shards import ROWS_PER_SHARD
+
+
+def with_histories(
+    rows: DataFrame, log: DataFrame, ads: DataFrame, length: int, space: FeatureSpace, cutoff: int
+) -> DataFrame:
+    """Add each user's behaviour before `cutoff`, on these ads and with their `ad_index`."""
+    users, kind = rows.select("user_id").distinct(), dict(ads.dtypes)["ad_index"]
+    events = log.join(users, "user_id", "semi").join(ads.select("ad_id", "ad_index"), "ad_id")
+    events = events.select("user_id", "time", "ad_id", "ad_index", "impressions", "click")
+    # A row of no impressions, so that a user without a past is there too.
+    events = events.union(
+        users.select("user_id", F.timestamp_micros(F.lit(0)), F.lit(""), *map(F.lit, (-1, 0, 0)))
+    )
+
+    def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        if held := list(batches):
+            table = pa.Table.from_batches(held)
+            ids, past = (
+                to_numpy(table["user_id"].unique()),
+                past_of(table, space.live.period if space.live else 0),
+            )
+            yield record_batch(
+                {"user_id": ids}
+                | past.before(hashed(ids), np.full(len(ids), cutoff), length, space.click_rate)
+            )
+
+    schema = f"user_id string, history array<{kind}>, gaps array<float>, activity array<float>"
+    tasks = math.ceil((1 + log.count()) / ROWS_PER_SHARD)
+    return rows.join(events.repartition(tasks, "user_id").mapInArrow(gather, schema), "user_id")

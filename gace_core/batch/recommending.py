@@ -1,0 +1,233 @@
+"""Each user's best new ads on each page. A task holds a few thousand (user, ad) rows at a time."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core.batch.scorer import Scorer
+from gace_core.batch.task_model import Model
+from gace_core.config import Config, ScoringConfig
+from gace_core.errors import require_known
+from gace_core.model.arrays import to_numpy
+from gace_core.model.exploration import DRAW_WIDTH, best_places, draws, sampled, visit_keys
+from gace_core.model.features.space import UNKNOWN
+from gace_core.model.live.statistics import hashed
+from gace_core.model.manifest import Manifest
+from gace_core.model.rankers.network import SCORING_BATCH
+from gace_core.model.training.shards import Batch
+from gace_core.readers.values import NO_USER
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import end_of, in_windows
+from gace_core.train.features.statistics import MAX_PAGES
+from gace_core.warehouse.live import live_rows
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.scope import draw
+from gace_core.warehouse.tables import Warehouse
+
+RESULT = (
+    "user_id string, page_id string, rank int, ad_id string, score float, "
+    "uncertainty float, is_explored boolean"
+)
+# Each user's draws choose the candidates from so many times as many ads.
+POOL_FACTOR = 10
+LOGISTIC_DEVIATION = math.pi / math.sqrt(3)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """One page's ads, with every field that is not the ad's own unknown."""
+
+    ids: pa.Array
+    inputs: Batch
+    scores: np.ndarray
+    """As `uncertainty`: for an unknown user."""
+    uncertainty: np.ndarray
+
+
+@dataclass(frozen=True)
+class Chooser:
+    model: Model
+    settings: ScoringConfig
+    refresh: int
+    seed: int
+
+    def best(self, visits: pa.RecordBatch, page: str, ads: Candidates) -> pa.RecordBatch:
+        """Of equal merits, the lower ad id comes first."""
+        inputs, count = self.model.inputs(visits), min(len(ads.ids), self.settings.candidates)
+        keys = visit_keys(to_numpy(visits["user_id"]), page, self.refresh, self.seed)
+        hashes, size, parts = hashed(to_numpy(ads.ids)), max(1, SCORING_BATCH // count), []
+        for users in (slice(start, start + size) for start in range(0, len(visits), size)):
+            drawn = draws(keys[users], hashes) * self.settings.explore
+            chosen = np.argpartition(-sampled(ads.scores, ads.uncertainty, drawn), count - 1)
+            chosen = np.sort(chosen[:, :count])
+            own = {name: column[users] for name, column in inputs.items()}
+            found = self.model.score(_crossed(own, ads.inputs, chosen))
+            scores, uncertainty = (
+                found[name].reshape(-1, count) for name in ("score", "uncertainty")
+            )
+            merits = sampled(scores, uncertainty, np.take_along_axis(drawn, chosen, axis=1))
+            places, is_explored = best_places(
+                scores, merits if self.settings.explore else scores, self.settings.top
+            )
+            picked = [
+                np.take_along_axis(own, places, axis=1) for own in (chosen, scores, uncertainty)
+            ]
+            parts.append([*picked, is_explored])
+        ad, scores, uncertainty, is_explored = map(np.concatenate, zip(*parts, strict=True))
+        visit, place = np.indices(ad.shape, np.int32).reshape(2, -1)
+        return pa.RecordBatch.from_pydict(
+            {
+                "user_id": visits["user_id"].take(visit),
+                "page_id": visits["page_id"].take(visit),
+                "rank": place + 1,
+                "ad_id": ads.ids.take(ad.ravel()),
+                "score": scores.ravel().astype(np.float32),
+                "uncertainty": uncertainty.ravel().astype(np.float32),
+                "is_explored": is_explored.ravel(),
+            }
+        )
+
+
+def why_no_recommendations(config: Config, manifest: Manifest) -> str | None:
+    if not config.scoring.top:
+        return "scoring.top is 0"
+    if not (config.has_users and config.ads.path):
+        return "they need a log with users, and a catalogue of ads"
+    if not manifest.ctr:
+        return "the live version has no CTR model, which `gace train-ctr` makes"
+    if manifest.configuration["impressions"]["columns"]["baseline_score"]:
+        return "the CTR model corrects your ranker's score, so it needs `gace score --pairs`"
+    return None
+
+
+def withdraw_other_versions(spark: SparkSession, warehouse: Warehouse, live: Manifest) -> None:
+    """Recommendations must not outlast the version that made them."""
+    table = warehouse.table("recommendations")
+    is_own = F.col("model_version") == live.version
+    if table.exists() and not table.read(spark).where(~is_own).isEmpty():
+        table.replace(table.read(spark).where(is_own))
+
+
+def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | None) -> Summary:
+    """Write `recommendations`, knowing the log through `day` or to its end."""
+    warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
+    log = read_log(spark, config)
+    day = day or end_of(log)[0]
+    recent = log.where(in_windows(day, day, config.nightly.window_days))
+    last = recent.agg(F.unix_micros(F.max("time"))).collect()[0][0]
+    now = F.timestamp_micros(F.lit((last or 0) + 1))
+    pages = sorted(
+        {
+            *live.knowledge.pages,
+            *(row[0] for row in recent.select("page_id").distinct().head(MAX_PAGES)),
+        }
+    )
+    require_known("scoring.pages", settings.pages, pages)
+    table = warehouse.table("recommendations")
+    with step(f"Choosing each user's top {settings.top} new ads"), ExitStack() as cleanup:
+        scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
+        refresh = scorer.model.counted.cutoff if scorer.model.counted else day.toordinal()
+        chooser = Chooser(scorer.model, settings, refresh, scorer.trained.seed)
+        candidates = _candidates(scorer, chooser, settings.pages or pages, now)
+        served = _page_ids(spark, list(candidates))
+        if settings.audience == "visitors":
+            visits = recent.select("user_id", "page_id").join(served, "page_id", "semi").distinct()
+        else:
+            users = recent.select("user_id").distinct()
+            if config.users:
+                profiles = warehouse.table("users").read(spark).select("user_id")
+                users = profiles.union(users.join(profiles, "user_id", "anti"))
+            visits = users.crossJoin(served)
+        visits = scorer.with_users(visits, (last or 0) + 1)
+        shared = spark.sparkContext.broadcast(candidates)
+        cleanup.callback(shared.unpersist)
+
+        def choose(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                for page in batch["page_id"].unique().to_pylist():
+                    on_page = batch.filter(pc.equal(batch["page_id"], page))
+                    yield chooser.best(on_page, page, shared.value[page])
+
+        rows = visits.select(*scorer.model_columns(visits))
+        # Rows are small and their work is large, which Spark's own partitioning cannot know.
+        rows = rows.repartition(2 * spark.sparkContext.defaultParallelism).mapInArrow(
+            choose, RESULT
+        )
+        table.replace(rows.withColumn("model_version", F.lit(live.version)))
+    ads = len({ad for page in candidates.values() for ad in page.ids.to_pylist()})
+    summary.wrote(
+        table.path, f"the top {settings.top} of {ads:,} new ads, on {len(candidates):,} page(s)"
+    )
+    return summary
+
+
+def _page_ids(spark: SparkSession, pages: list[str]) -> DataFrame:
+    return F.broadcast(spark.createDataFrame(pa.table({"page_id": pa.array(pages, pa.string())})))
+
+
+def _candidates(
+    scorer: Scorer, chooser: Chooser, pages: list[str], now: Column
+) -> dict[str, Candidates]:
+    """The new ads that may run on each page; of too many, those best for an unknown user."""
+    ads = scorer.ads.where("is_active AND NOT is_warm").select("ad_id")
+    spark, served = ads.sparkSession, _page_ids(ads.sparkSession, pages)
+    slots = ads.crossJoin(served)
+    if scorer.config.placements:
+        booked = scorer.warehouse.table("placements").read(spark)
+        allowed = (
+            booked.where(F.isnull("time") | (F.col("time") < now))
+            .select("ad_id", "page_id")
+            .distinct()
+        )
+        allowed = allowed.join(ads, "ad_id", "semi").join(served, "page_id", "semi")
+        slots = allowed.unionByName(ads.join(booked, "ad_id", "anti").crossJoin(served))
+    scored = scorer.scored(slots.withColumn("user_id", F.lit(NO_USER)), ["page_id", "ad_id"])
+    merit, most = F.col("score"), chooser.settings.candidates
+    if chooser.settings.explore:
+        # The logistic curve stands in for the normal one, which Spark cannot invert.
+        even = draw(chooser.seed, F.lit(chooser.refresh), "page_id", "ad_id")
+        drawn = F.log(even / (1 - even)) / LOGISTIC_DEVIATION
+        merit = F.log(F.try_divide("score", 1 - merit)) + DRAW_WIDTH * F.col("uncertainty") * drawn
+        most *= POOL_FACTOR
+    rank = F.row_number().over(Window.partitionBy("page_id").orderBy(merit.desc(), "ad_id"))
+    best = scored.withColumn("rank", rank).where(F.col("rank") <= most)
+    best = scorer.with_ads(
+        best.withColumnRenamed("page_id", "page").withColumn("user_id", F.lit(NO_USER))
+    )
+    found = best.select("page", "score", "uncertainty", *scorer.model_columns(best)).toArrow()
+    candidates = {}
+    for rows in (
+        found.sort_by([("page", "ascending"), ("ad_id", "ascending")]).combine_chunks().to_batches()
+    ):
+        if not len(rows):
+            continue
+        inputs = scorer.space.encode(rows) | {"ad_index": to_numpy(rows["ad_index"])}
+        inputs["categories"][:, 0] = UNKNOWN
+        inputs |= scorer.space.live.hashes(rows) if scorer.space.live else {}
+        names, starts = np.unique(to_numpy(rows["page"]), return_index=True)
+        for page, own in zip(names, np.split(np.arange(len(rows)), starts[1:]), strict=True):
+            candidates[page] = Candidates(
+                rows["ad_id"].take(own),
+                {name: column[own] for name, column in inputs.items()},
+                *(to_numpy(rows[name])[own] for name in ("score", "uncertainty")),
+            )
+    return candidates
+
+
+def _crossed(users: Batch, ads: Batch, chosen: np.ndarray) -> Batch:
+    """Every user with their row of `chosen` ads. Each field is known on at most one side."""
+    rows = {name: column.repeat(chosen.shape[1], axis=0) for name, column in users.items()}
+    tiled = {name: column[chosen.ravel()] for name, column in ads.items()}
+    # UNKNOWN and NO_KEY are the lowest, and fmax passes over a missing number.
+    return rows | {
+        name: np.fmax(rows[name], column) if name in rows else column
+        for name, column in tiled.items()
+    }

@@ -1,0 +1,155 @@
+"""`check`: what the inputs hold, and what would spoil a long job."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from tabulate import tabulate
+
+from gace_core.commands.check.leaks import giveaway
+from gace_core.config import FIELD_KINDS, Config
+from gace_core.ingest.merging import IDENTITY
+from gace_core.ingest.stage import read_as_stored
+from gace_core.logs import printable
+from gace_core.model.features.space import field_columns
+from gace_core.model.features.text_model import TextModel
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import cut_points, local_time
+from gace_core.train.features.statistics import require_unclicked
+from gace_core.train.features.text_vectors import require_readable
+from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.scope import draw
+
+PAGES_SHOWN = 20
+LEAK_SAMPLE = 200_000
+# Fewer test rows of new ads give intervals too wide to decide by.
+FEWEST_NEW_ROWS = 5000
+
+
+def check(spark: SparkSession, config: Config) -> Summary:
+    """It reads the files as they are now, and stores nothing."""
+    summary, tables = Summary(), {}
+    with ExitStack() as cleanup:
+        for source in config.inputs():
+            tables[source.table], lines = read_as_stored(spark, config, source, cleanup)
+            summary.notes.append(f"{source.table}: " + "\n  ".join(lines))
+        summary.notes += _findings(config, tables)
+    return summary
+
+
+def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
+    log = tables["impressions"] = log_rows(tables["impressions"], config.impressions)
+    with step("Checking the inputs"):
+        stored, rows, clicks, ads, users, first, last = log.agg(
+            F.count("*"),
+            F.sum("impressions"),
+            F.sum("click"),
+            F.count_distinct("ad_id"),
+            F.count_distinct("user_id"),
+            *(F.unix_micros(end("time")) for end in (F.min, F.max)),
+        ).collect()[0]
+        if not config.impressions.negatives:
+            require_unclicked(rows, clicks)
+        if model := TextModel.of(config):
+            require_readable(tables["ads"], config.ads.features("text"), model)
+        span = " to ".join(local_time(end, config.timezone) for end in (first, last))
+        warnings = list(_leaks(config, tables, stored))
+        if not clicks:
+            warnings.append("the log has no click, so no CTR model can learn from it")
+        audience = f" to {users:,} users" * config.has_users
+        return [
+            f"{rows:,} impressions of {ads:,} ads{audience}, with {clicks:,} clicks "
+            f"(CTR {clicks / rows:.2%}),\nfrom {span}.",
+            f"{stored - log.select(*IDENTITY).distinct().count():,} rows equal another in "
+            "user, ad, page and time, and are kept.",
+            _pages(log),
+            "\n".join(_unmatched(tables, stored)),
+            _new_ads(log, config),
+            "\n".join(f"WARNING: {warning}." for warning in warnings)
+            or "No configured feature gives the label away.",
+        ]
+
+
+def _pages(log: DataFrame) -> str:
+    pages = log.groupBy("page_id").agg(
+        F.sum("impressions").alias("rows"), F.sum("click") / F.sum("impressions")
+    )
+    largest = pages.orderBy(F.desc("rows"), "page_id").head(PAGES_SHOWN + 1)
+    lines = [[printable(page)[:60], f"{rows:,}", f"{rate:.2%}"] for page, rows, rate in largest]
+    if len(lines) > PAGES_SHOWN:
+        lines[-1] = [f"and {pages.count() - PAGES_SHOWN:,} more", "", ""]
+    align = ["left", "right", "right"]
+    return tabulate(lines, ["page", "impressions", "CTR"], colalign=align, disable_numparse=True)
+
+
+def _unmatched(tables: dict[str, DataFrame], impressions: int) -> Iterator[str]:
+    pairs = [
+        ("impressions", "ads", "ad_id"),
+        ("impressions", "users", "user_id"),
+        ("ads", "impressions", "ad_id"),
+        ("placements", "ads", "ad_id"),
+        ("placements", "impressions", "page_id"),
+    ]
+    yield "Unmatched ids:"
+    for own, other, key in pairs:
+        if own in tables and other in tables:
+            missing = tables[own].join(tables[other].select(key).distinct(), key, "anti")
+            ids, rows, example = missing.agg(
+                F.count_distinct(key), F.count("*"), F.min(key)
+            ).collect()[0]
+            share = f", on {rows / impressions:.1%} of its rows" * (own == "impressions")
+            detail = f"{share}, such as {example[:60]!r}" if ids else ""
+            yield f"  {ids:,} {key} values of {own} are not in {other}{detail}"
+
+
+def _new_ads(log: DataFrame, config: Config) -> str:
+    settings, instant = config.evaluation, F.unix_micros("time")
+    marks = [settings.validation_from, settings.test_from]
+    cutoff, test_from = cut_points(log, marks, config.timezone)
+    per_ad = log.groupBy("ad_id").agg(
+        (F.min(instant) >= cutoff).alias("is_new"),
+        F.sum(F.when(instant >= test_from, F.col("impressions")).otherwise(0)).alias("rows"),
+    )
+    ads, rows, new_rows = per_ad.agg(
+        F.count_if("is_new"), F.sum("rows"), F.sum(F.col("rows") * F.col("is_new").cast("int"))
+    ).collect()[0]
+    if not rows:
+        return "WARNING: no impression falls after evaluation.test_from."
+    is_thin = new_rows < FEWEST_NEW_ROWS and not settings.hold_out_ads
+    return (
+        f"New ads: {ads:,} first appear after the backtest's training part, and have "
+        f"{new_rows / rows:.1%} of its {rows:,} test rows."
+        + "\nThat is few to measure by: set evaluation.hold_out_ads, e.g. to 0.2."
+        * is_thin
+    )
+
+
+def _leaks(config: Config, tables: dict[str, DataFrame], rows: int) -> Iterator[str]:
+    drawn = tables["impressions"].withColumn("_draw", draw(0, "user_id", "ad_id", "time"))
+    drawn = drawn.where(F.col("_draw") < LEAK_SAMPLE / rows)
+    for source, key in [
+        (config.impressions, None),
+        (config.ads, "ad_id"),
+        (config.users, "user_id"),
+    ]:
+        if not (source and (features := source.features(*FIELD_KINDS))):
+            continue
+        # A total stands for one of its impressions.
+        is_click = draw(1, "ad_id", "page_id", "time") < F.col("click") / F.col("impressions")
+        labels = [F.col("_draw"), is_click.alias("_click")]
+        joined = (
+            drawn.select(*labels, key).join(tables[source.table], key, "left")
+            if key
+            else drawn.select(
+                *labels,
+                *(F.col(field).alias(name) for field, name in field_columns(source).items()),
+            )
+        )
+        sample = joined.select("_draw", "_click", *features).toArrow().sort_by("_draw").to_pandas()
+        for name, configured in features.items():
+            if evidence := giveaway(sample[name], sample["_click"]):
+                yield (
+                    f"{source.table} column {configured!r} seems to give the label away: "
+                    f"{evidence}. Remove it unless it is known before the ad is shown"
+                )

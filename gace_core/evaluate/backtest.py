@@ -1,0 +1,148 @@
+"""One split's grid: planned before any work, then read as scored rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Self
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.evaluate.arms import Arm, Fit, is_done
+from gace_core.evaluate.methods.base import Method, Prepared
+from gace_core.evaluate.methods.own_vectors import vector_files
+from gace_core.evaluate.prepared import clicks_folder, prepare, split_folder
+from gace_core.evaluate.results import COUNTERS, MODEL
+from gace_core.evaluate.split import Split
+from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.features.text_model import TextModel
+from gace_core.model.rankers.network import reads_behaviour
+from gace_core.spark.parquet import read_parquet
+from gace_core.storage.formats import fingerprint
+
+BASELINE = "baseline"
+SCORED_ROWS = (
+    "row bigint, user_id string, ad_id string, page_id string, time timestamp, click int, "
+    "impressions int, weight double, baseline_score double, request bigint, ad_impressions float"
+)
+
+
+@dataclass(frozen=True)
+class Backtest:
+    config: Config
+    split: Split
+    text_model: TextModel | None
+    folder: str
+    methods: dict[str, tuple[type[Method], str]]
+    """Each embedding's class and folder."""
+    arms: list[Arm]
+    intervals: Sequence[Arm] = ()
+    """One arm again, for each other interval between refreshes."""
+
+    @classmethod
+    def plan(
+        cls,
+        config: Config,
+        split: Split,
+        text_model: TextModel | None,
+        models: Sequence[str],
+        embeddings: Mapping[str, type[Method]],
+    ) -> Self:
+        folder = split_folder(config, split, text_model)
+        methods, arms = {}, []
+        for name, kind in embeddings.items():
+            own = config.evaluation.vectors.get(name)
+            files = own and [file.checksum for file in vector_files(config, name)]
+            home = f"{folder}/methods/{name}-{fingerprint(config.vgae, own, files)[:12]}"
+            methods[name] = (kind, f"{home}/shared")
+            for model in [MODEL] if name == COUNTERS else models:
+                settings = config.ctr.model_copy(update={"model": model})
+                arm_folder = f"{home}/{model}-{fingerprint(settings)[:12]}"
+                arms.append(Arm(name, settings, config.refresh, arm_folder))
+        return cls(config, split, text_model, folder, methods, arms)
+
+    def with_intervals(self, intervals: Sequence[str]) -> Self:
+        """For the first model with the embedding that is served, or else with ids."""
+        for name in (self.config.vgae.method, *EMBEDDERS, "id"):
+            for arm in (arm for arm in self.arms if arm.embedding == name):
+                others = [
+                    replace(arm, refresh=refresh, folder=f"{arm.folder}-{every}")
+                    for every in intervals
+                    if (refresh := arm.refresh.model_copy(update={"every": every})) != arm.refresh
+                ]
+                return replace(self, intervals=[arm, *others])
+        return self
+
+    @property
+    def all_arms(self) -> list[Arm]:
+        return [*self.arms, *self.intervals[1:]]
+
+    def prepared(self, spark: SparkSession) -> Prepared:
+        """Its graph and shards, fit for any model."""
+        return prepare(spark, self.config, self.split, self.folder, self.text_model)[
+            self.config.refresh
+        ]
+
+    def unfinished(self, spark: SparkSession) -> list[Fit]:
+        """Prepares the shared data, and lists the fits that are still to make."""
+        models = {arm.settings.model for arm in self.arms} - {MODEL}
+        histories, further = any(map(reads_behaviour, models)), self.intervals[1:]
+        data = prepare(
+            *(spark, self.config, self.split, self.folder, self.text_model),
+            *(histories, [arm.refresh for arm in further]),
+        )
+        fits = []
+        for name, (kind, folder) in self.methods.items():
+            arms = [
+                Fit(kind(name, data[arm.refresh], folder), arm)
+                for arm in self.all_arms
+                if arm.embedding == name and not arm.is_done
+            ]
+            if arms and kind is not Method and not is_done(folder):
+                fits.append(Fit(kind(name, data[self.config.refresh], folder)))
+            fits += arms
+        return fits
+
+    def scored(self, spark: SparkSession, part: str, nodes: DataFrame | None = None) -> DataFrame:
+        """Every arm's scores of a part, as rows of `predictions`.
+
+        `nodes` says which ads are new, by default as this split's own graph does.
+        """
+        rows = self._rows(spark, part, nodes)
+        scores = _scores(spark, self.arms, part)
+        if self.config.impressions.columns.baseline_score:
+            models = sorted({arm.settings.model for arm in self.arms} - {MODEL})
+            own = rows.select("row", "baseline_score", F.explode(F.lit(models)), F.lit(BASELINE))
+            scores = scores.union(own)
+        return rows.join(scores, "row")
+
+    def scored_by_interval(self, spark: SparkSession) -> DataFrame:
+        """Test rows, with the interval in place of the embedding's name."""
+        scores = (
+            _scores(spark, [arm], "test").withColumn("embedding", F.lit(arm.refresh.every))
+            for arm in self.intervals
+        )
+        return self._rows(spark, "test", None).join(reduce(DataFrame.union, scores), "row")
+
+    def _rows(self, spark: SparkSession, part: str, nodes: DataFrame | None) -> DataFrame:
+        scope, folder = self.split.scope, clicks_folder(self.folder, self.config.refresh)
+        rows = read_parquet(spark, f"{folder}/{part}", schema=SCORED_ROWS)
+        nodes = nodes or scope.output.table("nodes").read(spark)
+        rows = rows.withColumn("ad_id", scope.catalogue_id())
+        derived = {
+            "seed": F.lit(self.split.seed),
+            "is_new": ~F.col("has_history"),
+            "is_new_to_page": F.col("has_history")
+            & ~F.array_contains("shown_on", F.col("page_id")),
+            "ad_impressions": F.round("ad_impressions"),
+        }
+        rows = rows.join(nodes.select("ad_id", "has_history", "shown_on"), "ad_id")
+        return rows.withColumns(derived).drop("has_history", "shown_on")
+
+
+def _scores(spark: SparkSession, arms: Sequence[Arm], part: str) -> DataFrame:
+    files = [file for arm in arms for file in storage.files_under(f"{arm.folder}/{part}")]
+    schema = "row bigint, score double, model string, embedding string"
+    return read_parquet(spark, *files, schema=schema)

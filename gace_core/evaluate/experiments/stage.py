@@ -1,0 +1,173 @@
+"""`ab-test`: what an online experiment did to the CTR of new and old ads."""
+
+import math
+from contextlib import ExitStack
+from datetime import date
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from scipy import stats
+from tabulate import tabulate
+
+from gace_core import storage
+from gace_core.config import Config, ExperimentConfig
+from gace_core.errors import InputError, require_known
+from gace_core.evaluate.experiments.chart import cumulative_chart
+from gace_core.evaluate.experiments.lift import Rate, rates, relative_lift
+from gace_core.ingest.stage import ingest, read_as_stored
+from gace_core.logs import printable
+from gace_core.spark.caching import cached
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import cut_points, days_from, local_time
+from gace_core.warehouse.log_rows import impressions_of
+from gace_core.warehouse.tables import Warehouse
+
+MOST_ARMS = 20
+MOST_POINTS = 30
+MISMATCH_BELOW = 0.001
+EVERY_PAGE = ""
+Record = dict[str, Any]
+
+
+def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summary:
+    """From `log`, which has the configured log's columns, or else from that one itself."""
+    settings, summary = config.experiment, Summary()
+    config.require_users("ab-test")
+    if config.impressions.negatives:
+        raise InputError("impressions.negatives: a log of clicks alone has no CTR to compare")
+    with step("Measuring the experiment"), ExitStack() as cleanup:
+        rows, earlier, lines = _read(spark, config, log, cleanup)
+        assigned = rows.where(F.isnotnull("arm"))
+        if settings.start:
+            (start,) = cut_points(rows, [settings.start], config.timezone)
+        else:
+            start = assigned.agg(F.unix_micros(F.min("time"))).collect()[0][0] or 0
+        is_before = F.unix_micros("time") < start
+        old = earlier.where(is_before).select("ad_id", F.lit("old").alias("ads")).distinct()
+        during = assigned.where(~is_before).join(old, "ad_id", "left").fillna({"ads": "new"})
+        weight = F.coalesce("weight", F.lit(1.0))
+        cells = during.groupBy("user_id", "arm", "ads", "page_id", "day").agg(
+            F.sum(weight * impressions_of(config.impressions)).alias("impressions"),
+            F.sum(weight * F.col("click")).alias("clicks"),
+        )
+        cells = cached(cells, cleanup)
+        balance = _sample_ratio(cells, settings)
+        arms = [arm for arm in balance["users"] if arm != settings.control]
+        pages = cells.withColumn("page", F.explode(F.array("page_id", F.lit(EVERY_PAGE))))
+        results: Record = {
+            "start": local_time(start, config.timezone),
+            "control": settings.control,
+            "sample_ratio": balance,
+            "lifts": _lifts(pages, "page", arms, settings.control),
+            "cumulative": _lifts(_cumulative(cells), "day", arms, settings.control),
+        }
+        if old.isEmpty():
+            summary.notes.append(
+                "No ad was shown before the start, so all count as new. Give earlier rows too, and "
+                "set experiment.start if they have an arm."
+            )
+    folder = Warehouse(config.warehouse).experiment(settings.name)
+    storage.write_json(f"{folder}/results.json", results)
+    storage.write_bytes(f"{folder}/cumulative.png", cumulative_chart(results["cumulative"]))
+    summary.wrote(folder, "results.json and cumulative.png", *lines)
+    summary.notes[:0] = [_table(results), _balance_text(balance)]
+    return summary
+
+
+def _read(
+    spark: SparkSession, config: Config, log: str | None, cleanup: ExitStack
+) -> tuple[DataFrame, DataFrame, list[str]]:
+    """The log with `arm`, all rows that may tell of an ad's past, and what became of the file's."""
+    source = config.impressions
+    changes = {
+        "path": storage.canonical(log) if log else source.path,
+        "columns": source.columns.model_copy(update={"baseline_score": None}),
+        "categorical": [config.experiment.arm],
+        "numeric": [],
+    }
+    source = source.model_copy(update=changes)
+    rows, lines = read_as_stored(spark, config, source, cleanup)
+    (arm,) = source.features("categorical")
+    earlier, stored = rows.select("ad_id", "time"), Warehouse(config.warehouse).table("impressions")
+    if log:
+        ingest(spark, config, [config.impressions])
+    if stored.exists():
+        earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
+    return rows.withColumn("arm", F.lower(arm)), earlier, lines
+
+
+def _sample_ratio(cells: DataFrame, settings: ExperimentConfig) -> Record:
+    """Users per arm, and how likely such numbers are under the planned shares."""
+    members = cells.select("user_id", "arm").distinct()
+    users = dict(map(tuple, members.groupBy("arm").count().orderBy("arm").head(MOST_ARMS + 1)))
+    if not 2 <= len(users) <= MOST_ARMS:
+        raise InputError(
+            f"column {settings.arm!r} must name 2 to {MOST_ARMS} arms from the start on; "
+            f"it has {list(users)[:5]}"
+        )
+    require_known("experiment.control", [settings.control], users)
+    if crossed := members.groupBy("user_id").count().where("count > 1").count():
+        raise InputError(
+            f"column {settings.arm!r}: {crossed:,} user(s) are in several arms, so the arms "
+            "are not independent. Assign by user, or leave those users' arm empty."
+        )
+    shares = settings.shares or dict.fromkeys(users, 1.0)
+    if shares.keys() != users.keys():
+        raise InputError(f"experiment.shares names {list(shares)}, but the log has {list(users)}")
+    expected = [sum(users.values()) * shares[arm] / sum(shares.values()) for arm in users]
+    chance = float(stats.chisquare(list(users.values()), expected).pvalue)
+    return {"users": users, "p_value": chance, "mismatch": chance < MISMATCH_BELOW}
+
+
+def _cumulative(cells: DataFrame) -> DataFrame:
+    """Each row counts on its own day and on every later one that the chart shows."""
+    first, last = cells.agg(F.min("day"), F.max("day")).collect()[0]
+    days: list[date] = days_from(first, last)
+    shown = F.array(*map(F.lit, days[:: -math.ceil(len(days) / MOST_POINTS)]))
+    return cells.withColumn("day", F.explode(F.filter(shown, lambda day: day >= F.col("day"))))
+
+
+def _lifts(cells: DataFrame, key: str, arms: list[str], control: str) -> list[Record]:
+    sums = (F.sum(name).alias(name) for name in ("impressions", "clicks"))
+    found = rates(cells.groupBy("user_id", "arm", "ads", key).agg(*sums), ["ads", key])
+    records = []
+    for ads, arm, value in sorted({(ads, arm, value) for ads, value, _ in found for arm in arms}):
+        base, treated = found.get((ads, value, control)), found.get((ads, value, arm))
+        labels = {"ads": ads, "arm": arm, key: str(value) or None}
+        sides = {"control": _counts(base), "treatment": _counts(treated)}
+        records.append(labels | sides | relative_lift(base, treated))
+    return records
+
+
+def _counts(rate: Rate | None) -> Record | None:
+    return (
+        {"users": rate.users, "impressions": rate.impressions, "ctr": rate.rate} if rate else None
+    )
+
+
+def _table(results: Record) -> str:
+    lines = [
+        [
+            *(row["ads"], printable(row["arm"]), printable(row["page"] or "(all pages)")),
+            *(row[side] and f"{row[side]['ctr']:.3%}" for side in ("control", "treatment")),
+            None if row["lift"] is None else f"{row['lift']:+.2%}",
+            None if row["low"] is None else f"[{row['low']:+.2%}, {row['high']:+.2%}]",
+            None if row["low"] is None else f"{row['p_value']:.4f}",
+        ]
+        for row in results["lifts"]
+    ]
+    headers = ["ads", "arm", "page", "control CTR", "CTR", "lift", "95% interval", "p"]
+    return f"From {results['start']}:\n\n" + tabulate(
+        lines, headers, missingval="–", disable_numparse=True
+    )
+
+
+def _balance_text(balance: Record) -> str:
+    users = ", ".join(f"{count:,} in {printable(arm)}" for arm, count in balance["users"].items())
+    if balance["mismatch"]:
+        return (
+            f"SAMPLE RATIO MISMATCH: {users} (p = {balance['p_value']:.1g}). Assignment or "
+            "logging is broken, or experiment.shares is wrong: do not trust these lifts."
+        )
+    return f"Users: {users}, as planned (p = {balance['p_value']:.2f})."

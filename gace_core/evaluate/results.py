@@ -1,0 +1,101 @@
+"""A backtest's figures, as they are stored and looked up."""
+
+import math
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+from pydantic import BaseModel
+
+from gace_core import storage
+from gace_core.config import NEVER, RefreshConfig, seconds_in
+from gace_core.warehouse.tables import Warehouse
+
+Record = dict[str, Any]
+# The baseline in every report.
+MODEL, COUNTERS = "lightgbm", "counters"
+METRICS_FILE = "metrics.json"
+DETAILS_FILE = "details.json"
+
+
+class Comparison(BaseModel):
+    metrics: list[Record] = []
+    gains: list[Record] = []
+
+    def mean(self, figure: str, page: str | None = None, **arm: Any) -> float | None:
+        """Over the seeds for which it is defined."""
+        values = [row[figure] for row in matching(self.metrics, page=page, **arm)]
+        defined = [value for value in values if value is not None]
+        return fmean(defined) if defined else None
+
+    def gain(self, versus: str = "id", **arm: Any) -> Record | None:
+        return next(iter(matching(self.gains, versus=versus, **arm)), None)
+
+
+class Results(BaseModel):
+    models: list[str]
+    embeddings: list[str]
+    seeds: int
+    validation_from: str
+    test_from: str
+    hold_out_ads: float
+    test: Comparison
+    validation: Comparison
+    refresh: RefreshConfig
+    intervals: Comparison
+    """The first model with `interval_embedding`. Each `embedding` in it names an interval."""
+    interval_embedding: str | None
+    thinned_page: str | None
+    thinned: Comparison
+    calibration: list[Record]
+    losses: list[Record]
+    samples: list[Record]
+    variants: list[Record] | None = None
+    """Where ads have groups."""
+    sampled_negatives: int = 0
+    """Per click, where the log had no unclicked rows of its own."""
+
+    @property
+    def by_age(self) -> list[Record]:
+        return [row for row in self.test.metrics if row["ads"] in ("new", "old", "all")]
+
+    @property
+    def arms(self) -> list[tuple[str, str]]:
+        return [*product(self.models, self.embeddings), (MODEL, COUNTERS)]
+
+    @property
+    def intervals_measured(self) -> list[str]:
+        """The longest first."""
+        found = {row["embedding"] for row in self.intervals.metrics}
+        return sorted(found, key=lambda every: -math.inf if every == NEVER else -seconds_in(every))
+
+    def save(self, warehouse: Warehouse) -> None:
+        storage.write_json(warehouse.evaluation(DETAILS_FILE), self.model_dump())
+        storage.write_json(warehouse.evaluation(METRICS_FILE), self.by_age)
+
+    @classmethod
+    def load(cls, warehouse: Warehouse) -> "Results":
+        return cls.model_validate(storage.read_json(warehouse.evaluation(DETAILS_FILE)))
+
+
+def matching(records: list[Record], **wanted: Any) -> list[Record]:
+    return [record for record in records if wanted.items() <= record.items()]
+
+
+def gain_text(gain: Record | None) -> str:
+    if gain is None:
+        return ""
+    interval = "" if gain["low"] is None else f" [{gain['low']:+.4f}, {gain['high']:+.4f}]"
+    return f"{gain['gain']:+.4f}{interval}"
+
+
+def picked_text(found: Record) -> str:
+    margin = "" if found["margin"] is None else f" ± {found['margin']:.1%}"
+    return f"{found['share']:.1%}{margin}"
+
+
+def gain_sign(gain: Record | None) -> int:
+    """1 or -1 where the whole interval lies on that side of zero, and otherwise 0."""
+    if gain is None or gain["low"] is None:
+        return 0
+    return (gain["low"] > 0) - (gain["high"] < 0)

@@ -1,0 +1,74 @@
+"""The protocol's three parts, cut by time and by held-out ads."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.errors import InputError
+from gace_core.spark.timeline import cut_points, local_time
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
+
+# For each held-out ad, this many more are hidden from training alone, to stop early on.
+TUNING_ADS_PER_HELD_OUT = 0.5
+PARTS = ("training", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Split:
+    scope: Scope
+    seed: int
+    test_from: int
+    hold_out: float
+
+    @property
+    def training(self) -> Column:
+        return self.scope.sees()
+
+    @property
+    def validation(self) -> Column:
+        in_period = ~self.scope.before_cutoff() & (F.unix_micros("time") < self.test_from)
+        return in_period & (self.scope.ad_draw() >= self.hold_out) & self.scope.survives_thinning()
+
+    @property
+    def test(self) -> Column:
+        draw = self.scope.ad_draw()
+        is_tuning_ad = (draw >= self.hold_out) & (draw < self.scope.hidden_share)
+        return (F.unix_micros("time") >= self.test_from) & ~is_tuning_ad
+
+
+def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list[Split]:
+    """One per seed. Without held-out ads they share one scope, and so one graph."""
+    settings = config.evaluation
+    if impressions.isEmpty():
+        raise InputError(f"impressions: {config.impressions.path} holds no rows")
+    marks = [settings.validation_from, settings.test_from]
+    validation_from, test_from = cut_points(impressions, marks, config.timezone)
+    hidden = settings.hold_out_ads * (1 + TUNING_ADS_PER_HELD_OUT)
+    found = []
+    for seed in range(config.seed, config.seed + settings.seeds):
+        draw_seed = seed if hidden else config.seed
+        output = warehouse.backtest(f"seed-{draw_seed}")
+        scope = Scope(warehouse, output, config.impressions, draw_seed, validation_from, hidden)
+        found.append(Split(scope, seed, test_from, settings.hold_out_ads))
+
+    if name := empty_part(impressions, found):
+        span = impressions.agg(F.unix_micros(F.min("time")), F.unix_micros(F.max("time")))
+        first, last, validation, test = (
+            local_time(time, config.timezone)
+            for time in (*span.collect()[0], validation_from, test_from)
+        )
+        raise InputError(
+            f"the {name} part holds no impressions: the log runs from {first} to {last}, "
+            f"validation starts at {validation} and the test at {test}. Change "
+            "evaluation.validation_from, evaluation.test_from or evaluation.hold_out_ads."
+        )
+    return found
+
+
+def empty_part(impressions: DataFrame, found: list[Split]) -> str | None:
+    parts = [(name, getattr(split, name)) for split in found for name in PARTS]
+    counts = impressions.agg(*(F.count_if(rows) for _, rows in parts)).collect()[0]
+    return next((name for (name, _), count in zip(parts, counts, strict=True) if not count), None)

@@ -1,0 +1,94 @@
+"""Opens a file by its content, whatever its name, and cuts it into the pieces that tasks read."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from gace_core import storage
+from gace_core.config import Input, header_key
+from gace_core.errors import InputError
+from gace_core.readers.batches import RawBatch
+from gace_core.readers.delimited import HEADER_WITHIN_LINES, DelimitedFile
+from gace_core.readers.headers import NAME_COLUMNS, locate
+from gace_core.readers.json_lines import JsonLinesFile
+from gace_core.readers.parquet import ParquetFile
+from gace_core.readers.text import DECOMPRESSORS, HEAD_BYTES, TextFile, kind_of
+
+Reader = DelimitedFile | JsonLinesFile | ParquetFile
+# From the first line, or from the second if the first was cut.
+JSON_START = re.compile(r'\s*(?:.*\n\s*)?\[?\s*\{\s*"[^"]')
+JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
+OTHER_FORMATS = {b"Obj\x01": "avro", b"ORC\n": "orc", b"ARROW1": "arrow"}
+
+
+@dataclass(frozen=True)
+class Piece:
+    reader: Reader
+    positions: dict[str, int]
+    constants: dict[str, str]
+    """The columns that come from the names of its folders."""
+    part: Any = None
+    """One of the reader's parts, if not the whole file."""
+
+    def batches(self) -> Iterator[RawBatch]:
+        for batch in self.reader.batches(self.positions, self.part):
+            if size := len(batch.row_numbers):
+                batch.columns |= {name: pa.repeat(t, size) for name, t in self.constants.items()}
+                yield batch
+
+
+def open_file(path: str, likely: Sequence[str], reading: Input) -> Reader:
+    """The `likely` columns tell a header from a title above it."""
+    head = storage.read_head(path, HEAD_BYTES)
+    if head.startswith(b"PAR1"):
+        return ParquetFile.of(path)
+    kind = next((name for mark, name in OTHER_FORMATS.items() if head.startswith(mark)), None)
+    kind = kind or kind_of(head)
+    # Some marks are a few letters, with which a header may begin too.
+    if kind and kind not in DECOMPRESSORS and b"\0" in head:
+        raise InputError(f"{path}: .{kind} files are not read. Export it as CSV or Parquet.")
+    file = TextFile(path, reading.encoding)
+    top = "\n".join(map(str.strip, file.top(HEADER_WITHIN_LINES)))
+    if JSON_START.match(top) or (JSON_NAME.search(path) and re.search(r"(?m)^\s*[{\[]", top)):
+        return JsonLinesFile.of(file)
+    return DelimitedFile.of(file, likely, reading.header)
+
+
+def partition_values(path: str, wanted: Sequence[str] | None = None) -> dict[str, str]:
+    """The columns, or the wanted ones, that folders such as `page=home` stand for."""
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {
+        name: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+        for name, equals, value in folders
+        if equals and (wanted is None or header_key(name) in map(header_key, wanted))
+    }
+
+
+def header_of(path: str, reader: Reader) -> list[str]:
+    """The file's own columns, then those of its folders."""
+    own = set(map(header_key, reader.header))
+    return reader.header + [name for name in partition_values(path) if header_key(name) not in own]
+
+
+def whole_file(path: str, reader: Reader, wanted: Sequence[str]) -> Piece:
+    header, width, partition = header_of(path, reader), len(reader.header), partition_values(path)
+    found = locate(wanted, header, path, is_delimited=isinstance(reader, DelimitedFile))
+    positions = {name: at for name, at in found.items() if at < width}
+    constants = {name: partition[header[at]] for name, at in found.items() if at >= width}
+    return Piece(reader, positions, constants)
+
+
+def pieces_of(path: str, wanted: Sequence[str], reading: Input) -> list[Piece]:
+    """The first of the `wanted` columns is an id."""
+    reader = open_file(path, wanted, reading)
+    if not any(map(str.strip, reader.header)):
+        return []
+    whole = whole_file(path, reader, wanted)
+    key = whole.positions.get(wanted[0])
+    if isinstance(reader, DelimitedFile) and key is not None and reader.is_value(key):
+        raise InputError(f"{path} has no header row, as {wanted[0]!r} is a value: {NAME_COLUMNS}")
+    return [replace(whole, part=part) for part in reader.parts()]

@@ -1,0 +1,67 @@
+"""Parquet, read file by file, so that files may differ in their column types."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.readers.batches import RawBatch
+
+PART_ROWS = 1_000_000
+BATCH_ROWS = 100_000
+BATCH_BYTES = 32 * 2**20
+# Equal values take no room until they are read, so a file's first rows show how large rows are.
+PROBE_ROWS = 64
+
+
+@dataclass(frozen=True)
+class ParquetFile:
+    path: str
+    header: list[str]
+    """Empty for a file without rows."""
+    group_rows: list[int]
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        with _naming(path), storage.open_parquet(path) as file:
+            sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
+            names = _flat(pa.Table.from_batches([], file.schema_arrow)).column_names
+        return cls(path, names if sum(sizes) else [], sizes)
+
+    def parts(self) -> list[list[int]]:
+        part_of = (np.cumsum(self.group_rows) - self.group_rows) // PART_ROWS
+        return [np.flatnonzero(part_of == part).tolist() for part in np.unique(part_of)]
+
+    def batches(self, positions: Mapping[str, int], groups: list[int] | None) -> Iterator[RawBatch]:
+        groups = groups or list(range(len(self.group_rows)))
+        stored = sorted({self.header[position] for position in positions.values()})
+        first = sum(self.group_rows[: groups[0]]) + 1
+        with _naming(self.path), storage.open_parquet(self.path) as file:
+            probe = next(file.iter_batches(PROBE_ROWS, groups, stored), None)
+            rows = BATCH_BYTES * len(probe) // max(probe.nbytes, 1) if probe else 1
+            for batch in file.iter_batches(min(max(rows, 1), BATCH_ROWS), groups, stored):
+                flat = _flat(pa.Table.from_batches([batch]))
+                columns = {
+                    name: flat[self.header[position]].combine_chunks()
+                    for name, position in positions.items()
+                }
+                yield RawBatch(columns, np.arange(first, first + len(batch)))
+                first += len(batch)
+
+
+def _flat(table: pa.Table) -> pa.Table:
+    """A struct's fields become columns, named as in `user.id`."""
+    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet: {error}") from None

@@ -1,0 +1,274 @@
+"""From a caller's raw values to a model's inputs, on one set of an export."""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gace_core.config import Input, header_key
+from gace_core.errors import InputError, require_known
+from gace_core.model.embedders.explanation import Explanation
+from gace_core.model.exploration import draws, uncertainties, visit_keys
+from gace_core.model.features.space import UNKNOWN, field_columns
+from gace_core.model.live.clock import SECOND, now
+from gace_core.model.live.statistics import PAGE, USER, hashed
+from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
+from gace_core.model.training.shards import Batch
+from gace_core.readers import values
+from gace_core.serve.served_set import ServedSet, ad_fields
+
+# A known ad's id, or any ad's values by column.
+Ad = str | int | Mapping[str, Any]
+# Reading leaves such an id as it is, and would take a tenth of a request's time.
+PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
+
+
+class Visit(NamedTuple):
+    user: str
+    page: str
+    instant: int
+
+
+class Request:
+    def __init__(self, served: ServedSet, ads: Iterable[Ad]) -> None:
+        if isinstance(ads, str | bytes | Mapping | pd.DataFrame) or not isinstance(ads, Iterable):
+            raise InputError("ads: give a list of ids, or of dicts with an ad's columns")
+        self.served, self.models = served, served.models
+        given = list(ads)
+        is_text = set(map(type, given)) == {str} and "".join(given).isprintable()  # type: ignore[arg-type]
+        texts: list[Any] = given if is_text else [_plain_id(ad) for ad in given]
+        self.ids: list[str | None] = list(texts)
+        self.hashes = hashed(np.array(texts, object))
+        self._positions = served.ads.index.find(self.hashes)
+        self._described: dict[int, dict[str, Any]] = {}
+        for row in np.flatnonzero(self._positions < 0).tolist():
+            self._identify(row, given[row])
+
+    def ad_inputs(self) -> Batch:
+        """A described ad is embedded now. A known one keeps its statistics and its id's row."""
+        known, positions = self.served.ads, self._positions
+        inputs = {name: rows.take(positions, 0) for name, rows in known.inputs.items()}
+        content, rows = self._changed() if self._described else (None, [])
+        if content:
+            embedder, space = self.models.embedder, self.models.space
+            placed = embedder.place(pd.DataFrame(content.to_pydict(), dtype=object))
+            inputs["embedding"][rows] = inputs["ad_embedding"][rows] = embedder.encode(*placed)
+            if space and space.live and placed[0].counts.any():
+                inputs["ad_embedding"][rows] = embedder.priors(*placed)
+            inputs["ad_row"][positions < 0], inputs["is_warm"][positions < 0] = UNKNOWN, False
+            for name, own in (
+                ad_fields(content, space, self.models.trained) if space else {}
+            ).items():
+                inputs[name][rows] = own
+        return inputs
+
+    def explanation(self) -> Explanation | None:
+        """Of its only ad."""
+        embedder, effect = self.models.embedder, float(self.ad_inputs()["embedding"][0, 0])
+        self._described.setdefault(0, {})
+        content = pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
+        return embedder.explain(*embedder.place(content), effect)
+
+    def visit(self, user_id: object, page_id: object, time: object) -> Visit:
+        named = self.models.trained.impressions.columns
+        user = self._id("user_id", user_id) if named.user_id else values.NO_USER
+        page = self._id("page_id", page_id) if named.page_id else values.ONLY_PAGE
+        return Visit(user, page, self._instant(time))
+
+    def uncertainties(self, inputs: Batch) -> np.ndarray:
+        live = self.models.space and self.models.space.live
+        counts = (
+            live.ad_counts(inputs["sums"]) if live else self.served.warm.click_counts(self.hashes)
+        )
+        return uncertainties(counts, self.models.effect_variance)
+
+    def draws(self, visit: Visit) -> np.ndarray:
+        """Without users, each moment has its own, or all visitors would get one order."""
+        who = str(visit.instant) if visit.user == values.NO_USER else visit.user
+        refresh = self.served.cutoff or zlib.crc32(self.served.pointer["counts"].encode())
+        keys = visit_keys(np.array([who], object), visit.page, refresh, self.models.trained.seed)
+        return draws(keys, self.hashes)[0]
+
+    def model_inputs(
+        self,
+        visit: Visit,
+        context: Mapping[str, Any],
+        baseline: Any,
+    ) -> Batch:
+        space, log, count = self.models.space, self.models.trained.impressions, len(self.ids)
+        assert space is not None
+        if not isinstance(context, Mapping):
+            raise InputError("context: give a dict with columns of the log")
+        names = {name: stored for stored, name in log.features().items()}
+        for name in context.keys() - names.keys():
+            raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
+        user, page = visit.user, visit.page
+        fields = {name: field for field, name in field_columns(log).items()}
+        own = {"user_id": [user], "page_id": [page]} | {
+            fields[names[name]]: self._parsed(log, names[name], [value])
+            for name, value in context.items()
+        }
+        profile, inputs = self.served.users.get(user), self.ad_inputs()
+        # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
+        # A model with live statistics has no row for a user, so a plain visit is just its page.
+        plain = self.models.pages.get(page) if space.live and not context else None
+        for side in (plain or space.encode(pa.table(own)), profile):
+            inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
+        inputs |= {
+            name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}
+        }
+        inputs["offset"] = self._offsets(baseline, count)
+        inputs["offset"] += self.served.calibration.on([page])[0, inputs.pop("is_warm").astype(int)]
+        inputs |= {name: row.repeat(count, 0) for name, row in self._behaviour(profile).items()}
+        if space.live:
+            inputs |= {name: hashed(np.array(own[name]))[:, None] for name in (USER, PAGE)}
+            inputs = space.live.as_of(self.served.stores, inputs, self.served.cutoff, visit.instant)
+        return {name: rows for name, rows in inputs.items() if name not in ("embedding", "history")}
+
+    def _instant(self, time: object) -> int:
+        if time is None:
+            return now()
+        if not isinstance(time, datetime) or time is pd.NaT or time.tzinfo is None:
+            raise InputError(f"time: {str(time)[:60]!r} is no datetime with a zone")
+        return round(time.timestamp() * SECOND)
+
+    def _identify(self, row: int, ad: Ad) -> None:
+        own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
+        given = own.pop("ad_id", None)
+        ad_id = None if given is None and own else self._id("ad_id", given)
+        # An ad without an id is known by its place, which no id can be.
+        self.hashes[row] = hashed(np.array([ad_id or f" {row}"], object))[0]
+        (position,) = self.served.ads.index.find(self.hashes[[row]])
+        columns = list(self.models.trained.ads.features().values())
+        if not own and position < 0 and columns:
+            raise InputError(
+                f"ads: {ad_id!r} is not in the export, so give its values of {columns}"
+            )
+        if own or position < 0:
+            self._described[row] = own
+        self.ids[row], self._positions[row] = ad_id, position
+
+    def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
+        """Other keys are passed over, as a catalogue's other columns are."""
+        source = self.models.trained.ads
+        stored = source.features() | {"ad_id": source.columns.ad_id, "booked_on": "booked_on"}
+        names = {header_key(name): own for own, column in stored.items() for name in (own, column)}
+        keys = {key: header_key(str(key)) for key in ad}
+        own = {names[key]: ad[given] for given, key in keys.items() if key in names}
+        if ad and not own:
+            require_known("ads", map(str, ad), list(stored.values()))
+        return own
+
+    def _changed(self) -> tuple[pa.Table, np.ndarray]:
+        content, differs = self._content()
+        return content.filter(differs), np.array(list(self._described))[differs]
+
+    def _content(self) -> tuple[pa.Table, np.ndarray]:
+        """The described ads, with the export's values where none is given, and which differ."""
+        source, rows = self.models.trained.ads, list(self._described)
+        at = self._positions[rows]
+        stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
+        ads = [
+            held | self._described[row] for held, row in zip(stored.to_pylist(), rows, strict=True)
+        ]
+        columns = {
+            name: self._parsed(source, name, [ad[name] for ad in ads]) for name in source.features()
+        }
+        columns["ad_id"] = pa.array([self.ids[row] for row in rows], pa.string())
+        columns["booked_on"] = pa.array(
+            [self._pages(ad["booked_on"]) for ad in ads], pa.list_(pa.string())
+        )
+        given, held = (
+            pa.table({name: own[name] for name in columns}).to_pylist() for own in (columns, stored)
+        )
+        differs = (at < 0) | [new != old for new, old in zip(given, held, strict=True)]
+        content = pa.table(columns | self.served.warm.get([self.ids[row] or "" for row in rows]))
+        return content, differs
+
+    def _pages(self, booked_on: object) -> list[str] | None:
+        if booked_on is None:
+            return None
+        if isinstance(booked_on, str) or not isinstance(booked_on, Iterable):
+            raise InputError("booked_on: give a list of page ids")
+        return sorted({self._id("page_id", page) for page in booked_on})
+
+    def _id(self, column: str, value: object) -> str:
+        if type(value) is str and (
+            PLAIN_ID.fullmatch(value)
+            or (column == PAGE and value in self.models.manifest.knowledge.pages)
+        ):
+            return value
+        if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
+            found = self._checked(column, values.parse_ids(_cell(column, value)), value)
+            if found[0].is_valid:
+                return self.models.embedder.spellings.unified(column, found)[0].as_py()
+        raise InputError(f"{column}: {str(value)[:60]!r} is no id")
+
+    def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
+        """One by one, so that no value depends on the others of its request."""
+        name, is_number, found = source.features()[column], column in source.features("numeric"), []
+        for cell in cells:
+            given = _cell(name, cell)
+            parsed = (
+                values.parse_numbers(given, source.decimal)
+                if is_number
+                else values.parse_text(given)
+            )
+            self.models.embedder.require_currency(name, parsed)
+            found.append(self._checked(name, parsed, cell))
+        together = pa.concat_arrays(found)
+        return together if is_number else self.models.embedder.spellings.unified(column, together)
+
+    def _checked(self, name: str, parsed: values.Parsed, value: object) -> pa.Array:
+        for cause, rows in parsed.faults.items():
+            if rows.any():
+                raise InputError(f"{name}: {str(value)[:60]!r}: {cause}")
+        return parsed.values
+
+    def _offsets(self, baseline: Any, count: int) -> np.ndarray:
+        space, column = self.models.space, self.models.trained.impressions.columns.baseline_score
+        assert space is not None
+        if not column and baseline is None:
+            return np.full(count, space.base_logit, np.float32)
+        if not column:
+            raise InputError("baseline_scores: the model was trained without a baseline_score")
+        try:
+            scores = np.asarray(baseline, float)
+        except (TypeError, ValueError):
+            scores = np.array(np.nan)
+        if scores.shape != (count,) or not ((scores >= 0) & (scores <= 1)).all():
+            raise InputError(f"baseline_scores: give your {column!r}, from 0 to 1, for each ad")
+        return space.offsets(scores)
+
+    def _behaviour(self, profile: Batch) -> Batch:
+        if "history" not in self.served.users.inputs:
+            return {}
+        ads, slots = self.served.ads.inputs, self.models.trained.ctr.history
+        history = profile.get("history", np.full((1, slots), -1))
+        return {
+            "history": history,
+            "history_rows": np.where(history < 0, -1, ads["ad_row"][history]),
+            "history_embeddings": ads["ad_embedding"][history],
+            "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),
+            "activity": profile.get("activity", np.zeros((1, ACTIVITY_NUMBERS), np.float32)),
+        }
+
+
+def _cell(name: str, value: object) -> pa.Array:
+    is_large = isinstance(value, int) and abs(value) >= 2**63
+    try:
+        cell = pa.array([str(value) if is_large else value], from_pandas=True)
+        values.as_text(cell[:0] if pa.types.is_string(cell.type) else cell)
+    except (pa.ArrowException, UnicodeError, OverflowError):
+        raise InputError(f"{name}: {value!r:.60} is neither text nor a number") from None
+    return cell
+
+
+def _plain_id(ad: Ad) -> str:
+    """What may be a known ad's id as it stands, or else no ad's."""
+    return ad if isinstance(ad, str) and ad.isprintable() else str(ad) if type(ad) is int else ""

@@ -1,0 +1,227 @@
+"""Joins impressions with their ads and users, and learns the feature space from them."""
+
+import math
+from contextlib import ExitStack
+from functools import partial, reduce
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core.config import Config, InputWithFeatures
+from gace_core.errors import InputError
+from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.features.interaction import PRIOR_CLICKS
+from gace_core.model.features.space import FeatureSpace, TagField, field_columns
+from gace_core.model.live.clock import DAY, HOUR, Replay, Schedule
+from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
+from gace_core.readers.values import ITEM_WRAPPING, separator_pattern
+from gace_core.spark.caching import cached, for_joining
+from gace_core.spark.parallel import side_by_side
+from gace_core.train.features.statistics import scalers_of, user_fold
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
+
+MAX_VOCABULARY = 100_000
+# So that about 1 user in 16 shares a row with another.
+BUCKETS_PER_USER = 16
+MOST_TAGS = 16
+SPAN_STEPS = 10_000
+STRAY_SHARE = 0.001
+
+
+def examples(spark: SparkSession, config: Config, scope: Scope, ads: int) -> DataFrame:
+    """Every impression with its ad's fields and index, and the `view` of the ad that it gets."""
+    nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
+    described = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
+    rows = scope.impressions(spark).join(for_joining(described, ads), "ad_id")
+    # A row that is counted in its ad's statistics gets those of the other folds.
+    return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
+
+
+def profiles(spark: SparkSession, config: Config, scope: Scope) -> DataFrame | None:
+    """user_id and the users' fields."""
+    if not config.users:
+        return None
+    return _fields(scope.inputs.table("users").read(spark), config.users, "user_id")
+
+
+def _fields(table: DataFrame, source: InputWithFeatures, key: str) -> DataFrame:
+    fields = field_columns(source).items()
+    return table.select(key, *(F.col(name).alias(field) for field, name in fields))
+
+
+def with_fields(
+    rows: DataFrame, table: DataFrame, source: InputWithFeatures, key: str
+) -> DataFrame:
+    return rows.join(_fields(table, source, key), key, "left") if field_columns(source) else rows
+
+
+def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> DataFrame:
+    if not config.users:
+        return rows
+    return with_fields(
+        rows, warehouse.table("users").read(rows.sparkSession), config.users, "user_id"
+    )
+
+
+def feature_space(
+    training: DataFrame, config: Config, scope: Scope, ads_with_history: int
+) -> FeatureSpace:
+    """From rows of the log. With live statistics, whether or not the model will read them."""
+    instant, weight = F.unix_micros("time"), F.col("weight")
+    rows, clicks, weights, weighted_clicks, first, last = training.agg(
+        *(
+            F.sum(count * by)
+            for by in (1, weight)
+            for count in map(F.col, ("impressions", "click"))
+        ),
+        F.min(instant),
+        F.max(instant),
+    ).collect()[0]
+    if not 0 < weighted_clicks < weights:
+        kind = "only clicks" if weighted_clicks else "no click"
+        raise InputError(
+            f"column {config.impressions.columns.click!r} has {kind} in the training part, so no "
+            "CTR model can learn from it. The log must hold both kinds of impression."
+        )
+    separators = {
+        name: part.tag_separators
+        for part in (config.ads, config.users)
+        if part
+        for name in field_columns(part, "tags")
+    }
+
+    # An ad's or a user's fields are the same on all their rows, which are therefore counted first.
+    def per(*keys: str) -> DataFrame:
+        return training.groupBy(*keys).agg(F.sum("impressions").alias("impressions"))
+
+    with ExitStack() as cleanup:
+        ads = with_fields(per("ad_id"), scope.ads(training.sparkSession), config.ads, "ad_id")
+        ads = cached(ads.withColumn("ad", F.xxhash64(scope.catalogue_id())), cleanup)
+        users = cached(with_profiles(per("user_id"), scope.inputs, config), cleanup)
+        own = ["page_id", *field_columns(config.impressions, "categorical")]
+        counted = [
+            (per(*own), own),
+            (ads, list(field_columns(config.ads, "categorical", "tags"))),
+            (users, list(field_columns(config.users, "categorical", "tags"))),
+        ]
+        sources = {config.impressions.table: training, "ads": ads, "users": users}
+        parts = [part for part in (config.impressions, config.ads, config.users) if part]
+        found, live, user_count, *scalers = side_by_side(
+            [
+                lambda: _vocabularies(counted, separators),
+                lambda: _live_statistics(training, config, first, last, weighted_clicks / weights),
+                lambda: users.agg(F.approx_count_distinct("user_id")).collect()[0][0],
+                *(
+                    partial(
+                        scalers_of,
+                        sources[part.table],
+                        list(field_columns(part, "numeric")),
+                        "impressions",
+                    )
+                    for part in parts
+                ),
+            ]
+        )
+        lengths = [
+            sources[name.partition("__")[0]].agg(F.max(F.size(_tags(name, own)))).collect()[0][0]
+            for name, own in separators.items()
+        ]
+    categorical = [
+        "page_id",
+        *(name for part in parts for name in field_columns(part, "categorical")),
+    ]
+    buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * user_count))
+    return FeatureSpace(
+        user_buckets=min(config.ctr.max_user_buckets, buckets),
+        vocabularies={name: found.get(name, []) for name in categorical},
+        scalers=dict(sorted(scaler for own in scalers for scaler in own.items())),
+        ads_with_history=ads_with_history,
+        click_rate=clicks / rows,
+        base_logit=round(math.log(weighted_clicks / (weights - weighted_clicks)), 6),
+        tags={
+            name: TagField(separators=own, vocabulary=found.get(name, []))
+            for name, own in separators.items()
+        },
+        tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
+        live=live,
+    )
+
+
+def _live_statistics(
+    training: DataFrame, config: Config, first: int, last: int, click_rate: float
+) -> LiveStatistics:
+    weight, instant = F.col("weight"), F.unix_micros("time")
+    steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
+    page, step = F.col("page_id"), F.col("step")
+    counts = ("click", "impressions")
+    cells = training.groupBy(page, steps).agg(*(F.sum(weight * F.col(n)).alias(n) for n in counts))
+    sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, counts)).collect()
+    # A few rows from a wrong clock must not stretch the span.
+    in_time = np.array(sorted((at, shown) for page, at, _, shown in sums if page is None))
+    is_begun = in_time[:, 1].cumsum() > STRAY_SHARE * in_time[:, 1].sum()
+    span = round((last - first) * (1 - in_time[is_begun.argmax(), 0] / SPAN_STEPS))
+    attributes = dict.fromkeys(field_columns(config.ads, "categorical")) | dict.fromkeys(
+        field_columns(config.ads, "tags"), config.ads.tag_separators
+    )
+    return LiveStatistics(
+        half_lives=half_lives_for(span),
+        page_rates={
+            page: round((clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / click_rate), 10)
+            for page, _, clicks, shown in sorted(row for row in sums if row[0] is not None)
+        },
+        click_rate=round(click_rate, 10),
+        attributes=dict(list(attributes.items())[:MOST_ATTRIBUTES]),
+        has_users=config.has_users,
+        period=_period(training) - 1 if config.impressions.columns.count else 0,
+        longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
+        span=span,
+    )
+
+
+def _period(totals: DataFrame) -> int:
+    """Whole hours or days, by the least gap between two times; a day if they are on no grid."""
+    instants = totals.select(F.unix_micros("time").alias("instant")).distinct()
+    gaps = instants.select(F.col("instant") - F.lag("instant").over(Window.orderBy("instant")))
+    least = gaps.toDF("gap").agg(F.min("gap")).collect()[0][0] or 0
+    # A day may have 23 hours.
+    return (
+        least if least % HOUR == 0 and 0 < least < DAY - HOUR else max(1, round(least / DAY)) * DAY
+    )
+
+
+def _tags(field: str, separators: str) -> Column:
+    """As `split_cells`."""
+    bare = F.regexp_replace(field, r"(?s)^\[(.*)\]$", "$1")
+    items = F.split(bare, separator_pattern(separators))
+    trimmed = F.transform(items, lambda item: F.btrim(item, F.lit(ITEM_WRAPPING)))
+    return F.array_distinct(F.array_remove(trimmed, ""))
+
+
+def _vocabularies(
+    counted: list[tuple[DataFrame, list[str]]], separators: dict[str, str]
+) -> dict[str, list[str]]:
+    """From rows with their `impressions`, and the fields to read of each. Ads' rows have `ad`."""
+
+    def useful(rows: DataFrame, names: list[str]) -> DataFrame:
+        lists = [_tags(n, separators[n]) if n in separators else F.array(n) for n in names]
+        pairs = [
+            F.struct(F.lit(name).alias("field"), own.alias("values"))
+            for name, own in zip(names, lists, strict=True)
+        ]
+        listed = rows.select("*", F.inline(F.array(*pairs)))
+        values = listed.withColumn("value", F.explode("values")).dropna(subset="value")
+        # A value of one ad alone is that ad's id by another name, and would not be hidden.
+        is_useful = F.min("ad") != F.max("ad") if "ad" in rows.columns else F.sum("impressions") > 1
+        sums = F.sum("impressions").alias("rows"), is_useful.alias("is_useful")
+        return values.groupBy("field", "value").agg(*sums).where("is_useful")
+
+    values = reduce(
+        lambda a, b: a.union(b), (useful(rows, names) for rows, names in counted if names)
+    )
+    rank = F.row_number().over(Window.partitionBy("field").orderBy(F.desc("rows"), "value"))
+    kept = values.withColumn("rank", rank).where(F.col("rank") <= MAX_VOCABULARY)
+    return dict(
+        map(tuple, kept.groupBy("field").agg(F.sort_array(F.collect_list("value"))).collect())
+    )

@@ -1,0 +1,185 @@
+"""Examples as shuffled Parquet shards of indices. Every arm of a backtest reads the same ones."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.model.arrays import to_arrow, to_bytes, to_numpy
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.clock import Replay
+from gace_core.model.live.examples import Replayer, sums_in_time
+from gace_core.model.live.statistics import SIDES, Stores
+from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
+from gace_core.model.rankers.network import LIVE_COLUMNS
+from gace_core.model.training.shards import Batch, Shards
+from gace_core.readers.values import NO_USER
+from gace_core.spark.sums import layer_for, pieces_of_rows, write_layers
+
+ROWS_PER_SHARD = 250_000
+# Workers share out and shuffle whole row groups, so this bounds their memory.
+ROWS_PER_GROUP = 32_768
+# A part whose rows only count in the statistics of others.
+UNWRITTEN = "unwritten"
+PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight")
+LOG_COLUMNS = (
+    "user_id",
+    "ad_id",
+    "page_id",
+    "time",
+    "click",
+    "impressions",
+    "weight",
+    "baseline_score",
+)
+
+
+def row_identity() -> Column:
+    """It depends neither on the label nor on how the input was split into files."""
+    return F.xxhash64("user_id", "ad_id", "page_id", "time")
+
+
+@dataclass(frozen=True)
+class LogReplay:
+    """Gives rows of the log their inputs as of their own time. One task has all of a user's."""
+
+    space: FeatureSpace
+    replay: Replay
+    history: int
+    """How many clicks a history has; 0 for none."""
+    earlier: Stores = field(default_factory=dict)
+    """The sums of the log before the rows that it is given."""
+    profiles: DataFrame | None = None
+    """user_id and the users' fields, where the rows lack them."""
+
+    def mapped(
+        self,
+        rows: DataFrame,
+        workers: int,
+        folder: str,
+        work: Callable[[pa.Table, Callable[[pa.Table], Batch]], Iterator[pa.RecordBatch]],
+        schema: str,
+    ) -> DataFrame:
+        """`work` gets a task's rows in the order of `identity`, and what makes inputs of some.
+
+        All the rows count in statistics and histories. Shared sums are left in `folder`.
+        """
+        space, replay, live, count = self.space, self.replay, self.space.live, rows.count()
+        shared = layer_for(folder, count * len(live.keys[SIDES[0]]) if live else 0)
+        if live:
+            counted = rows.select(*LOG_COLUMNS, *live.attributes)
+            found = pieces_of_rows(
+                counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
+            )
+            write_layers(found, [shared], lambda sums: sums.running(live.lives))
+        replayer = Replayer(space, replay, shared, self.history, self.earlier)
+        identity = row_identity()
+        # Rows without a user spread over the tasks, and meet no profile.
+        nobody = F.concat(F.lit("\0"), identity.cast("string"))
+        owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
+        tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
+        rows = rows.withColumn("owner", owner).repartition(tasks, "owner")
+        # Between the two, since Spark may replace a shuffle that directly feeds a join.
+        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
+        if self.profiles:  # Joined only now, they need not travel with every row.
+            profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
+            rows = rows.join(profiles, "owner", "left")
+        ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
+        order = [(name, "ascending") for name in ("identity", *ties)]
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            if held := list(batches):
+                table = pa.Table.from_batches(held).combine_chunks().sort_by(order)
+                held.clear()
+                yield from work(table, replayer.on(table))
+
+        return rows.drop("owner").mapInArrow(run, schema)
+
+
+@dataclass(frozen=True)
+class ClickShards:
+    folder: str
+    space: FeatureSpace
+    reader: str
+
+    def frozen(self) -> Self:
+        """The same rows, for a model without live statistics."""
+        return replace(self, space=self.space.frozen())
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def part(self, name: str, behaviour: bool = False, extra: Sequence[str] = ()) -> Shards:
+        columns = [*PLAIN_COLUMNS, *self.space.inputs, *extra]
+        columns += LIVE_COLUMNS if self.space.live else []
+        columns += BEHAVIOUR_COLUMNS if behaviour else []
+        return Shards(self.path(name), columns, self.reader)
+
+    def write(
+        self,
+        rows: DataFrame,
+        parts: Mapping[str, Column],
+        replay: LogReplay,
+        workers: int,
+        keep: Mapping[str, Sequence[str]],
+    ) -> None:
+        """Each part's rows, with a `row` number to join scores on and its columns in `keep`."""
+        part = F.coalesce(*(F.when(is_in, name) for name, is_in in parts.items()))
+        names, live, timeline = (
+            [name for name in parts if name != UNWRITTEN],
+            self.space.live,
+            f"{self.folder}/_timeline",
+        )
+
+        def write(
+            table: pa.Table, inputs_of: Callable[[pa.Table], Batch]
+        ) -> Iterator[pa.RecordBatch]:
+            task = TaskContext.get()
+            number = task.partitionId() if task else 0
+
+            def groups(name: str) -> Iterator[pa.RecordBatch]:
+                places = np.flatnonzero(to_numpy(pc.equal(table["part"], name)))
+                for start in range(0, len(places), ROWS_PER_GROUP):
+                    own = places[start : start + ROWS_PER_GROUP]
+                    group = table.take(own)
+                    columns = inputs_of(group) | _labels(group) | {"row": (number << 32) + own}
+                    kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
+                    if live:
+                        columns["ad_impressions"] = live.ad_impressions(columns["sums"])
+                        kept["sums"] = to_bytes(columns.pop("sums"))
+                    yield pa.RecordBatch.from_pydict(
+                        {column: to_arrow(array) for column, array in columns.items()} | kept
+                    )
+
+            for name in names:
+                path = f"{self.path(name)}/part-{number:05}.parquet"
+                storage.write_parquet(
+                    path, groups(name), use_dictionary=False, write_statistics=False
+                )
+            return iter(())
+
+        with ExitStack() as cleanup:
+            storage.remove_folder(self.folder)
+            cleanup.callback(storage.remove_folder, timeline)
+            rows = rows.withColumn("part", part).where(F.isnotnull("part"))
+            replay.mapped(rows, workers, timeline, write, "nothing int").collect()
+
+
+def _labels(rows: pa.Table) -> Batch:
+    """A total is one row, with the loss of all its impressions."""
+    clicks, shown, weight = (to_numpy(rows[name]) for name in ("click", "impressions", "weight"))
+    return {
+        "view": to_numpy(rows["view"]),
+        "key": (to_numpy(rows["identity"]) % (2**31 - 1)).astype(np.int32),
+        "label": (clicks / shown).astype(np.float32),
+        "sample_weight": (weight * shown).astype(np.float32),
+    }

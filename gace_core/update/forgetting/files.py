@@ -1,0 +1,84 @@
+"""Removes the impressions that one file alone delivered."""
+
+from pyspark.sql import DataFrame, Row, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.errors import InputError
+from gace_core.ingest.ledger import Ledger
+from gace_core.ingest.log_change import LogChange, real_rows, without_sources
+from gace_core.ingest.rejects import of_files
+from gace_core.model.manifest import Manifest
+from gace_core.spark.progress import Summary, step
+from gace_core.spark.timeline import on_days
+from gace_core.update.log_changes import discard_sums
+from gace_core.warehouse.live import tainted_versions
+from gace_core.warehouse.tables import REPEATS, Warehouse
+from gace_core.warehouse.versions import finished_versions
+
+MOST_SHOWN = 10
+
+
+def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
+    """`name` is a path, or the checksum of one of the contents that a path has had."""
+    warehouse, summary = Warehouse(config.warehouse), Summary()
+    ledger, table = Ledger.load(warehouse, "impressions"), warehouse.table("impressions")
+    path = storage.canonical(name)
+    named = {f.checksum: f.path for f in ledger.files if name == f.checksum or path == f.path}
+    if not named:
+        raise InputError(f"--source: no impressions were read from {path}")
+    log = real_rows(table.read(spark), config.impressions)
+    with step("Removing the file's rows"):
+        contents = _contents(log, list(named))
+        if len(contents) > 1:
+            lines = [f"{own.source}: {min(own.days)} to {max(own.days)}" for own in contents]
+            heading = f"{path} has had {len(lines):,} contents. Give one's checksum as --source:"
+            raise InputError("\n  ".join([heading, *lines[:MOST_SHOWN]]))
+        if not contents:
+            return Summary(notes=[f"No row of {name} is stored."])
+        checksum, days = contents[0].source, sorted(contents[0].days)
+        # A copy under the same checksum is that same delivery, and stays out too.
+        ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, "impressions")
+        rows = log.where(on_days(days))
+        kept = without_sources(rows, [checksum])
+        had, left = (own.agg(F.count("*"), F.sum("click")).collect()[0] for own in (rows, kept))
+        removed, stored_at = had[0] - left[0], ledger.stored_at.get(checksum, 0)
+        tainted = [] if tuple(had) == tuple(left) else _taint(warehouse, named[checksum], stored_at)
+        if (rejects := warehouse.table("rejects")).exists():
+            rejects.delta(spark).delete(of_files("impressions", [checksum]))
+        discard_sums(warehouse)
+        LogChange(kept, days).commit(table, config.impressions)
+    summary.wrote(table.path, f"{removed:,} rows removed, from {days[0]} to {days[-1]}")
+    if tainted:
+        summary.notes.append(
+            f"{len(tainted)} version(s) were trained on these rows, the newest being "
+            f"{tainted[-1]}. None of them can go live again without --force."
+        )
+    summary.notes.append(
+        "The next `gace nightly` or `gace refresh` brings what is served up to date."
+    )
+    return summary
+
+
+def _contents(log: DataFrame, checksums: list[str]) -> list[Row]:
+    """Of those that have rows, the newest first: `source`, and the `days` of its impressions."""
+    own = F.array(F.struct("source", "day"))
+    others = F.transform(
+        REPEATS, lambda row: F.struct(row["source"].alias("source"), row["day"].alias("day"))
+    )
+    every = F.coalesce(F.concat(own, others), own)
+    rows = log.select(F.explode(every["source"]).alias("source"), every["day"].alias("days"))
+    rows = rows.where(F.col("source").isin(checksums)).select(
+        "source", F.explode("days").alias("day")
+    )
+    found = rows.groupBy("source").agg(F.collect_set("day").alias("days")).collect()
+    return sorted(found, key=lambda own: max(own.days), reverse=True)
+
+
+def _taint(warehouse: Warehouse, path: str, stored_at: int) -> list[str]:
+    manifests = (Manifest.load(warehouse.model(name)) for name in finished_versions(warehouse))
+    found = [m.version for m in manifests if (m.table_versions["impressions"] or 0) >= stored_at]
+    noted = dict.fromkeys(found, path) | tainted_versions(warehouse)
+    storage.write_json(warehouse.stamp("tainted"), noted)
+    return found

@@ -1,0 +1,70 @@
+"""A refresh's ingest. A file that is refused is held back, and the others are stored."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.config import Config, Input
+from gace_core.errors import InputError
+from gace_core.ingest.impressions import DueDays
+from gace_core.ingest.stage import plan_for, store_inputs
+from gace_core.spark.progress import Summary
+from gace_core.warehouse.state import HELD_BACK, HeldBack, held_back
+from gace_core.warehouse.tables import Warehouse
+
+
+def take_in(spark: SparkSession, config: Config, accept: bool) -> tuple[Summary, list[HeldBack]]:
+    warehouse, summary, log = Warehouse(config.warehouse), Summary(), config.impressions
+    before, held = held_back(warehouse), list[HeldBack]()
+
+    def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
+        nonlocal summary
+        try:
+            summary += store_inputs(
+                spark, config, inputs, accept, DueDays(by_the_hour=True), without
+            )
+        except InputError as error:
+            return str(error)
+        return None
+
+    try:
+        plan = plan_for(config, log)
+        files = {file.path: file.checksum for file in plan.read if not plan.is_whole}
+    except InputError:  # The log is refused as a whole below, with the cause.
+        files = {}
+    suspects = [own for own in before if own.checksum and files.get(own.path) == own.checksum]
+    waiting = [own.path for own in suspects]
+    if refusal(config.inputs(), waiting):
+        fresh = [path for path in files if path not in waiting]
+        for source in config.inputs():
+            if source is log and fresh:
+                try_only = partial(_only, partial(refusal, [log]), list(files))
+                held += [
+                    HeldBack(path=path, checksum=files[path], reason=why)
+                    for path, why in _refused(fresh, try_only)
+                ]
+            elif reason := refusal([source], waiting):
+                held.append(HeldBack(path=source.path, reason=reason))
+    # What came since, or a mended setting, may let them pass. One try for all bounds the cost.
+    if suspects and refusal([log], [own.path for own in held]):
+        held += suspects
+    if held != before:
+        storage.write_json(warehouse.stamp(HELD_BACK), [own.model_dump() for own in held])
+    return summary, held
+
+
+def _only(
+    attempt: Callable[[list[str]], str | None], every: list[str], chosen: list[str]
+) -> str | None:
+    return attempt([path for path in every if path not in chosen])
+
+
+def _refused(paths: list[str], attempt: Callable[[list[str]], str | None]) -> list[tuple[str, str]]:
+    """By halves, so that one bad file among many costs few tries."""
+    reason = attempt(paths)
+    if not reason or len(paths) == 1:
+        return [(paths[0], reason)] if reason else []
+    half = len(paths) // 2
+    return _refused(paths[:half], attempt) + _refused(paths[half:], attempt)

@@ -1,0 +1,101 @@
+"""Reads `quality` for its trend, and for what an operator must hear of. It needs no Spark."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gace_core.model.live.calibration import MOST_MISCALIBRATION, is_recent
+from gace_core.storage.delta_files import read_batches
+from gace_core.warehouse.tables import Warehouse, schema_of
+
+SHOWN = timedelta(28)
+# In standard errors.
+BEYOND_CHANCE = 3
+LEAST_DECAY, FEWEST_DAYS = 0.02, 3
+RETRAIN = "`gace train-ctr` and `gace promote`"
+
+
+class Alert(NamedTuple):
+    kind: str
+    page_id: str
+    text: str
+    advice: str
+
+
+def recent_quality(warehouse: Warehouse) -> pd.DataFrame:
+    table, columns = warehouse.table("quality"), list(schema_of("quality").columns)
+    batches = list(read_batches(table.path, columns)) if table.exists() else []
+    if not batches:
+        return pd.DataFrame(columns=columns)
+    cells = pa.Table.from_batches(batches).to_pandas()
+    return cells[cells["day"] > cells["day"].max() - SHOWN].sort_values(["day", "page_id", "ads"])
+
+
+def trend(cells: pd.DataFrame, *by: str) -> pd.DataFrame:
+    """For each day. `auc` is a mean over pages and ages, so that their mix cannot flatter it."""
+    rows = cells["rows"]
+    sums = cells.assign(
+        auc=cells["auc"] * rows,
+        ranked=rows * cells["auc"].notna(),
+        log_loss=cells["log_loss"] * rows,
+    )
+    sums = sums.groupby([*by, "day"])[
+        ["rows", "ranked", "auc", "log_loss", "clicks", "predicted"]
+    ].sum(min_count=1)
+    figures = {
+        "auc": sums["auc"] / sums["ranked"],
+        "log_loss": sums["log_loss"] / sums["rows"],
+        "calibration": sums["predicted"] / sums["clicks"].where(sums["clicks"] > 0),
+    }
+    return sums[["rows"]].assign(**figures).reset_index()
+
+
+def alerts_in(cells: pd.DataFrame) -> list[Alert]:
+    """Of the newest day, and at most one of a kind for each page."""
+    found: list[Alert] = []
+    if len(cells):
+        for page, own in cells.assign(is_recent=is_recent(cells)).groupby("page_id"):
+            checks = _miscalibrations(page, own[own["is_recent"]]), _decays(page, own)
+            found += filter(None, (next(check, None) for check in checks))
+    return found
+
+
+def _miscalibrations(page: str, cells: pd.DataFrame) -> Iterator[Alert]:
+    cells = cells.dropna(subset="predicted")
+    for ads, own in [("all", cells), *cells.groupby("ads")]:
+        clicks, predicted = own["clicks"].sum(), own["predicted"].sum()
+        error = np.hypot.reduce(own["click_error"].to_numpy(float), initial=1)
+        if abs(predicted - clicks) > max(MOST_MISCALIBRATION * clicks, BEYOND_CHANCE * error):
+            ratio = f", which is {predicted / clicks:.2f} times as many" if clicks else ""
+            yield Alert(
+                "calibration",
+                page,
+                f"On page {page!r}, {ads} ads had {clicks:,.0f} clicks from {own['day'].min()} on, "
+                f"and {predicted:,.0f} were predicted{ratio}.",
+                "Check the page's layout and click tracking. A model with live statistics corrects "
+                f"itself from now on. If this lasts, or the model is frozen, run {RETRAIN}.",
+            )
+
+
+def _decays(page: str, cells: pd.DataFrame) -> Iterator[Alert]:
+    for ads, own in cells.dropna(subset="auc").groupby("ads"):
+        now, before = own[own["is_recent"]], own[~own["is_recent"]]
+        if len(now) and len(before) >= FEWEST_DAYS:
+            auc, usual = (np.average(part["auc"], weights=part["rows"]) for part in (now, before))
+            # An AUC's variance is about 1/12 over the clicks, and the same over the other rows.
+            clicks = (now["clicks"].sum() / now["click_error"].pow(2).sum() ** 0.5) ** 2
+            days = before["auc"].std() * np.sqrt(1 + 1 / len(before))
+            error = max(days, np.sqrt((1 / clicks + 1 / now["rows"].sum()) / 12))
+            if usual - auc > max(LEAST_DECAY, BEYOND_CHANCE * error):
+                yield Alert(
+                    "decay",
+                    page,
+                    f"On page {page!r}, the AUC on {ads} ads has fallen from {usual:.3f} to "
+                    f"{auc:.3f}, from {now['day'].min()} on.",
+                    f"If it began with a new version, run `gace rollback`. Otherwise check that "
+                    f"the log's columns still mean the same, and run {RETRAIN}.",
+                )

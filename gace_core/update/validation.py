@@ -1,0 +1,124 @@
+"""Compares a candidate with the live version, on rows that neither CTR model was fitted to."""
+
+import math
+from contextlib import ExitStack
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.batch.embedding import trained_and_new_rows, with_missing_ads
+from gace_core.batch.scorer import Scorer
+from gace_core.config import Config
+from gace_core.errors import InputError
+from gace_core.evaluate.metrics import compare
+from gace_core.model.live.calibration import MOST_MISCALIBRATION
+from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
+from gace_core.model.stored_ranker import live_statistics_of
+from gace_core.spark.caching import cached
+from gace_core.spark.parquet import read_parquet
+from gace_core.spark.progress import step
+from gace_core.train.ctr.shards import row_identity
+from gace_core.update.monitoring.quality import daily_shifts
+from gace_core.warehouse.live import live_rows, require_live
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.versions import ctr_trained_until
+
+FEWEST_ROWS = 200
+# One task measures an arm.
+MOST_ROWS = 2_000_000
+# In standard errors of the number of clicks.
+BEYOND_CHANCE = 3
+
+
+class NotComparable(InputError):
+    def __init__(self, version: str, cause: str, way: str) -> None:
+        self.cause = f"version {version} cannot be validated: {cause}"
+        super().__init__(f"{self.cause}. Promote it {way}with --force.")
+
+
+def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Manifest) -> str:
+    """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
+    log = read_log(spark, config).withColumn("identity", row_identity())
+    with step("Validating the candidate"), ExitStack() as cleanup:
+        is_related = candidate.base_version == live.base_version
+        shifts = daily_shifts(spark, config, live) if is_related else None
+        scores_of = partial(_unfitted_scores, config, cleanup, shifts)
+        new = cached(scores_of(log, candidate), cleanup)
+        rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
+        rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
+        try:
+            old = scores_of(rows, live).withColumnRenamed("score", "live")
+        except InputError as error:
+            cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
+            raise NotComparable(candidate.version, cause, "") from None
+        kept = ["user_id", "ad_id", "page_id", "click", "impressions", "weight", "request"]
+        arms = rows.join(old, "identity").unpivot(
+            [*kept], ["candidate", "live"], "embedding", "score"
+        )
+        labels = {"model": F.lit(""), "seed": F.lit(0), "groups": F.lit(["all"])}
+        clicks = rows.agg(F.sum("click")).collect()[0][0]
+        found = compare(arms.withColumns(labels), paired=False)
+
+    count = round(found.mean("rows") or 0)
+    if count < FEWEST_ROWS or found.mean("auc") is None:
+        cause = f"only {count:,} rows are new to both CTR models"
+        raise NotComparable(candidate.version, cause, "after the next night, or ")
+    auc, live_auc, loss, live_loss = (
+        found.mean(figure, embedding=arm) or 0
+        for figure in ("auc", "log_loss")
+        for arm in ("candidate", "live")
+    )
+    figures = (
+        f"on {count:,} rows it has AUC {auc:.4f} and log loss {loss:.4f}, "
+        f"against the live version's {live_auc:.4f} and {live_loss:.4f}"
+    )
+    limits = config.promotion
+    is_worse = auc < live_auc - limits.max_auc_loss or loss > live_loss * (
+        1 + limits.max_log_loss_rise
+    )
+    if not config.impressions.negatives:
+        ratio, live_ratio = (
+            found.mean("calibration", embedding=arm) or 1 for arm in ("candidate", "live")
+        )
+        figures += f". It predicts {ratio:.2f} times the real clicks, against {live_ratio:.2f}"
+        allowed = max(MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks), abs(live_ratio - 1))
+        is_worse |= abs(ratio - 1) > allowed
+    if is_worse:
+        raise InputError(
+            f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
+            "--force replaces it all the same."
+        )
+    return f"Version {candidate.version} passes validation: {figures}."
+
+
+def _unfitted_scores(
+    config: Config,
+    cleanup: ExitStack,
+    shifts: DataFrame | None,
+    rows: DataFrame,
+    manifest: Manifest,
+) -> DataFrame:
+    """identity and score, of the rows held out while the version trained and of all later ones."""
+    spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
+    later = rows.where(F.unix_micros("time") > ctr_trained_until(warehouse, manifest))
+    scores = later.select("identity", F.lit(0.0).alias("score"))
+    if first := later.agg(F.unix_micros(F.min("time"))).collect()[0][0]:
+        if manifest.base_version == (
+            live := require_live(warehouse)
+        ).base_version and live_statistics_of(live):
+            vectors = with_missing_ads(
+                live_rows(spark, warehouse, live), later, Scope.production(config), live
+            )
+        else:
+            vectors = trained_and_new_rows(spark, config, manifest)
+        scorer = Scorer.of(config, manifest, vectors, cleanup, for_replay=True)
+        scores = scorer.replayed(F.unix_micros("time") >= first, shifts)
+    folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
+    if storage.files_under(folder):
+        scores = scores.unionByName(read_parquet(spark, folder))
+    # Equal rows are one identity.
+    return scores.groupBy("identity").agg(F.avg("score").alias("score"))

@@ -1,0 +1,41 @@
+"""Deletes the files of a Delta table's past."""
+
+from pyspark.sql import SparkSession
+
+from gace_core import storage
+from gace_core.warehouse.tables import Table
+
+FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
+CHECKPOINT_INTERVAL = "delta.checkpointInterval"
+DELTAS_FILE_DAYS, DELTAS_LOG_DAYS, DELTAS_CHECKPOINT_INTERVAL = 7, 30, 10
+
+
+def keep_replaced_files(spark: SparkSession, table: Table, days: int) -> None:
+    """Delta's vacuum and its time travel go by the table's own properties."""
+    found = table.delta(spark).detail().select("properties").collect()[0][0]
+    if found.get(FILE_RETENTION, f"{DELTAS_FILE_DAYS} days") != f"{days} days":
+        _set(spark, table, _retention(days))
+
+
+def purge_history(spark: SparkSession, table: Table, retention_days: int) -> None:
+    """Leaves the newest snapshot alone: earlier files, and the log's statistics of them, go."""
+    _set(spark, table, {FILE_RETENTION: "0 days", CHECKPOINT_INTERVAL: 1})
+    table.delta(spark).vacuum()
+    _set(
+        spark, table, _retention(retention_days) | {CHECKPOINT_INTERVAL: DELTAS_CHECKPOINT_INTERVAL}
+    )
+    log = f"{table.path}/_delta_log"
+    checkpoint = storage.read_json(f"{log}/_last_checkpoint")["version"]
+    for name in storage.names_in(log):
+        version = name.lstrip(".").partition(".")[0]
+        if version.isdigit() and int(version) < checkpoint:
+            storage.remove_folder(f"{log}/{name}")
+
+
+def _retention(days: int) -> dict[str, object]:
+    return {FILE_RETENTION: f"{days} days", LOG_RETENTION: f"{max(days, DELTAS_LOG_DAYS)} days"}
+
+
+def _set(spark: SparkSession, table: Table, properties: dict[str, object]) -> None:
+    pairs = ", ".join(f"'{name}' = '{value}'" for name, value in properties.items())
+    table.alter(spark, f"SET TBLPROPERTIES ({pairs})")

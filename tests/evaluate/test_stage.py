@@ -1,0 +1,95 @@
+import json
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from gace_core import InputError
+from gace_core.evaluate.grid import Grid
+from gace_core.evaluate.split import splits
+from gace_core.evaluate.stage import evaluate
+from gace_core.ingest.stage import ingest
+from gace_core.spark.parquet import read_parquet
+from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import Warehouse
+from tests.helpers import full_config
+
+KEY = ["model", "embedding", "seed", "time", "user_id", "ad_id", "page_id"]
+
+
+def predictions(spark, config):
+    rows = Warehouse(config.warehouse).predictions.read(spark).toPandas()
+    return rows.sort_values(KEY, ignore_index=True)
+
+
+def test_the_parts_follow_the_protocol(spark, finished):
+    config = full_config(finished, ["evaluation.hold_out_ads=0.3", "evaluation.seeds=2"])
+    impressions = Scope.production(config).impressions(spark)
+    hidden = []
+    for split in splits(impressions, config, Warehouse(config.warehouse)):
+        training, validation, test = (
+            impressions.where(part).toPandas()
+            for part in (split.training, split.validation, split.test)
+        )
+        assert training["time"].max() < validation["time"].min()
+        assert validation["time"].max() < test["time"].min()
+        early = impressions.where(split.scope.before_cutoff()).toPandas()
+        assert len(early) == pytest.approx(0.6 * impressions.count(), abs=2)
+        removed = set(early["ad_id"]) - set(training["ad_id"])
+        tuning, held_out = removed & set(validation["ad_id"]), removed & set(test["ad_id"])
+        assert len(held_out) > len(tuning) > 0
+        assert not tuning & held_out
+        hidden.append(removed)
+    assert hidden[0] != hidden[1]
+
+
+def test_an_empty_part_is_explained(spark, finished):
+    with pytest.raises(InputError, match="test part holds no impressions: the log runs from 2025"):
+        evaluate(spark, full_config(finished, ["evaluation.test_from=2030-01-01"]))
+
+
+def test_an_unknown_embedding_is_refused(spark, finished):
+    with pytest.raises(InputError, match="the nearest is 'gace'"):
+        evaluate(spark, full_config(finished, ["evaluation.embeddings=[gaec]"]))
+
+
+def test_the_metrics_are_those_of_the_predictions(spark, config, finished):
+    rows = predictions(spark, config)
+    assert rows.groupby("embedding").size().nunique() == 1
+    seen = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)
+    old_ads = set(seen.where("has_history").toPandas()["ad_id"])
+    assert (rows["is_new"] == ~rows["ad_id"].isin(old_ads)).all()
+    metrics = json.loads((finished / "warehouse/evaluation/metrics.json").read_text())
+    assert {entry["ads"] for entry in metrics} == {"new", "old", "all"}
+    overall = [entry for entry in metrics if entry["page"] is None and entry["ads"] == "new"]
+    assert {entry["embedding"] for entry in overall} == {"id", "gace-paper", "gace", "counters"}
+    for entry in overall:
+        part = rows[(rows["embedding"] == entry["embedding"]) & rows["is_new"]]
+        assert entry["auc"] == pytest.approx(roc_auc_score(part["click"], part["score"]))
+
+
+def test_flipping_every_test_label_changes_no_score_before_the_next_refresh(spark, config, copy):
+    before = predictions(spark, config)
+    log = pd.read_csv(copy / "impressions.csv")
+    in_test = pd.to_datetime(log["time"]).dt.tz_localize(None) >= before["time"].min()
+    log.loc[in_test, "click"] = 1 - log["click"]
+    log.sample(frac=1, random_state=0).to_csv(copy / "impressions.csv", index=False)
+    flipped = full_config(copy)
+    live = [Warehouse(flipped.warehouse).table(name) for name in ("nodes", "edges", "embeddings")]
+    states = [table.state() for table in live]
+
+    ingest(spark, flipped, accept=True)
+    evaluate(spark, flipped)
+    after = predictions(spark, flipped)
+    assert (after["click"] == 1 - before["click"]).all()
+    is_first_day = before["time"].dt.date == before["time"].min().date()
+    assert (after["score"] != before["score"])[~is_first_day].mean() > 0.8
+    assert (after["score"] == before["score"])[is_first_day].all()
+    assert [table.state() for table in live] == states
+
+
+def test_adding_histories_leaves_every_row_its_number(spark, config, prepared):
+    scored = Grid.plan(spark, config, Scope.production(config)).predictions(spark)
+    stored = Warehouse(config.warehouse).predictions
+    assert "history" in read_parquet(spark, prepared.clicks.path("test")).columns
+    assert stored.conform(scored).exceptAll(stored.read(spark)).isEmpty()

@@ -1,0 +1,124 @@
+import json
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.agreement import differences
+from gace_core import InputError, Ranker
+from tests.helpers import full_config
+from tests.nights import SETTINGS
+
+VISIT = {"user_id": "user-00007", "page_id": "home"}
+ADS = ["ad-00020", "ad-00050", {"ad_id": "x1", "title": "Trail shoes"}, "fresh"]
+
+
+@pytest.fixture(scope="module")
+def ranker(nights):
+    return Ranker.load(nights.folder / "warehouse/exports", check_every=None)
+
+
+def test_without_spark_it_equals_the_batch_jobs(spark, later):
+    assert max(differences(spark, full_config(later, SETTINGS), later)) < 1e-4
+
+
+def test_rank_orders_the_scores(ranker):
+    scores, ranked = ranker.score(**VISIT, ads=ADS), ranker.rank(**VISIT, ads=ADS, top=3)
+    assert [ad.score for ad in ranked] == sorted(scores, reverse=True)[:3]
+    assert [ad.ad_id for ad in ranked] == [
+        ["ad-00020", "ad-00050", "x1", "fresh"][ad.position] for ad in ranked
+    ]
+    assert ranker.rank(**VISIT, ads=[]) == []
+
+
+def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker, nights):
+    alone = ranker.embed([{"title": "Cheap dog food", "category": "pets", "price": 9.99}])
+    typed = {"Title": " Cheap dog food ", "CATEGORY": "pets", "price": "9.99", "url": "x"}
+    beside = ranker.embed([{"category": 7, "price": None}, typed, {"ad_id": " ad-00020"}])
+    np.testing.assert_allclose(beside[1], alone[0], atol=1e-6)
+    expected = nights.fourteenth.loc[["unshown-copy", "ad-00020"], "embedding"]
+    np.testing.assert_allclose(beside[1:], np.stack(expected), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"ads": ["unheard of"]}, "'unheard of' is not in the export, so give its values"),
+        ({"ads": "ad-00020"}, "give a list"),
+        ({"ads": [None]}, "is no id"),
+        ({"ads": [{"titel": "Boots"}]}, "the nearest is 'title'"),
+        ({"ads": [{"price": "cheap"}]}, "price: 'cheap': not a finite number"),
+        ({"ads": [{"price": "9 EUR"}]}, "amounts in EUR"),
+        ({"ads": [{"title": {"en": "Boots"}}]}, "neither text nor a number"),
+        ({"ads": [{"title": "x" * 100_001}]}, "longer than"),
+        ({"ads": [{"title": "Boots", "booked_on": "home"}]}, "a list of page ids"),
+        ({"user_id": ""}, "user_id: '' is no id"),
+        ({"page_id": None}, "page_id: 'None' is no id"),
+        ({"context": {"position": 1}}, "none of the log's features"),
+        ({"baseline_scores": [0.1] * 4}, "without a baseline_score"),
+        ({"time": "noon"}, "no datetime with a zone"),
+        ({"top": -1}, "no number of ads"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_bad_input_is_named(ranker, changes, message):
+    with pytest.raises(InputError, match=message):
+        ranker.rank(**VISIT | {"ads": ADS} | changes)
+
+
+def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_path):
+    exports = shutil.copytree(nights.folder / "warehouse/exports", tmp_path / "exports")
+    first = json.loads((exports / "live.json").read_text())
+    rows = pd.read_parquet(exports / first["embeddings"])
+    (exports / "other").mkdir()
+    rows.assign(prior=rows["prior"] * -3).to_parquet(exports / "other/0.parquet")
+
+    def point_to(pointer):
+        (exports / "next").write_text(json.dumps(pointer))
+        (exports / "next").replace(exports / "live.json")
+
+    ranker, done = Ranker.load(exports, check_every=0), threading.Event()
+    old = tuple(ranker.score(**VISIT, ads=ADS))
+
+    def ask():
+        answers = set()
+        while not done.is_set():
+            answers.add(tuple(ranker.score(**VISIT, ads=ADS)))
+        return answers
+
+    def until(is_reached):
+        for _ in range(600):
+            if is_reached(answer := tuple(ranker.score(**VISIT, ads=ADS))):
+                return answer
+            time.sleep(0.1)
+        pytest.fail("the export was not picked up")
+
+    with ThreadPoolExecutor(3) as pool:
+        asking = [pool.submit(ask) for _ in range(3)]
+        try:
+            for _ in range(3):
+                point_to(first | {"embeddings": "other"})
+                new = until(lambda answer: answer != old)
+                point_to(first)
+                until(lambda answer: answer == old)
+        finally:
+            done.set()
+    assert set.union(*(answers.result() for answers in asking)) <= {old, new}
+
+    point_to(first | {"embeddings": "missing"})
+    with pytest.raises(InputError, match="missing"):
+        ranker.reload()
+    shutil.rmtree(exports)
+    assert tuple(ranker.score(**VISIT, ads=ADS)) == old
+
+
+def test_a_folder_that_is_no_export(tmp_path):
+    with pytest.raises(InputError, match=r"has no live\.json"):
+        Ranker.load(tmp_path)
+    (tmp_path / "live.json").write_text('{"model_version": "old", "embeddings": "old/e"}')
+    with pytest.raises(InputError, match="earlier release: run `gace export`"):
+        Ranker.load(tmp_path)

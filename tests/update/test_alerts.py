@@ -1,0 +1,62 @@
+"""Alarms and the calibration, from sums made by hand."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+
+from gace_core.model.live.calibration import Calibration
+from gace_core.update.monitoring.alerts import alerts_in, trend
+from gace_core.update.monitoring.page import render_page
+
+
+def cells(clicks, rows=100_000, auc=0.7, page="home", ads="old"):
+    """Days on which every score is 0.1."""
+    days = [date(2025, 3, 1) + timedelta(number) for number in range(len(clicks))]
+    found = pd.DataFrame({"day": days, "page_id": page, "ads": ads, "rows": rows, "clicks": clicks})
+    found = found.assign(weight=found["rows"], predicted=0.1 * found["rows"], auc=auc, log_loss=0.3)
+    spread = 0.09 * found["rows"]
+    return found.assign(spread=spread, variance=spread, click_error=spread**0.5)
+
+
+def corrected(calibration, page="home"):
+    return expit(logit(0.1) + calibration.on([page])[0])
+
+
+def test_only_a_miss_that_is_large_and_beyond_chance_is_reported():
+    assert not alerts_in(cells([9300]))
+    assert not alerts_in(cells([7], rows=100))
+    assert "1.25 times" in alerts_in(cells([8000]))[0].text
+    assert "had 0 clicks" in alerts_in(cells([0]))[0].text
+    assert not alerts_in(cells([5000, 10_000]))
+    assert alerts_in(cells([5000, 10], rows=[100_000, 100]))
+    opposed = pd.concat([cells([8000]), cells([12_000], ads="new")])
+    assert "new ads" in alerts_in(opposed)[0].text
+
+
+def test_a_decay_must_stand_out_from_the_days_before():
+    (alert,) = alerts_in(cells([10_000] * 5, auc=[0.70, 0.71, 0.69, 0.70, 0.62]))
+    assert (alert.kind, alert.page_id) == ("decay", "home")
+    assert not alerts_in(cells([10_000] * 5, auc=[0.75, 0.65, 0.73, 0.67, 0.62]))
+    assert not alerts_in(cells([10] * 5, rows=100, auc=[0.70, 0.71, 0.69, 0.70, 0.62]))
+
+
+def test_without_a_click_rate_calibration_steps_aside():
+    made_up = cells([2000, 2000]).assign(predicted=np.nan)
+    assert not alerts_in(made_up)
+    assert trend(made_up)["calibration"].isna().all()
+    assert "nan" not in render_page(made_up).partition("<h2>")[2]
+
+
+def test_the_calibration_follows_a_shift_at_once_and_chance_never():
+    assert not Calibration.of(cells([10_100, 9800, 10_200])).shifts
+    assert not Calibration.of(cells([6], rows=100)).shifts
+    halved = Calibration.of(
+        pd.concat([cells([10_000, 10_000, 5000]), cells([10_000] * 3, page="feed")])
+    )
+    assert corrected(halved) == pytest.approx([0.05, 0.05], rel=0.01)
+    assert corrected(halved, "feed") == pytest.approx([0.1, 0.1])
+    by_age = Calibration.of(pd.concat([cells([7000]), cells([12_000], ads="new")]))
+    assert corrected(by_age) == pytest.approx([0.12, 0.07], rel=0.02)

@@ -1,0 +1,188 @@
+"""A live version that is refreshed hour by hour, as its operator and a server see it."""
+
+import json
+import shutil
+import threading
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gace_core
+from benchmarks.hourly import miscount, replay_difference, served
+from gace_core import InputError
+from gace_core.commands import refresh as stage
+from gace_core.commands.forget import forget
+from gace_core.commands.nightly import nightly
+from gace_core.commands.refresh import refresh
+from gace_core.commands.releases import promote
+from gace_core.commands.status import status
+from gace_core.commands.training import train_ctr
+from gace_core.storage.locks import committing, sole_writer
+from gace_core.update import counting as layers
+from gace_core.update import export
+from tests.helpers import configure, embeddings
+
+START, HOURS, PER_HOUR = pd.Timestamp("2025-03-01", tz="UTC"), 4 * 24, 60
+ADS = pd.DataFrame({"ad_id": list("abcdefgh"), "kinds": ["x|y", "y", "z|x", None] * 2})
+
+
+def hour(number):
+    return (START + pd.Timedelta(hours=HOURS + number)).to_pydatetime()
+
+
+def settings(folder, *overrides):
+    return configure(
+        folder,
+        overrides,
+        impressions={"path": "log", "columns": {"impression_id": "id"}},
+        ads={"path": "ads.csv", "tags": ["kinds"]},
+        vgae={"epochs": 1},
+        ctr={"epochs": 1, "model": "din", "history": 4},
+        refresh={"every": "1h"},
+    )
+
+
+def deliver(folder, name, rows):
+    rows.to_csv(folder / f"log/{name}.csv", index=False)
+
+
+@pytest.fixture(scope="module")
+def day(spark, tmp_path_factory):
+    """Four days train. Ad `h` arrives with the first hour after them, and is always clicked."""
+    folder, random, size = (
+        tmp_path_factory.mktemp("refresh"),
+        np.random.default_rng(0),
+        (HOURS + 4) * PER_HOUR,
+    )
+    log = pd.DataFrame(
+        {
+            "id": range(size),
+            "user_id": random.integers(30, size=size).astype(str),
+            "ad_id": random.choice(ADS["ad_id"][:-1], size),
+            "page_id": random.choice(["home", "feed"], size),
+            "time": START + pd.to_timedelta(np.arange(size), "min"),
+            "click": (random.random(size) < 0.3).astype(int),
+        }
+    )
+    log.loc[HOURS * PER_HOUR :: 8, ["ad_id", "click"]] = ["h", 1]
+    hours = [log[log["time"].between(hour(n), hour(n + 1), "left")] for n in range(4)]
+    (folder / "log").mkdir()
+    deliver(folder, "first", log[log["time"] < hour(0)])
+    ADS[:-1].to_csv(folder / "ads.csv", index=False)
+    train_ctr(spark, config := settings(folder))
+    ADS.to_csv(folder / "ads.csv", index=False)
+    # The second hour's rows arrive early, and must wait.
+    deliver(folder, "0 and 1", pd.concat(hours[:2]))
+    scores, vectors = [], []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layers, "SMALL_LAYER", 0)
+        patch.setattr(layers, "GROWTH", 0)
+        for number in range(3):
+            refresh(spark, config, until=hour(number))
+            scores += [served(config, hours[number])] * (number < 2)
+            vectors.append(embeddings(spark, config).loc["h", "embedding"])
+    return SimpleNamespace(
+        folder=folder,
+        config=config,
+        log=log,
+        hours=hours,
+        scores=pd.concat(scores),
+        vectors=vectors,
+    )
+
+
+@pytest.fixture
+def folder(day, tmp_path):
+    return shutil.copytree(day.folder, tmp_path / "copy")
+
+
+def test_the_ranker_gives_the_replays_scores_from_several_layers(spark, day):
+    assert replay_difference(spark, day.config, day.scores) < 1e-5
+    assert day.scores["served"].std() > 0.01
+    assert "sums_1" in json.loads((day.folder / "warehouse/exports/live.json").read_text())
+    assert miscount(day.config, day.log) < 1e-3
+
+
+def test_a_row_gets_the_vector_of_the_last_refresh_and_a_rerun_writes_nothing(spark, day):
+    cold, first, second = day.vectors
+    assert cold[0] + 0.2 < first[0] < second[0]
+    asked = [
+        ("h", datetime(2025, 3, 5, *clock, tzinfo=UTC)) for clock in [(0, 59), (1, 0), (2, 30)]
+    ]
+    rows = gace_core.join_as_of(
+        spark.createDataFrame(asked, "ad_id string, time timestamp"), day.config.warehouse
+    )
+    assert [row.embedding for row in rows.orderBy("time").collect()] == list(map(list, day.vectors))
+    assert not refresh(spark, day.config).outputs
+    assert json.loads(status(day.config, True))["freshness"]["clicks_until"].startswith(
+        "2025-03-05 02:00"
+    )
+
+
+def test_no_row_counts_twice_or_never_and_a_bad_file_is_held_back(spark, day, folder, monkeypatch):
+    config, rows, log = settings(folder), day.hours[2], day.log.copy()
+    late, clicked = rows[:5], day.hours[0].query("click == 0")[:3].assign(click=1)
+    log.loc[clicked.index, "click"] = 1
+    deliver(folder, "2", pd.concat([rows[5:], clicked]))
+    deliver(folder, "broken", day.hours[3].assign(click=1))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(layers.Position, "save", lambda *_: 1 / 0)
+        refresh(spark, config, until=hour(3))
+    deliver(folder, "late", late)
+    with pytest.raises(
+        InputError, match=r"(?s)broken\.csv is held back.*03:00 to 03:59 has a CTR of 100"
+    ):
+        refresh(spark, config, until=hour(3))
+    assert miscount(config, log) < 1e-3
+    assert list(json.loads(status(config, True))["held_back"]) == [str(folder / "log/broken.csv")]
+
+    deliver(folder, "broken", day.hours[3])
+    train_ctr(spark, settings(folder, "ctr.model=deepfm"))
+    monkeypatch.setattr(export, "KEPT_SECONDS", 0)
+    nightly(spark, config, hour(-1).date())
+    refresh(spark, config)
+    assert not json.loads(status(config, True))["held_back"]
+    assert len(list(folder.glob("warehouse/exports/*/embeddings-*"))) == 2
+    promote(spark, config, force=True)
+    assert miscount(config, log) < 1e-3
+
+    (folder / "gone.csv").write_text("user_id\n7\n")
+    earlier = list(folder.glob("warehouse/exports/*/sums-*"))
+    forget(spark, config, users=str(folder / "gone.csv"))
+    assert not any(path.exists() for path in earlier)
+    assert (
+        miscount(config, log.assign(time=log["time"].where(log["user_id"] != "7", hour(9)))) < 1e-3
+    )
+
+
+def test_it_follows_beside_a_training_and_waits_for_its_commit(spark, day, folder, monkeypatch):
+    config, pauses, events = settings(folder), [], []
+
+    def pause(seconds):
+        pauses.append(seconds)
+        deliver(folder, "2", day.hours[2])
+        if len(pauses) == 2:
+            raise KeyboardInterrupt
+
+    def train():
+        with sole_writer(config.warehouse):
+            with committing(config.warehouse):
+                is_committing.set()
+                is_done.wait(3)
+                events.append(("committed", len(pauses)))
+            is_done.wait()
+
+    monkeypatch.setattr(stage, "sleep", pause)
+    is_committing, is_done = threading.Event(), threading.Event()
+    threading.Thread(target=train, daemon=True).start()
+    is_committing.wait()
+    with pytest.raises(KeyboardInterrupt):
+        refresh(spark, config, follow=True)
+    is_done.set()
+    assert events == [("committed", 0)]
+    assert json.loads(status(config, True))["freshness"]["clicks_until"].startswith(
+        "2025-03-05 03:00"
+    )
