@@ -13,7 +13,6 @@ import gace_core
 from gace_core.commands.nightly import nightly
 from gace_core.config import Config
 from gace_core.ingest.stage import ingest
-from gace_core.train.ctr.shards import row_identity
 from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.tables import Warehouse
 
@@ -66,6 +65,6 @@ class Days:
 
     def served(self, day: date) -> pd.DataFrame:
         """That day's rows with their `score` and `shift`."""
-        log = read_log(self.spark, self.config).select(*COLUMNS, row_identity().alias("identity"))
+        log = read_log(self.spark, self.config).select(*COLUMNS, "identity")
         scores = self.table("served_scores")
         return log.toArrow().to_pandas().merge(scores[scores["day"] == day])

@@ -20,6 +20,7 @@ import pyarrow as pa
 import gace_core
 from benchmarks.grid import show
 from benchmarks.wording import CONFIGURATION
+from gace_core.commands.export import export
 from gace_core.commands.training import train_ctr
 from gace_core.model import exploration
 from gace_core.model.live.clock import DAY
@@ -27,7 +28,6 @@ from gace_core.model.live.statistics import SIDES, hashed
 from gace_core.model.live.sums import Sums
 from gace_core.serve.requests import Request
 from gace_core.serve.served_set import ServedSet
-from gace_core.update.export import export
 
 BUDGETS, REFRESHES, RUNS, VISITORS = (500, 2000, 10_000), 10, 3, 200
 

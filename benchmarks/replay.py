@@ -20,8 +20,7 @@ from pyspark.sql import functions as F
 from sklearn.metrics import roc_auc_score
 
 import gace_core
-from gace_core.batch.embedding import trained_and_new_rows
-from gace_core.batch.scorer import Scorer
+from gace_core.batch.embedding import trained_rows
 from gace_core.commands.nightly import nightly
 from gace_core.commands.releases import promote
 from gace_core.commands.training import train_ctr
@@ -29,7 +28,10 @@ from gace_core.config import Config
 from gace_core.ingest.stage import ingest
 from gace_core.model.features.interaction import Count, by_fold
 from gace_core.train.graph.stage import build_graph
-from gace_core.warehouse.live import live_rows, require_live
+from gace_core.update.changed_vectors import with_missing_ads
+from gace_core.update.scorers import served_scorer
+from gace_core.update.target import Target
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
 RETRAINED, DOUBLED, LATE, SKIPPED = 7, 3, 5, 10
@@ -49,15 +51,17 @@ def night(spark: SparkSession, config: Config, day: date) -> str:
 
 
 def auc(spark: SparkSession, config: Config, rows: DataFrame, refreshed: bool = True) -> float:
-    warehouse = Warehouse(config.warehouse)
-    live = require_live(warehouse)
-    vectors = (
-        live_rows(spark, warehouse, live)
-        if refreshed
-        else trained_and_new_rows(spark, config, live)
-    )
+    state = State.load(Warehouse(config.warehouse))
+    target = Target.of(spark, config, state, state.require_live())
     with ExitStack() as cleanup:
-        scored = Scorer.of(config, live, vectors, cleanup).scored(rows, ["click"]).toArrow()
+        if refreshed:
+            scorer = served_scorer(target, state, cleanup)
+        else:
+            trained = trained_rows(spark, state.warehouse, target.manifest).drop(
+                "neighbours", "weights"
+            )
+            scorer = served_scorer(target, state, cleanup, with_missing_ads(trained, rows, target))
+        scored = scorer.scored(rows, ["click"]).toArrow()
     return roc_auc_score(scored["click"], scored["score"])
 
 

@@ -3,7 +3,6 @@
 python -m benchmarks.watching CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 """
 
-import json
 import sys
 from dataclasses import replace
 from datetime import date
@@ -11,39 +10,14 @@ from datetime import date
 import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
-from sklearn.metrics import log_loss, roc_auc_score
 
 from benchmarks.days import Days
 from benchmarks.grid import show
-from benchmarks.hourly import served
 from gace_core.commands.nightly import nightly
-from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
-from gace_core.config import Config
+from tests.support.recounts import alerts, largest_difference, own_quality, served
 
 TRAINING_DAYS, HALVED_DAYS, CHECKED_EVERY = 5, 4, 3
-
-
-def own_quality(rows: pd.DataFrame, warm: pd.Series) -> pd.DataFrame:
-    """By scikit-learn, from rows with `page_id`, `ad_id`, `click` and the `served` score."""
-
-    def figures(own: pd.DataFrame) -> pd.Series:
-        click, score = own["click"], own["served"]
-        found = {"rows": len(own), "log_loss": log_loss(click, score, labels=[0, 1])}
-        found["auc"] = roc_auc_score(click, score) if click.nunique() > 1 else np.nan
-        return pd.Series(found | {"calibration": score.sum() / (click.sum() or np.nan)})
-
-    rows = rows.assign(ads=np.where(rows["ad_id"].isin(warm), "old", "new"))
-    return rows.groupby(["page_id", "ads"])[["click", "served"]].apply(figures)
-
-
-def largest_difference(own: pd.DataFrame, quality: pd.DataFrame, day: date) -> float:
-    stored = quality[quality["day"] == day].set_index(["page_id", "ads"])[own.columns]
-    return float(own.sub(stored, fill_value=np.inf).abs().max(axis=None))
-
-
-def alerts(config: Config) -> list[dict[str, str]]:
-    return json.loads(status(config, as_json=True))["quality"]["alerts"]
 
 
 def ratios(rows: pd.DataFrame) -> list[float]:

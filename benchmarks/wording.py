@@ -8,13 +8,13 @@ The file is as for `totals.py`. The pairs are counted here, apart from the repor
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 import gace_core
 from benchmarks.grid import show
 from gace_core.evaluate.stage import evaluate
 from gace_core.warehouse.tables import Warehouse
+from tests.support.recounts import in_order
 
 CONFIGURATION = """\
 warehouse: warehouse
@@ -25,18 +25,6 @@ ads: {columns: {group: test_id}, text: [headline]}
 refresh: {every: never}
 evaluation: {intervals: false, cross_page: false}
 """
-
-
-def in_order(variants: pd.DataFrame) -> list[float]:
-    """The number of pairs with one test and image and a clear winner, and the share in order."""
-    variants = variants.assign(rate=variants["clicks"] / variants["impressions"])
-    pairs = variants.merge(variants, on=["seed", "test_id", "image_id"])
-    pooled = pairs.eval("(clicks_x + clicks_y) / (impressions_x + impressions_y)")
-    error = np.sqrt(pooled * (1 - pooled) * pairs.eval("1 / impressions_x + 1 / impressions_y"))
-    is_clear = pairs["rate_x"] - pairs["rate_y"] > 1.96 * error
-    clear = pairs[is_clear & (pairs["headline_x"] != pairs["headline_y"])]
-    won = (np.sign((clear["score_x"] - clear["score_y"]).round(9)) + 1) / 2
-    return [len(clear) // variants["seed"].nunique(), won.mean()]
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.objective import VgaeObjective
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.rankers.fit import fit_network
-from gace_core.model.stored_ranker import network_on, space_of
+from gace_core.model.stored_ranker import network_on
 from gace_core.model.training.loop import fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.launch import launch
@@ -35,8 +35,8 @@ from gace_core.train.ctr.examples import examples, profiles
 from gace_core.train.ctr.shards import ClickShards, LogReplay
 from gace_core.train.encoder.shards import GraphShards
 from gace_core.train.graph.stage import Graph
-from gace_core.warehouse.live import require_live
 from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.state import State
 
 ENCODER_STEPS = 100
 
@@ -51,14 +51,14 @@ class Apart(ProcessGroup):
 def main() -> None:
     spark, config = gace_core.start_spark(), gace_core.load_config(sys.argv[1], sys.argv[2:])
     scope = Scope.production(config)
-    live, scratch = require_live(scope.output), scope.output.scratch("workers")
-    folder, space = scope.output.model(live.version), space_of(live)
+    live, scratch = State.load(scope.output).require_live(), scope.output.scratch("workers")
+    folder, space = scope.output.model(live.version), live.require_ctr().features
     clicks = ClickShards(f"{scratch}/clicks", space, "arrow")
     (cut,) = cut_points(scope.impressions(spark), [0.9], config.timezone)
     replay = LogReplay(
         space, Replay(Schedule.of(config), cut, space.live.span if space.live else 0), 0
     )
-    parts = {"early": F.unix_micros("time") < cut, "late": F.lit(True)}
+    parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
     replay = replace(replay, profiles=profiles(spark, config, scope))
     clicks.write(examples(spark, config, scope, live.ads), parts, replay, 2, {})
     graph = GraphShards(Graph.load(scope), f"{scratch}/nodes", f"{scratch}/anchors", "arrow")
@@ -66,9 +66,9 @@ def main() -> None:
 
     def measured(process_group: ProcessGroup) -> list[float]:
         """DeepFM's seconds, epochs and AUC, and the encoder's seconds."""
-        network, late = network_on(folder, space, config.ctr, 0), clicks.part("late")
+        network, late = network_on(folder, space, config.ctr, 0), clicks.part("validation")
         stopping = late if config.ctr.epochs > 1 else None
-        history = fit_network(process_group, network, clicks.part("early"), stopping)
+        history = fit_network(process_group, network, clicks.part("training"), stopping)
         scored = (
             (rows["label"], network.score(rows)) for rows in late.batches(ProcessGroup(), 8192)
         )

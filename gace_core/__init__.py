@@ -15,7 +15,7 @@ _HOMES = {
     "backtest": "api",
     "embed": "api",
     "embedding_udf": "batch.udf",
-    "join_as_of": "update.history",
+    "join_as_of": "batch.as_of",
     "load_config": "config.loading",
     "start_spark": "spark.session",
     "train": "api",

@@ -9,9 +9,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.batch.embedding import trained_rows
 from gace_core.batch.udf import embedding_udf
-from gace_core.commands.releases import offer
-from gace_core.config import DATAFRAME_VIEW, TABLE_PREFIX, Config
+from gace_core.commands.releases import release
+from gace_core.config import DATAFRAME_VIEW, Config
 from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
 from gace_core.evaluate.results import Results
@@ -20,9 +21,9 @@ from gace_core.ingest.stage import on_ingested
 from gace_core.spark.s3 import connect_to_s3
 from gace_core.spark.session import require_classic, require_delta
 from gace_core.spark.settings import own_settings
+from gace_core.storage import TABLE_PREFIX
 from gace_core.train.encoder.stage import current_encoder
 from gace_core.train.features.budget import within_budget
-from gace_core.warehouse.live import trained_rows
 from gace_core.warehouse.tables import Warehouse
 
 METRICS = (
@@ -48,8 +49,8 @@ def train(
         with on_ingested(spark, config) as (scope, summary):
             scope = within_budget(spark, config, scope, summary)
             manifest, _ = current_encoder(spark, config, scope)
-            offer(spark, config, manifest)
-    return trained_rows(spark, warehouse, manifest)
+            release(spark, config, manifest)
+    return trained_rows(spark, warehouse, manifest).drop("neighbours", "weights")
 
 
 def embed(ads: DataFrame, warehouse: str | PathLike[str], version: str | None = None) -> DataFrame:

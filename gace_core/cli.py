@@ -45,7 +45,7 @@ COMMANDS = {
     "forget": ("commands.forget:forget", "remove some users, or the rows of one file"),
     "status": ("commands.status:status", "show versions, freshness, quality, coverage and sizes"),
     "score": ("commands.score:score", "score given rows, or each user's top new ads"),
-    "export": ("update.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
+    "export": ("commands.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
     "serve": ("serve.server:serve", "embed, score and rank over HTTP"),
     "similar": ("commands.similar:similar", "show the neighbours of an ad or a text"),
     "ab-test": (

@@ -7,5 +7,5 @@ columns:
   is_warm: [boolean, It has at least `nightly.warm_after` impressions.]
   counts: [array<float>, As in `nodes`.]
   shown_on: [array<string>, As in `nodes`.]
-  night: [date, The window's last day.]
+  night: [date, "The window's last day; null before the first night, when the window is the period of training."]
   model_version: [string, "The version whose page effects gave the expected clicks; after a warm start, its base version."]

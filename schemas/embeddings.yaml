@@ -1,5 +1,4 @@
 about: The live embeddings. One row per ad, and one `model_version` in any snapshot.
-later_columns: [prior]
 columns:
   ad_id: [string, The ad.]
   embedding: [array<float>, Its vector.]
@@ -8,3 +7,4 @@ columns:
   is_active: [boolean, Whether the ad is in the catalogue.]
   is_warm: [boolean, Whether the vector holds the ad's own statistics.]
   prior: [array<float>, The vector without the ad's own statistics. A CTR model with live statistics reads this one.]
+  statistics_hash: [bigint, "Checksum of the statistics it was made from; 0 for none."]

@@ -1,5 +1,4 @@
 about: The backtest's score for every test row and arm. It lies under `evaluation/`.
-later_columns: [impressions, request, ad_impressions]
 columns:
   model: [string, "The CTR model, or `lightgbm` with the embedding `counters`."]
   embedding: [string, "The ad embedding, or `baseline` for your own `baseline_score`."]

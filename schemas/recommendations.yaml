@@ -1,5 +1,4 @@
 about: Each user's best new ads on each page, from the last `score` or `nightly`.
-later_columns: [uncertainty, is_explored]
 columns:
   user_id: [string, The user.]
   page_id: [string, The page.]

@@ -1,5 +1,4 @@
 about: One row for each row of the last `score --pairs`.
-later_columns: [uncertainty]
 columns:
   user_id: [string, As given.]
   ad_id: [string, As given.]

@@ -1,6 +1,6 @@
 about: What the live version gave each row before its click was counted. Nights keep one to two weeks.
 columns:
-  identity: [bigint, "A hash of the row's user, ad, page and time."]
+  identity: [bigint, "The row's id: a hash of its `impression_id` and ad, or else of its user, ad, page, time, baseline score and features."]
   day: [date, As in `impressions`.]
   is_warm: [boolean, As `embeddings` had it.]
   score: [double, The predicted click probability.]

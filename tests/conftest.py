@@ -7,9 +7,9 @@ import torch
 from gace_core.commands.training import run
 from gace_core.spark.session import preload_models, start_spark
 from gace_core.spark.small_jobs import JVM_OPTIONS
-from tests.helpers import ROOT, full_config, prepared_for, write_log
+from tests.support.helpers import ROOT, full_config, prepared_for, write_log
 
-pytest_plugins = ["tests.nights"]
+pytest_plugins = ["tests.support.nights"]
 
 # Also for the Sparks that tests submit jobs to.
 os.environ["JAVA_TOOL_OPTIONS"] = f"{JVM_OPTIONS} -XX:+UseSerialGC"

@@ -6,7 +6,7 @@ import pytest
 
 import gace_core
 from gace_core import InputError
-from tests.helpers import ROOT, matrix
+from tests.support.helpers import ROOT, matrix
 
 
 def test_the_example(spark, tmp_path):

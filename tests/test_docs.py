@@ -3,7 +3,7 @@ import re
 import pytest
 
 from infra.write_reference import PAGES
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

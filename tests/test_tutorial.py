@@ -14,7 +14,7 @@ from gace_core.commands.demo.simulation import simulate_ads
 from gace_core.commands.nightly import nightly
 from gace_core.evaluate.experiments.stage import ab_test
 from gace_core.spark import session
-from tests.helpers import ROOT, TEXT_MODEL, table
+from tests.support.helpers import ROOT, TEXT_MODEL, table
 
 QUICK = [
     f"text.model={TEXT_MODEL}",

@@ -18,7 +18,7 @@ from gace_core.config import Config, ScoringConfig
 from gace_core.errors import require_known
 from gace_core.model.arrays import to_numpy
 from gace_core.model.exploration import DRAW_WIDTH, best_places, draws, sampled, visit_keys
-from gace_core.model.features.space import UNKNOWN
+from gace_core.model.inputs import combined, encoded
 from gace_core.model.live.statistics import hashed
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import SCORING_BATCH
@@ -27,7 +27,6 @@ from gace_core.readers.values import NO_USER
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import end_of, in_windows
 from gace_core.train.features.statistics import MAX_PAGES
-from gace_core.warehouse.live import live_rows
 from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.tables import Warehouse
@@ -61,7 +60,7 @@ class Chooser:
 
     def best(self, visits: pa.RecordBatch, page: str, ads: Candidates) -> pa.RecordBatch:
         """Of equal merits, the lower ad id comes first."""
-        inputs, count = self.model.inputs(visits), min(len(ads.ids), self.settings.candidates)
+        inputs, count = self.model.encoded(visits), min(len(ads.ids), self.settings.candidates)
         keys = visit_keys(to_numpy(visits["user_id"]), page, self.refresh, self.seed)
         hashes, size, parts = hashed(to_numpy(ads.ids)), max(1, SCORING_BATCH // count), []
         for users in (slice(start, start + size) for start in range(0, len(visits), size)):
@@ -103,21 +102,14 @@ def why_no_recommendations(config: Config, manifest: Manifest) -> str | None:
         return "they need a log with users, and a catalogue of ads"
     if not manifest.ctr:
         return "the live version has no CTR model, which `gace train-ctr` makes"
-    if manifest.configuration["impressions"]["columns"]["baseline_score"]:
+    if manifest.configuration.impressions.columns.baseline_score:
         return "the CTR model corrects your ranker's score, so it needs `gace score --pairs`"
     return None
 
 
-def withdraw_other_versions(spark: SparkSession, warehouse: Warehouse, live: Manifest) -> None:
-    """Recommendations must not outlast the version that made them."""
-    table = warehouse.table("recommendations")
-    is_own = F.col("model_version") == live.version
-    if table.exists() and not table.read(spark).where(~is_own).isEmpty():
-        table.replace(table.read(spark).where(is_own))
-
-
-def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | None) -> Summary:
+def recommend(scorer: Scorer, day: date | None) -> Summary:
     """Write `recommendations`, knowing the log through `day` or to its end."""
+    spark, config, live = scorer.ads.sparkSession, scorer.config, scorer.manifest
     warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
     log = read_log(spark, config)
     day = day or end_of(log)[0]
@@ -133,8 +125,7 @@ def recommend(spark: SparkSession, config: Config, live: Manifest, day: date | N
     require_known("scoring.pages", settings.pages, pages)
     table = warehouse.table("recommendations")
     with step(f"Choosing each user's top {settings.top} new ads"), ExitStack() as cleanup:
-        scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
-        refresh = scorer.model.counted.cutoff if scorer.model.counted else day.toordinal()
+        refresh = scorer.model.counted.cutoff if live.live_statistics else day.toordinal()
         chooser = Chooser(scorer.model, settings, refresh, scorer.trained.seed)
         candidates = _candidates(scorer, chooser, settings.pages or pages, now)
         served = _page_ids(spark, list(candidates))
@@ -209,9 +200,9 @@ def _candidates(
     ):
         if not len(rows):
             continue
-        inputs = scorer.space.encode(rows) | {"ad_index": to_numpy(rows["ad_index"])}
-        inputs["categories"][:, 0] = UNKNOWN
-        inputs |= scorer.space.live.hashes(rows) if scorer.space.live else {}
+        inputs = encoded(
+            scorer.space, rows.select([name for name in rows.schema.names if name != "user_id"])
+        )
         names, starts = np.unique(to_numpy(rows["page"]), return_index=True)
         for page, own in zip(names, np.split(np.arange(len(rows)), starts[1:]), strict=True):
             candidates[page] = Candidates(
@@ -223,11 +214,7 @@ def _candidates(
 
 
 def _crossed(users: Batch, ads: Batch, chosen: np.ndarray) -> Batch:
-    """Every user with their row of `chosen` ads. Each field is known on at most one side."""
+    """Every user with their row of `chosen` ads."""
     rows = {name: column.repeat(chosen.shape[1], axis=0) for name, column in users.items()}
     tiled = {name: column[chosen.ravel()] for name, column in ads.items()}
-    # UNKNOWN and NO_KEY are the lowest, and fmax passes over a missing number.
-    return rows | {
-        name: np.fmax(rows[name], column) if name in rows else column
-        for name, column in tiled.items()
-    }
+    return combined(rows, tiled)

@@ -11,23 +11,28 @@ from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.exploration import uncertainties
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.inputs import encoded, model_inputs
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import Stores
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.model.stored_ranker import load_network, space_of
+from gace_core.model.stored_ranker import effect_variance, load_network
 from gace_core.model.training.shards import Batch, map_by_ad
-
-# Those that the rows may have, beside the model's fields.
-OPTIONAL_COLUMNS = ("ad_index", "is_warm", "ad_counts", "instant", *BEHAVIOUR_COLUMNS)
 
 
 def ad_vector(space: FeatureSpace) -> str:
-    """The column of `embeddings` that a CTR model reads."""
+    """Return the column of `embeddings` that a CTR model reads."""
     return "prior" if space.live else "embedding"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    network: ClickNetwork
+    space: FeatureSpace
+    stores: Stores
+    effect_variance: float
 
 
 @dataclass(frozen=True)
@@ -36,61 +41,50 @@ class Model:
     vectors_folder: str
     ads: int
     sums_folder: str = field(compare=False)
-    counted: Counted | None = field(compare=False)
+    counted: Counted = field(compare=False)
     calibration: Calibration = field(compare=False)
-    effect_variance: float = field(compare=False)
     time: int = field(compare=False)
-    """At which the scores hold, unless a row has an `instant` of its own."""
+    """When the scores hold, unless a row has an `instant` of its own."""
 
     @property
     def network(self) -> ClickNetwork:
-        return _loaded(self)[0]
+        return _loaded(self).network
 
-    @property
-    def space(self) -> FeatureSpace:
-        return _loaded(self)[1]
+    def encoded(self, rows: pa.RecordBatch) -> Batch:
+        names, (pages, page) = rows.schema.names, distinct_values(rows["page_id"])
+        ages = to_numpy(rows["is_warm"]).astype(int) if "is_warm" in names else 0
+        further = {name: to_numpy(rows[name]) for name in ("ad_counts", "instant") if name in names}
+        shift = self.calibration.on(pages)[page, ages]
+        return encoded(_loaded(self).space, rows) | further | {"shift": shift}
 
-    def inputs(self, rows: pa.RecordBatch) -> Batch:
-        """Those that `score` does not read from the sums. Keys' hashes are under their columns."""
-        names, space = rows.schema.names, self.space
-        inputs = space.encode(rows) | (space.live.hashes(rows) if space.live else {})
-        inputs |= {name: to_numpy(rows[name]) for name in OPTIONAL_COLUMNS if name in names}
-        pages, page = distinct_values(rows["page_id"])
-        return inputs | {
-            "offset": space.offsets(to_numpy(rows["baseline_score"])),
-            "shifts": self.calibration.on(pages)[page],
-            "view": np.full(len(rows), FULL_VIEW),
-        }
-
-    def score(self, inputs: Batch) -> Batch:
-        """`score`, its `uncertainty`, and the `shift` of its logit by the calibration."""
-        network, space, stores = _loaded(self)
-        size = len(inputs["offset"])
-        shift = inputs["shifts"][np.arange(size), np.int8(inputs.get("is_warm", 0))]
-        inputs = inputs | {"offset": inputs["offset"] + shift}
-        counts = (
-            click_counts(inputs["ad_counts"]) if "ad_counts" in inputs else np.zeros((size, COUNTS))
+    def score(self, rows: Batch) -> Batch:
+        """Return `score`, its `uncertainty`, and the `shift` of its logit by the calibration."""
+        loaded, size = _loaded(self), len(rows["shift"])
+        cutoffs, times = (
+            np.full(size, self.counted.cutoff),
+            np.full(size, rows.get("instant", self.time)),
         )
-        if space.live and self.counted:
-            time = inputs.get("instant", self.time)
-            inputs = space.live.as_of(stores, inputs, self.counted.cutoff, time)
-            counts = space.live.ad_counts(inputs["sums"])
-        uncertainty = uncertainties(counts, self.effect_variance)
+        inputs = model_inputs(loaded.space, rows, loaded.stores, cutoffs, times)
+        if loaded.space.live:
+            counts = loaded.space.live.ad_counts(inputs["sums"])
+        else:
+            counts = (
+                click_counts(rows["ad_counts"]) if "ad_counts" in rows else np.zeros((size, COUNTS))
+            )
         return {
-            "score": network.score(inputs),
-            "uncertainty": uncertainty,
-            "shift": shift.astype(float),
+            "score": loaded.network.score(inputs | {"view": np.full(size, FULL_VIEW)}),
+            "uncertainty": uncertainties(counts, loaded.effect_variance),
+            "shift": rows["shift"].astype(float),
         }
 
 
 @lru_cache(maxsize=1)
-def _loaded(model: Model) -> tuple[ClickNetwork, FeatureSpace, Stores]:
-    """Once per worker process."""
-    space = space_of(Manifest.load(model.folder))
+def _loaded(model: Model) -> Loaded:
+    """Load the model once in each worker process."""
+    space, counted = Manifest.load(model.folder).require_ctr().features, model.counted
     vectors = map_by_ad(model.vectors_folder, [ad_vector(space)], model.ads)[ad_vector(space)]
-    stores = (
-        model.counted.stores(model.sums_folder, space.live.sides)
-        if model.counted and space.live
-        else {}
+    stores = counted.stores(
+        counted.paths_in(model.sums_folder), space.live.sides if space.live else []
     )
-    return load_network(model.folder, vectors[:, None]), space, stores
+    network = load_network(model.folder, vectors[:, None])
+    return Loaded(network, space, stores, effect_variance(model.folder))

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.spark.text_models import ship
-from gace_core.warehouse.live import chosen_version
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
 # A float holds every whole number below this.
@@ -30,8 +30,8 @@ def embedding_udf(
     UDF stays with `version`, by default the one that is live now.
     """
     store = Warehouse(storage.canonical(warehouse))
-    manifest = chosen_version(store, version)
-    folder, spellings = store.model(manifest.version), store.spellings()
+    manifest = State.load(store).chosen_version(version)
+    folder = store.model(manifest.version)
     if manifest.knowledge.text_model:
         manifest.knowledge.text_model.check_unchanged()
         ship(manifest.knowledge.text_model, spark)
@@ -40,7 +40,7 @@ def embedding_udf(
         # Imported on the executors alone: the driver has no use for torch here.
         from gace_core.spark.embedders import embedder_of
 
-        return pd.Series(list(embedder_of(folder, spellings).embed(_exact(ads, *spelt))))
+        return pd.Series(list(embedder_of(folder).embed(_exact(ads, *spelt))))
 
     udf = F.pandas_udf(embed, "array<float>")  # type: ignore[call-overload]
 

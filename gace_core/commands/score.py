@@ -6,7 +6,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.batch.embedding import require_same_inputs
+from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
 from gace_core.batch.scorer import Scorer
 from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput, header_key
@@ -14,33 +14,28 @@ from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
 from gace_core.model.features.space import field_columns
-from gace_core.model.manifest import Manifest
 from gace_core.spark.progress import Summary, step
-from gace_core.warehouse.live import live_rows, require_live
-from gace_core.warehouse.migrations.steps import writing
-from gace_core.warehouse.tables import Warehouse
+from gace_core.update.scorers import served_scorer
+from gace_core.update.target import Target
+from gace_core.warehouse.writing import writing
 
 
 def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summary:
-    warehouse = Warehouse(config.warehouse)
-    with writing(spark, warehouse):
-        live = require_live(warehouse)
+    with writing(spark, config) as state, ExitStack() as cleanup:
+        live = state.require_live()
         require_same_inputs(config, live)
-        if pairs:
-            return _score_pairs(spark, config, live, pairs)
-        if reason := why_no_recommendations(config, live):
+        if not pairs and (reason := why_no_recommendations(config, live)):
             raise InputError(reason)
-        return recommend(spark, config, live, None)
+        scorer = served_scorer(Target.of(spark, config, state, live), state, cleanup)
+        return _score_pairs(spark, scorer, pairs) if pairs else recommend(scorer, None)
 
 
-def _score_pairs(spark: SparkSession, config: Config, live: Manifest, path: str) -> Summary:
-    warehouse = Warehouse(config.warehouse)
-    table = warehouse.table("scores")
+def _score_pairs(spark: SparkSession, scorer: Scorer, path: str) -> Summary:
+    config, live, table = scorer.config, scorer.manifest, scorer.warehouse.table("scores")
     with step("Scoring"), ExitStack() as cleanup:
-        log = Config.model_validate(live.configuration).impressions
+        log = live.configuration.impressions
         source = _pairs_input(log, storage.canonical(path))
         rows, lines = read_every_row(spark, config, source, cleanup)
-        scorer = Scorer.of(config, live, live_rows(spark, warehouse, live), cleanup)
         stored = {name: own for own, name in source.features().items()}
         wanted = log.features()
         context = {

@@ -8,15 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tabulate import tabulate
 
-from gace_core.batch.embedding import require_same_inputs
+from gace_core.batch.compatibility import require_same_inputs
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.logs import printable
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.inference import VersionEmbedder
+from gace_core.readers.values import composed
 from gace_core.storage.delta_files import read_batches
-from gace_core.warehouse.live import require_live
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
 SHOWN_CHARACTERS = 60
@@ -27,13 +28,13 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
     if (ad is None) == (text is None):
         raise InputError("give either --ad or --text")
     warehouse = Warehouse(config.warehouse)
-    live, spellings = require_live(warehouse), warehouse.spellings()
+    live = State.load(warehouse).require_live()
     require_same_inputs(config, live)
     knowledge, served = live.knowledge, None
     if ad is not None:
-        ids = spellings.unified("ad_id", pa.array([ad.strip()]))
+        ids = composed(pa.array([ad.strip()]))
         given = _rows_of(warehouse, "ads", ids, list(knowledge.features))
-        if live.configuration["placements"] and len(given):
+        if live.configuration.placements and len(given):
             given["booked_on"] = [
                 list(_rows_of(warehouse, "placements", ids, ["page_id"])["page_id"])
             ]
@@ -48,7 +49,7 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
     else:
         raise InputError("--text: the live encoder reads no text, because ads.text names no column")
 
-    embedder = VersionEmbedder(warehouse.model(live.version), spellings)
+    embedder = VersionEmbedder(warehouse.model(live.version))
     own, neighbours, weights = embedder.place(given)
     attention = embedder.encoder.attention_on(
         Neighbourhoods.gather(own, embedder.pool, neighbours, weights)
@@ -59,7 +60,7 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
     if not len(theirs):
         alone = "It has no neighbours: no ad with history is like it in text or attributes."
         return alone + _in_words(why)
-    ids = embedder.history["ad_id"].take(theirs.ad_index).combine_chunks()
+    ids = composed(embedder.history["ad_id"].take(theirs.ad_index).combine_chunks())
     shown = _rows_of(warehouse, "ads", ids, list(knowledge.text or knowledge.features))
     texts = {
         ad: " · ".join(map(str, own.dropna())) for ad, own in shown.set_index("ad_id").iterrows()

@@ -3,26 +3,23 @@
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
-from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
-import pandas as pd
 import pyarrow as pa
 import yaml
 from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.model.manifest import NODES_FOLDER, Manifest
-from gace_core.model.training.shards import stored_batches
+from gace_core.model.live.clock import now
+from gace_core.model.manifest import Manifest
 from gace_core.readers.files import partition_values
-from gace_core.spark.timeline import local_time
+from gace_core.serve.pointer import LIVE_POINTER
+from gace_core.spark.timeline import local_day, local_time
 from gace_core.storage.delta_files import read_batches, snapshot_of
 from gace_core.update.monitoring.alerts import alerts_in, recent_quality, trend
-from gace_core.warehouse.live import candidate_for, live_version, replaced_versions
-from gace_core.warehouse.state import Nights, held_back
+from gace_core.warehouse.migrations.old_state import with_flags
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.versions import finished_versions
 
@@ -32,8 +29,9 @@ TREND_DAYS = 14
 
 def status(config: Config, as_json: bool = False) -> str:
     warehouse = Warehouse(config.warehouse)
-    live, rejects = live_version(warehouse), warehouse.table("rejects")
-    candidate = candidate_for(warehouse, live) if live else None
+    state, rejects = State.load(warehouse), warehouse.table("rejects")
+    live = state.live_version()
+    candidate = state.candidate() if live else None
     counted: Counter[str] = Counter()
     for batch in read_batches(rejects.path, ["input"]) if rejects.exists() else []:
         counted.update(batch["input"].to_pylist())
@@ -42,12 +40,16 @@ def status(config: Config, as_json: bool = False) -> str:
         "versions": {
             "live": _version(live, config) if live else None,
             "candidate": _version(candidate, config) if candidate else None,
-            "rollback_to": replaced_versions(warehouse).get(live.version) if live else None,
+            "rollback_to": state.replaced.get(live.version) if live else None,
+            "exported": (storage.read_json(warehouse.export(LIVE_POINTER)) or {}).get(
+                "model_version"
+            ),
             "stored": len(finished_versions(warehouse)),
         },
-        "freshness": _freshness(config, live),
+        "freshness": _freshness(config, state),
         "quality": _quality(warehouse),
-        "held_back": {own.path: own.reason for own in held_back(warehouse)},
+        "held_back": {own.path: own.reason for own in state.held_back},
+        "failure": state.failure,
         "coverage": _coverage(warehouse, live) if live else None,
         "rejects": dict(sorted(counted.items())),
         "bytes": {
@@ -66,14 +68,14 @@ def status(config: Config, as_json: bool = False) -> str:
 
 
 def _version(manifest: Manifest, config: Config) -> Facts:
-    text, until = manifest.knowledge.text_model, (manifest.warm_start or manifest).trained_until
+    text = manifest.knowledge.text_model
     return {
         "name": manifest.version,
         "base_version": manifest.base_version,
         "encoder": manifest.method,
-        "ctr_model": manifest.ctr["settings"]["model"] if manifest.ctr else None,
+        "ctr_model": manifest.ctr.settings.model if manifest.ctr else None,
         "text_model": text.model_dump() if text else None,
-        "trained_until": local_time(until, config.timezone) if until else None,
+        "trained_until": local_time(manifest.ctr_trained_until, config.timezone),
     }
 
 
@@ -86,10 +88,9 @@ def _quality(warehouse: Warehouse) -> Facts:
     }
 
 
-def _freshness(config: Config, live: Manifest | None) -> Facts:
-    warehouse, today = Warehouse(config.warehouse), datetime.now(ZoneInfo(config.timezone)).date()
-    night, log = Nights.load(warehouse).last, warehouse.table("impressions")
-    counted = live and storage.read_json(warehouse.stamp(f"counted-{live.base_version}"))
+def _freshness(config: Config, state: State) -> Facts:
+    today, night = local_day(now(), config.timezone), state.night
+    log = state.warehouse.table("impressions")
     days = (
         partition_values(path)["day"]
         for path in (snapshot_of(log.path).files if log.exists() else [])
@@ -97,9 +98,7 @@ def _freshness(config: Config, live: Manifest | None) -> Facts:
     return {
         "last_night": str(night) if night else None,
         "nights_missing": max(0, (today - night).days - 1) if night else None,
-        "clicks_until": local_time(counted["counted"]["cutoff"], config.timezone)
-        if counted
-        else None,
+        "clicks_until": local_time(state.cutoff, config.timezone) if state.cutoff else None,
         "newest_impressions": max(days, default=None),
     }
 
@@ -108,15 +107,10 @@ def _coverage(warehouse: Warehouse, live: Manifest) -> Facts:
     batches = read_batches(warehouse.table("ads").path, ["ad_id"])
     listed = pa.chunked_array([batch["ad_id"] for batch in batches], pa.string()).to_pandas()
     columns = ["ad_id", "is_active", "is_warm"]
-    ads = _frame(read_batches(warehouse.table("embeddings").path, columns))
-    if "is_active" not in ads:  # Format 1.
-        nodes = _frame(
-            stored_batches(
-                f"{warehouse.model(live.version)}/{NODES_FOLDER}", ["ad_id", "has_history"]
-            )
-        )
-        ads["is_active"] = ads["ad_id"].isin(listed)
-        ads["is_warm"] = ads["ad_id"].isin(nodes.query("has_history")["ad_id"])
+    ads = pa.Table.from_batches(
+        read_batches(warehouse.table("embeddings").path, columns)
+    ).to_pandas()
+    ads = with_flags(ads, listed, warehouse.model(live.version))
     counts = {
         "catalogue_ads": len(listed),
         "without_embedding": (~listed.isin(ads["ad_id"])).sum(),
@@ -125,7 +119,3 @@ def _coverage(warehouse: Warehouse, live: Manifest) -> Facts:
         "inactive": (~ads["is_active"]).sum(),
     }
     return {name: int(count) for name, count in counts.items()}
-
-
-def _frame(batches: Iterable[pa.RecordBatch]) -> pd.DataFrame:
-    return pa.Table.from_batches(batches).to_pandas()

@@ -2,7 +2,7 @@
 
 from pyspark.sql import SparkSession
 
-from gace_core.commands.releases import offer, release
+from gace_core.commands.releases import release
 from gace_core.config import Config
 from gace_core.evaluate.stage import backtest_on, check_evaluation
 from gace_core.ingest.stage import on_ingested
@@ -19,7 +19,7 @@ def train_vgae(spark: SparkSession, config: Config, accept: bool = False) -> Sum
         manifest, trained = current_encoder(
             spark, config, within_budget(spark, config, scope, summary)
         )
-        return summary + trained + offer(spark, config, manifest, accept)
+        return summary + trained + release(spark, config, manifest, accept)
 
 
 def train_ctr(
@@ -33,7 +33,7 @@ def train_ctr(
             if warm_start
             else current_pair(spark, config, within_budget(spark, config, scope, summary))
         )
-        return summary + trained + offer(spark, config, manifest, accept)
+        return summary + trained + release(spark, config, manifest, accept)
 
 
 def run(spark: SparkSession, config: Config, force: bool = False, accept: bool = False) -> Summary:
@@ -44,5 +44,7 @@ def run(spark: SparkSession, config: Config, force: bool = False, accept: bool =
         manifest, trained = current_pair(
             spark, config, within_budget(spark, config, scope, summary)
         )
-        summary += trained + release(spark, config, manifest, force, accept)
+        summary += trained + release(
+            spark, config, manifest, accept, force, replaces_ctr_model=True
+        )
         return summary + backtest_on(spark, config, scope)

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
@@ -16,13 +17,13 @@ from pydantic import (
 )
 
 from gace_core.errors import InputError
+from gace_core.storage import TABLE_PREFIX
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 Positive = Annotated[int, Field(gt=0)]
 PositiveFloat = Annotated[float, Field(gt=0)]
 FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
 
-TABLE_PREFIX = "table:"
 # With the input's name, the path under which `train` and `backtest` read a DataFrame.
 DATAFRAME_VIEW = f"{TABLE_PREFIX}gace_"
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
@@ -54,6 +55,10 @@ BOOKKEEPING_COLUMNS = (
 
 NEVER = "never"
 SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
+
+
+# Each call would list the zones' files, and every manifest that is loaded names a zone.
+_zones = cache(available_timezones)
 
 
 def seconds_in(duration: str) -> int:
@@ -566,7 +571,7 @@ class Config(Section):
     @field_validator("timezone")
     @classmethod
     def _known_zone(cls, name: str) -> str:
-        if name != "UTC" and name not in available_timezones():
+        if name != "UTC" and name not in _zones():
             raise ValueError(f"{name!r} is not an IANA zone such as UTC or Asia/Shanghai")
         return name
 

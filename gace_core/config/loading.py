@@ -12,9 +12,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from gace_core import storage
-from gace_core.config import TABLE_PREFIX, Config
+from gace_core.config import Config
 from gace_core.config.presets import PRESETS, overlaid
 from gace_core.errors import InputError
+from gace_core.storage import TABLE_PREFIX
 
 MAX_CONFIG_BYTES = 100_000
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +12,12 @@ from gace_core.evaluate.counters import Counters
 from gace_core.evaluate.methods.base import Method
 from gace_core.evaluate.results import COUNTERS
 from gace_core.logs import log
-from gace_core.model.rankers.fit import fit_network
+from gace_core.model.features.space import FeatureSpace
 from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch
+from gace_core.train.ctr.fitting import fit_ctr_model
 
 MARKER = "history.json"
 
@@ -73,9 +73,12 @@ def fitted_network(
     process_group: ProcessGroup, method: Method, settings: CtrConfig
 ) -> tuple[ClickNetwork, History]:
     data = method.data
-    network = ClickNetwork(data.clicks.space, method.module, settings, data.seed)
-    part = partial(data.clicks.part, behaviour=network.reads_behaviour)
-    history = fit_network(process_group, network, part("training"), part("validation"))
+
+    def untrained(space: FeatureSpace, settings: CtrConfig) -> ClickNetwork:
+        return ClickNetwork(space, method.module, settings, data.seed)
+
+    network, history, _ = fit_ctr_model(process_group, untrained, data.clicks, settings, refit={})
+    assert network
     method.after_fit(process_group, network)
     return network, history
 

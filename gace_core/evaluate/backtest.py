@@ -11,11 +11,12 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.evaluate.arms import Arm, Fit, is_done
+from gace_core.evaluate.correcting import SCORES, SERVED_ROWS, corrected
 from gace_core.evaluate.methods.base import Method, Prepared
 from gace_core.evaluate.methods.own_vectors import vector_files
 from gace_core.evaluate.prepared import clicks_folder, prepare, split_folder
 from gace_core.evaluate.results import COUNTERS, MODEL
-from gace_core.evaluate.split import Split
+from gace_core.evaluate.split import PARTS, Split
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.rankers.network import reads_behaviour
@@ -111,7 +112,7 @@ class Backtest:
         `nodes` says which ads are new, by default as this split's own graph does.
         """
         rows = self._rows(spark, part, nodes)
-        scores = _scores(spark, self.arms, part)
+        scores = self._scores(spark, self.arms, part)
         if self.config.impressions.columns.baseline_score:
             models = sorted({arm.settings.model for arm in self.arms} - {MODEL})
             own = rows.select("row", "baseline_score", F.explode(F.lit(models)), F.lit(BASELINE))
@@ -121,7 +122,7 @@ class Backtest:
     def scored_by_interval(self, spark: SparkSession) -> DataFrame:
         """Test rows, with the interval in place of the embedding's name."""
         scores = (
-            _scores(spark, [arm], "test").withColumn("embedding", F.lit(arm.refresh.every))
+            self._scores(spark, [arm], "test").withColumn("embedding", F.lit(arm.refresh.every))
             for arm in self.intervals
         )
         return self._rows(spark, "test", None).join(reduce(DataFrame.union, scores), "row")
@@ -141,8 +142,22 @@ class Backtest:
         rows = rows.join(nodes.select("ad_id", "has_history", "shown_on"), "ad_id")
         return rows.withColumns(derived).drop("has_history", "shown_on")
 
-
-def _scores(spark: SparkSession, arms: Sequence[Arm], part: str) -> DataFrame:
-    files = [file for arm in arms for file in storage.files_under(f"{arm.folder}/{part}")]
-    schema = "row bigint, score double, model string, embedding string"
-    return read_parquet(spark, *files, schema=schema)
+    def _scores(self, spark: SparkSession, arms: Sequence[Arm], part: str) -> DataFrame:
+        """Return the scores of arms that share their refreshes, corrected as production would."""
+        refresh = arms[0].refresh
+        is_corrected = refresh.is_live and not self.config.impressions.negatives
+        # The calibration of the first test rows comes from the validation rows before them.
+        parts = PARTS[1 : PARTS.index(part) + 1] if is_corrected else [part]
+        folders = [f"{arm.folder}/{name}" for arm in arms for name in parts]
+        files = [file for folder in folders for file in storage.files_under(folder)]
+        scores = read_parquet(spark, *files, schema=SCORES)
+        if not is_corrected:
+            return scores
+        folder = clicks_folder(self.folder, refresh)
+        rows = (
+            read_parquet(spark, f"{folder}/{name}", schema=SERVED_ROWS).withColumn(
+                "is_wanted", F.lit(name == part)
+            )
+            for name in parts
+        )
+        return corrected(scores, reduce(DataFrame.union, rows))

@@ -23,7 +23,7 @@ from gace_core.train.encoder.shards import GraphShards
 from gace_core.train.graph.stage import Graph, build_scope, graph_fingerprint
 
 # Kept beside the indices in the parts that are scored.
-ROW_COLUMNS = [*LOG_COLUMNS, "request"]
+ROW_COLUMNS = [*LOG_COLUMNS, "request", "day"]
 
 
 def split_folder(config: Config, split: Split, text_model: TextModel | None) -> str:
@@ -98,7 +98,7 @@ def prepare(
                         data.counted.write,
                         rows,
                         parts,
-                        LogReplay(data.counted.space, replay, history, profiles=users),
+                        LogReplay(data.counted.space, replay, history, config, profiles=users),
                         workers,
                         keep,
                     )

@@ -51,7 +51,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
         "repeated rows collapsed": repeats,
         "file(s) skipped as copies": len(plan.present) - len(plan.read) if plan.is_whole else 0,
     }
-    ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines, served=None)
+    ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines)
     lines = [summary_line(total, rejected, remarks), *reasons]
     further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
     commit = partial(table.replace, rows, further)
@@ -117,7 +117,7 @@ def _losses(
     shared = [name for name in filled if name in stored.columns]
     joined = stored.join(rows.select(*key, F.lit(1).alias("_stays")).distinct(), key, "left")
     had, stay, *counts = joined.agg(F.count("*"), *map(F.count, ["_stays", *shared])).collect()[0]
-    alarms = list(size_alarms(plan.table, size, plan.before.served or had, config))
+    alarms = list(size_alarms(plan.table, size, had, config))
     if not alarms and is_sudden_loss(stay, had, 1 - 1 / factor):
         path = plan.validator.source.path
         alarms.append(Alarm(f"{path} has only {stay:,} of the {had:,} {plan.table} that it had"))

@@ -42,8 +42,6 @@ class Ledger(BaseModel):
     """For each of the log's features, the share of the rows last read that have a value."""
     kept_from: date | None = None
     """The log's earlier days have passed their retention."""
-    served: int | None = None
-    """The catalogue's size when last served, where format 2 may have stored a refused one."""
 
     @staticmethod
     def path(warehouse: Warehouse, table: str) -> str:

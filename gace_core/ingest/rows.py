@@ -15,7 +15,6 @@ from gace_core.errors import InputError
 from gace_core.ingest.lists import one_row_each, request_ids
 from gace_core.readers import times, values
 from gace_core.readers.batches import RawBatch
-from gace_core.storage.spellings import Spellings
 
 SUM_LABEL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计)"
 TOTAL = f"{SUM_LABEL}:?$"
@@ -45,8 +44,8 @@ class Field:
 
 
 class Validator:
-    def __init__(self, source: Input, zone: str, spellings: Spellings | None = None) -> None:
-        self.source, self.zone, self.spellings = source, zone, spellings or Spellings()
+    def __init__(self, source: Input, zone: str) -> None:
+        self.source, self.zone = source, zone
         self.fields = _fields(source, zone)
         self.columns = list(dict.fromkeys(item.column for item in self.fields if item.column))
         typed = [(item.name, item.type) for item in self.fields]
@@ -88,8 +87,6 @@ class Validator:
                 continue
             parsed = _parse(item, cells, path)
             out[item.name] = parsed.values
-            if item.type == pa.string():
-                out[item.name] = self.spellings.unified(item.name, parsed.values)
             currencies |= {(str(item.column), currency) for currency in parsed.currencies}
             reject(parsed.faults, f"column {item.column!r}: ")
         reject(self._misplaced(out))

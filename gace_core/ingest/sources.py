@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import TABLE_PREFIX, Input
+from gace_core.config import Input
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.tables import is_table, table_checksum, table_header
 from gace_core.readers.files import header_of, open_file, partition_values
+from gace_core.storage import TABLE_PREFIX
 from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.tables import last_commit
 

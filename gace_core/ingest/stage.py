@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput, Input
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, require_accepted
-from gace_core.ingest.catalogues import catalogue_update, size_alarms
+from gace_core.ingest.catalogues import catalogue_update
 from gace_core.ingest.forgotten import without_forgotten
 from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
@@ -22,9 +22,9 @@ from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.locks import sole_writer
-from gace_core.warehouse.migrations.steps import committing_to, writing
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.writing import committing_to, writing
 
 NO_DAYS = DueDays()
 
@@ -40,7 +40,7 @@ def ingest(
 
     Whatever publishes calls this first, if only with no inputs, so that all pass the same checks.
     """
-    with writing(spark, Warehouse(config.warehouse)):
+    with writing(spark, config):
         return store_inputs(
             spark, config, config.inputs() if inputs is None else inputs, accept, due
         )
@@ -76,8 +76,6 @@ def store_inputs(
                 plan.after.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
-        if (ads := Ledger.load(warehouse, "ads")).served:
-            ads.changed(served=None).save(warehouse, "ads")
     return summary
 
 
@@ -88,7 +86,7 @@ def on_ingested(
     """For a long job. Refreshes go on meanwhile, and its scope keeps the tables as they were."""
     warehouse = Warehouse(config.warehouse)
     with sole_writer(warehouse.root):
-        with committing_to(spark, warehouse):
+        with committing_to(spark, config):
             summary = ingest(spark, config, accept=accept)
             scope = Scope.production(config, warehouse.pinned())
         yield scope, summary
@@ -121,8 +119,7 @@ def plan_for(config: Config, source: Input, without: Sequence[str] = ()) -> Plan
 
 
 def _plan(config: Config, source: Input, ledger: Ledger, without: Sequence[str] = ()) -> Plan:
-    validator = Validator(source, config.timezone, Warehouse(config.warehouse).spellings())
-    return Plan.of(validator, ledger, config.warehouse, without)
+    return Plan.of(Validator(source, config.timezone), ledger, config.warehouse, without)
 
 
 def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:
@@ -155,11 +152,8 @@ def _alarms(
         return
     for update in updates:
         yield from update.alarms
-    arriving, warehouse = [update.plan.table for update in updates], Warehouse(config.warehouse)
-    if "impressions" not in arriving:
+    if "impressions" not in (update.plan.table for update in updates):
         yield from traffic_check(spark, config, due)
-    if "ads" not in arriving and (served := Ledger.load(warehouse, "ads").served):
-        yield from size_alarms("ads", warehouse.table("ads").read(spark).count(), served, config)
 
 
 def _commit(warehouse: Warehouse, updates: Sequence[Update]) -> None:

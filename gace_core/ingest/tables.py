@@ -8,9 +8,9 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StructType
 
 from gace_core import storage
-from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
 from gace_core.readers.headers import locate
+from gace_core.storage import TABLE_PREFIX
 from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.tables import last_commit
 

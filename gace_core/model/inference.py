@@ -11,20 +11,22 @@ import pandas as pd
 import pyarrow as pa
 
 from gace_core.errors import InputError
+from gace_core.model.arrays import to_numpy
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.explanation import Explanation, Neighbour
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW, Neighbourhoods
+from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.model.graph.index import CellIndex
 from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.old_formats.encoders import embedder_kind, lacking_node_columns
 from gace_core.model.training.shards import map_by_ad, stored_batches
 from gace_core.readers import values
 from gace_core.readers.headers import locate
 from gace_core.storage.formats import INDEX_FOLDER
-from gace_core.storage.spellings import Spellings
 
 SOURCE = "the ads to embed"
 
@@ -33,13 +35,12 @@ class VersionEmbedder:
     def __init__(
         self,
         folder: str,
-        spellings: Spellings,
         encode_texts: Callable[[TextModel, list[str]], np.ndarray] = TextModel.encode,
     ) -> None:
         manifest = Manifest.load(folder)
-        self.folder, self.spellings, self.encode_texts = folder, spellings, encode_texts
+        self.folder, self.encode_texts, self.trained = folder, encode_texts, manifest.configuration
         self.knowledge, self.k = manifest.knowledge, manifest.neighbours
-        self.reading, self.currencies = manifest.configuration["ads"], manifest.currencies
+        self.reading, self.currencies = self.trained.ads, manifest.currencies
         self.encoder = embedder_kind(manifest)(manifest.knowledge, manifest.width)
         self.encoder.load(folder)
         lacking = lacking_node_columns(manifest)
@@ -61,7 +62,7 @@ class VersionEmbedder:
 
     @cached_property
     def _pool_ids(self) -> pd.Index:
-        return pd.Index(self.history["ad_id"].to_numpy())
+        return pd.Index(to_numpy(values.composed(self.history["ad_id"].combine_chunks())))
 
     def hold_in_memory(self) -> None:
         """Afterwards it reads no file, and its first call is as quick as any."""
@@ -136,12 +137,12 @@ class VersionEmbedder:
         return nodes, neighbours, weights
 
     def _nodes(self, given: pd.DataFrame) -> Nodes:
-        """Without `_counts`, a known ad has the history that the encoder was trained on."""
+        """Without `_counts`, a known ad that was warm has the history that it was trained on."""
         ads = self._features(given)
         id_column = next(
-            (name for name in ("ad_id", self.reading["columns"]["ad_id"]) if name in given), None
+            (name for name in ("ad_id", self.reading.columns.ad_id) if name in given), None
         )
-        ids = self._cleaned("ad_id", given[id_column]) if id_column else [None] * len(given)
+        ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
         ads["_ad_index"] = index = self._pool_ids.get_indexer(ids)
         ads["_cohort"] = np.where(index < 0, -1, self.pool.cohort[index])
         ads["_arrival"] = np.ones(len(given))
@@ -150,14 +151,13 @@ class VersionEmbedder:
                 given[name].to_numpy() for name in ("_counts", "_shown_on")
             )
         else:
-            ads["_shown_on"] = _objects(
-                self.history["shown_on"].take(pa.array(index, mask=index < 0)).to_pylist()
-            )
-            ads["_counts"] = _objects([self.pool.counts[at] if at >= 0 else None for at in index])
+            impressions = click_counts(self.pool.counts[index])[:, 0]
+            is_cold = (index < 0) | ~is_warm(impressions, self.trained)
+            shown_on = self.history["shown_on"].take(pa.array(index, mask=is_cold))
+            ads["_shown_on"] = _objects(shown_on.to_pylist())
+            ads["_counts"] = _objects(list(self.pool.counts[index] * ~is_cold[:, None]))
         booked = given["booked_on"] if "booked_on" in given else [None] * len(given)
-        ads["_booked_on"] = _objects(
-            [None if on is None else self._cleaned("page_id", on) for on in booked]
-        )
+        ads["_booked_on"] = _objects([None if on is None else _cleaned(on) for on in booked])
         stored = given.get("_text_vector")
         ads["_text_vector"] = (
             self._text_vectors(ads, len(given)) if stored is None else stored.to_numpy()
@@ -173,9 +173,9 @@ class VersionEmbedder:
                 name if name in header else header[locate([configured], header, SOURCE)[configured]]
             )
             if name not in self.knowledge.numeric:
-                ads[name] = _objects(self._cleaned(name, given[own]))
+                ads[name] = _objects(_cleaned(given[own]))
                 continue
-            parsed = values.parse_numbers(pa.array(given[own]), self.reading["decimal"])
+            parsed = values.parse_numbers(pa.array(given[own]), self.reading.decimal)
             for cause, rows in parsed.faults.items():
                 if rows.any():
                     raise InputError(
@@ -199,9 +199,9 @@ class VersionEmbedder:
         )
         return _objects([vectors.get(text) for text in texts])
 
-    def _cleaned(self, column: str, cells: pd.Series | np.ndarray) -> list[str | None]:
-        texts = values.parse_text(pa.array(cells, from_pandas=True)).values
-        return self.spellings.unified(column, texts).to_pylist()
+
+def _cleaned(cells: pd.Series | np.ndarray) -> list[str | None]:
+    return values.parse_text(pa.array(cells, from_pandas=True)).values.to_pylist()
 
 
 def _objects(items: list) -> np.ndarray:

@@ -1,12 +1,17 @@
-"""What a model version says of itself."""
+"""The record in which a model version describes itself."""
 
-from typing import Any
+from datetime import date
+from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializeAsAny
 
 from gace_core import storage
+from gace_core.config import Config, CtrConfig
 from gace_core.errors import InputError
 from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.statistics import LiveStatistics
+from gace_core.model.old_formats.manifests import in_current_form
 from gace_core.storage.formats import FORMAT_VERSION, require_known_format
 
 MANIFEST_FILE = "manifest.json"
@@ -17,32 +22,40 @@ HELD_OUT_FOLDER = "held-out"
 
 class WarmStart(BaseModel):
     base_version: str
-    """The last one before it that was trained from scratch."""
+    """The last version before this one that was trained from scratch."""
     trained_until: int
 
 
+class TrainedCtr(BaseModel):
+    features: SerializeAsAny[FeatureSpace]
+    settings: CtrConfig
+    training: dict[str, Any]
+
+
 class Manifest(BaseModel):
-    """Written last: a folder without it is an unfinished version."""
+    """A version's last file: a folder without it is an unfinished version."""
 
     format_version: int = FORMAT_VERSION
     version: str
     encoder_version: str
     """Versions that agree here have the same embeddings."""
     fingerprint: str
-    configuration: dict[str, Any]
+    configuration: Config
     table_versions: dict[str, int | None]
-    trained_until: int | None = None
-    """The last impression that its encoder has seen, in microseconds. Format 1 lacks it."""
+    trained_after: date | None = None
+    """The last day that `training.max_rows` left out."""
+    trained_until: int
+    """The time of the last impression that the encoder has seen, in microseconds."""
     method: str
     width: int
     neighbours: int
     ads: int
     pool: int
-    knowledge: KnowledgeBase
+    knowledge: SerializeAsAny[KnowledgeBase]
     currencies: dict[str, str] = {}
-    """Of the catalogue's columns that hold amounts."""
+    """The currency of each of the catalogue's columns that holds amounts."""
     encoder_training: dict[str, Any]
-    ctr: dict[str, Any] | None = None
+    ctr: TrainedCtr | None = None
     warm_start: WarmStart | None = None
 
     @property
@@ -50,13 +63,31 @@ class Manifest(BaseModel):
         """Versions that agree here share their history of embeddings, and their live statistics."""
         return self.warm_start.base_version if self.warm_start else self.version
 
+    @property
+    def ctr_trained_until(self) -> int:
+        return (self.warm_start or self).trained_until
+
+    @property
+    def live_statistics(self) -> LiveStatistics | None:
+        return self.ctr.features.live if self.ctr else None
+
+    @property
+    def period(self) -> int:
+        """How many microseconds after its time a row of the log is complete."""
+        return self.live_statistics.period if self.live_statistics else 0
+
+    def require_ctr(self) -> TrainedCtr:
+        if self.ctr is None:
+            raise InputError(f"version {self.version} has no CTR model: run `gace train-ctr`")
+        return self.ctr
+
     @classmethod
-    def load(cls, folder: str) -> "Manifest":
+    def load(cls, folder: str) -> Self:
         stored = storage.read_json(f"{folder}/{MANIFEST_FILE}")
         if stored is None:
             raise InputError(f"{folder} holds no finished model: it has no {MANIFEST_FILE}")
         require_known_format(stored["format_version"], folder)
-        return cls.model_validate(stored)
+        return cls.model_validate(in_current_form(stored, folder))
 
     def save(self, folder: str) -> None:
         storage.write_json(f"{folder}/{MANIFEST_FILE}", self.model_dump(mode="json"))

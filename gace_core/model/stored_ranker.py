@@ -1,17 +1,14 @@
 """The CTR model inside a model version."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gace_core.config import CtrConfig
-from gace_core.errors import InputError
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.embedders.ridge import USUAL_VARIANCE
 from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.statistics import LiveStatistics
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.encoders import embedder_kind
 from gace_core.model.rankers.network import ClickNetwork
@@ -40,27 +37,12 @@ def effect_variance(folder: str) -> float:
     return float(fitted.get("effect.own_variance", USUAL_VARIANCE))
 
 
-def space_of(manifest: Manifest) -> FeatureSpace:
-    return FeatureSpace(**_ctr_part(manifest)["features"])
-
-
-def live_statistics_of(manifest: Manifest) -> LiveStatistics | None:
-    return space_of(manifest).live if manifest.ctr else None
-
-
 def load_network(
     folder: str, vectors: np.ndarray | None = None, frozen: bool = False
 ) -> ClickNetwork:
     """The one that reads live statistics, if the version has it and `frozen` is not asked for."""
-    manifest = Manifest.load(folder)
-    config, space = CtrConfig(**_ctr_part(manifest)["settings"]), space_of(manifest)
-    space = space.frozen() if frozen else space
-    network = network_on(folder, space, config, 0, vectors)
+    ctr = Manifest.load(folder).require_ctr()
+    space = ctr.features.frozen() if frozen else ctr.features
+    network = network_on(folder, space, ctr.settings, 0, vectors)
     load_weights(network, f"{folder}/{LIVE_FILE if space.live else CTR_FILE}")
     return network
-
-
-def _ctr_part(manifest: Manifest) -> dict[str, Any]:
-    if manifest.ctr is None:
-        raise InputError(f"version {manifest.version} has no CTR model: run `gace train-ctr`")
-    return manifest.ctr

@@ -1,5 +1,6 @@
 """Parsers from a column as the user has it to ids, text, numbers and clicks."""
 
+import unicodedata
 import uuid
 from dataclasses import dataclass, field
 
@@ -92,10 +93,20 @@ def _too_long(cells: pa.Array, limit: int) -> dict[str, np.ndarray]:
     return {f"{TOO_LONG} {limit:,} characters": mask(pc.greater(pc.utf8_length(cells), limit))}
 
 
+def composed(cells: pa.Array) -> pa.Array:
+    """Return text in Unicode's NFC, so that é and an e with an accent are one value."""
+    if not pc.string_is_ascii(cells).false_count:
+        return cells
+    distinct = cells.dictionary_encode()
+    # Arrow's own utf8_normalize does not compose in every supported release.
+    texts = [unicodedata.normalize("NFC", text) for text in distinct.dictionary.to_pylist()]
+    return pa.array(texts, pa.string()).take(distinct.indices)
+
+
 def parse_text(column: pa.Array) -> Parsed:
     cells = pc.replace_substring(_without_zero_fraction(as_text(column)), "\r\n", "\n")
     cells = pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " ")
-    return Parsed(cells, _too_long(cells, MAX_TEXT_LENGTH))
+    return Parsed(composed(cells), _too_long(cells, MAX_TEXT_LENGTH))
 
 
 def parse_ids(column: pa.Array) -> Parsed:
@@ -105,7 +116,7 @@ def parse_ids(column: pa.Array) -> Parsed:
         exact_below = 2.0 ** (53 if column.type == pa.float64() else 24)
         rounded = rounded | mask(pc.greater_equal(pc.abs(column.cast(pa.float64())), exact_below))
     cause = "an id that was saved as a rounded number; export the column as text"
-    return Parsed(cells, {cause: rounded, **_too_long(cells, MAX_ID_LENGTH)})
+    return Parsed(composed(cells), {cause: rounded, **_too_long(cells, MAX_ID_LENGTH)})
 
 
 def parse_clicks(column: pa.Array) -> Parsed:

@@ -18,7 +18,7 @@ from gace_core.model.exploration import best_places, sampled
 from gace_core.model.training.shards import Batch
 from gace_core.serve.pointer import LIVE_POINTER, VERSION_POINTER
 from gace_core.serve.requests import Ad, Request
-from gace_core.serve.served_set import ServedSet
+from gace_core.serve.served_set import ServedSet, read_whole_json
 
 
 class Ranked(NamedTuple):
@@ -40,7 +40,7 @@ class Ranker:
         self._check_every, self._threads = check_every, threads
         self._loading, self._checked = threading.Lock(), monotonic()
         self._failure: str | None = None
-        self._served = ServedSet.load(root, storage.read_json(pointer), threads, None)
+        self._served = ServedSet.load(root, read_whole_json(pointer), threads, None)
 
     @classmethod
     def load(
@@ -139,8 +139,8 @@ class Ranker:
     def reload(self) -> bool:
         """Load a newer export now, and say whether there was one. Calls go on meanwhile."""
         with self._loading:
-            pointer = storage.read_json(self._pointer)
-            if is_newer := pointer not in (None, self._served.pointer):
+            pointer = read_whole_json(self._pointer)
+            if is_newer := pointer != self._served.pointer:
                 self._served = ServedSet.load(self._root, pointer, self._threads, self._served)
             return is_newer
 

@@ -15,9 +15,10 @@ from gace_core.errors import InputError, require_known
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.exploration import draws, uncertainties, visit_keys
 from gace_core.model.features.space import UNKNOWN, field_columns
+from gace_core.model.inputs import combined, encoded, model_inputs
 from gace_core.model.live.clock import SECOND, now
 from gace_core.model.live.statistics import PAGE, USER, hashed
-from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
+from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS, BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch
 from gace_core.readers import values
 from gace_core.serve.served_set import ServedSet, ad_fields
@@ -107,27 +108,27 @@ class Request:
         names = {name: stored for stored, name in log.features().items()}
         for name in context.keys() - names.keys():
             raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
-        user, page = visit.user, visit.page
         fields = {name: field for field, name in field_columns(log).items()}
-        own = {"user_id": [user], "page_id": [page]} | {
+        given = {
             fields[names[name]]: self._parsed(log, names[name], [value])
             for name, value in context.items()
         }
-        profile, inputs = self.served.users.get(user), self.ad_inputs()
-        # Each field is known on at most one side. UNKNOWN is the lowest, and fmax passes over NaN.
-        # A model with live statistics has no row for a user, so a plain visit is just its page.
-        plain = self.models.pages.get(page) if space.live and not context else None
-        for side in (plain or space.encode(pa.table(own)), profile):
-            inputs |= {name: np.fmax(inputs[name], side[name]) for name in inputs.keys() & side}
+        on_page = self.models.pages.get(visit.page) or encoded(
+            space, pa.table({PAGE: [visit.page]})
+        )
+        profile, ads = self.served.users.get(visit.user), self.ad_inputs()
+        profile = {name: row for name, row in profile.items() if name not in BEHAVIOUR_COLUMNS}
+        rows = combined(
+            ads, on_page, encoded(space, pa.table({USER: [visit.user], **given})), profile
+        )
+        rows |= {name: row.repeat(count, 0) for name, row in self._behaviour(visit.user).items()}
+        rows["shift"] = self.served.calibration.on([visit.page])[0, rows.pop("is_warm").astype(int)]
+        rows |= self._baseline_scores(baseline, count)
+        cutoffs, times = np.full(count, self.served.cutoff), np.full(count, visit.instant)
+        inputs = model_inputs(space, rows, self.served.stores, cutoffs, times)
         inputs |= {
             name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}
         }
-        inputs["offset"] = self._offsets(baseline, count)
-        inputs["offset"] += self.served.calibration.on([page])[0, inputs.pop("is_warm").astype(int)]
-        inputs |= {name: row.repeat(count, 0) for name, row in self._behaviour(profile).items()}
-        if space.live:
-            inputs |= {name: hashed(np.array(own[name]))[:, None] for name in (USER, PAGE)}
-            inputs = space.live.as_of(self.served.stores, inputs, self.served.cutoff, visit.instant)
         return {name: rows for name, rows in inputs.items() if name not in ("embedding", "history")}
 
     def _instant(self, time: object) -> int:
@@ -200,13 +201,15 @@ class Request:
     def _id(self, column: str, value: object) -> str:
         if type(value) is str and (
             PLAIN_ID.fullmatch(value)
-            or (column == PAGE and value in self.models.manifest.knowledge.pages)
+            or (
+                column == PAGE and value.isascii() and value in self.models.manifest.knowledge.pages
+            )
         ):
             return value
         if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
             found = self._checked(column, values.parse_ids(_cell(column, value)), value)
             if found[0].is_valid:
-                return self.models.embedder.spellings.unified(column, found)[0].as_py()
+                return found[0].as_py()
         raise InputError(f"{column}: {str(value)[:60]!r} is no id")
 
     def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
@@ -221,8 +224,7 @@ class Request:
             )
             self.models.embedder.require_currency(name, parsed)
             found.append(self._checked(name, parsed, cell))
-        together = pa.concat_arrays(found)
-        return together if is_number else self.models.embedder.spellings.unified(column, together)
+        return pa.concat_arrays(found)
 
     def _checked(self, name: str, parsed: values.Parsed, value: object) -> pa.Array:
         for cause, rows in parsed.faults.items():
@@ -230,11 +232,10 @@ class Request:
                 raise InputError(f"{name}: {str(value)[:60]!r}: {cause}")
         return parsed.values
 
-    def _offsets(self, baseline: Any, count: int) -> np.ndarray:
-        space, column = self.models.space, self.models.trained.impressions.columns.baseline_score
-        assert space is not None
+    def _baseline_scores(self, baseline: Any, count: int) -> Batch:
+        column = self.models.trained.impressions.columns.baseline_score
         if not column and baseline is None:
-            return np.full(count, space.base_logit, np.float32)
+            return {}
         if not column:
             raise InputError("baseline_scores: the model was trained without a baseline_score")
         try:
@@ -243,12 +244,13 @@ class Request:
             scores = np.array(np.nan)
         if scores.shape != (count,) or not ((scores >= 0) & (scores <= 1)).all():
             raise InputError(f"baseline_scores: give your {column!r}, from 0 to 1, for each ad")
-        return space.offsets(scores)
+        return {"baseline_score": scores}
 
-    def _behaviour(self, profile: Batch) -> Batch:
+    def _behaviour(self, user_id: str) -> Batch:
         if "history" not in self.served.users.inputs:
             return {}
         ads, slots = self.served.ads.inputs, self.models.trained.ctr.history
+        profile = self.served.users.get(user_id)
         history = profile.get("history", np.full((1, slots), -1))
         return {
             "history": history,

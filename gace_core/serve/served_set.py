@@ -1,8 +1,10 @@
-"""One set of an export, in memory: nothing in it changes, and no file is read once it is loaded."""
+"""One set of an export, loaded whole or not at all. Nothing in it changes afterwards."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,19 +19,24 @@ from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import text_encoder
 from gace_core.model.inference import VersionEmbedder
+from gace_core.model.inputs import encoded
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
-from gace_core.model.live.statistics import Stores, hashed
+from gace_core.model.live.statistics import USER, Stores, hashed
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
+from gace_core.model.old_formats.exports import listings_of_old_export
 from gace_core.model.stored_ranker import effect_variance
 from gace_core.model.training.shards import Batch, stored_batches
-from gace_core.serve.pointer import AD_KEY
+from gace_core.readers.values import composed
+from gace_core.serve.pointer import AD_KEY, FILE_LIST, SUMS
 from gace_core.storage.formats import fingerprint
-from gace_core.storage.spellings import Spellings
+from gace_core.storage.listings import ListedFile
+from gace_core.storage.private_copies import PrivateCopy, require_whole
 
-NO_COUNTS = pa.RecordBatch.from_pydict({"ad_id": [], "_counts": [], "_shown_on": []})
+NO_COUNTS = pa.RecordBatch.from_pydict(
+    {"ad_id": pa.array([], pa.string()), "_counts": [], "_shown_on": []}
+)
 
 
 @dataclass(frozen=True)
@@ -37,18 +44,21 @@ class Models:
     """What belongs to a version, and so serves each of its sets."""
 
     manifest: Manifest
-    trained: Config
     embedder: VersionEmbedder
     space: FeatureSpace | None
     session: onnxruntime.InferenceSession | None
     effect_variance: float
+
+    @property
+    def trained(self) -> Config:
+        return self.manifest.configuration
 
     @cached_property
     def pages(self) -> dict[str, Batch]:
         """The CTR model's inputs for each known page alone."""
         assert self.space
         names = self.space.vocabularies["page_id"]
-        rows = self.space.encode(pa.table({"page_id": pa.array(names, pa.string())})).items()
+        rows = encoded(self.space, pa.table({"page_id": pa.array(names, pa.string())})).items()
         return {
             page: {name: own[at : at + 1] for name, own in rows} for at, page in enumerate(names)
         }
@@ -56,29 +66,17 @@ class Models:
     @classmethod
     def load(cls, paths: Mapping[str, str], threads: int) -> Self:
         manifest, space, session = Manifest.load(paths["encoder"]), None, None
-        spellings = Spellings(
-            tuple(storage.files_under(paths["spellings"])) if "spellings" in paths else ()
-        )
-        embedder = VersionEmbedder(paths["encoder"], spellings.loaded())
+        embedder = VersionEmbedder(paths["encoder"])
         if "text_model" in paths:
-            with storage.local_copy(paths["text_model"]) as folder:
-                encode = text_encoder(folder, threads)
+            encode = text_encoder(Path(paths["text_model"]), threads)
             embedder.encode_texts = lambda _, texts: encode(texts)
         embedder.hold_in_memory()
         if manifest.ctr:
-            space = FeatureSpace(**manifest.ctr["features"])
-            options = onnxruntime.SessionOptions()
+            space, options = manifest.ctr.features, onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 3
-            with storage.local_copy(paths["live_model" if space.live else "model"]) as file:
-                session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-        return cls(
-            manifest,
-            Config.model_validate(manifest.configuration),
-            embedder,
-            space,
-            session,
-            effect_variance(paths["encoder"]),
-        )
+            file = paths["live_model" if space.live else "model"]
+            session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        return cls(manifest, embedder, space, session, effect_variance(paths["encoder"]))
 
 
 @dataclass(frozen=True)
@@ -113,19 +111,23 @@ class KnownAds:
         """Batch by batch, so that other threads get their turns."""
         space, batches = models.space, list(stored_batches(paths["ads"], None))
         inputs = _joined(
-            {"hash": hashed(to_numpy(batch["ad_id"]))}
+            {"hash": _hashed_ids(batch["ad_id"])}
             | (ad_fields(batch, space, models.trained) if space else {})
             for batch in batches
         )
         index = HashIndex.of(inputs.pop("hash"))
         columns = ["ad_row", "is_warm", "embedding", *["prior"] * bool(space and space.live)]
+        embedded_ads = 0
         for batch in stored_batches(paths["embeddings"], ["ad_id", *columns]):
-            rows = index.find(hashed(to_numpy(batch["ad_id"])))
+            embedded_ads += len(batch)
+            rows = index.find(_hashed_ids(batch["ad_id"]))
             for name in columns:
                 own = to_numpy(batch[name])
                 if name not in inputs:
                     inputs[name] = np.empty((len(index.rows), *own.shape[1:]), own.dtype)
                 inputs[name][rows] = own
+        if embedded_ads != len(index.rows):
+            raise InputError("the embeddings lack some ads, so the export is not whole")
         inputs["ad_embedding"] = inputs.pop("prior", inputs["embedding"])
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
 
@@ -140,7 +142,7 @@ class WarmAds:
     @classmethod
     def load(cls, path: str) -> Self:
         batches = list(stored_batches(path, None)) or [NO_COUNTS]
-        hashes = np.concatenate([hashed(to_numpy(batch["ad_id"])) for batch in batches])
+        hashes = np.concatenate([_hashed_ids(batch["ad_id"]) for batch in batches])
         rows = pa.Table.from_batches(batches).drop_columns("ad_id").combine_chunks()
         return cls(HashIndex.of(hashes), rows)
 
@@ -168,9 +170,8 @@ class KnownUsers:
         parts = []
         for batch in stored_batches(path, None) if path and models.space else []:
             assert models.space
-            part = models.space.encode(batch) | {"hash": hashed(to_numpy(batch["user_id"]))}
-            part |= {n: to_numpy(batch[n]) for n in BEHAVIOUR_COLUMNS if n in batch.schema.names}
-            parts.append(part)
+            fields = batch.select([name for name in batch.schema.names if name != USER])
+            parts.append(encoded(models.space, fields) | {"hash": _hashed_ids(batch[USER])})
         inputs = _joined(parts) if parts else {"hash": np.empty(0, np.uint64)}
         if "history" in inputs:
             by_key = HashIndex.of(to_numpy(ads.content[AD_KEY]))
@@ -186,6 +187,8 @@ class KnownUsers:
 @dataclass(frozen=True)
 class ServedSet:
     pointer: dict[str, str]
+    copies: dict[str, PrivateCopy]
+    """What it has mapped lies in these, so it must keep them."""
     models: Models
     ads: KnownAds
     warm: WarmAds
@@ -201,31 +204,28 @@ class ServedSet:
     @classmethod
     def load(cls, root: str, pointer: dict[str, str], threads: int, former: Self | None) -> Self:
         """What `former` has of the same files is not read again."""
-        if "encoder" not in pointer:
-            raise InputError(f"{root} is the export of an earlier release: run `gace export`")
-        paths = {key: f"{root}/{path}" for key, path in pointer.items()}
-        for path in (path for path in paths.values() if not storage.exists(path)):
-            raise InputError(f"{path} is missing: copy all that the pointer names, and it last")
+        copies = _private_copies(root, pointer)
+        paths = {
+            key: str(copy.folder / pointer[key].rpartition("/")[2]) for key, copy in copies.items()
+        }
 
         def is_same(*keys: str) -> bool:
             return all(former and former.pointer.get(key) == pointer.get(key) for key in keys)
 
-        keys = ["model_version", "spellings"]
+        keys = ["model_version", "encoder"]
         models = former.models if former and is_same(*keys) else Models.load(paths, threads)
         has_same_ads = former and is_same(*keys, "embeddings", "ads")
         ads = former.ads if former and has_same_ads else KnownAds.load(paths, models)
-        cutoff, stores = 0, {}
-        if models.space and models.space.live:
+        cutoff = 0
+        stores: Stores = {}
+        if live := models.manifest.live_statistics:
             counted = Counted.model_validate(storage.read_json(paths["statistics"]))
-            cutoff = counted.cutoff
-            held = {
-                own: own for layers in (former.stores if former else {}).values() for own in layers
-            }
-            for side, layers in counted.stores(
-                paths["statistics"].rpartition("/")[0], models.space.live.sides
-            ).items():
-                stores[side] = [held.get(own, own) for own in layers]
-                _ = [own.mapped for own in stores[side]]  # type: ignore[union-attr]
+            layers = [paths[f"{SUMS}{number}"] for number in range(len(counted.layers))]
+            cutoff, stores = counted.cutoff, counted.stores(layers, live.sides)
+            for side, opened in stores.items():
+                mapped = sum(len(sums) for layer in opened for sums in layer.mapped.values())  # type: ignore[union-attr]
+                if mapped != sum(layer.entries[side] for layer in counted.layers):
+                    raise InputError(f"{root} lacks a file of sums, so the export is not whole")
         warm = former.warm if former and is_same("counts") else WarmAds.load(paths["counts"])
         # A history names ads by their position.
         if former and is_same(*keys, "users") and "history" not in former.users.inputs:
@@ -233,13 +233,41 @@ class ServedSet:
         else:
             users = KnownUsers.load(paths.get("users"), models, ads)
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
-        return cls(pointer, models, ads, warm, users, cutoff, stores, Calibration(**stored))
+        return cls(pointer, copies, models, ads, warm, users, cutoff, stores, Calibration(**stored))
+
+
+def _private_copies(root: str, pointer: dict[str, str]) -> dict[str, PrivateCopy]:
+    if FILE_LIST not in pointer:
+        listings = listings_of_old_export(root, pointer)
+    else:
+        stored = read_whole_json(f"{root}/{pointer[FILE_LIST]}")
+        listings = {
+            key: {n: ListedFile(*file) for n, file in files.items()}
+            for key, files in stored.items()
+        }
+    # `Ranker` has no use for the frozen model where there is a live one.
+    unused = ["vocabularies", "model"] if "live_model" in pointer else ["vocabularies"]
+    listings = {key: listing for key, listing in listings.items() if key not in unused}
+    for listing in listings.values():
+        require_whole(root, listing)
+    return {key: PrivateCopy(root, listing) for key, listing in listings.items()}
+
+
+def read_whole_json(path: str) -> Any:
+    try:
+        return json.loads(storage.read_bytes(path))
+    except (FileNotFoundError, ValueError):
+        raise InputError(f"{path} is missing or cut short, so the export is not whole") from None
+
+
+def _hashed_ids(ids: pa.Array) -> np.ndarray:
+    return hashed(to_numpy(composed(ids)))
 
 
 def ad_fields(content: pa.Table | pa.RecordBatch, space: FeatureSpace, trained: Config) -> Batch:
     fields: dict[str, Any] = {f: content[name] for f, name in field_columns(trained.ads).items()}
     rows = pa.table({"ad_id": content["ad_id"]} | fields)
-    return space.encode(rows) | (space.live.hashes(rows) if space.live else {})
+    return encoded(space, rows)
 
 
 def _joined(parts: Iterable[Batch]) -> Batch:

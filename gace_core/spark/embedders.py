@@ -4,10 +4,9 @@ from functools import lru_cache
 
 from gace_core.model.inference import VersionEmbedder
 from gace_core.spark.text_models import encode_in_task
-from gace_core.storage.spellings import Spellings
 
 
 @lru_cache(maxsize=1)
-def embedder_of(folder: str, spellings: Spellings) -> VersionEmbedder:
+def embedder_of(folder: str) -> VersionEmbedder:
     """Once per worker process. A version's folder never changes."""
-    return VersionEmbedder(folder, spellings, encode_in_task)
+    return VersionEmbedder(folder, encode_in_task)

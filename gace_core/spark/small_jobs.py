@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gace_core import storage
-from gace_core.config import TABLE_PREFIX
+from gace_core.storage import TABLE_PREFIX
 
 MOST_BYTES = 8 * 2**20
 # Parquet and compressed files hold at least so many times the rows of plain text.

@@ -21,10 +21,10 @@ import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gace_core.config import TABLE_PREFIX
 from gace_core.errors import InputError
 
 S3 = "s3a://"
+TABLE_PREFIX = "table:"
 
 
 def is_remote(path: str) -> bool:
@@ -126,9 +126,16 @@ def size(path: str) -> int:
     return filesystem(path).size(path)
 
 
+def sizes_under(folder: str) -> dict[str, int]:
+    """Return each visible file's bytes by its path from the folder, from one listing."""
+    listed = filesystem(folder).find(folder, detail=True).items()
+    start = len(folder.removeprefix(S3).rstrip("/")) + 1
+    sizes = {path[start:]: file["size"] for path, file in listed}
+    return {path: size for path, size in sizes.items() if path.rpartition("/")[2][:1] not in "._"}
+
+
 def total_size(folder: str) -> int:
-    """Of its files in bytes, from one listing, since a job may be deleting some."""
-    return sum(file["size"] for file in filesystem(folder).find(folder, detail=True).values())
+    return sum(sizes_under(folder).values())
 
 
 def chunks(file: IO[bytes], length: int, limit: int | None = None) -> Iterator[bytes]:

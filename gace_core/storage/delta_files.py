@@ -36,6 +36,12 @@ def read_batches(table: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]
             )
 
 
+def label_of(table: str, column: str) -> str | None:
+    """Return the value of a column that is the same in all rows, if the table has any."""
+    batches = read_batches(table, [column]) if storage.exists(f"{table}/_delta_log") else []
+    return next((batch[column][0].as_py() for batch in batches if len(batch)), None)
+
+
 def _s3_options() -> dict[str, str]:
     """The credentials and region that s3fs finds, so that both reach the same bucket."""
     import botocore.session

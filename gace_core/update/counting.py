@@ -2,6 +2,8 @@
 
 import uuid
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +11,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config
+from gace_core.model.features.space import field_columns
 from gace_core.model.live.layers import Counted, StoredLayer
 from gace_core.model.live.statistics import SIDES, LiveStatistics
-from gace_core.model.live.sums import Layer, Sums, mapped_sums
-from gace_core.model.manifest import Manifest
-from gace_core.model.stored_ranker import live_statistics_of
+from gace_core.model.live.sums import NOT_SEEN, Layer, Sums, mapped_sums
 from gace_core.spark.progress import step
 from gace_core.spark.sums import (
     PIECES,
@@ -24,10 +24,13 @@ from gace_core.spark.sums import (
     pieces_of_rows,
     write_layers,
 )
+from gace_core.spark.timeline import local_day
 from gace_core.train.ctr.examples import with_fields
 from gace_core.train.ctr.shards import LOG_COLUMNS
-from gace_core.update.log_changes import Change, Position
-from gace_core.warehouse.tables import Warehouse
+from gace_core.update.log_changes import Changes, day_of
+from gace_core.update.target import Target
+from gace_core.warehouse.log_rows import known_between
+from gace_core.warehouse.state import Position, State
 
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
@@ -36,42 +39,85 @@ GROWTH, SMALL_LAYER = 4, 200_000
 ROUNDING = 1e-6
 
 
-def counted_through(
-    spark: SparkSession, config: Config, manifest: Manifest, cutoff: int = 0
-) -> Counted:
-    """The version's sums as of its last refresh, or of `cutoff` if that is later."""
-    warehouse = Warehouse(config.warehouse)
-    position = Position.load(warehouse, manifest)
-    if position.counted.cutoff >= cutoff and position.is_whole(warehouse, manifest.base_version):
-        return position.counted
-    position = counted_position(Change.until(spark, config, manifest, cutoff), config, manifest)
-    position.save(warehouse, manifest.base_version)
-    return position.counted
-
-
-def counted_position(change: Change, config: Config, manifest: Manifest) -> Position:
-    """Its layers are written, and count once it is saved."""
-    warehouse, position = Warehouse(config.warehouse), change.after
-    if change.rows is not None and (live := live_statistics_of(manifest)):
-        rows = change.rows
-        if live.attributes:
-            ads = warehouse.table("ads").read(rows.sparkSession)
-            rows = with_fields(
-                rows, ads, Config.model_validate(manifest.configuration).ads, "ad_id"
-            )
+def count(changes: Changes) -> Position:
+    """Write the layers of the position that the changes lead to. They count once it is saved."""
+    target, before = changes.target, changes.before
+    live, layers = target.manifest.live_statistics, before.counted.layers if before else []
+    counted = Counted(cutoff=target.cutoff, layers=layers)
+    if live and (parts := _changed_rows(changes, live)):
         with step("Updating the live statistics"):
-            counted = _with_rows(
-                position.counted, change.rows, rows, live, warehouse.export(manifest.base_version)
-            )
-        position = position.model_copy(update={"counted": counted})
-    return position
+            folder = target.warehouse.export(target.manifest.base_version)
+            counted = _with_rows(counted, reduce(DataFrame.union, parts), live, folder)
+    return changes.after.model_copy(update={"counted": counted})
 
 
-def _with_rows(
-    counted: Counted, changed: DataFrame, rows: DataFrame, live: LiveStatistics, folder: str
-) -> Counted:
-    """`rows` are the `changed` ones with their ads' fields."""
-    counts = changed.agg(F.approx_count_distinct(F.xxhash64("ad_id", "page_id")), F.count("*"))
+def served_sums(target: Target, state: State) -> Counted:
+    """Return the sums of the state's own cutoff, counted anew if they are lost."""
+    base = target.manifest.base_version
+    position = state.positions.get(base)
+    if position and position.counted.is_whole_in(target.warehouse.export(base)):
+        return position.counted
+    cutoff = Target.of(target.spark, target.config, state, target.manifest).cutoff
+    return count(Changes.since(None, replace(target, cutoff=cutoff))).counted
+
+
+def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
+    """Return the rows to add, and with negative weights those to take away."""
+    target, before, after = changes.target, changes.before, changes.after
+    zone, source = target.config.timezone, target.manifest.configuration.ads
+
+    def term(
+        rows: DataFrame, position: Position, sign: int, since: int | None, end: int
+    ) -> DataFrame:
+        rows = rows.where(known_between(since, end, live.period, zone))
+        if live.attributes:
+            rows = with_fields(rows, changes.catalogue(position), source, "ad_id")
+        return rows.withColumn("weight", sign * F.col("weight")).select(
+            *LOG_COLUMNS, *live.attributes
+        )
+
+    if before is None:
+        return [term(target.log(), after, 1, None, target.cutoff)]
+    start, parts = before.counted.cutoff, []
+    if changes.added:
+        parts.append(term(changes.log(changes.added), after, 1, None, target.cutoff))
+    if changes.gone:
+        parts.append(term(changes.log(changes.gone), before, -1, None, start))
+    first_day = local_day(start - live.period, zone)
+    waiting = {file for file in changes.kept if day_of(file) >= first_day}
+    if waiting and target.cutoff > start:
+        parts.append(term(changes.log(waiting), after, 1, start, target.cutoff))
+    if before.ad_files != after.ad_files:
+        # An edit moves the ad's earlier rows from its old attributes' sums to its new ones'.
+        edited, first_shown = _edited_ads(changes, before, live)
+        if first_shown != NOT_SEEN:
+            files = {f for f in changes.kept if day_of(f) >= local_day(first_shown, zone)}
+            rows = changes.log(files).join(edited, "ad_id", "semi")
+            parts += [term(rows, before, -1, None, start), term(rows, after, 1, None, start)]
+    return parts
+
+
+def _edited_ads(changes: Changes, before: Position, live: LiveStatistics) -> tuple[DataFrame, int]:
+    """Return the ads whose attributes differ, and the time of their first row that was counted."""
+    target, counted = changes.target, before.counted
+    fields = field_columns(target.manifest.configuration.ads)
+    columns = ["ad_id", *(fields[name] for name in live.attributes)]
+    old, new = (changes.catalogue(at).select(*columns) for at in (before, changes.after))
+    edited = old.union(new).groupBy(*columns).count().where("count = 1").select("ad_id")
+    paths = counted.paths_in(target.warehouse.export(target.manifest.base_version))
+
+    def first_shown(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        stores = counted.stores(paths, live.sides)[SIDES[0]]
+        for ads in batches:
+            first = live.of_ads(stores, ads, np.full(len(ads), counted.cutoff))[1]
+            yield pa.record_batch([[first.min(initial=NOT_SEEN)]], ["first"])
+
+    firsts = edited.mapInArrow(first_shown, "first bigint").collect()
+    return edited, min((row["first"] for row in firsts), default=NOT_SEEN)
+
+
+def _with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: str) -> Counted:
+    counts = rows.agg(F.approx_count_distinct(F.xxhash64("ad_id", "page_id")), F.count("*"))
     sizes = dict(zip(SIDES, counts.collect()[0], strict=True))
     if not sizes[SIDES[1]]:
         return counted
@@ -86,7 +132,7 @@ def _with_rows(
     name = f"{LAYER}-{uuid.uuid4().hex[:12]}"
     layers = [layer_for(f"{folder}/{name}/{side}", entries[side]) for side in live.sides]
     found = pieces_of_rows(
-        rows.select(*LOG_COLUMNS, *live.attributes),
+        rows,
         layers,
         lambda table: [
             live.sums_of(table, side, np.full(len(table), cutoff)) for side in live.sides
@@ -96,7 +142,7 @@ def _with_rows(
         (number, path)
         for layer in absorbed
         for number, side in enumerate(live.sides)
-        for path in storage.files_under(layer.side(folder, side).folder)
+        for path in storage.files_under(f"{folder}/{layer.name}/{side}")
     ]
     if files:
         found = found.union(_stored_pieces(rows.sparkSession, files, layers, cutoff, live.lives))
@@ -105,8 +151,9 @@ def _with_rows(
         name=name,
         parts={side: layer.parts for side, layer in zip(live.sides, layers, strict=True)},
         entries=dict(zip(live.sides, written, strict=True)),
+        size=storage.total_size(f"{folder}/{name}"),
     )
-    return Counted(cutoff=cutoff, layers=kept + [added] * any(written))
+    return Counted(cutoff=cutoff, layers=[*kept, added] if any(written) else kept)
 
 
 def _stored_pieces(

@@ -3,14 +3,11 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.batch.embedding import own_statistics
+from gace_core.batch.embedding import with_ad_index
 from gace_core.batch.histories import with_histories
-from gace_core.batch.scorer import with_ad_index
-from gace_core.config import Config
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.model.stored_ranker import space_of
 from gace_core.serve.pointer import AD_KEY
 from gace_core.spark.timeline import last_instant
 from gace_core.train.ctr.examples import with_profiles
@@ -23,12 +20,12 @@ from gace_core.warehouse.tables import Warehouse
 def embedding_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
     ad_row = F.coalesce(F.col("ad_index") + 1, F.lit(UNKNOWN)).cast("bigint")
     rows = with_ad_index(vectors, warehouse, manifest).withColumn("ad_row", ad_row)
-    return rows.drop("ad_index", "content_hash")
+    return rows.drop("ad_index", "content_hash", "statistics_hash")
 
 
 def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    """What scores a known ad, and with `count_rows` embeds it again once it is edited."""
-    spark, trained = vectors.sparkSession, Config.model_validate(manifest.configuration)
+    """What scores a known ad, and with its statistics embeds it again once it is edited."""
+    spark, trained = vectors.sparkSession, manifest.configuration
     scope, features = Scope.production(trained, warehouse), list(trained.ads.features())
     ads = catalogue(spark, scope, features, bool(trained.placements))
     rows = vectors.select("ad_id").join(ads, "ad_id", "left")
@@ -36,32 +33,30 @@ def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> Dat
     return rows.select("ad_id", _ad_key().alias(AD_KEY), *features, booked_on)
 
 
-def count_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    return own_statistics(vectors.sparkSession, warehouse, manifest)
-
-
-def user_tables(manifest: Manifest, vector_tables: list[str]) -> list[str]:
+def user_tables(manifest: Manifest) -> list[str]:
     """The tables that `user_rows` reads; none if the model knows a user by the id alone."""
-    trained = Config.model_validate(manifest.configuration)
+    trained = manifest.configuration
     if not manifest.ctr:
         return []
     profiles = ["users"] if field_columns(trained.users) else []
-    return profiles + ["impressions", *vector_tables] * reads_behaviour(trained.ctr.model)
+    return [*profiles, "impressions"] if reads_behaviour(trained.ctr.model) else profiles
 
 
 def user_rows(
     vectors: DataFrame, warehouse: Warehouse, manifest: Manifest, cutoff: int | None
 ) -> DataFrame:
     """Each user's fields and, for a sequence model, behaviour before `cutoff` or the log's end."""
-    spark, trained = vectors.sparkSession, Config.model_validate(manifest.configuration)
+    spark, trained = vectors.sparkSession, manifest.configuration
     log = log_rows(warehouse.table("impressions").read(spark), trained.impressions)
-    tables = [warehouse.table(name).read(spark) for name in user_tables(manifest, [])]
+    tables = [warehouse.table(name).read(spark) for name in user_tables(manifest)]
     users = tables[0].select("user_id").union(tables[-1].select("user_id")).distinct()
     users = with_profiles(users, warehouse, trained)
     if not reads_behaviour(trained.ctr.model):
         return users
     ads, end = vectors.select("ad_id", _ad_key().alias("ad_index")), cutoff or last_instant(log) + 1
-    return with_histories(users, log, ads, trained.ctr.history, space_of(manifest), end)
+    return with_histories(
+        users, log, ads, trained.ctr.history, manifest.require_ctr().features, end
+    )
 
 
 def _ad_key() -> Column:

@@ -1,189 +1,88 @@
-"""`embedding_history`, and the join that gives a row the vector known at its time."""
+"""A base version's rows of `embedding_history`."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
-from functools import reduce
-from os import PathLike
 from typing import Self
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import TimestampType
 
-from gace_core import storage
-from gace_core.batch.embedding import with_trained_priors
-from gace_core.errors import InputError, require_known
-from gace_core.model.manifest import Manifest
-from gace_core.spark.timeline import local_day, midnight
-from gace_core.storage.delta_files import snapshot_of
-from gace_core.warehouse.live import chosen_version
-from gace_core.warehouse.state import Nights
-from gace_core.warehouse.tables import Table, Warehouse, schema_of
-from gace_core.warehouse.versions import trained_until
-
-# A vector counts from the first whole minute at which it was valid.
-SLOT_SECONDS = 60
-# Of two rows with one time, the later kind wins.
-COLD, REFRESH, DAILY = KINDS = "cold", "refresh", "daily"
+from gace_core.batch.as_of import COLD, DAILY, SLOT_SECONDS, kind_rank
+from gace_core.batch.embedding import NO_STATISTICS, as_embeddings, trained_rows
+from gace_core.model.live.clock import SECOND
+from gace_core.spark.timeline import local_day
+from gace_core.update.target import Target
+from gace_core.warehouse.tables import schema_of
 
 
 @dataclass(frozen=True)
-class VersionHistory:
-    """One version's rows. Nights write those valid from `start` on, and a backfill those before."""
+class VectorHistory:
+    """Updates write the rows that are valid from `start` on, and a backfill those before."""
 
-    table: Table
-    version: str
-    zone: str
-    start: date
-    """The first day of which the encoder has seen nothing."""
+    target: Target
+    rows: DataFrame
+    """All the version's rows, backfilled ones too."""
+    start: int
+    last: int | None
+    """The time from which the newest row is valid, if an update has written any."""
 
     @classmethod
-    def of(cls, warehouse: Warehouse, manifest: Manifest, zone: str) -> Self:
-        start = local_day(trained_until(warehouse, manifest), zone) + timedelta(1)
-        return cls(warehouse.table("embedding_history"), manifest.base_version, zone, start)
+    def of(cls, target: Target) -> Self:
+        table, spark = target.warehouse.table("embedding_history"), target.spark
+        slot, trained_until = SLOT_SECONDS * SECOND, target.manifest.trained_until
+        start = (trained_until // slot + 1) * slot
+        if not table.exists():
+            return cls(
+                target, spark.createDataFrame([], schema_of(table.name).ddl).limit(0), start, None
+            )
+        rows = table.read(spark).where(F.col("model_version") == target.manifest.base_version)
+        times = F.unix_micros("valid_from")
+        first, last = rows.where(times > trained_until).agg(F.min(times), F.max(times)).collect()[0]
+        return cls(target, rows, first or start, last)
 
-    def dawn(self, day: date) -> Column:
-        return F.timestamp_micros(F.lit(midnight(day, self.zone)))
+    def in_force(self) -> DataFrame:
+        """Return the rows of `embeddings` as the last update left them, or else as training did."""
+        warehouse, manifest = self.target.warehouse, self.target.manifest
+        trained = trained_rows(self.target.spark, warehouse, manifest).drop("neighbours", "weights")
+        if self.last is None:
+            return trained
+        rows = self.rows.where(F.unix_micros("valid_from") >= self.start)
+        newest_first = [F.desc("valid_from"), kind_rank().desc()]
+        of_content = Window.partitionBy("ad_id", "content_hash")
+        cold = F.max(F.when(F.col("kind") == COLD, F.col("embedding"))).over(of_content)
+        rank = F.row_number().over(Window.partitionBy("ad_id").orderBy(*newest_first))
+        latest = rows.withColumns({"cold": cold, "rank": rank}).where("rank = 1")
+        key = ["ad_id", "content_hash"]
+        latest = latest.join(trained.select(*key, "prior"), key, "left")
+        has_statistics = F.col("statistics_hash") != NO_STATISTICS
+        columns = {
+            "prior": F.coalesce("prior", "cold", "embedding"),
+            "is_warm": F.coalesce(
+                has_statistics, F.col("embedding") != F.col("cold"), F.lit(False)
+            ),
+        }
+        latest = as_embeddings(latest.withColumns(columns), warehouse, manifest)
+        return latest.union(trained.join(latest, "ad_id", "anti"))
 
-    def latest_cold(self, spark: SparkSession, before: date) -> DataFrame:
-        """Each ad's cold row as the nights before a day left it."""
-        return _latest(self._nightly(spark, COLD).where(F.col("night") < before), "night")
-
-    def as_last_served(self, trained: DataFrame) -> DataFrame:
-        """The version's rows of `embeddings` from training, with what its nights made of them."""
-        spark = trained.sparkSession
-        cold = self.latest_cold(spark, date.max).selectExpr("ad_id", "embedding AS prior")
-        served = _latest(self._nightly(spark, None), "valid_from", "kind").join(cold, "ad_id")
-        flags = {"is_active": F.lit(True), "is_warm": F.col("embedding") != F.col("prior")}
-        # The rows may be those of its base version.
-        served = served.drop("model_version").crossJoin(trained.select("model_version").limit(1))
-        served = with_trained_priors(served.withColumns(flags), trained).select(*trained.columns)
-        return trained.join(served, "ad_id", "anti").unionByName(served)
-
-    def no_rows(self, spark: SparkSession) -> DataFrame:
-        return spark.createDataFrame([], schema_of(self.table.name).ddl).limit(0)
-
-    def cold_rows(self, rows: DataFrame, night: date, valid_from: Column) -> DataFrame:
-        return self._labelled(rows, COLD, night, valid_from)
-
-    def daily_rows(self, rows: DataFrame, night: date) -> DataFrame:
-        rows = rows.withColumns({"neighbours": F.lit(None), "weights": F.lit(None)})
-        return self._labelled(rows, DAILY, night, self.dawn(night + timedelta(1)))
-
-    @property
-    def has_refreshes(self) -> bool:
-        folder = f"{self.table.path}/model_version={self.version}/kind={REFRESH}/"
-        return self.table.exists() and any(
-            path.startswith(folder) for path in snapshot_of(self.table.path).files
-        )
-
-    def edges(self, spark: SparkSession) -> DataFrame:
-        """Of the ads that a night or a refresh has placed, by ad_id and content_hash."""
-        rows = self._stored(spark).where(F.col("kind") != DAILY)
+    def edges(self) -> DataFrame:
+        """Return the edges that updates have found, so that no ad is searched for twice."""
+        rows = self.rows.where(F.col("kind") != DAILY)
         return rows.select("ad_id", "content_hash", "neighbours", "weights").dropna()
 
-    def add_refreshed(self, parts: Mapping[int, DataFrame]) -> None:
-        """Rows by the time from which they are valid. What was written for a time stays."""
-        labelled = [
-            self._labelled(rows, REFRESH, local_day(at, self.zone), F.timestamp_micros(F.lit(at)))
-            for at, rows in parts.items()
-        ]
-        rows = reduce(DataFrame.union, labelled)
-        if self.has_refreshes:
-            times = F.unix_micros("valid_from").isin(list(parts))
-            written = self._stored(rows.sparkSession).where((F.col("kind") == REFRESH) & times)
-            rows = rows.join(written, ["ad_id", "valid_from"], "anti")
-        self.table.append(rows)
+    def cold_rows(self, vectors: DataFrame, valid_from: int) -> DataFrame:
+        cold = {"embedding": F.col("prior"), "statistics_hash": F.lit(NO_STATISTICS)}
+        return self._labelled(vectors.withColumns(cold), COLD, valid_from)
 
-    def write(
-        self, rows: DataFrame, night: date, kind: str | None, is_backfill: bool = False
-    ) -> None:
-        """In place of that night's rows of one kind, or cold and daily ones."""
-        where = f"{self._own(kind, is_backfill)} AND night = DATE '{night}'"
-        self.table.replace(rows, where=where)
+    def changed_rows(self, vectors: DataFrame, kind: str, valid_from: int) -> DataFrame:
+        return self._labelled(without_edges(vectors), kind, valid_from)
 
-    def _nightly(self, spark: SparkSession, kind: str | None) -> DataFrame:
-        return self._stored(spark).where(self._own(kind, is_backfill=False))
-
-    def _stored(self, spark: SparkSession) -> DataFrame:
-        rows = self.table.read(spark) if self.table.exists() else self.no_rows(spark)
-        return rows.where(F.col("model_version") == self.version)
-
-    def _own(self, kind: str | None, is_backfill: bool) -> str:
-        start = f"timestamp_micros({midnight(self.start, self.zone)})"
-        side = "<" if is_backfill else ">="
-        own = f"model_version = '{self.version}' AND valid_from {side} {start}"
-        return f"{own} AND kind = '{kind}'" if kind else f"{own} AND kind != '{REFRESH}'"
-
-    def _labelled(self, rows: DataFrame, kind: str, night: date, valid_from: Column) -> DataFrame:
-        labels = {"model_version": self.version, "kind": kind, "night": night}
+    def _labelled(self, vectors: DataFrame, kind: str, valid_from: int) -> DataFrame:
+        target = self.target
+        night = target.night if kind == DAILY else local_day(valid_from, target.config.timezone)
+        labels = {"model_version": target.manifest.base_version, "kind": kind, "night": night}
         columns = {name: F.lit(label) for name, label in labels.items()}
-        return self.table.conform(rows.withColumns(columns | {"valid_from": valid_from}))
+        columns["valid_from"] = F.timestamp_micros(F.lit(valid_from))
+        return target.warehouse.table("embedding_history").conform(vectors.withColumns(columns))
 
 
-def _latest(rows: DataFrame, *order: str) -> DataFrame:
-    rank = F.row_number().over(Window.partitionBy("ad_id").orderBy(*map(F.desc, order)))
-    return rows.withColumn("rank", rank).where("rank = 1")
-
-
-def join_as_of(
-    rows: DataFrame,
-    warehouse: str | PathLike[str],
-    version: str | None = None,
-    ad_id: str = "ad_id",
-    time: str = "time",
-) -> DataFrame:
-    """Add `embedding`, `valid_from` and `model_version`: each row's vector as known at its time.
-
-    `version` is a name, "candidate", or by default the live one. All three are null for an ad that
-    the version does not know. Rows from before its history are refused.
-    """
-    spark, store = rows.sparkSession, Warehouse(storage.canonical(warehouse))
-    added = ["embedding", "valid_from", "model_version"]
-    for name in set(added) & {name.lower() for name in rows.columns}:
-        raise InputError(f"the rows already have a column {name!r}: rename it")
-    require_known("time", [time], rows.columns)
-    require_known("ad_id", [ad_id], rows.columns)
-    if not isinstance(rows.schema[time].dataType, TimestampType):
-        raise InputError(f"column {time!r} must be a timestamp, so that its zone is beyond doubt")
-    chosen, table = chosen_version(store, version), store.table("embedding_history")
-    name, is_own = chosen.version, F.col("model_version") == chosen.base_version
-    history = table.exists() and table.read(spark).where(is_own).withColumn(
-        "model_version", F.lit(name)
-    )
-    begins = history and history.agg(F.unix_micros(F.min("valid_from"))).collect()[0][0]
-    if not (history and begins):
-        raise InputError(
-            f"version {name} has no history: run `gace nightly`, `gace refresh` or `gace backfill`"
-        )
-    begins = max(begins, Nights.load(store).history_kept_from)
-    first = rows.agg(F.unix_micros(F.min(rows[time]))).collect()[0][0]
-    if first is not None and first < begins:
-        zone = chosen.configuration["timezone"]
-        raise InputError(
-            f"the rows begin on {local_day(first, zone)}, and the history of version {name} on "
-            f"{local_day(begins, zone)}. Run `gace backfill --from {local_day(first, zone)} "
-            f"--version {name}`, or leave the earlier rows out."
-        )
-
-    def slotted(
-        frame: DataFrame, ad: str, instant: str, rounded: Callable[..., Column]
-    ) -> DataFrame:
-        slot = rounded(F.unix_seconds(frame[instant]) / SLOT_SECONDS)
-        return frame.withColumns({"_ad": frame[ad].cast("string"), "_slot": slot})
-
-    # One pass in time order over each ad's slots: a range join would meet its every past day.
-    keys, rows = ["_ad", "_slot"], slotted(rows, ad_id, time, F.floor)
-    known = slotted(history, "ad_id", "valid_from", F.ceil).select(
-        *keys, "kind", F.struct(*added).alias("_known")
-    )
-    events = known.unionByName(rows.select(*keys).distinct(), allowMissingColumns=True)
-    in_order = Window.partitionBy("_ad").orderBy(
-        "_slot",
-        F.asc_nulls_last("_known.valid_from"),
-        F.array_position(F.lit(list(KINDS)), F.col("kind")),
-    )
-    latest = F.last("_known", ignorenulls=True).over(in_order)
-    found = events.withColumn("_known", latest).where(F.isnull("kind")).select(*keys, "_known.*")
-    return rows.join(found, keys, "left").drop(*keys)
+def without_edges(vectors: DataFrame) -> DataFrame:
+    return vectors.withColumns(dict.fromkeys(["neighbours", "weights"], F.lit(None)))

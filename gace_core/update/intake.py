@@ -5,19 +5,17 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
-from gace_core import storage
 from gace_core.config import Config, Input
 from gace_core.errors import InputError
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import plan_for, store_inputs
 from gace_core.spark.progress import Summary
-from gace_core.warehouse.state import HELD_BACK, HeldBack, held_back
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.state import HeldBack, State
 
 
-def take_in(spark: SparkSession, config: Config, accept: bool) -> tuple[Summary, list[HeldBack]]:
-    warehouse, summary, log = Warehouse(config.warehouse), Summary(), config.impressions
-    before, held = held_back(warehouse), list[HeldBack]()
+def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> Summary:
+    summary, log = Summary(), config.impressions
+    before, held = state.held_back, list[HeldBack]()
 
     def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
         nonlocal summary
@@ -50,9 +48,9 @@ def take_in(spark: SparkSession, config: Config, accept: bool) -> tuple[Summary,
     # What came since, or a mended setting, may let them pass. One try for all bounds the cost.
     if suspects and refusal([log], [own.path for own in held]):
         held += suspects
-    if held != before:
-        storage.write_json(warehouse.stamp(HELD_BACK), [own.model_dump() for own in held])
-    return summary, held
+    state.held_back = held
+    state.save()
+    return summary
 
 
 def _only(

@@ -8,42 +8,39 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.ingest.staging import STAGING
-from gace_core.model.manifest import Manifest
+from gace_core.serve.pointer import VERSION_POINTER
 from gace_core.spark.progress import Summary, step
 from gace_core.train.features.text_vectors import keep_vectors_of
-from gace_core.update.export import lately_replaced
 from gace_core.update.retention import apply_retention
-from gace_core.warehouse.live import replaced_versions
-from gace_core.warehouse.state import Nights
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.state import State
 from gace_core.warehouse.vacuuming import keep_replaced_files
-from gace_core.warehouse.versions import base_versions, finished_versions
+from gace_core.warehouse.versions import base_version_of, finished_versions
 
 TIDY_EVERY = timedelta(7)
 # The others are written whole each time.
 GROWING_TABLES = ("impressions", "text_vectors", "embedding_history", "served_scores")
 
 
-def tidy(spark: SparkSession, config: Config, nights: Nights, live: Manifest, day: date) -> Summary:
-    """Notes in `nights` what it did. A rollback needs none of what goes."""
-    warehouse, days, summary = Warehouse(config.warehouse), config.nightly.retention_days, Summary()
-    # At once, since Delta forgets when a file was replaced after the retention that it knows of.
-    if nights.retention_days != days:
+def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summary:
+    """A rollback needs none of what goes. The caller saves the state, by another `advance`."""
+    warehouse, days, live = state.warehouse, config.nightly.retention_days, state.require_live()
+    # This cannot wait: Delta forgets when a file was replaced after the retention that it knows.
+    if state.retention_days != days:
         for table in warehouse.existing_tables():
             keep_replaced_files(spark, table, days)
-        nights.retention_days = days
-    nights.tidied = nights.tidied or day
-    if day - nights.tidied < TIDY_EVERY:
-        return summary
+        state.retention_days = days
+    state.tidied = state.tidied or day
+    if day - state.tidied < TIDY_EVERY:
+        return Summary()
     with step("Compacting and vacuuming"):
-        summary = apply_retention(spark, config, nights, live, day)
-        _remove_what_can_be_made_again(warehouse, live)
+        summary = apply_retention(spark, config, state, day)
+        _remove_what_can_be_made_again(state)
         if (texts := warehouse.table("text_vectors")).exists():
             read = [list(live.knowledge.text), list(config.ads.features("text"))]
             keep_vectors_of(warehouse.table("ads").read(spark), read, texts)
         if (scores := warehouse.table("served_scores")).exists():
             scores.delta(spark).delete(F.col("day") < day - TIDY_EVERY)
-        since = nights.tidied - timedelta(config.nightly.window_days)
+        since = state.tidied - timedelta(config.nightly.window_days)
         for table in warehouse.existing_tables():
             if table.name in GROWING_TABLES:
                 recent = f"day >= DATE '{since}'" if table.name == "impressions" else "true"
@@ -52,19 +49,20 @@ def tidy(spark: SparkSession, config: Config, nights: Nights, live: Manifest, da
             if table.version():
                 keep_replaced_files(spark, table, days)
                 table.delta(spark).vacuum()
-    nights.tidied = day
+    state.tidied = day
     return summary
 
 
-def _remove_what_can_be_made_again(warehouse: Warehouse, live: Manifest) -> None:
-    """Exports of past versions, and what backtests and killed jobs left."""
-    versions = finished_versions(warehouse)
-    served = {live.version, replaced_versions(warehouse).get(live.version), *versions[-1:]}
-    # A reader may still hold the set of the version that was live until a moment ago.
-    served |= {new for new, old in replaced_versions(warehouse).items() if old == live.version}
-    served |= {pointer["model_version"] for pointer in lately_replaced(warehouse)}
-    served |= base_versions(warehouse, [name for name in versions if name in served])
-    folders = [warehouse.export(name) for name in versions if name not in served]
+def _remove_what_can_be_made_again(state: State) -> None:
+    """Remove the exports of past versions, and what backtests and killed jobs left."""
+    warehouse, versions = state.warehouse, finished_versions(state.warehouse)
+    kept = {state.live, state.replaced.get(str(state.live)), *versions[-1:]} & set(versions)
+    bases = {base_version_of(warehouse, str(name)) for name in kept}
+    state.positions = {name: at for name, at in state.positions.items() if name in bases}
+    state.trained_sums = {name: sums for name, sums in state.trained_sums.items() if name in kept}
+    folders = [
+        warehouse.export(f"{name}/{VERSION_POINTER}") for name in versions if name not in kept
+    ]
     folders += [warehouse.model(n) for n in storage.names_in(warehouse.models) if n not in versions]
     # `check` takes no lock, and may be at work.
     in_use = f"{STAGING}{datetime.now(UTC).date() - timedelta(1)}"

@@ -1,185 +1,113 @@
-"""Brings `embeddings` up to a refresh: new and edited ads, and those shown since the last night."""
+"""Keeps `embedding_history` and `embeddings` up to date."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import reduce
 
-from pyspark.sql import DataFrame, SparkSession
+import numpy as np
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.batch.embedding import (
-    described_ads,
-    embedded,
-    last_night_of,
-    own_statistics,
-)
-from gace_core.config import Config
-from gace_core.model.features.interaction import Count
+from gace_core.batch.as_of import DAILY, REFRESH
 from gace_core.model.live.clock import DAY, SECOND, Schedule
-from gace_core.model.manifest import Manifest
-from gace_core.spark.caching import cached, ids_of
 from gace_core.spark.progress import Summary, step
-from gace_core.spark.timeline import midnight
-from gace_core.train.features.statistics import ad_statistics, base_rates, total_of
-from gace_core.update.history import SLOT_SECONDS, VersionHistory
-from gace_core.update.log_changes import known_between, period_of
-from gace_core.warehouse.live import live_rows, version_nodes
-from gace_core.warehouse.log_rows import read_log
-from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
-from gace_core.warehouse.versions import trained_until
+from gace_core.spark.timeline import days_from, local_day
+from gace_core.storage.formats import fingerprint
+from gace_core.update.changed_vectors import ChangedVectors, changed_vectors
+from gace_core.update.history import VectorHistory, without_edges
+from gace_core.update.target import Target
+from gace_core.update.window import current_statistics, window_statistics
+from gace_core.warehouse.state import State
+from gace_core.warehouse.versions import base_version_of
 
 
-@dataclass(frozen=True)
-class FreshVectors:
-    spark: SparkSession
-    config: Config
-    live: Manifest
-    cutoff: int
+def stored_vectors(target: Target, state: State) -> DataFrame:
+    """Return a version's rows of `embeddings`: the table itself if it is to be trusted.
 
-    @cached_property
-    def warehouse(self) -> Warehouse:
-        return Warehouse(self.config.warehouse)
+    The history stands in for a version that is not live, and after a job that was killed.
+    """
+    if not _is_in_table(target, state):
+        return VectorHistory.of(target).in_force()
+    rows = target.warehouse.table("embeddings").read(target.spark)
+    return rows.withColumn("model_version", F.lit(target.manifest.version))
 
-    @cached_property
-    def history(self) -> VersionHistory:
-        return VersionHistory.of(self.warehouse, self.live, self.config.timezone)
 
-    @cached_property
-    def since(self) -> int:
-        """The ads' stored statistics end here, with the last night or else with training."""
-        if night := last_night_of(self.warehouse, self.live):
-            return midnight(night + timedelta(1), self.config.timezone)
-        return trained_until(self.warehouse, self.live) + 1
+def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
+    """Write `embedding_history` and then `embeddings`."""
+    warehouse, manifest, summary = target.warehouse, target.manifest, Summary()
 
-    def recent(self, rows: DataFrame | None = None, earlier: int = 0) -> DataFrame:
-        """Of these rows or of the log, those that the stored statistics lack."""
-        rows = read_log(self.spark, self.config) if rows is None else rows
-        end = self.cutoff - period_of(self.live)
-        return rows.where(known_between(self.since - earlier, end, 0, self.config.timezone))
+    def inputs() -> str:
+        tables = warehouse.states("impressions", "ads", "placements", "ad_stats")
+        moment = [target.cutoff, str(target.night), target.config.nightly.warm_after]
+        return fingerprint(manifest.version, moment, tables, warehouse.vector_tables())
 
-    def write(self, shown: DataFrame | None, until: int | None = None) -> Summary:
-        """For the ads in `shown` and those that have changed, with the bookings before `until`."""
-        table, summary = self.warehouse.table("embeddings"), Summary()
-        before = live_rows(self.spark, self.warehouse, self.live)
-        with step("Embedding new, edited and shown ads"), ExitStack() as cleanup:
-            found = cached(self._embedded(self._due(before, shown, until, cleanup)), cleanup)
-            total, new, edited = found.agg(
-                F.count("*"), F.count_if("_is_new"), F.count_if("_is_edited")
-            ).collect()[0]
-            if not total:
-                return Summary(notes=["No ad is new or edited."] * (shown is None))
-            # First, so that a rerun still finds the same ads to do.
-            self._note(found, before)
-            changed = table.conform(found)
-            if total == new and table.read(self.spark).columns == changed.columns:
-                table.append(changed)
-            else:
-                table.replace(before.join(ids_of(found), "ad_id", "anti").unionByName(changed))
-        others = f", and {total - new - edited:,} with new statistics" * (shown is not None)
-        summary.wrote(
-            table.path,
-            f"{new:,} new and {edited:,} edited ads{others}, version {self.live.version}",
-        )
+    if state.done.get("vectors") == inputs() and not forgets:
         return summary
+    history = _after_missed_nights(target, state)
+    table, is_in_table = warehouse.table("embeddings"), _is_in_table(target, state)
+    before = stored_vectors(target, state) if is_in_table else history.in_force()
+    with step("Embedding new, edited and shown ads"), ExitStack() as cleanup:
+        statistics = current_statistics(target, state)
+        changed = changed_vectors(history, before, statistics, cleanup, forgets=forgets)
+        _record(history, before, changed, REFRESH if target.night == state.night else DAILY)
+        is_current = is_in_table and manifest.version == state.live
+        if is_current and changed.new == changed.total > 0:
+            table.append(changed.rows)
+        elif changed.total or not is_current:
+            table.replace(changed.applied_to(before))
+        if changed.total or not is_current:
+            summary.wrote(table.path, f"{changed}, version {manifest.version}")
+    state.done |= {"vectors": inputs(), "vector_tables": warehouse.vector_tables()}
+    return summary
 
-    def _due(
-        self, before: DataFrame, shown: DataFrame | None, until: int | None, cleanup: ExitStack
-    ) -> DataFrame:
-        had = before.selectExpr("ad_id", "content_hash AS _had", "is_active AS _was_active")
-        shown = None if shown is None else cached(shown.select("ad_id").distinct(), cleanup)
 
-        def narrowed(ads: DataFrame) -> DataFrame:
-            ads = ads.join(had, "ad_id", "left")
-            is_same = F.col("_had").eqNullSafe(F.col("_content_hash"))
-            is_due = F.col("_listed") & ~(is_same & F.col("_was_active"))
-            flags = {"_is_new": F.isnull("_had"), "_is_edited": is_due & F.isnotnull("_had")}
-            if shown is not None:
-                ads = ads.join(ids_of(shown).withColumn("_is_shown", F.lit(True)), "ad_id", "left")
-                # An ad that has left the catalogue keeps its vector.
-                is_due |= F.col("_is_shown") & (is_same | F.isnull("_had"))
-            return cached(ads.withColumns(flags).where(is_due), cleanup)
+def _is_in_table(target: Target, state: State) -> bool:
+    return (
+        state.live is not None
+        and state.done.get("vector_tables") == target.warehouse.vector_tables()
+        and base_version_of(target.warehouse, state.live) == target.manifest.base_version
+    )
 
-        scope = replace(Scope.production(self.config), cutoff=until)
-        ads = described_ads(self.spark, scope, self.live, shown, narrowed)
-        ids, key = ids_of(ads), ["ad_id", "_content_hash"]
-        priors = before.join(ids, "ad_id", "semi").select("ad_id", "content_hash", "prior")
-        ads = ads.join(priors.toDF(*key, "_prior"), key, "left")
-        return ads.join(self._counts(ids), "ad_id", "left").join(self._edges(ids), key, "left")
 
-    def _counts(self, ads: DataFrame) -> DataFrame:
-        """Of the warm ones."""
-        stored = own_statistics(self.spark, self.warehouse, self.live, warm_only=False).join(
-            ads, "ad_id", "semi"
-        )
-        if self.cutoff <= self.since:
-            return stored.where("_was_warm").drop("_was_warm")
-        # The first minutes after a night are too few to tell a page's rate.
-        rates = base_rates(self.recent(earlier=DAY), self.live.knowledge.page_appeal)
-        added = ad_statistics(
-            self.recent().join(ads, "ad_id", "semi"), rates, self.live.configuration["seed"]
-        )
-        both = stored.join(
-            added.drop("_first_shown").toDF("ad_id", "_added", "_also_on"), "ad_id", "full"
-        )
-        summed = {
-            "_counts": F.coalesce(
-                F.zip_with("_counts", "_added", lambda a, b: a + b), "_counts", "_added"
-            ),
-            "_shown_on": F.coalesce(
-                F.array_union("_shown_on", "_also_on"), "_shown_on", "_also_on"
-            ),
-        }
-        is_warm = F.col("_was_warm") | (
-            total_of(Count.IMPRESSIONS) >= self.config.nightly.warm_after
-        )
-        return both.withColumns(summed).where(is_warm).select("ad_id", *summed)
+def _after_missed_nights(target: Target, state: State) -> VectorHistory:
+    """Give the history the vectors of the midnights that no update has met."""
+    history, is_live = VectorHistory.of(target), state.live == target.manifest.version
+    first = local_day(history.last or history.start, target.config.timezone)
+    first = max(first, state.night + timedelta(1)) if state.night and is_live else first
+    for day in days_from(first, target.night - timedelta(1)) if target.night else []:
+        with step(f"Catching up on {day}"), ExitStack() as cleanup:
+            then = replace(history, target=replace(target, night=day, cutoff=0))
+            before, statistics = history.in_force(), window_statistics(then.target)
+            # The text that an edited ad had on that day is gone, so its older row stands.
+            changed = changed_vectors(then, before, statistics, cleanup, takes_edits=False)
+            _record(then, before, changed, DAILY)
+        history = VectorHistory.of(target)
+    return history
 
-    def _edges(self, ads: DataFrame) -> DataFrame:
-        placed = self.history.edges(self.spark)
-        known = (
-            version_nodes(self.spark, self.warehouse, self.live)
-            .select(*placed.columns)
-            .union(placed)
-        )
-        known = known.toDF("ad_id", "_content_hash", "_neighbours", "_weights").join(
-            ads, "ad_id", "semi"
-        )
-        return known.dropDuplicates(["ad_id", "_content_hash"])
 
-    def _embedded(self, ads: DataFrame) -> DataFrame:
-        """Rows of `embeddings`, with `_is_new`, `_is_edited`, and the edges of those."""
-        ads = ads.withColumns(
-            {
-                "is_active": F.col("_listed") | F.coalesce("_was_active", F.lit(False)),
-                "is_warm": F.isnotnull("_counts"),
-            }
-        )
-        kept = ["is_active", "is_warm", "_is_new", "_is_edited", "_prior"]
-        found = embedded(ads, self.warehouse, self.live, keep=kept)
-        is_placed = F.col("_is_new") | F.col("_is_edited")
-        return found.withColumns(
-            {
-                "model_version": F.lit(self.live.version),
-                "prior": F.coalesce("_prior", "prior"),
-                **{name: F.when(is_placed, F.col(name)) for name in ("neighbours", "weights")},
-            }
-        )
+def _record(history: VectorHistory, before: DataFrame, changed: ChangedVectors, kind: str) -> None:
+    """A new ad's prior holds no click, and so also serves its rows from before this update."""
+    parts, valid_from = [], _valid_from(history)
+    if history.last is None:
+        parts.append(history.cold_rows(without_edges(before), history.start))
+        parts.append(history.changed_rows(before.where("is_warm"), REFRESH, history.start))
+    if changed.moved:
+        rows = changed.rows.where("_has_moved")
+        parts.append(history.cold_rows(rows.where("_is_new"), history.start))
+        parts.append(history.cold_rows(rows.where("_is_placed AND NOT _is_new"), valid_from))
+        parts.append(history.changed_rows(rows.where("is_warm OR NOT _is_new"), kind, valid_from))
+    if parts:
+        history.target.warehouse.table("embedding_history").append(reduce(DataFrame.union, parts))
 
-    def _note(self, found: DataFrame, before: DataFrame) -> None:
-        """A new ad's prior holds no click, and so also serves its rows from before this refresh."""
-        slot, trained = SLOT_SECONDS * SECOND, trained_until(self.warehouse, self.live) + 1
-        begins = -(-max(self.since, trained) // slot) * slot
-        refreshed = max(begins, self.cutoff + Schedule.of(self.config).delay)
-        early = found.where("_is_new").withColumn("embedding", F.col("prior"))
-        late = found.where("is_warm OR NOT _is_new")
-        has_nights = last_night_of(self.warehouse, self.live) and self.since >= midnight(
-            self.history.start, self.config.timezone
-        )
-        if not (has_nights or self.history.has_refreshes):
-            early = early.unionByName(before, allowMissingColumns=True)
-        parts = {begins: early, refreshed: late}
-        if len(parts) == 1:
-            parts[begins] = late.unionByName(early.join(late.select("ad_id"), "ad_id", "anti"))
-        self.history.add_refreshed(parts)
+
+def _valid_from(history: VectorHistory) -> int:
+    """Return the time of the update's refresh or night, or a later one if that has its rows."""
+    target, schedule = history.target, Schedule.of(history.target.config)
+    scheduled = max(target.cutoff + schedule.delay, target.window_end)
+    if history.last is None or scheduled > history.last:
+        return max(scheduled, history.start + 1)
+    following = target.window_end + DAY
+    if schedule.every:
+        following = int(schedule.next_cutoff(np.array([target.cutoff]))[0]) + schedule.delay
+    return max(history.last + 1, min(target.until, following - SECOND))

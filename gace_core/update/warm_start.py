@@ -4,12 +4,11 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.batch.embedding import require_same_inputs, with_missing_ads
-from gace_core.batch.scorer import Scorer
+from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.task_model import Model
 from gace_core.config import Config, CtrConfig
 from gace_core.errors import InputError
@@ -26,14 +25,16 @@ from gace_core.spark.launch import check_launch, launch
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, last_instant, local_day
 from gace_core.storage.formats import fingerprint
+from gace_core.train.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
 from gace_core.train.ctr.shards import UNWRITTEN, ClickShards
-from gace_core.train.ctr.stage import ENCODER_FILES, HELD_OUT_COLUMNS, fit_models
-from gace_core.update.log_changes import Position, note_trained_sums, period_of
+from gace_core.train.ctr.stage import ENCODER_FILES
 from gace_core.update.monitoring.quality import daily_shifts
-from gace_core.warehouse.live import live_rows, live_version, tainted_versions, trained_rows
+from gace_core.update.scorers import replaying_scorer
+from gace_core.update.target import Target
 from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
-from gace_core.warehouse.versions import begin_version, ctr_trained_until, find_version
+from gace_core.warehouse.state import State
+from gace_core.warehouse.versions import begin_version, find_version
+from gace_core.warehouse.writing import committing_to
 
 # A day's rows must not undo what all the earlier ones have taught.
 LEARNING_RATE_SHARE = 0.25
@@ -42,12 +43,13 @@ HELD_OUT_FROM = 0.8
 
 def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Manifest, Summary]:
     """The live version itself, if no row is new to it."""
-    warehouse, live = scope.output, _starting_version(config)
+    warehouse, state = scope.output, State.load(scope.output)
+    live = _starting_version(config, state)
+    target = Target.of(spark, config, state, live)
     check_launch(spark, config.training)
-    log, since = scope.impressions(spark), ctr_trained_until(warehouse, live)
+    log, since = scope.impressions(spark), live.ctr_trained_until
     # Ending with a refresh, it leaves the sums from which the next warm start can go on.
-    counted = Position.load(warehouse, live).counted
-    until = counted.cutoff - period_of(live) - 1
+    until = target.cutoff - live.period - 1
     is_later = (F.col("day") >= local_day(since, config.timezone)) & (F.unix_micros("time") > since)
     if not (ends_with_refresh := until > since):
         until = last_instant(log.where(is_later))
@@ -64,11 +66,16 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     folder = warehouse.model(version)
     checkpoint = Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints"))
     with step(f"Training version {live.version} on {count:,} new rows"), ExitStack() as cleanup:
-        vectors = cached(_vectors(log.where(is_later), scope, live), cleanup)
-        scorer = Scorer.of(config, live, vectors, cleanup, for_replay=True)
-        rows, replay = scorer.replay(log, daily_shifts(spark, config, live))
+        scorer = replaying_scorer(target, state, log.where(is_later), cleanup)
+        rows, replay = scorer.replay(
+            log, daily_shifts(target), state.trained_sums.get(live.version)
+        )
         (cut,) = cut_points(log.where(is_later), [HELD_OUT_FROM], config.timezone)
-        parts = {UNWRITTEN: ~is_later, "early": F.unix_micros("time") < cut, "late": F.lit(True)}
+        parts = {
+            UNWRITTEN: ~is_later,
+            "training": F.unix_micros("time") < cut,
+            "validation": F.lit(True),
+        }
         shards = ClickShards(warehouse.scratch("clicks"), scorer.space, config.training.reader)
         cleanup.callback(storage.remove_folder, shards.folder)
         rows = cached(rows.withColumn("view", F.lit(FULL_VIEW)), cleanup)
@@ -81,16 +88,18 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
             }
         )
         start = partial(_trained_network, scorer.model)
-        job = partial(fit_models, shards, start, settings, folder, checkpoint, is_warm=True)
+        job = partial(fit_and_store, shards, start, settings, folder, checkpoint, is_warm=True)
         history: History = launch(spark, config.training, job)[0]
     storage.copy_files(warehouse.model(live.version), folder, ENCODER_FILES)
-    if ends_with_refresh and counted.layers:
-        note_trained_sums(warehouse, version, counted)
+    if ends_with_refresh and (position := state.positions.get(live.base_version)):
+        with committing_to(spark, config) as newest:
+            newest.trained_sums[version] = position.counted
+            newest.save()
     changes = {
         "version": version,
         "fingerprint": wanted,
         "table_versions": live.table_versions | scope.inputs.versions(["impressions"]),
-        "ctr": (live.ctr or {}) | {"training": history.model_dump()},
+        "ctr": live.require_ctr().model_copy(update={"training": history.model_dump()}),
         "warm_start": WarmStart(base_version=live.base_version, trained_until=until),
     }
     manifest = live.model_copy(update=changes)
@@ -101,27 +110,17 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     )
 
 
-def _starting_version(config: Config) -> Manifest:
-    warehouse, way = Warehouse(config.warehouse), "Run `gace train-ctr` without --warm-start."
-    live = live_version(warehouse)
+def _starting_version(config: Config, state: State) -> Manifest:
+    live, way = state.live_version(), "Run `gace train-ctr` without --warm-start."
     if not (live and live.ctr):
         raise InputError(f"--warm-start needs a live CTR model. {way}")
-    if path := tainted_versions(warehouse).get(live.version):
+    if path := state.tainted.get(live.version):
         raise InputError(f"the live version was trained on rows of {path}, since forgotten. {way}")
     for key in ("model", "width", "history"):
-        if getattr(config.ctr, key) != (has := live.ctr["settings"][key]):
+        if getattr(config.ctr, key) != (has := getattr(live.ctr.settings, key)):
             raise InputError(f"ctr.{key}: a warm start keeps the live version's, {has}. {way}")
     require_same_inputs(config, live)
     return live
-
-
-def _vectors(new_rows: DataFrame, scope: Scope, live: Manifest) -> DataFrame:
-    """Today's `embedding` holds the new rows' clicks, so it gives way to the one from training."""
-    spark, warehouse = new_rows.sparkSession, scope.output
-    vectors = with_missing_ads(live_rows(spark, warehouse, live), new_rows, scope, live)
-    trained = trained_rows(spark, warehouse, live).selectExpr("ad_id", "embedding AS _trained")
-    before = F.coalesce("_trained", "prior", "embedding")
-    return vectors.join(trained, "ad_id", "left").withColumn("embedding", before).drop("_trained")
 
 
 def _trained_network(model: Model, space: FeatureSpace, settings: CtrConfig) -> ClickNetwork:

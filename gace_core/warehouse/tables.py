@@ -15,8 +15,11 @@ from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
 from gace_core.storage.delta_files import Snapshot, snapshot_of
-from gace_core.storage.formats import FORMAT_VERSION, INDEX_FOLDER, require_known_format
-from gace_core.storage.spellings import Spellings
+from gace_core.storage.formats import (
+    INDEX_FOLDER,
+    fingerprint,
+    require_known_format,
+)
 
 INPUT_TABLES = ("impressions", "ads", "placements", "users")
 # The column of `impressions` with the rows of other files that are the same impression.
@@ -30,8 +33,6 @@ class Schema(BaseModel):
     partitioned_by: list[str] = []
     properties: dict[str, str] = {}
     """Delta's, for a new table."""
-    later_columns: list[str] = []
-    """Null in rows that an earlier format stored."""
     columns: dict[str, tuple[str, str]]
 
     @property
@@ -110,8 +111,6 @@ class Table:
 
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
-        lacking = set(schema_of(self.name).later_columns) - set(rows.columns)
-        rows = rows.withColumns(dict.fromkeys(lacking, F.lit(None))) if lacking else rows
         return rows.select(
             *(F.col(name).cast(kind) for name, (kind, _) in columns.items()), *features
         )
@@ -151,10 +150,6 @@ class Warehouse:
         require_known_format(version, self.root)
         return version
 
-    def spellings(self) -> Spellings:
-        is_old = self.format_version() < FORMAT_VERSION and self.has_tables()
-        return Spellings(tuple(storage.files_under(self.spellings_folder)), is_old)
-
     def has_tables(self) -> bool:
         return storage.exists(f"{self.root}/tables")
 
@@ -167,17 +162,19 @@ class Warehouse:
     def versions(self, names: Sequence[str]) -> dict[str, int | None]:
         return {name: self.table(name).version() for name in names}
 
+    def states(self, *names: str) -> list[str | None]:
+        return [self.table(name).state() for name in names]
+
+    def vector_tables(self) -> str:
+        """Return a fingerprint that differs once a job has written to either table of vectors."""
+        return fingerprint(self.states("embeddings", "embedding_history"))
+
     def stamp(self, name: str) -> str:
         """The JSON file in which a stage notes what it last did."""
         return f"{self.root}/state/{name}.json"
 
     def scratch(self, name: str) -> str:
         return f"{self.root}/scratch/{name}"
-
-    @property
-    def spellings_folder(self) -> str:
-        """Parquet, of the values that an earlier format stored in another Unicode form than NFC."""
-        return f"{self.root}/state/spellings"
 
     @property
     def index(self) -> str:

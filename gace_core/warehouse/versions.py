@@ -1,10 +1,8 @@
 """A warehouse's model versions: folders that never change once they have their manifest."""
 
-from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from gace_core import storage
-from gace_core.model.live.calibration import Calibration
 from gace_core.model.manifest import MANIFEST_FILE, Manifest
 from gace_core.warehouse.tables import Warehouse
 
@@ -40,26 +38,5 @@ def finished_versions(warehouse: Warehouse) -> list[str]:
     return [name for name in storage.names_in(warehouse.models) if _is_finished(warehouse, name)]
 
 
-def trained_until(warehouse: Warehouse, manifest: Manifest) -> int:
-    """For a version of format 1, as the warehouse's migration has noted it."""
-    note = warehouse.stamp(f"trained-until-{manifest.base_version}")
-    return manifest.trained_until or storage.read_json(note)
-
-
-def ctr_trained_until(warehouse: Warehouse, manifest: Manifest) -> int:
-    warm = manifest.warm_start
-    return warm.trained_until if warm else trained_until(warehouse, manifest)
-
-
-def base_versions(warehouse: Warehouse, versions: Iterable[str]) -> set[str]:
-    return {Manifest.load(warehouse.model(name)).base_version for name in versions}
-
-
-def stored_calibration(warehouse: Warehouse, manifest: Manifest) -> Calibration:
-    return Calibration.model_validate(
-        storage.read_json(calibration_path(warehouse, manifest)) or {}
-    )
-
-
-def calibration_path(warehouse: Warehouse, manifest: Manifest) -> str:
-    return warehouse.stamp(f"calibration-{manifest.base_version}")
+def base_version_of(warehouse: Warehouse, version: str) -> str:
+    return Manifest.load(warehouse.model(version)).base_version

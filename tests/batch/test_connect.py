@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 import gace_core
-from tests.helpers import command
+from tests.support.helpers import command
 
 ON_CONNECT = """
 import json, sys

@@ -14,8 +14,8 @@ from gace_core.commands.score import score
 from gace_core.commands.similar import similar
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.manifest import Manifest
-from gace_core.model.stored_ranker import load_network, space_of
-from tests.helpers import matrix, table
+from gace_core.model.stored_ranker import load_network
+from tests.support.helpers import matrix, table
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ def test_a_service_gets_the_frozen_models_scores_from_the_export_alone(nights, s
     index = np.where(index < 0, manifest.pool + rows.index, index)
     vectors = np.zeros((index.max() + manifest.pool, 1, manifest.width), np.float32)
     vectors[index, 0] = inputs["ad_embedding"]
-    own = space_of(manifest).encode(pa.Table.from_pandas(rows)) | {"offset": inputs["offset"]}
+    own = manifest.ctr.features.encode(pa.Table.from_pandas(rows)) | {"offset": inputs["offset"]}
     own |= {"ad_index": index, "view": np.full(len(rows), FULL_VIEW)}
     np.testing.assert_allclose(
         served, load_network(folder, vectors, frozen=True).score(own), atol=1e-5

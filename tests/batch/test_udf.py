@@ -9,7 +9,7 @@ import gace_core
 from gace_core.commands.refresh import embed_new_ads
 from gace_core.model.manifest import Manifest
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import configure, embeddings, full_config, matrix
+from tests.support.helpers import configure, embeddings, full_config, matrix
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from gace_core import InputError
 from gace_core.commands.check.leaks import giveaway
 from gace_core.commands.check.stage import check
 from gace_core.train.features.statistics import require_unclicked
-from tests.helpers import configure
+from tests.support.helpers import configure
 
 RANDOM, ROWS = np.random.default_rng(0), 4000
 CLICKS = pd.Series(RANDOM.random(ROWS) < 0.1)

@@ -5,7 +5,15 @@ import pytest
 from gace_core import InputError, load_config
 from gace_core.cli import COMMANDS
 from gace_core.commands.demo.stage import demo
-from tests.helpers import ROOT, TEXT_MODEL, command, configure, full_config, table, write_log
+from tests.support.helpers import (
+    ROOT,
+    TEXT_MODEL,
+    command,
+    configure,
+    full_config,
+    table,
+    write_log,
+)
 
 
 def test_every_command_has_a_job_file():

@@ -5,7 +5,7 @@ from gace_core import InputError, load_config
 from gace_core.cli import main
 from gace_core.commands.init.stage import init
 from gace_core.config.presets import PRESETS
-from tests.helpers import write_log
+from tests.support.helpers import write_log
 
 
 def configured(folder, files):

@@ -4,7 +4,7 @@ import pytest
 
 from gace_core import InputError
 from gace_core.commands.training import train_ctr, train_vgae
-from tests.helpers import QUICK, TEXT_MODEL, configure, embeddings, matrix
+from tests.support.helpers import QUICK, TEXT_MODEL, configure, embeddings, matrix
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,15 @@ import time
 
 import numpy as np
 import pytest
-from gace_core.pipeline import training as pipeline
 
-from gace_core import InputError, storage
+from gace_core import InputError, Ranker, storage
+from gace_core.commands import training
 from gace_core.commands.training import run
 from gace_core.model.stored_ranker import load_network
 from gace_core.spark.progress import Summary
 from gace_core.storage.locks import sole_writer
-from gace_core.warehouse.live import live_version, replaced_versions
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import full_config, matrix, table
+from tests.support.helpers import full_config, matrix, state_of, table
 
 
 def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
@@ -24,11 +23,18 @@ def test_every_ad_has_one_finite_embedding_of_one_version(spark, config):
 
 def test_the_live_version_holds_a_trained_ctr_model(spark, config):
     warehouse = Warehouse(config.warehouse)
-    live = live_version(warehouse)
+    live = state_of(config).live_version()
     network = load_network(warehouse.model(live.version))
     assert network.ads.project.weight.abs().max() > 0
     assert len(live.knowledge.text_model.revision) == 40
     assert live.table_versions["impressions"] == 0
+
+
+def test_run_ends_with_an_export_that_the_ranker_loads(spark, config):
+    ranker, stored = Ranker.load(f"{config.warehouse}/exports"), table(spark, config, "embeddings")
+    assert ranker.version == state_of(config).live
+    np.testing.assert_array_equal(ranker.embed(stored["ad_id"]), matrix(stored["embedding"]))
+    assert 0 < ranker.score(user_id="user-00007", page_id="home", ads=["ad-00020"])[0] < 1
 
 
 def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
@@ -38,14 +44,13 @@ def test_a_second_run_writes_nothing_and_still_shows_the_result(spark, config):
 
 
 def test_run_replaces_a_live_pair_and_its_export(spark, copy, monkeypatch):
-    monkeypatch.setattr(pipeline, "backtest_on", lambda *_: Summary())
+    monkeypatch.setattr(training, "backtest_on", lambda *_: Summary())
     config = full_config(copy, ["ctr.epochs=1"])
     warehouse = Warehouse(config.warehouse)
-    first = live_version(warehouse).version
-    storage.write_json(warehouse.export("live.json"), {"model_version": first})
+    first = state_of(config).live_version().version
     assert "WARNING: version" in str(run(spark, config))
-    second = live_version(warehouse).version
-    assert replaced_versions(warehouse)[second] == first
+    second = state_of(config).live_version().version
+    assert state_of(config).replaced[second] == first
     assert storage.read_json(warehouse.export("live.json"))["model_version"] == second
 
 

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from gace_core import InputError, load_config
-from tests.helpers import ROOT, configure
+from tests.support.helpers import ROOT, configure
 
 
 def test_paths_start_at_the_file(tmp_path):

@@ -11,7 +11,7 @@ from gace_core import InputError
 from gace_core.evaluate.experiments.lift import rates, relative_lift
 from gace_core.evaluate.experiments.stage import ab_test
 from gace_core.ingest.stage import ingest
-from tests.helpers import configure
+from tests.support.helpers import configure
 
 ARMS = np.array(["control", "treatment"])
 

@@ -16,7 +16,7 @@ from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import Clock
 from gace_core.model.training.process_group import ProcessGroup
-from tests.helpers import all_rows, configure
+from tests.support.helpers import all_rows, configure
 
 
 def test_the_neighbour_mean_by_hand():

@@ -12,7 +12,7 @@ from gace_core.model.rankers.models import MODELS
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import load_weights, save_weights
-from tests.helpers import all_rows
+from tests.support.helpers import all_rows
 
 # DIN, so that each embedding serves a history as well as a candidate.
 ARMS = [(model, "features") for model in MODELS if model != "din"] + [("din", e) for e in METHODS]

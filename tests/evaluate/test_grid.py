@@ -13,7 +13,7 @@ from gace_core.evaluate.stage import evaluate
 from gace_core.evaluate.verdict import verdict
 from gace_core.warehouse.scope import NODE_SEPARATOR
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import configure
+from tests.support.helpers import configure
 
 PAGE = "<script>alert('page')</script>"
 BRAND = '"><img src=x onerror=alert(1)> {{ 7*7 }}'

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
-from benchmarks.intervals import false_alarms
 from gace_core.evaluate.metrics import by_age, calibration, compare
+from tests.support.intervals import false_alarms
 
 
 @pytest.fixture(scope="module")

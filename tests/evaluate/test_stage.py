@@ -12,7 +12,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.spark.parquet import read_parquet
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import full_config
+from tests.support.helpers import full_config
 
 KEY = ["model", "embedding", "seed", "time", "user_id", "ad_id", "page_id"]
 

@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from benchmarks.wording import in_order
 from gace_core.evaluate.results import Results, matching
 from gace_core.evaluate.stage import evaluate
 from gace_core.model.features.text_model import TextModel
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import TEXT_MODEL, configure, matrix, table
+from tests.support.helpers import TEXT_MODEL, configure, matrix, table
+from tests.support.recounts import in_order
 
 TESTS, PROMPT = 150, "query: "
 THINGS = ["Rain jacket", "Trail shoes", "Espresso cups", "Dog food", "Desk lamp"]

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from gace_core import InputError, load_config
 from gace_core.commands.init.stage import init
 from gace_core.ingest.stage import read_every_row
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 EXPORTS = ROOT.parent / "shared/exports"
 CASES = sorted(path.name for path in EXPORTS.glob("*/"))

@@ -6,10 +6,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from benchmarks.deliveries import HEADER, LOGS, InMemory, OnSpark, play
 from gace_core import InputError
 from gace_core.ingest.evidence import Containment, repeated_stretch
-from tests.helpers import configure
+from tests.support.deliveries import HEADER, LOGS, InMemory, OnSpark, play
+from tests.support.helpers import configure
 
 DAY = 200
 

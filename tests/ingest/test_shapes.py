@@ -16,7 +16,7 @@ from gace_core.model.features.attributes import attribute_vectors
 from gace_core.model.features.space import FeatureSpace, TagField
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.readers.files import pieces_of
-from tests.helpers import ROOT, all_rows, configure, prepared_for, table
+from tests.support.helpers import ROOT, all_rows, configure, prepared_for, table
 
 EBNERD = ROOT.parent / "shared/data/ebnerd"
 TOTALS = {"user_id": None, "page_id": None, "count": "shown", "click": "clicks"}

@@ -10,7 +10,7 @@ from gace_core.config.presets import PRESETS
 from gace_core.ingest import stage
 from gace_core.ingest.stage import ingest
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import configure, table
+from tests.support.helpers import configure, table
 
 HEADER = "user_id,ad_id,page_id,time,click,id\n"
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.agreement import differences
 from gace_core import InputError, Ranker
-from tests.helpers import full_config
-from tests.nights import SETTINGS
+from tests.support.agreement import differences
+from tests.support.helpers import full_config
+from tests.support.nights import SETTINGS
 
 VISIT = {"user_id": "user-00007", "page_id": "home"}
 ADS = ["ad-00020", "ad-00050", {"ad_id": "x1", "title": "Trail shoes"}, "fresh"]

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 from gace_core import Ranker
-from tests.helpers import command
+from tests.support.helpers import command
 
 VISIT = {"user_id": "user-00007", "page_id": "home", "time": "2025-03-15T10:00:00Z"}
 ADS = ["ad-00020", "fresh", {"ad_id": "x1", "title": "Trail shoes", "booked_on": ["home"]}]

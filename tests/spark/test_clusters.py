@@ -9,7 +9,7 @@ import pytest
 import gace_core
 from gace_core.spark.settings import KEPT_AT_DEFAULT
 from gace_core.storage.delta_files import snapshot_of
-from tests.helpers import ROOT, command, matrix
+from tests.support.helpers import ROOT, command, matrix
 
 DEFAULTS = "spark.databricks.delta.properties.defaults"
 UNUSUAL = {

@@ -23,7 +23,7 @@ from gace_core.model.training.loop import fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards, rows_in
 from gace_core.spark.launch import check_launch, launch
-from tests.helpers import all_rows
+from tests.support.helpers import all_rows
 
 
 def resharded(shards, folder, shares):

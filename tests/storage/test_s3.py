@@ -22,7 +22,7 @@ from gace_core.model.training.shards import Shards
 from gace_core.readers.files import pieces_of
 from gace_core.storage import locks
 from gace_core.storage.delta_files import read_batches
-from tests.helpers import command, configure
+from tests.support.helpers import command, configure
 
 ROOT = "s3a://ads"
 

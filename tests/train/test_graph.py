@@ -9,13 +9,12 @@ from gace_core.commands.training import train_vgae
 from gace_core.config import GraphConfig
 from gace_core.model.inference import VersionEmbedder
 from gace_core.spark import caching
-from gace_core.storage.spellings import Spellings
 from gace_core.train.graph.blocks import GraphSize, each
 from gace_core.train.graph.edges import FOUND, edge_rows
 from gace_core.train.graph.stage import Graph, write_edges
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
-from tests.helpers import (
+from tests.support.helpers import (
     QUICK,
     brute_force_edges,
     configure,
@@ -123,7 +122,7 @@ def test_order_of_files_rows_and_partitions_changes_no_edge_and_new_ads_use_the_
 
     (version,) = (tmp_path / "warehouse/models").iterdir()
     embedder, ads = (
-        VersionEmbedder(str(version), Spellings()),
+        VersionEmbedder(str(version)),
         pd.read_csv(finished / "ads.csv").tail(3),
     )
     ads["booked_on"] = [None, None, ["search", "never-shown"]]

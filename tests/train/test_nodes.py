@@ -7,7 +7,7 @@ from gace_core.model.features.attributes import attribute_vectors, booking_vecto
 from gace_core.model.features.interaction import by_fold, page_appeal
 from gace_core.train.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
-from tests.helpers import TEXT_MODEL, matrix, table
+from tests.support.helpers import TEXT_MODEL, matrix, table
 
 
 @pytest.fixture(scope="module")

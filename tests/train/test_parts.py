@@ -19,7 +19,7 @@ from gace_core.model.training.weights import load_weights
 from gace_core.spark.launch import launch
 from gace_core.train.encoder.parts import PartShards
 from gace_core.warehouse.scope import Scope
-from tests.helpers import full_config
+from tests.support.helpers import full_config
 
 SIZE = 64
 

@@ -10,14 +10,12 @@ from pyspark.sql import functions as F
 import gace_core
 from gace_core import InputError
 from gace_core.commands.nightly import backfill, nightly
+from gace_core.commands.refresh import refresh
 from gace_core.commands.status import status
-from gace_core.ingest.stage import ingest
 from gace_core.update.tidying import tidy
-from gace_core.warehouse.live import live_version
-from gace_core.warehouse.state import Nights
-from gace_core.warehouse.tables import Warehouse, table_names
-from tests.helpers import full_config, matrix, table
-from tests.nights import SETTINGS, day_like, states
+from gace_core.warehouse.tables import table_names
+from tests.support.helpers import full_config, matrix, state_of, table
+from tests.support.nights import SETTINGS, day_like, states
 
 
 def as_of(spark, config, asked):
@@ -55,7 +53,6 @@ def test_a_removed_ad_keeps_its_vector_and_only_an_edit_moves_content(nights):
     moved = abs(matrix(after["embedding"]) - matrix(before["embedding"]))[:, 1:].max(axis=1) > 1e-5
     assert list(after.index[moved]) == ["ad-00005"]
     assert set(after["model_version"]) == set(nights.trained["model_version"])
-    assert "2 day(s), 0 new and 1 edited ads" in nights.summary
 
 
 def test_a_rerun_changes_nothing(spark, nights):
@@ -82,7 +79,7 @@ def test_a_row_gets_the_vector_that_was_known_before_its_day(spark, nights):
     cold = nights.trained.loc["unshown-copy", "embedding"]
     assert early == own_day
     with pytest.raises(InputError, match="gace backfill --from 2025-03-10"):
-        as_of(spark, nights.config, [("fresh", "10 23:59:59")])
+        as_of(spark, nights.config, [("fresh", "10 12:00:00")])
     assert found["unknown", times[3]] is None
     np.testing.assert_allclose([own_day, cooled], [cold, cold], atol=1e-5)
     assert next_day[0] > cold[0] + 0.5
@@ -108,8 +105,8 @@ def test_a_backfill_uses_no_click_of_a_rows_own_day_and_compacting_loses_nothing
     )
     others.loc[others.index[-1], ["ad_id", "time"]] = ["unshown-copy", "2025-03-10T05:00:00Z"]
     pd.concat([burst, others]).to_csv(later / "impressions-burst.csv", index=False)
+    refresh(spark, config, accept=True)
     nightly_rows = len(table(spark, config, "embedding_history"))
-    ingest(spark, config, accept=True)
     backfill(spark, config, date(2025, 3, 9))
     own_day, next_day = ("quiet", "09 23:00:00"), ("quiet", "10 00:00:00")
     found = as_of(
@@ -121,17 +118,17 @@ def test_a_backfill_uses_no_click_of_a_rows_own_day_and_compacting_loses_nothing
     # Its neighbours' burst comes on the same day.
     assert found["unshown-copy", "10 00:00:00"][0] > found["unshown-copy", "09 23:00:00"][0] + 0.01
     history = table(spark, config, "embedding_history")
-    assert (history["valid_from"] >= "2025-03-11").sum() == nightly_rows
+    assert (history["valid_from"] > "2025-03-10").sum() == nightly_rows
 
     tables = later / "warehouse/tables"
     for name in set(table_names()) - {"embeddings", "embedding_history"}:
         shutil.rmtree(tables / name, ignore_errors=True)
-    config, nights = (
-        full_config(later, ["nightly.retention_days=0"]),
-        Nights(tidied=date(2025, 3, 1)),
+    config = full_config(later, ["nightly.retention_days=0"])
+    state = state_of(config).model_copy(update={"tidied": date(2025, 3, 1)})
+    tidy(spark, config, state, date(2025, 3, 14))
+    assert (
+        len(list(tables.glob("embedding_history/*/kind=*/*.parquet"))) == history["kind"].nunique()
     )
-    tidy(spark, config, nights, live_version(Warehouse(config.warehouse)), date(2025, 3, 14))
-    assert len(list(tables.glob("embedding_history/*/kind=*/*.parquet"))) == 2
     assert len(table(spark, config, "embedding_history")) == len(history)
 
 

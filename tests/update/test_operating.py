@@ -11,8 +11,6 @@ import pytest
 from scipy.special import expit
 
 import gace_core
-from benchmarks.hourly import replay_difference, served
-from benchmarks.watching import alerts, largest_difference, own_quality
 from gace_core import InputError
 from gace_core.commands.nightly import nightly
 from gace_core.commands.refresh import refresh
@@ -22,11 +20,15 @@ from gace_core.commands.training import train_ctr
 from gace_core.model.manifest import HELD_OUT_FOLDER
 from gace_core.spark.progress import Summary
 from gace_core.train.features.budget import within_budget
-from gace_core.update.log_changes import discard_sums
-from gace_core.warehouse.live import chosen_version
 from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
-from tests.helpers import configure, embeddings, table
+from tests.support.helpers import configure, embeddings, state_of, table
+from tests.support.recounts import (
+    alerts,
+    largest_difference,
+    own_quality,
+    replay_difference,
+    served,
+)
 
 SHOP, VISITS, SHOWN = "<b>shop", 200, 20
 WAITING = [f"waiting-{number}" for number in range(60)]
@@ -135,8 +137,7 @@ def test_new_ads_share_the_slots_and_scores_stay_the_models(spark, week):
 
 def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder):
     config = settings(folder, "scoring.explore=false")
-    warehouse = Warehouse(config.warehouse)
-    base = chosen_version(warehouse, None).version
+    base = state_of(config).chosen_version(None).version
     with pytest.raises(InputError, match="keeps the live version's, deepfm"):
         train_ctr(spark, settings(folder, "ctr.model=dcn"), warm_start=True)
     assert "after 12,000 new rows" in str(train_ctr(spark, config, warm_start=True))
@@ -157,9 +158,9 @@ def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder
     assert replay_difference(spark, config, scores) < 1e-5
     on_horovod = settings(folder, "training.workers=2")
     assert "after 4,000 new rows" in str(train_ctr(spark, on_horovod, warm_start=True))
-    second = chosen_version(warehouse, "candidate")
+    second = state_of(config).chosen_version("candidate")
     assert second.base_version == base
-    discard_sums(warehouse)
+    state_of(config).discard_sums()
     assert replay_difference(spark, config, scores) < 1e-5
 
     for held_out in (folder / "warehouse/models" / second.version / HELD_OUT_FOLDER).iterdir():

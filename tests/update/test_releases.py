@@ -5,36 +5,34 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.agreement import differences
 from gace_core import InputError, join_as_of
+from gace_core.commands.export import export
 from gace_core.commands.releases import promote, rollback
 from gace_core.commands.training import run, train_ctr, train_vgae
 from gace_core.ingest.stage import ingest
-from gace_core.update.export import export
-from gace_core.warehouse.live import chosen_version, live_version
-from gace_core.warehouse.tables import Warehouse
-from tests.helpers import embeddings, full_config, matrix, table
-from tests.nights import SETTINGS
+from tests.support.agreement import differences
+from tests.support.helpers import embeddings, full_config, matrix, state_of, table
+from tests.support.nights import SETTINGS
 
 
 def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, nights, later):
     changes = ["vgae.method=priors", "graph.search=approximate", "ctr.model=din"]
     changes.append("promotion={max_auc_loss: 0.05, max_log_loss_rise: 0.05}")
     config = full_config(later, [*SETTINGS, *changes])
-    warehouse, exports = Warehouse(config.warehouse), later / "warehouse/exports"
+    exports = later / "warehouse/exports"
 
     def served():
         pointer = json.loads((exports / "live.json").read_text())
         stored = (table(spark, config, name) for name in ("embeddings", "recommendations"))
         return {pointer["model_version"], *pd.concat(stored)["model_version"]}
 
-    first = live_version(warehouse).version
+    first = state_of(config).live
     assert "no other candidate" in str(promote(spark, config))
     with pytest.raises(InputError, match="replaced no other"):
         rollback(spark, config)
     assert "is not live" in str(train_vgae(spark, config))
     assert "`gace promote` replaces it" in str(train_ctr(spark, config))
-    second = chosen_version(warehouse, "candidate").version
+    second = state_of(config).chosen_version("candidate").version
     export(spark, config, "candidate")
     (vectors,) = (exports / second).glob("embeddings-*")
     assert matrix(pd.read_parquet(vectors)["embedding"]).shape == (len(nights.fourteenth), 14)

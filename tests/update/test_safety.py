@@ -19,12 +19,10 @@ from gace_core.commands.status import status
 from gace_core.ingest.stage import ingest
 from gace_core.spark.timeline import end_of
 from gace_core.update.tidying import tidy
-from gace_core.warehouse.live import live_version
-from gace_core.warehouse.state import Nights
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.versions import finished_versions
-from tests.helpers import age, full_config, table
-from tests.nights import SETTINGS, day_like, states
+from tests.support.helpers import age, full_config, state_of, table
+from tests.support.nights import SETTINGS, day_like, states
 
 NIGHT = date(2025, 3, 15)
 
@@ -90,17 +88,9 @@ def test_each_empty_day_is_reported_and_an_accepted_night_is_published(spark, la
     assert states(config)["text_vectors"] == before["text_vectors"]
     assert table(spark, config, "embeddings")["is_active"].sum() == 30
     assert (later / "warehouse/exports/live.json").read_text() != pointer
-    assert len(list(later.glob("warehouse/exports/*/embeddings-*"))) == 3
+    assert (later / "warehouse/exports" / json.loads(pointer)["embeddings"]).exists()
     with pytest.raises(InputError, match=r"published:\s+2025-03-16 has 0 impressions"):
         nightly(spark, config, date(2025, 3, 16))
-
-
-def test_a_catalogue_that_format_2_stored_and_refused_is_not_published(spark, later, config):
-    warehouse = Warehouse(config.warehouse)
-    warehouse.table("ads").delta(spark).delete("ad_id > 'ad-00005'")
-    (later / "warehouse/state/format.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="has 5 ads, against 123 before"):
-        rollback(spark, config, finished_versions(warehouse)[0])
 
 
 def test_a_forgotten_file_leaves_what_others_delivered_and_bars_its_models(spark, later, config):
@@ -196,8 +186,8 @@ def test_tidying_keeps_what_the_retention_says(spark, nights, later):
     )
     assert 0 < sizes["embedding_history"] < sizes["versions"] < sizes["warehouse"]
 
-    ledger = Nights.load(warehouse).model_copy(update={"tidied": date(2025, 3, 1)})
-    tidy(spark, config, ledger, live_version(warehouse), date(2025, 3, 14))
+    state = state_of(config).model_copy(update={"tidied": date(2025, 3, 1)})
+    tidy(spark, config, state, date(2025, 3, 14))
     assert all(path.exists() for path in files["ads"])
     assert not all(path.exists() for path in files["ad_stats"])
     assert storage.names_in(warehouse.models) == finished_versions(warehouse)

@@ -12,17 +12,15 @@ import pyarrow as pa
 import pytest
 
 from gace_core import InputError, embed, load_config
-from gace_core.model.features.space import FeatureSpace
+from gace_core.commands.nightly import nightly
+from gace_core.commands.releases import promote, rollback
+from gace_core.commands.score import score
+from gace_core.commands.status import status
+from gace_core.commands.training import train_ctr
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.manifest import Manifest
 from gace_core.model.stored_ranker import load_network
-from gace_core.commands.nightly import nightly
-from gace_core.commands.training import train_ctr
-from gace_core.commands.releases import promote, rollback
-from gace_core.commands.status import status
-from gace_core.commands.score import score
-from gace_core.storage.spellings import Spellings
-from tests.helpers import ROOT, age, embeddings, matrix, table
+from tests.support.helpers import ROOT, age, embeddings, matrix, table
 
 RELEASED_FORMATS = [1, 2]
 
@@ -31,10 +29,10 @@ RELEASED_FORMATS = [1, 2]
 def test_a_stored_version_gives_the_same_embeddings_and_scores(version):
     folder = ROOT / "tests" / "stored" / f"format-{version}"
     expected = json.loads((folder / "expected.json").read_text())
-    embeddings = VersionEmbedder(str(folder), Spellings()).embed(pd.DataFrame(expected["ads"]))
+    embeddings = VersionEmbedder(str(folder)).embed(pd.DataFrame(expected["ads"]))
     np.testing.assert_allclose(embeddings, expected["embeddings"], atol=1e-5)
 
-    space = FeatureSpace(**Manifest.load(str(folder)).ctr["features"])
+    space = Manifest.load(str(folder)).ctr.features
     rows = space.encode(pa.RecordBatch.from_pydict(expected["fields"]))
     rows |= {name: np.array(column) for name, column in expected["rows"].items()}
     np.testing.assert_allclose(load_network(str(folder)).score(rows), expected["scores"], atol=1e-5)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializeAsAny
 
 from gace_core.config import FIELD_KINDS, InputWithFeatures
 from gace_core.model.arrays import distinct_values, to_numpy
@@ -47,7 +47,7 @@ class FeatureSpace(BaseModel, frozen=True):
     tags: dict[str, TagField] = {}
     tag_slots: int = 0
     """How many of a cell's known tags a model reads."""
-    live: LiveStatistics | None = None
+    live: SerializeAsAny[LiveStatistics] | None = None
 
     def frozen(self) -> Self:
         """That of a model without live statistics."""

@@ -1,14 +1,23 @@
 """Corrects the scores of pages whose click rate has moved away from the model's."""
 
+import unicodedata
 from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 from scipy.special import logit
 
+from gace_core.model.measures import Scored
+
 AGES = ("new", "old")
+# A cell is one day, page and age. With p as the uncorrected score, `spread` sums p (1 − p), and
+# `variance` is that of the clicks.
+CELL_SUMS = ("rows", "weight", "clicks", "predicted", "spread", "variance")
+ROWS, WEIGHT, CLICKS, PREDICTED, SPREAD, VARIANCE = range(len(CELL_SUMS))
+# The newest day and so many before it tell in the calibration.
+EARLIER_DAYS = 3
 # Beyond this share of the real clicks, a report warns.
 MOST_MISCALIBRATION = 0.1
 # A miss counts from so many standard errors, and from this size on the logarithmic scale.
@@ -16,63 +25,125 @@ BEYOND_CHANCE, SMALLEST_MISS = 2.5, 0.05
 RATE_MARGIN = 1e-6
 
 
-def is_recent(cells: pd.DataFrame) -> pd.Series:
-    """The newest day, and while that has only begun, the one before."""
-    rows = cells.groupby("day")["rows"].sum()
-    has_begun = len(rows) > 1 and rows.iloc[-1] < rows.iloc[-2] / 2
-    return cells["day"] >= rows.index[-1 - has_begun]
+def recent_days(rows_by_day: np.ndarray) -> int:
+    """Return 1 for the newest day alone, or 2 while that day has only begun."""
+    return 2 if len(rows_by_day) > 1 and rows_by_day[-1] < rows_by_day[-2] / 2 else 1
 
 
 class Calibration(BaseModel, frozen=True):
     shifts: dict[str, tuple[float, float]] = {}
     """What is added to a page's logits, for each of AGES."""
 
+    @field_validator("shifts")
+    @classmethod
+    def _composed(cls, shifts: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+        return {unicodedata.normalize("NFC", page): pair for page, pair in shifts.items()}
+
     def on(self, pages: Iterable[str | None]) -> np.ndarray:
-        """[pages, AGES]."""
-        return np.array(
-            [self.shifts.get(page or "", (0, 0)) for page in pages], np.float32
-        ).reshape(-1, len(AGES))
+        """Return the shifts as [pages, AGES]."""
+        shifts = [self.shifts.get(page or "", (0, 0)) for page in pages]
+        return np.array(shifts, np.float32).reshape(-1, len(AGES))
 
     @classmethod
     def of(cls, cells: pd.DataFrame) -> Self:
-        """From a few days' sums by `day`, `page_id` and `ads`, over uncorrected scores p.
-
-        They are `rows`, `weight`, `clicks`, `predicted`, `spread`, which sums p (1 − p), and the
-        `variance` of the clicks.
-        """
-        shifts = {}
-        for page, own in cells.assign(is_recent=is_recent(cells)).groupby("page_id"):
-            whole = _factor(own, 1)
-            by_age = [own[own["ads"] == age] for age in AGES]
-            found = [
-                _shift(part, whole * _factor(part, whole)) if len(part) else _shift(own, whole)
-                for part in by_age
-            ]
-            if any(found):
-                shifts[page] = found
-        return cls.model_validate({"shifts": shifts})
+        """Fit the shifts to cells that have `day`, `page_id`, `ads` and the CELL_SUMS."""
+        if cells.empty:
+            return cls()
+        days = np.array([day.toordinal() for day in cells["day"]])
+        page, pages = pd.factorize(cells["page_id"], sort=True)
+        sums = np.zeros((np.ptp(days) + 1, len(pages), len(AGES), len(CELL_SUMS)))
+        sums[days - days.min(), page, cells["ads"].map(AGES.index)] = cells[list(CELL_SUMS)]
+        shifts = zip(pages, _fitted_shifts(sums).tolist(), strict=True)
+        return cls(shifts={name: pair for name, pair in shifts if any(pair)})
 
 
-def _factor(cells: pd.DataFrame, so_far: float) -> float:
-    """What predictions need beyond a factor `so_far`. All days tell, unless the last differs."""
-
-    def miss(own: pd.DataFrame) -> tuple[float, float]:
-        clicks, predicted = own["clicks"].sum() + 1, so_far * own["predicted"].sum() + 1
-        return np.log(clicks / predicted), np.sqrt(
-            (own["variance"].sum() + 1) / (clicks * predicted)
-        )
-
-    (size, error), (lately, late_error) = miss(cells), miss(cells[cells["is_recent"]])
-    if abs(lately - size) > BEYOND_CHANCE * late_error:
-        size, error = lately, late_error
-    least = max(SMALLEST_MISS, BEYOND_CHANCE * error)
-    return float(np.exp(size - least**2 / size)) if abs(size) > least else 1.0
+def cell_sums(rows: Scored) -> np.ndarray:
+    return _with_variance(_increments(rows, np.zeros(len(rows.score), int)).sum(axis=0))
 
 
-def _shift(cells: pd.DataFrame, factor: float) -> float:
-    """Scores that lie far apart move less than their mean would."""
-    weight, predicted, spread = cells[["weight", "predicted", "spread"]].sum()
-    if factor == 1 or not spread:
-        return 0
-    rate, wanted = (np.array([1, factor]) * predicted / weight).clip(RATE_MARGIN, 1 - RATE_MARGIN)
-    return round(float((logit(wanted) - logit(rate)) * weight * rate * (1 - rate) / spread), 4)
+def replayed_shifts(
+    rows: Scored, cells: np.ndarray, counted_from: np.ndarray, cutoffs: np.ndarray
+) -> np.ndarray:
+    """Return the shift that production would have given each row at its cutoff.
+
+    `cells` is [rows, 3]: each row's day, page and age, all counted from 0.
+    """
+    order, shape = np.argsort(counted_from, kind="stable"), tuple(cells.max(axis=0)[:2] + 1)
+    cell = np.ravel_multi_index(tuple(cells[order].T), (*shape, len(AGES)))
+    increments = _increments(rows.take(order), cell)
+    totals = np.zeros((*shape, len(AGES), increments.shape[1]))
+    flat_totals, counted_from = totals.reshape(-1, totals.shape[-1]), counted_from[order]
+    shifts, counted = np.zeros(len(cutoffs)), 0
+    for cutoff, scored in sorted(pd.Series(cutoffs).groupby(cutoffs).indices.items()):
+        known = int(np.searchsorted(counted_from, cutoff, "right"))
+        np.add.at(flat_totals, cell[counted:known], increments[counted:known])
+        if counted := known:
+            newest = np.flatnonzero(totals[..., ROWS].any(axis=(1, 2)))[-1]
+            lately = _with_variance(totals[max(0, newest - EARLIER_DAYS) : newest + 1])
+            shifts[scored] = _fitted_shifts(lately)[cells[scored, 1], cells[scored, 2]]
+    return shifts
+
+
+def _increments(rows: Scored, cell: np.ndarray) -> np.ndarray:
+    """Return what each row adds to its cell, given the rows before it.
+
+    Clicks vary more than coin tosses where a user's or an ad's go together. With c and p as the
+    real and predicted clicks of one user or ad, the sums of c², c p and p² tell by how much.
+    """
+    weights = rows.weight * rows.impressions
+    predicted, spread = weights * rows.score, weights * rows.score * (1 - rows.score)
+    columns = [rows.impressions, weights, rows.clicks, predicted, spread, rows.weight * spread]
+    added = np.column_stack([rows.clicks, predicted])
+    for key in (rows.user, rows.ad):
+        after = pd.DataFrame(added).groupby([cell, key]).cumsum().to_numpy()
+        before = after - added
+        pairs = [(0, 0), (0, 1), (1, 1)]
+        columns += [after[:, a] * after[:, b] - before[:, a] * before[:, b] for a, b in pairs]
+    return np.column_stack(columns)
+
+
+def _with_variance(totals: np.ndarray) -> np.ndarray:
+    """Turn summed `_increments` into the CELL_SUMS."""
+    sums = totals[..., : len(CELL_SUMS)].copy()
+    ratio = sums[..., CLICKS] / sums[..., PREDICTED].clip(min=RATE_MARGIN)
+    for first in (len(CELL_SUMS), len(CELL_SUMS) + 3):
+        real, mixed, predicted = np.moveaxis(totals[..., first : first + 3], -1, 0)
+        squared_misses = real - 2 * ratio * mixed + ratio**2 * predicted
+        sums[..., VARIANCE] = np.maximum(sums[..., VARIANCE], squared_misses)
+    return sums
+
+
+def _fitted_shifts(sums: np.ndarray) -> np.ndarray:
+    """Turn [days, pages, AGES, CELL_SUMS] into [pages, AGES]."""
+    sums = sums[-1 - EARLIER_DAYS :]
+    sums = sums[sums[..., ROWS].any(axis=(1, 2))]
+    total = sums.sum(axis=0)
+    recent = sums[-recent_days(sums[..., ROWS].sum(axis=(1, 2))) :].sum(axis=0)
+    of_page = total.sum(axis=1, keepdims=True)
+    page_factor = _factor(of_page, recent.sum(axis=1, keepdims=True), 1)
+    by_age = _shift(total, page_factor * _factor(total, recent, page_factor))
+    # An age without rows follows its page.
+    return np.where(total[..., ROWS] > 0, by_age, _shift(of_page, page_factor))
+
+
+def _factor(total: np.ndarray, recent: np.ndarray, so_far: np.ndarray | float) -> np.ndarray:
+    """Return what predictions need beyond `so_far`. All days tell, unless the last one differs."""
+
+    def miss(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        clicks, predicted = sums[..., CLICKS] + 1, so_far * sums[..., PREDICTED] + 1
+        return np.log(clicks / predicted), np.sqrt((sums[..., VARIANCE] + 1) / (clicks * predicted))
+
+    (size, error), (lately, late_error) = miss(total), miss(recent)
+    has_changed = abs(lately - size) > BEYOND_CHANCE * late_error
+    size, error = np.where(has_changed, lately, size), np.where(has_changed, late_error, error)
+    least = np.maximum(SMALLEST_MISS, BEYOND_CHANCE * error)
+    size = np.where(abs(size) > least, size, least)
+    return np.exp(size - least**2 / size)
+
+
+def _shift(sums: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """Scores that lie far apart move less than their mean would, so they need a larger shift."""
+    weight, spread = (sums[..., column].clip(min=RATE_MARGIN) for column in (WEIGHT, SPREAD))
+    rate = (sums[..., PREDICTED] / weight).clip(RATE_MARGIN, 1 - RATE_MARGIN)
+    wanted = (factor * rate).clip(RATE_MARGIN, 1 - RATE_MARGIN)
+    return ((logit(wanted) - logit(rate)) * weight * rate * (1 - rate) / spread).round(4)

@@ -1,14 +1,16 @@
 """From rows of the log to a model's inputs, each as they were at its own cutoff."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from gace_core.config import Config
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.clock import NOT_KNOWN, Replay
+from gace_core.model.inputs import encoded, model_inputs
+from gace_core.model.live.clock import DAY, NOT_KNOWN, Replay
 from gace_core.model.live.statistics import (
     SIDES,
     USER,
@@ -18,7 +20,9 @@ from gace_core.model.live.statistics import (
     times_of,
 )
 from gace_core.model.live.sums import Layer, Sums
-from gace_core.model.rankers.behaviour import Past, gaps_after
+from gace_core.model.live.warmth import is_warm
+from gace_core.model.rankers.behaviour import Past
+from gace_core.model.training.shards import Batch
 
 DRAWS = 2**20
 
@@ -44,40 +48,52 @@ class Replayer:
     """How many clicks a history has; 0 for none."""
     earlier: Stores
     """The sums of the log before the rows that it is given."""
+    config: Config
 
-    def on(self, counted: pa.Table) -> Callable[[pa.Table], dict[str, np.ndarray]]:
-        """From all the rows of some users, what gives the inputs of any of those with a `draw`.
+    def on(self, counted: pa.Table) -> Callable[[pa.Table], Batch]:
+        """Take all the rows of some users, and return what gives the inputs of any of those.
 
-        Rows may bring the `shifts` of a calibration, and `warm_after` to choose between them.
+        The rows need a `draw`. They may bring a calibration's `shifts`, one for each age.
         """
         space, live = self.space, self.space.live
         stores: dict[str, list[Layer | Sums]] = {SIDES[0]: [self.shared]}
         if live and live.has_users:
-            own = sums_in_time(live, self.replay, counted, SIDES[1])
-            stores[SIDES[1]] = [own.running(live.lives)]
-        stores = {side: [*own, *self.earlier.get(side, [])] for side, own in stores.items()}
+            of_users = sums_in_time(live, self.replay, counted, SIDES[1])
+            stores[SIDES[1]] = [of_users.running(live.lives)]
+        stores = {side: [*sums, *self.earlier.get(side, [])] for side, sums in stores.items()}
         past = past_of(counted, live.period if live else 0) if self.history else None
         # A frozen model has no refreshes to wait for, and reads all strictly earlier clicks.
         is_live = live is not None and self.replay.schedule.every is not None
 
-        def inputs_of(rows: pa.Table) -> dict[str, np.ndarray]:
-            times, offsets = times_of(rows), space.offsets(to_numpy(rows["baseline_score"]))
-            inputs = space.encode(rows) | {
-                "ad_index": to_numpy(rows["ad_index"]),
-                "offset": offsets,
-            }
+        def inputs_of(rows: pa.Table) -> Batch:
+            times, fields = times_of(rows), encoded(space, rows)
             cutoffs, is_stale = self.replay.cutoffs(times, to_numpy(rows["draw"]) % DRAWS / DRAWS)
-            if live:
-                inputs |= live.read(stores, live.hashes(rows), cutoffs, times)
-                inputs["is_stale"] = is_stale
-            if live and "shifts" in rows.column_names:
-                is_warm = live.ad_impressions(inputs["sums"]) >= to_numpy(rows["warm_after"])
-                inputs["offset"] = offsets + np.choose(is_warm, to_numpy(rows["shifts"]).T)
+            behaviour = {}
             if past:
                 users, ends = hashed(to_numpy(rows[USER])), cutoffs if is_live else times
-                inputs |= past.before(users, ends, self.history, space.click_rate)
-            if past and is_live:
-                inputs["gaps"] = gaps_after(inputs["gaps"], inputs["history"], inputs["times"])
-            return inputs
+                behaviour = past.before(users, ends, self.history, space.click_rate)
+            if live and "shifts" in rows.column_names:
+                ages = self.as_served(rows)["is_warm"].astype(int)
+                fields["shift"] = np.choose(ages, to_numpy(rows["shifts"]).T)
+            inputs = model_inputs(
+                space, fields | (behaviour if is_live else {}), stores, cutoffs, times
+            )
+            return behaviour | inputs | ({"is_stale": is_stale} if live else {})
 
         return inputs_of
+
+    def as_served(self, rows: pa.Table) -> Batch:
+        """Return how production would have met rows from after the model was deployed."""
+        live, replay = self.space.live, self.replay
+        assert live
+        cutoffs = replay.cutoffs(times_of(rows), np.ones(len(rows)))[0]
+        midnights = replace(replay.schedule, every=DAY, delay=0).cutoff(cutoffs)
+        window_starts = midnights - self.config.nightly.window_days * DAY
+        so_far = live.of_ads([self.shared, *self.earlier.get(SIDES[0], [])], rows, cutoffs)[0]
+        in_window = so_far - live.of_ads([self.shared], rows, window_starts)[0]
+        return {
+            "cutoff": cutoffs,
+            "counted_from": replay.counted_from(live.known(rows)),
+            "ad_impressions": so_far.astype(np.float32),
+            "is_warm": is_warm(in_window.round(2), self.config),
+        }

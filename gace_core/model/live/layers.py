@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from gace_core import storage
 from gace_core.model.live.statistics import Stores
 from gace_core.model.live.sums import Layer
 
@@ -9,20 +10,30 @@ from gace_core.model.live.sums import Layer
 class StoredLayer(BaseModel, frozen=True):
     name: str
     parts: dict[str, int]
-    """Like `entries`, for each side."""
+    """The number of files for each side, as `entries` is the number of keys."""
     entries: dict[str, int]
+    size: int = 0
+    """The bytes of all its files, which tell whether one has been lost."""
 
-    def side(self, folder: str, side: str) -> Layer:
-        return Layer(f"{folder}/{self.name}/{side}", self.parts[side], is_of_one_refresh=True)
+    def side(self, path: str, side: str) -> Layer:
+        return Layer(f"{path}/{side}", self.parts[side], is_of_one_refresh=True)
 
 
 class Counted(BaseModel, frozen=True):
     cutoff: int
     layers: list[StoredLayer] = []
 
-    def stores(self, folder: str, sides: list[str]) -> Stores:
-        """`folder` holds the layers."""
+    def paths_in(self, folder: str) -> list[str]:
+        return [f"{folder}/{layer.name}" for layer in self.layers]
+
+    def is_whole_in(self, folder: str) -> bool:
+        sizes = map(storage.total_size, self.paths_in(folder))
+        return list(sizes) == [layer.size for layer in self.layers]
+
+    def stores(self, paths: list[str], sides: list[str]) -> Stores:
+        """Open the layers, which lie at these paths."""
+        placed = list(zip(self.layers, paths, strict=True))
         return {
-            side: [layer.side(folder, side) for layer in self.layers if layer.entries[side]]
+            side: [layer.side(path, side) for layer, path in placed if layer.entries[side]]
             for side in sides
         }

@@ -13,7 +13,6 @@ from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.tags import tag_matrix
 from gace_core.model.live.clock import DAY, HOUR, SECOND
 from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed
-from gace_core.model.rankers.behaviour import gaps_after
 
 USER, AD, PAGE = "user_id", "ad_id", "page_id"
 # The keys of users, which are many and personal, are stored apart from the others.
@@ -139,18 +138,6 @@ class LiveStatistics(BaseModel, frozen=True):
             "times": np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32),
         }
 
-    def as_of(
-        self, stores: Stores, inputs: dict[str, np.ndarray], cutoff: int, time: int | np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """A model's inputs at one cutoff, from others that hold the keys' `hashes`."""
-        hashes = {name: inputs[name] for name in self.columns if name in inputs}
-        found = {name: rows for name, rows in inputs.items() if name not in hashes}
-        size = len(inputs["offset"])
-        found |= self.read(stores, hashes, np.full(size, cutoff), np.full(size, time))
-        if "gaps" in found:
-            found["gaps"] = gaps_after(found["gaps"], found["history"], found["times"])
-        return found
-
     def waits(self, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
         return (times - cutoffs).clip(0, self.longest_wait)
 
@@ -158,8 +145,17 @@ class LiveStatistics(BaseModel, frozen=True):
         """From a model's input, each ad's COUNTS so far."""
         return sums[:, (len(self.lives) - 1) * COUNTS : len(self.lives) * COUNTS]
 
-    def ad_impressions(self, sums: np.ndarray) -> np.ndarray:
-        return self.ad_counts(sums)[:, 0]
+    def of_ads(
+        self, stores: Sequence[Layer | Sums], ads: pa.RecordBatch | pa.Table, cutoffs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each ad's impressions as of its cutoff, and the time of its first one."""
+        keys = _keys(self.hashes(ads.select([AD])), (AD,), len(ads))[:, 0]
+        impressions, first = np.zeros(len(ads)), np.full(len(ads), NOT_SEEN)
+        for store in stores:
+            rows, sums, firsts = store.read(keys, cutoffs, self.lives)
+            impressions[rows] += self.ad_counts(sums)[:, 0]
+            first[rows] = np.minimum(first[rows], firsts)
+        return impressions, first
 
 
 def times_of(rows: pa.RecordBatch | pa.Table) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Converts the model versions and exports of earlier formats as they are loaded."""

@@ -1,4 +1,4 @@
-"""All that differs in model versions of earlier formats. A version's folder is never rewritten."""
+"""The encoders of earlier formats, and the columns that their nodes lack."""
 
 import numpy as np
 import torch

@@ -14,6 +14,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
+from gace_core.config import Config
 from gace_core.model.arrays import to_arrow, to_bytes, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import Replay
@@ -43,11 +44,6 @@ LOG_COLUMNS = (
 )
 
 
-def row_identity() -> Column:
-    """It depends neither on the label nor on how the input was split into files."""
-    return F.xxhash64("user_id", "ad_id", "page_id", "time")
-
-
 @dataclass(frozen=True)
 class LogReplay:
     """Gives rows of the log their inputs as of their own time. One task has all of a user's."""
@@ -56,6 +52,7 @@ class LogReplay:
     replay: Replay
     history: int
     """How many clicks a history has; 0 for none."""
+    config: Config
     earlier: Stores = field(default_factory=dict)
     """The sums of the log before the rows that it is given."""
     profiles: DataFrame | None = None
@@ -66,10 +63,10 @@ class LogReplay:
         rows: DataFrame,
         workers: int,
         folder: str,
-        work: Callable[[pa.Table, Callable[[pa.Table], Batch]], Iterator[pa.RecordBatch]],
+        work: Callable[[pa.Table, Replayer], Iterator[pa.RecordBatch]],
         schema: str,
     ) -> DataFrame:
-        """`work` gets a task's rows in the order of `identity`, and what makes inputs of some.
+        """`work` gets a task's rows in the order of `identity`, and the replayer for them.
 
         All the rows count in statistics and histories. Shared sums are left in `folder`.
         """
@@ -81,15 +78,14 @@ class LogReplay:
                 counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
             )
             write_layers(found, [shared], lambda sums: sums.running(live.lives))
-        replayer = Replayer(space, replay, shared, self.history, self.earlier)
-        identity = row_identity()
+        replayer = Replayer(space, replay, shared, self.history, self.earlier, self.config)
         # Rows without a user spread over the tasks, and meet no profile.
-        nobody = F.concat(F.lit("\0"), identity.cast("string"))
+        nobody = F.concat(F.lit("\0"), F.col("identity").cast("string"))
         owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
         tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_SHARD)))
         rows = rows.withColumn("owner", owner).repartition(tasks, "owner")
         # Between the two, since Spark may replace a shuffle that directly feeds a join.
-        rows = rows.withColumns({"identity": identity, "draw": F.coalesce("request", identity)})
+        rows = rows.withColumn("draw", F.coalesce("request", "identity"))
         if self.profiles:  # Joined only now, they need not travel with every row.
             profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
             rows = rows.join(profiles, "owner", "left")
@@ -100,7 +96,7 @@ class LogReplay:
             if held := list(batches):
                 table = pa.Table.from_batches(held).combine_chunks().sort_by(order)
                 held.clear()
-                yield from work(table, replayer.on(table))
+                yield from work(table, replayer)
 
         return rows.drop("owner").mapInArrow(run, schema)
 
@@ -140,10 +136,8 @@ class ClickShards:
             f"{self.folder}/_timeline",
         )
 
-        def write(
-            table: pa.Table, inputs_of: Callable[[pa.Table], Batch]
-        ) -> Iterator[pa.RecordBatch]:
-            task = TaskContext.get()
+        def write(table: pa.Table, replayer: Replayer) -> Iterator[pa.RecordBatch]:
+            task, inputs_of = TaskContext.get(), replayer.on(table)
             number = task.partitionId() if task else 0
 
             def groups(name: str) -> Iterator[pa.RecordBatch]:
@@ -153,8 +147,9 @@ class ClickShards:
                     group = table.take(own)
                     columns = inputs_of(group) | _labels(group) | {"row": (number << 32) + own}
                     kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
+                    if live and kept:
+                        columns |= replayer.as_served(group)
                     if live:
-                        columns["ad_impressions"] = live.ad_impressions(columns["sums"])
                         kept["sums"] = to_bytes(columns.pop("sums"))
                     yield pa.RecordBatch.from_pydict(
                         {column: to_arrow(array) for column, array in columns.items()} | kept

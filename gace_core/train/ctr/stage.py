@@ -1,6 +1,5 @@
 """`train-ctr`: the CTR model for scoring, stored with the encoder whose vectors it reads."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,35 +9,35 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config, CtrConfig
+from gace_core.config import Config
 from gace_core.errors import require_known
-from gace_core.model.arrays import record_batch
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import Replay, Schedule
-from gace_core.model.manifest import HELD_OUT_FOLDER, NODES_FOLDER, VECTORS_FOLDER, Manifest
-from gace_core.model.rankers.fit import fit_network
+from gace_core.model.manifest import (
+    NODES_FOLDER,
+    VECTORS_FOLDER,
+    Manifest,
+    TrainedCtr,
+)
 from gace_core.model.rankers.models import MODELS
-from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
-from gace_core.model.stored_ranker import CTR_FILE, LIVE_FILE, network_on
+from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.stored_ranker import network_on
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
-from gace_core.model.training.process_group import ProcessGroup
-from gace_core.model.training.threads import sharing_cores
-from gace_core.model.training.weights import save_weights
 from gace_core.spark.launch import launch
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.train.ctr.examples import examples, feature_space, profiles
+from gace_core.train.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
 from gace_core.train.ctr.shards import ClickShards, LogReplay
 from gace_core.train.encoder.stage import current_encoder
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
 
 VALIDATION_FROM = 0.9
-HELD_OUT_COLUMNS = {"late": ["identity"]}
 ENCODER_FILES = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
 
 
@@ -68,13 +67,9 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     changes = {
         "version": version,
         "fingerprint": wanted,
-        "configuration": config.model_dump(mode="json"),
+        "configuration": config,
         "table_versions": warehouse.versions([*(part.table for part in config.inputs()), "nodes"]),
-        "ctr": {
-            "features": space.model_dump(),
-            "settings": config.ctr.model_dump(),
-            "training": history.model_dump(),
-        },
+        "ctr": TrainedCtr(features=space, settings=config.ctr, training=history.model_dump()),
     }
     manifest = encoder.model_copy(update=changes)
     manifest.save(folder)
@@ -105,59 +100,16 @@ def _train(
         space = space if config.refresh.is_live else space.frozen()
         shards = ClickShards(scope.output.scratch("clicks"), space, config.training.reader)
         cleanup.callback(storage.remove_folder, shards.folder)
-        parts = {"early": F.unix_micros("time") < cut, "late": F.lit(True)}
+        parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
         history = config.ctr.history * reads_behaviour(config.ctr.model)
         shards.write(
             examples(spark, config, scope, encoder.ads),
             parts,
-            LogReplay(space, replay, history, profiles=profiles(spark, config, scope)),
+            LogReplay(space, replay, history, config, profiles=profiles(spark, config, scope)),
             config.training.workers,
             HELD_OUT_COLUMNS,
         )
         encoder_folder = scope.output.model(encoder.version)
         untrained = partial(network_on, encoder_folder, seed=config.seed)
-        job = partial(fit_models, shards, untrained, config.ctr, folder, checkpoint)
+        job = partial(fit_and_store, shards, untrained, config.ctr, folder, checkpoint)
         return space, launch(spark, config.training, job)[0]
-
-
-def fit_models(
-    shards: ClickShards,
-    starting_point: Callable[[FeatureSpace, CtrConfig], ClickNetwork],
-    settings: CtrConfig,
-    folder: str,
-    checkpoint: Checkpoint,
-    process_group: ProcessGroup,
-    is_warm: bool = False,
-) -> History:
-    """The newest rows tell how long to train. They matter most, so the model then gets them too."""
-    trial, behaviour = None, reads_behaviour(settings.model)
-    early, late = (shards.part(name, behaviour) for name in ("early", "late"))
-    fit = partial(fit_network, process_group, pretrains=not is_warm)
-    if (is_warm or settings.epochs > 1) and late.rows():
-        network = starting_point(shards.space, settings)
-        trial = fit(network, early, late, checkpoint.of("trial"))
-        # What `promote` judges this version by, until there are later rows.
-        held_out = shards.part("late", behaviour, ["identity"]).batches(
-            process_group, SCORING_BATCH
-        )
-        scores = (
-            record_batch({"identity": rows["identity"], "score": network.score(rows)})
-            for rows in held_out
-        )
-        storage.write_parquet(
-            f"{folder}/{HELD_OUT_FOLDER}/part-{process_group.rank}.parquet", scores
-        )
-        settings = settings.model_copy(update={"epochs": trial.best_epoch})
-    # The export's plain model, for services that have no live statistics, is always made.
-    models = {CTR_FILE: shards.frozen()} | ({LIVE_FILE: shards} if shards.space.live else {})
-    networks = {file: starting_point(own.space, settings) for file, own in models.items()}
-
-    def fit_and_save(file: str) -> History:
-        rows = models[file].part("", behaviour)
-        history = fit(networks[file], rows, None, checkpoint.of(file.partition(".")[0]))
-        if process_group.rank == 0:
-            save_weights(networks[file], f"{folder}/{file}")
-        return history
-
-    finals = sharing_cores([partial(fit_and_save, file) for file in models], process_group)
-    return trial or finals[-1]

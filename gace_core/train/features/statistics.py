@@ -29,6 +29,8 @@ SMALLEST_DEVIATION = 1e-5
 WEEK_PRIOR_CLICKS = 100
 # Expected clicks are summed as whole numbers, so that the order of rows cannot change them.
 FIXED_POINT = 2**24
+# Rates are rounded to steps of 1%, so that a late row seldom changes other ads' expected clicks.
+RATE_STEP = 0.01
 
 
 def user_fold(seed: int) -> Column:
@@ -74,6 +76,7 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
     rates = weeks.withColumn("rate", shrunk)
     rates = rates.join(F.broadcast(training.sparkSession.createDataFrame(known)), "page_id", "left")
     rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
+    rate = F.coalesce(F.exp(F.round(F.log(rate) / RATE_STEP) * RATE_STEP), F.lit(0))
     return rates.select("page_id", "week", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
 
 

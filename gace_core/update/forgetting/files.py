@@ -12,15 +12,14 @@ from gace_core.ingest.rejects import of_files
 from gace_core.model.manifest import Manifest
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import on_days
-from gace_core.update.log_changes import discard_sums
-from gace_core.warehouse.live import tainted_versions
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import REPEATS, Warehouse
 from gace_core.warehouse.versions import finished_versions
 
 MOST_SHOWN = 10
 
 
-def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
+def forget_file(spark: SparkSession, config: Config, state: State, name: str) -> Summary:
     """`name` is a path, or the checksum of one of the contents that a path has had."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     ledger, table = Ledger.load(warehouse, "impressions"), warehouse.table("impressions")
@@ -44,10 +43,13 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
         kept = without_sources(rows, [checksum])
         had, left = (own.agg(F.count("*"), F.sum("click")).collect()[0] for own in (rows, kept))
         removed, stored_at = had[0] - left[0], ledger.stored_at.get(checksum, 0)
-        tainted = [] if tuple(had) == tuple(left) else _taint(warehouse, named[checksum], stored_at)
+        tainted = [] if tuple(had) == tuple(left) else _taint(state, named[checksum], stored_at)
         if (rejects := warehouse.table("rejects")).exists():
             rejects.delta(spark).delete(of_files("impressions", [checksum]))
-        discard_sums(warehouse)
+        # A day whose scores have been deleted cannot be measured again, and must not stay as it is.
+        if (quality := warehouse.table("quality")).exists():
+            quality.delta(spark).delete(on_days(days))
+        state.discard_sums()
         LogChange(kept, days).commit(table, config.impressions)
     summary.wrote(table.path, f"{removed:,} rows removed, from {days[0]} to {days[-1]}")
     if tainted:
@@ -55,9 +57,6 @@ def forget_file(spark: SparkSession, config: Config, name: str) -> Summary:
             f"{len(tainted)} version(s) were trained on these rows, the newest being "
             f"{tainted[-1]}. None of them can go live again without --force."
         )
-    summary.notes.append(
-        "The next `gace nightly` or `gace refresh` brings what is served up to date."
-    )
     return summary
 
 
@@ -76,9 +75,10 @@ def _contents(log: DataFrame, checksums: list[str]) -> list[Row]:
     return sorted(found, key=lambda own: max(own.days), reverse=True)
 
 
-def _taint(warehouse: Warehouse, path: str, stored_at: int) -> list[str]:
-    manifests = (Manifest.load(warehouse.model(name)) for name in finished_versions(warehouse))
-    found = [m.version for m in manifests if (m.table_versions["impressions"] or 0) >= stored_at]
-    noted = dict.fromkeys(found, path) | tainted_versions(warehouse)
-    storage.write_json(warehouse.stamp("tainted"), noted)
-    return found
+def _taint(state: State, path: str, stored_at: int) -> list[str]:
+    manifests = (
+        Manifest.load(state.warehouse.model(v)) for v in finished_versions(state.warehouse)
+    )
+    trained = [m.version for m in manifests if (m.table_versions["impressions"] or 0) >= stored_at]
+    state.tainted = dict.fromkeys(trained, path) | state.tainted
+    return trained

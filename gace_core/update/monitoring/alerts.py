@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.model.live.calibration import MOST_MISCALIBRATION, is_recent
+from gace_core.model.live.calibration import MOST_MISCALIBRATION, recent_days
 from gace_core.storage.delta_files import read_batches
 from gace_core.warehouse.tables import Warehouse, schema_of
 
@@ -58,7 +58,9 @@ def alerts_in(cells: pd.DataFrame) -> list[Alert]:
     """Of the newest day, and at most one of a kind for each page."""
     found: list[Alert] = []
     if len(cells):
-        for page, own in cells.assign(is_recent=is_recent(cells)).groupby("page_id"):
+        rows = cells.groupby("day")["rows"].sum()
+        is_recent = cells["day"] >= rows.index[-recent_days(rows.to_numpy())]
+        for page, own in cells.assign(is_recent=is_recent).groupby("page_id"):
             checks = _miscalibrations(page, own[own["is_recent"]]), _decays(page, own)
             found += filter(None, (next(check, None) for check in checks))
     return found

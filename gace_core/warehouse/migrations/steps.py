@@ -1,122 +1,117 @@
-"""Brings a warehouse of an earlier format up to date, before the first write to it."""
+"""Brings a warehouse up to today's format before the first write. Each step can be repeated."""
 
-import unicodedata
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import datetime
-from functools import reduce
-
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import BOOKKEEPING_COLUMNS
-from gace_core.spark.caching import cached
+from gace_core.config import Config
+from gace_core.model.manifest import MANIFEST_FILE, NODES_FOLDER
+from gace_core.model.old_formats.manifests import time_begun
+from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import last_instant
+from gace_core.storage.delta_files import snapshot_of
 from gace_core.storage.formats import FORMAT_VERSION
-from gace_core.storage.locks import committing, sole_writer
-from gace_core.warehouse.tables import (
-    INPUT_TABLES,
-    REPEATS,
-    Table,
-    Warehouse,
-    repeats_type,
-    schema_of,
-)
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.migrations.accents import compose_tables
+from gace_core.warehouse.migrations.old_state import OLD_FILES, state_in_old_files
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import REPEATS, Table, Warehouse, repeats_type, schema_of
+from gace_core.warehouse.versions import finished_versions
 
 
-@contextmanager
-def writing(spark: SparkSession, warehouse: Warehouse) -> Iterator[None]:
-    """Be the warehouse's one job, with no refresh at work."""
-    with sole_writer(warehouse.root), committing_to(spark, warehouse):
-        yield
+def migrate(spark: SparkSession, config: Config) -> None:
+    warehouse = Warehouse(config.warehouse)
+    if warehouse.format_version() == FORMAT_VERSION:
+        return
+    if warehouse.has_tables():
+        with step(f"Migrating the warehouse to format {FORMAT_VERSION}"):
+            state = State(warehouse=warehouse, **state_in_old_files(warehouse))
+            if warehouse.table("impressions").exists():
+                _note_ends_of_training(spark, warehouse)
+                _add_repeats(spark, warehouse)
+            if state.live:
+                _take_back_refused_catalogue(spark, state)
+                _fill_embeddings(spark, warehouse, state.live)
+            _add_columns(spark, warehouse)
+            compose_tables(spark, warehouse)
+            _renew_identities(spark, config)
+            state.done["vector_tables"] = warehouse.vector_tables()
+            state.save()
+    storage.write_json(warehouse.stamp("format"), {"format_version": FORMAT_VERSION})
+    for name in storage.names_in(f"{warehouse.root}/state"):
+        if name.startswith(OLD_FILES):
+            storage.remove_folder(f"{warehouse.root}/state/{name}")
 
 
-@contextmanager
-def committing_to(spark: SparkSession, warehouse: Warehouse) -> Iterator[None]:
-    """Hold the lock for commits, with the warehouse in today's format."""
-    with committing(warehouse.root):
-        if warehouse.format_version() < FORMAT_VERSION:
-            if warehouse.has_tables():
-                with step(f"Migrating the warehouse to format {FORMAT_VERSION}"):
-                    _migrate(spark, warehouse)
-            storage.write_json(warehouse.stamp("format"), {"format_version": FORMAT_VERSION})
-        yield
-
-
-def _migrate(spark: SparkSession, warehouse: Warehouse) -> None:
-    tables = list(filter(Table.exists, map(warehouse.table, INPUT_TABLES)))
-    if tables:
-        _keep_spellings(spark, warehouse, tables)
-    if (log := warehouse.table("impressions")).exists():
-        _note_ends_of_training(warehouse, log.read(spark))
-        if REPEATS not in log.read(spark).columns:
-            kind = repeats_type(log.read(spark)).elementType.toDDL()  # type: ignore[attr-defined]
-            log.alter(spark, f"ADD COLUMNS ({REPEATS} ARRAY<STRUCT<{kind}>>)")
-    _note_served_catalogue(spark, warehouse)
-
-
-def _note_ends_of_training(warehouse: Warehouse, log: DataFrame) -> None:
-    """Format 1 left this to time travel. A version has seen nothing from after it was begun."""
-    for version in storage.names_in(warehouse.models):
-        manifest = storage.read_json(f"{warehouse.model(version)}/manifest.json")
+def _note_ends_of_training(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Format 1 left the end of a version's training to time travel."""
+    log = warehouse.table("impressions").read(spark)
+    for version in finished_versions(warehouse):
+        manifest = storage.read_json(f"{warehouse.model(version)}/{MANIFEST_FILE}")
         note = warehouse.stamp(f"trained-until-{version}")
-        if manifest and manifest.get("trained_until") is None and not storage.exists(note):
-            begun = datetime.fromisoformat(f"{version.partition('-')[0]}Z")
-            earlier = log.where(F.col("time") <= begun)
+        if manifest.get("trained_until") is None and not storage.exists(note):
+            earlier = log.where(F.unix_micros("time") <= time_begun(version))
             storage.write_json(note, last_instant(log if earlier.isEmpty() else earlier))
 
 
-def _note_served_catalogue(spark: SparkSession, warehouse: Warehouse) -> None:
-    """A night of format 2 stored a catalogue before it refused it."""
-    path = warehouse.stamp("ledger-ads")
-    if storage.exists(warehouse.stamp("nights")) and (ledger := storage.read_json(path)):
-        served = warehouse.table("embeddings").read(spark).where("is_active").count()
-        storage.write_json(path, ledger | {"served": served})
+def _add_repeats(spark: SparkSession, warehouse: Warehouse) -> None:
+    table = warehouse.table("impressions")
+    if REPEATS not in (log := table.read(spark)).columns:
+        kind = repeats_type(log).elementType.toDDL()  # type: ignore[attr-defined]
+        table.alter(spark, f"ADD COLUMNS ({REPEATS} ARRAY<STRUCT<{kind}>>)")
 
 
-def _keep_spellings(spark: SparkSession, warehouse: Warehouse, tables: list[Table]) -> None:
-    """Models know a value as it was stored, so that stays its spelling; of two, the commoner."""
-    composed = F.udf(lambda text: unicodedata.normalize("NFC", text), "string")
-    cells = reduce(DataFrame.union, (_accented(table.read(spark)) for table in tables))
-    counted = cells.groupBy("column", "spelling").count()
-    alike = Window.partitionBy("column", "composed").orderBy(F.desc("count"), "spelling")
-    with ExitStack() as cleanup:
-        found = counted.withColumn("composed", composed("spelling"))
-        found = cached(found.withColumn("stored", F.first("spelling").over(alike)), cleanup)
-        exceptions = found.where("spelling = stored AND stored != composed")
-        exceptions.select("column", "composed", "stored").write.parquet(
-            storage.url(warehouse.spellings_folder), mode="overwrite"
-        )
-        split = found.where("spelling != stored").localCheckpoint()
-        columns = {row.column for row in split.select("column").distinct().collect()}
-        for table in tables:
-            _respell(table, table.read(spark), split, columns)
-
-
-def _texts(rows: DataFrame) -> list[str]:
-    return [n for n, kind in rows.dtypes if kind == "string" and n not in BOOKKEEPING_COLUMNS]
-
-
-def _accented(rows: DataFrame) -> DataFrame:
-    pairs = [
-        F.struct(F.lit(name).alias("column"), F.col(name).alias("spelling"))
-        for name in _texts(rows)
-    ]
-    cells = rows.select(F.inline(F.array(*pairs)))
-    return cells.where(F.octet_length("spelling") > F.length("spelling"))
-
-
-def _respell(table: Table, rows: DataFrame, split: DataFrame, columns: set[str]) -> None:
-    if not (names := sorted(columns.intersection(_texts(rows)))):
+def _take_back_refused_catalogue(spark: SparkSession, state: State) -> None:
+    """A night of format 2 stored a catalogue before it refused it. The next ingest judges it."""
+    warehouse, path = state.warehouse, state.warehouse.stamp("ledger-ads")
+    ledger, ads = storage.read_json(path) or {}, warehouse.table("ads")
+    if not (state.night and (warehouse.format_version() == 2 or ledger.get("served"))):
         return
-    order, key = rows.columns, list(schema_of(table.name).columns)
-    for name in names:
-        own = split.where(F.col("column") == name).select(
-            F.col("spelling").alias(name), F.col("stored").alias("_stored")
-        )
-        rows = rows.join(own, name, "left").withColumn(name, F.coalesce("_stored", name))
-        rows = rows.select(*order)
-    rows = rows if table.name == "impressions" else rows.dropDuplicates(key)
-    table.replace(rows, [name for name in order if name not in key])
+    served = warehouse.table("embeddings").read(spark).where("is_active").count()
+    for version in reversed(range((ads.version() or 0) + 1)):
+        earlier = Table(ads.name, ads.path, pinned=version)
+        if not all(map(storage.exists, snapshot_of(ads.path, version).files)):
+            return
+        if earlier.read(spark).count() == served:
+            if version != ads.version():
+                storage.write_json(path, ledger | {"settings": "", "served": served})
+                ads.delta(spark).restoreToVersion(version)
+            return
+
+
+def _fill_embeddings(spark: SparkSession, warehouse: Warehouse, live: str) -> None:
+    """Format 1 had no flags, and format 2 no prior. The next update computes the right ones."""
+    table = warehouse.table("embeddings")
+    if "statistics_hash" in (rows := table.read(spark)).columns:
+        return
+    if "is_active" not in rows.columns:
+        nodes = read_parquet(spark, f"{warehouse.model(live)}/{NODES_FOLDER}")
+        warm = nodes.where("has_history").selectExpr("ad_id", "true AS is_warm")
+        listed = warehouse.table("ads").read(spark).selectExpr("ad_id", "true AS is_active")
+        rows = rows.join(warm, "ad_id", "left").join(listed, "ad_id", "left").fillna(False)
+    prior = F.coalesce(*(name for name in ("prior", "embedding") if name in rows.columns))
+    table.replace(rows.withColumns({"prior": prior, "statistics_hash": F.lit(None)}))
+
+
+def _add_columns(spark: SparkSession, warehouse: Warehouse) -> None:
+    for table in warehouse.existing_tables():
+        columns, present = schema_of(table.name).columns, table.read(spark).columns
+        if lacking := [f"{name} {columns[name][0]}" for name in columns if name not in present]:
+            table.alter(spark, f"ADD COLUMNS ({', '.join(lacking)})")
+
+
+def _renew_identities(spark: SparkSession, config: Config) -> None:
+    """Format 3 gave one id, and so one wrong score, to rows that differ only in their context."""
+    table, source = Warehouse(config.warehouse).table("served_scores"), config.impressions
+    has_other_ids = (
+        source.features() or source.columns.impression_id or source.columns.baseline_score
+    )
+    if not (table.exists() and has_other_ids):
+        return
+    scores, former = table.read(spark), F.xxhash64("user_id", "ad_id", "page_id", "time")
+    log = read_log(spark, config).join(scores.select("day").distinct(), "day", "semi")
+    ids = log.select(F.explode(F.array(former, "identity")).alias("former"), "identity").distinct()
+    unique = ids.groupBy("former").agg(F.max("identity").alias("identity"), F.count("*").alias("n"))
+    renewed = scores.withColumnRenamed("identity", "former").join(unique.where("n = 1"), "former")
+    table.replace(renewed)

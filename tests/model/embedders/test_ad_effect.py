@@ -16,7 +16,7 @@ from gace_core.model.embedders.neighbourhoods import (
 )
 from gace_core.model.embedders.ridge import EffectRidge, Evidence
 from gace_core.model.training.process_group import ProcessGroup
-from tests.model.embedders.by_hand import KNOWLEDGE, nodes
+from tests.support.by_hand import KNOWLEDGE, nodes
 
 ADS = 600
 CONTENT = np.random.default_rng(0).normal(size=ADS)

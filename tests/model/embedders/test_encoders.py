@@ -7,7 +7,7 @@ import torch
 from gace_core.model.embedders.encoders import GaceEncoder, PaperEncoder
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW, Neighbourhoods
 from gace_core.model.features.interaction import Count, by_fold
-from tests.model.embedders.by_hand import KNOWLEDGE, nodes
+from tests.support.by_hand import KNOWLEDGE, nodes
 
 
 def pair():

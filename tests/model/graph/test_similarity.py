@@ -4,7 +4,7 @@ import pytest
 from gace_core.model.arrays import unit_length
 from gace_core.model.graph import similarity
 from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
-from tests.helpers import brute_force_edges
+from tests.support.helpers import brute_force_edges
 
 
 def vectors(ads, copies=0):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from scipy.special import expit, logit
 
+from gace_core.config import Config
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import DAY, HOUR, SECOND, Replay, Schedule
 from gace_core.model.live.examples import Replayer, sums_in_time
@@ -16,6 +17,7 @@ from gace_core.model.live.statistics import LiveStatistics, half_lives_for
 from gace_core.model.rankers.live_head import LiveHead
 
 START = 1_700_006_400 * SECOND
+CONFIG = Config(warehouse="unused", impressions={"path": "unused"})
 
 
 def at(text):
@@ -63,7 +65,9 @@ def replayed(log, schedule, span, rate=0.2, period=0, deployed=START):
     )
     rows = pa.Table.from_pandas(log)
     shared = sums_in_time(live, replay, rows, "shared").running(live.lives)
-    return live, Replayer(space, replay, shared, history=5, earlier={}).on(rows)(rows)
+    return live, Replayer(space, replay, shared, history=5, earlier={}, config=CONFIG).on(rows)(
+        rows
+    )
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gace_core.evaluate.methods.base import Method
 from gace_core.model.live.clock import SECOND
 from gace_core.model.rankers.behaviour import Past
 from gace_core.model.training.process_group import ProcessGroup
-from tests.helpers import all_rows, configure, prepared_for
+from tests.support.helpers import all_rows, configure, prepared_for
 
 
 def test_a_history_holds_strictly_earlier_clicks_the_newest_first():

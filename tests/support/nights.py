@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from gace_core.commands import nightly as stage
 from gace_core.commands.nightly import nightly
+from gace_core.update import advance
 from gace_core.warehouse.tables import Warehouse, table_names
-from tests.helpers import embeddings, full_config
+from tests.support.helpers import embeddings, full_config
 
 SETTINGS = ["impressions.path=impressions*.csv", "nightly.window_days=3", "scoring.top=3"]
 
@@ -49,9 +49,9 @@ def nights(spark, finished, tmp_path_factory):
     for name, rows in {"12 late": days[12][-100:], "13": days[13], "14": days[14]}.items():
         rows.to_csv(folder / f"impressions-{name}.csv", index=False)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(stage, "recommend", lambda *_: 1 / 0)
+        patch.setattr(advance, "recommend", lambda *_: 1 / 0)
         nightly(spark, config, date(2025, 3, 14))
-    summary = nightly(spark, config, date(2025, 3, 14))
+    nightly(spark, config, date(2025, 3, 14))
     return SimpleNamespace(
         folder=folder,
         config=config,
@@ -59,7 +59,6 @@ def nights(spark, finished, tmp_path_factory):
         trained=trained,
         twelfth=twelfth,
         fourteenth=embeddings(spark, config),
-        summary=str(summary),
     )
 
 

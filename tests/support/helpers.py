@@ -21,9 +21,10 @@ from gace_core.evaluate.grid import Grid
 from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 QUICK = {"vgae": {"epochs": 4}, "ctr": {"epochs": 2}}
 
@@ -93,6 +94,10 @@ def all_rows(data, part, behaviour=False):
 
 def table(spark, config, name):
     return Warehouse(config.warehouse).table(name).read(spark).toPandas()
+
+
+def state_of(config):
+    return State.load(Warehouse(config.warehouse))
 
 
 def age(table_folder, days):

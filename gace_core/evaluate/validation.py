@@ -8,24 +8,20 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.batch.embedding import trained_and_new_rows, with_missing_ads
-from gace_core.batch.scorer import Scorer
+from gace_core.batch.compatibility import require_same_inputs
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluate.metrics import compare
 from gace_core.model.live.calibration import MOST_MISCALIBRATION
 from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
-from gace_core.model.stored_ranker import live_statistics_of
 from gace_core.spark.caching import cached
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
-from gace_core.train.ctr.shards import row_identity
 from gace_core.update.monitoring.quality import daily_shifts
-from gace_core.warehouse.live import live_rows, require_live
+from gace_core.update.scorers import replaying_scorer
+from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import read_log
-from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
-from gace_core.warehouse.versions import ctr_trained_until
+from gace_core.warehouse.state import State
 
 FEWEST_ROWS = 200
 # One task measures an arm.
@@ -40,13 +36,13 @@ class NotComparable(InputError):
         super().__init__(f"{self.cause}. Promote it {way}with --force.")
 
 
-def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Manifest) -> str:
+def validate(spark: SparkSession, config: Config, state: State, candidate: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
-    log = read_log(spark, config).withColumn("identity", row_identity())
+    log, live = read_log(spark, config), state.require_live()
     with step("Validating the candidate"), ExitStack() as cleanup:
         is_related = candidate.base_version == live.base_version
-        shifts = daily_shifts(spark, config, live) if is_related else None
-        scores_of = partial(_unfitted_scores, config, cleanup, shifts)
+        shifts = daily_shifts(Target.of(spark, config, state, live)) if is_related else None
+        scores_of = partial(_unfitted_scores, config, state, cleanup, shifts)
         new = cached(scores_of(log, candidate), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
         rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
@@ -62,7 +58,6 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
         labels = {"model": F.lit(""), "seed": F.lit(0), "groups": F.lit(["all"])}
         clicks = rows.agg(F.sum("click")).collect()[0][0]
         found = compare(arms.withColumns(labels), paired=False)
-
     count = round(found.mean("rows") or 0)
     if count < FEWEST_ROWS or found.mean("auc") is None:
         cause = f"only {count:,} rows are new to both CTR models"
@@ -97,28 +92,23 @@ def validate(spark: SparkSession, config: Config, candidate: Manifest, live: Man
 
 def _unfitted_scores(
     config: Config,
+    state: State,
     cleanup: ExitStack,
     shifts: DataFrame | None,
     rows: DataFrame,
     manifest: Manifest,
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
-    spark, warehouse = rows.sparkSession, Warehouse(config.warehouse)
-    later = rows.where(F.unix_micros("time") > ctr_trained_until(warehouse, manifest))
+    spark, warehouse = rows.sparkSession, state.warehouse
+    require_same_inputs(config, manifest)
+    later = rows.where(F.unix_micros("time") > manifest.ctr_trained_until)
     scores = later.select("identity", F.lit(0.0).alias("score"))
     if first := later.agg(F.unix_micros(F.min("time"))).collect()[0][0]:
-        if manifest.base_version == (
-            live := require_live(warehouse)
-        ).base_version and live_statistics_of(live):
-            vectors = with_missing_ads(
-                live_rows(spark, warehouse, live), later, Scope.production(config), live
-            )
-        else:
-            vectors = trained_and_new_rows(spark, config, manifest)
-        scorer = Scorer.of(config, manifest, vectors, cleanup, for_replay=True)
-        scores = scorer.replayed(F.unix_micros("time") >= first, shifts)
+        scorer = replaying_scorer(Target.of(spark, config, state, manifest), state, later, cleanup)
+        trained_sums = state.trained_sums.get(manifest.version)
+        scores = scorer.replayed(F.unix_micros("time") >= first, shifts, trained_sums)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
     if storage.files_under(folder):
         scores = scores.unionByName(read_parquet(spark, folder))
-    # Equal rows are one identity.
+    # Rows that share an id are alike in all that a model reads.
     return scores.groupBy("identity").agg(F.avg("score").alias("score"))

@@ -1,0 +1,38 @@
+"""Plays random sequences of commands, late rows, edits and kills, and recounts at the end of each.
+
+    python -m benchmarks.sequences FOLDER [FIRST_SEED] [SEQUENCES]
+
+Each sequence runs twice: in peace, and with every command killed after a random one of its commits
+and then run again. Several processes can share FOLDER once the first has prepared it.
+"""
+
+import shutil
+import sys
+import time
+from pathlib import Path
+
+import gace_core
+from gace_core.spark.session import preload_models
+from tests.support.sequences import TOLERANCE, play, prepare
+
+
+def main() -> None:
+    folder, (first, count) = Path(sys.argv[1]).resolve(), map(int, sys.argv[2:] or ["0", "30"])
+    spark, worst = gace_core.start_spark(small=True), dict[str, float]()
+    preload_models(spark)
+    if not (folder / "prepared").exists():
+        prepare(spark, folder / "prepared")
+    for seed in range(first, first + count):
+        started = time.monotonic()
+        story, errors = play(spark, folder / "prepared", folder / str(seed), seed)
+        worst = {name: max(error, worst.get(name, 0)) for name, error in errors.items()}
+        wrong = {name: error for name, error in errors.items() if not error < TOLERANCE}
+        seconds = time.monotonic() - started
+        print(f"{seed}: {wrong or 'right'}, {seconds:.0f} s: {', '.join(story)}", flush=True)
+        if not wrong:
+            shutil.rmtree(folder / str(seed))
+    print("Largest errors:", ", ".join(f"{name} {error:.0e}" for name, error in worst.items()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""Fills in what the manifests of earlier formats lack. A version's folder is never rewritten."""
+
+from datetime import datetime
+from typing import Any
+
+from gace_core import storage
+from gace_core.model.live.clock import SECOND
+from gace_core.model.old_formats.accents import with_stored_spellings
+
+
+def in_current_form(manifest: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Convert the manifest of the version in `folder`. Converting it again changes nothing."""
+    if manifest["format_version"] >= 4:
+        return manifest
+    notes = f"{storage.parents(folder)[-2]}/state"
+    if manifest.get("trained_until") is None:
+        base = (manifest.get("warm_start") or {}).get("base_version", manifest["version"])
+        noted = storage.read_json(f"{notes}/trained-until-{base}.json")
+        manifest["trained_until"] = noted or time_begun(base)
+    # These versions embedded every ad that had an impression with its statistics.
+    manifest["configuration"].setdefault("nightly", {})["warm_after"] = 1
+    return with_stored_spellings(manifest, folder, notes)
+
+
+def time_begun(version: str) -> int:
+    """Return the time in a version's name. It has seen no later impression."""
+    return int(datetime.fromisoformat(f"{version.partition('-')[0]}Z").timestamp()) * SECOND

@@ -1,0 +1,92 @@
+"""Copies of files that stay as they are while they are mapped, shared by a user's processes.
+
+`cp` rewrites even an equal file in place, and a process that has mapped it then dies of SIGBUS.
+A copy's folder is locked by all who use it, and deleted once nobody does.
+"""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gace_core import storage
+from gace_core.errors import InputError
+from gace_core.storage.formats import fingerprint
+from gace_core.storage.listings import Listing
+
+
+class PrivateCopy:
+    """The listed files, under `folder`, for as long as this object lives."""
+
+    def __init__(self, root: str, listing: Listing) -> None:
+        cache = _cache_folder()
+        self.folder = cache / fingerprint(root, listing)
+        with _locked(cache, fcntl.LOCK_EX):
+            if not self.folder.exists():
+                _copy(root, listing, self.folder)
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        weakref.finalize(self, _release, descriptor, cache)
+        _delete_unused(cache)
+
+
+def require_whole(root: str, listing: Listing) -> None:
+    for path, size in listing.values():
+        if not storage.exists(file := f"{root}/{path}"):
+            raise InputError(f"{file} is missing, so the export is not whole")
+        _require_size(file, storage.size(file), size)
+
+
+def _require_size(file: str, size: int, listed: int) -> None:
+    if size != listed:
+        raise InputError(f"{file} has {size:,} of {listed:,} bytes, so the export is not whole")
+
+
+def _cache_folder() -> Path:
+    folder = Path(tempfile.gettempdir(), f"gace-exports-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise InputError(f"{folder} belongs to another user: set TMPDIR to a folder of your own")
+    return folder
+
+
+def _copy(root: str, listing: Listing, folder: Path) -> None:
+    unfinished = folder.with_suffix(".partial")
+    for name, (path, size) in listing.items():
+        if Path(name).is_absolute() or ".." in Path(name).parts:
+            raise InputError(f"{root} lists {name!r}, which lies outside the export")
+        (copy := unfinished / name).parent.mkdir(parents=True, exist_ok=True)
+        with storage.open_bytes(f"{root}/{path}") as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        # The file may have been rewritten since it was checked.
+        _require_size(f"{root}/{path}", copy.stat().st_size, size)
+    unfinished.rename(folder)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _release(descriptor: int, cache: Path) -> None:
+    os.close(descriptor)
+    _delete_unused(cache)
+
+
+def _delete_unused(cache: Path) -> None:
+    """Leave the work to whoever holds the cache: a finaliser that waited could wait for itself."""
+    at_once = fcntl.LOCK_EX | fcntl.LOCK_NB
+    with suppress(OSError), _locked(cache, at_once):
+        for folder in cache.iterdir():
+            with suppress(BlockingIOError), _locked(folder, at_once):
+                # A deletion that is cut short must not leave what looks like a whole copy.
+                shutil.rmtree(folder.rename(folder.with_suffix(".partial")))

@@ -1,0 +1,90 @@
+"""Fits a CTR model, by one procedure in the backtest, in `train-ctr` and in a warm start."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from gace_core import storage
+from gace_core.config import CtrConfig
+from gace_core.model.arrays import record_batch
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.manifest import HELD_OUT_FOLDER
+from gace_core.model.rankers.fit import fit_network
+from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
+from gace_core.model.stored_ranker import CTR_FILE, LIVE_FILE
+from gace_core.model.training.checkpoint import Checkpoint
+from gace_core.model.training.loop import History
+from gace_core.model.training.process_group import ProcessGroup
+from gace_core.model.training.threads import sharing_cores
+from gace_core.model.training.weights import save_weights
+from gace_core.train.ctr.shards import ClickShards
+
+StartingPoint = Callable[[FeatureSpace, CtrConfig], ClickNetwork]
+HELD_OUT_COLUMNS = {"validation": ["identity"]}
+
+
+class Fitted(NamedTuple):
+    validated: ClickNetwork | None
+    """The model that has learnt from the training rows alone."""
+    history: History
+    refitted: dict[str, ClickNetwork]
+
+
+def fit_ctr_model(
+    process_group: ProcessGroup,
+    starting_point: StartingPoint,
+    shards: ClickShards,
+    settings: CtrConfig,
+    refit: Mapping[str, ClickShards],
+    checkpoint: Checkpoint | None = None,
+    is_warm: bool = False,
+) -> Fitted:
+    """Train until the validation rows get no better, then fit each of `refit` as long on all rows.
+
+    A backtest refits nothing, since its validation rows hold ads that must stay unseen.
+    """
+    behaviour, validated, history = reads_behaviour(settings.model), None, None
+    training, validation = (shards.part(name, behaviour) for name in ("training", "validation"))
+    fit = partial(fit_network, process_group, pretrains=not is_warm)
+    if not refit or ((is_warm or settings.epochs > 1) and validation.rows()):
+        validated = starting_point(shards.space, settings)
+        history = fit(validated, training, validation, checkpoint and checkpoint.of("trial"))
+        settings = settings.model_copy(update={"epochs": history.best_epoch})
+    networks = {name: starting_point(rows.space, settings) for name, rows in refit.items()}
+    fits = [
+        partial(
+            fit, networks[name], rows.part("", behaviour), None, checkpoint and checkpoint.of(name)
+        )
+        for name, rows in refit.items()
+    ]
+    histories = sharing_cores(fits, process_group)
+    return Fitted(validated, history or histories[-1], networks)
+
+
+def fit_and_store(
+    shards: ClickShards,
+    starting_point: StartingPoint,
+    settings: CtrConfig,
+    folder: str,
+    checkpoint: Checkpoint,
+    process_group: ProcessGroup,
+    is_warm: bool = False,
+) -> History:
+    """Write a version's CTR models. The frozen one is for services without live statistics."""
+    refit = {CTR_FILE: shards.frozen()} | ({LIVE_FILE: shards} if shards.space.live else {})
+    validated, history, networks = fit_ctr_model(
+        process_group, starting_point, shards, settings, refit, checkpoint, is_warm
+    )
+    if validated:  # `promote` judges the version by these scores, until there are later rows.
+        held_out = shards.part("validation", validated.reads_behaviour, ["identity"])
+        scores = (
+            record_batch({"identity": rows["identity"], "score": validated.score(rows)})
+            for rows in held_out.batches(process_group, SCORING_BATCH)
+        )
+        storage.write_parquet(
+            f"{folder}/{HELD_OUT_FOLDER}/part-{process_group.rank}.parquet", scores
+        )
+    if process_group.rank == 0:
+        for file, network in networks.items():
+            save_weights(network, f"{folder}/{file}")
+    return history

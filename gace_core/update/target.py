@@ -1,0 +1,55 @@
+"""What `advance` aims at. All that is served is a function of this and of the stored inputs."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Self
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.model.live.clock import now
+from gace_core.model.manifest import Manifest
+from gace_core.spark.timeline import in_windows, midnight
+from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import Warehouse
+
+
+@dataclass(frozen=True)
+class Target:
+    spark: SparkSession
+    config: Config
+    manifest: Manifest
+    cutoff: int
+    """Rows that were known before this time count."""
+    night: date | None
+    """The last day of the ads' window. Without one, the window is the period of training."""
+    until: int
+    """The time at which the job acts. Later bookings are not known yet."""
+
+    @classmethod
+    def of(cls, spark: SparkSession, config: Config, state: State, manifest: Manifest) -> Self:
+        """Return the state's night and cutoff, or a later one if the version has seen more."""
+        after_training = min(manifest.trained_until + manifest.period + 1, now())
+        return cls(spark, config, manifest, max(state.cutoff, after_training), state.night, now())
+
+    @property
+    def warehouse(self) -> Warehouse:
+        return Warehouse(self.config.warehouse)
+
+    def log(self) -> DataFrame:
+        return read_log(self.spark, self.config)
+
+    @property
+    def window_end(self) -> int:
+        if self.night:
+            return midnight(self.night + timedelta(1), self.config.timezone)
+        return self.manifest.trained_until + 1
+
+    def in_window(self) -> Column:
+        if self.night:
+            return in_windows(self.night, self.night, self.config.nightly.window_days)
+        is_trained_on = F.col("time") <= F.timestamp_micros(F.lit(self.manifest.trained_until))
+        left_out = self.manifest.trained_after
+        return is_trained_on & (F.col("day") > left_out) if left_out else is_trained_on

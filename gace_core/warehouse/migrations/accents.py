@@ -1,0 +1,77 @@
+"""Puts all stored text into Unicode's NFC, and notes the spellings that stored versions know."""
+
+import unicodedata
+from functools import reduce
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import BOOKKEEPING_COLUMNS
+from gace_core.model.manifest import Manifest
+from gace_core.model.old_formats.accents import RespeltKnowledge, Spellings
+from gace_core.warehouse.tables import INPUT_TABLES, REPEATS, Table, Warehouse, schema_of
+
+# The tables that are read again, beside the inputs. Training writes the others anew.
+DERIVED_TABLES = ("embeddings", "embedding_history", "ad_stats", "quality", "recommendations")
+
+
+def compose_tables(spark: SparkSession, warehouse: Warehouse) -> None:
+    inputs = list(filter(Table.exists, map(warehouse.table, INPUT_TABLES)))
+    format_3_folder, noted = f"{warehouse.root}/state/spellings", warehouse.stamp("spellings")
+    if not storage.exists(noted):
+        if warehouse.format_version() == 3:
+            spellings = Spellings.in_format_3(format_3_folder)
+        else:
+            spellings = _commonest_spellings([table.read(spark) for table in inputs])
+        storage.write_json(noted, spellings.model_dump())
+    # It may name users, which the new note does not.
+    storage.remove_folder(format_3_folder)
+    if warehouse.format_version() == 3 and not storage.read_json(noted):
+        return
+    for table in [*inputs, *filter(Table.exists, map(warehouse.table, DERIVED_TABLES))]:
+        rows, key = table.read(spark), list(schema_of(table.name).columns)
+        if _accented_cells(rows).where("spelling != composed").isEmpty():
+            continue
+        rows = rows.withColumns({name: _composed(name) for name in _text_columns(rows)})
+        if table.name in INPUT_TABLES and REPEATS not in rows.columns:
+            rows = rows.dropDuplicates(key)
+        elif table.name in ("embeddings", "ad_stats"):
+            rows = rows.dropDuplicates(["ad_id"])
+        table.replace(rows, [name for name in rows.columns if name not in key])
+
+
+def with_current_ids(nodes: DataFrame, manifest: Manifest) -> DataFrame:
+    """Give a version's nodes the ids that the tables have. Its own folder is never rewritten."""
+    if not isinstance(manifest.knowledge, RespeltKnowledge):
+        return nodes
+    return nodes.withColumn("ad_id", _composed("ad_id")).dropDuplicates(["ad_id"])
+
+
+def _commonest_spellings(tables: list[DataFrame]) -> Spellings:
+    """Of two spellings of one value, a model has learnt more about the commoner."""
+    if not tables:
+        return Spellings({})
+    cells = reduce(DataFrame.union, map(_accented_cells, tables))
+    alike = Window.partitionBy("column", "composed").orderBy(F.desc("count"), "spelling")
+    counted = cells.groupBy(*cells.columns).count().withColumn("rank", F.row_number().over(alike))
+    exceptions = counted.where("rank = 1 AND spelling != composed").select("column", "spelling")
+    return Spellings.of(map(tuple, exceptions.toLocalIterator()))
+
+
+def _composed(column: str) -> Column:
+    return F.udf(lambda text: text and unicodedata.normalize("NFC", text), "string")(column)
+
+
+def _text_columns(rows: DataFrame) -> list[str]:
+    return [n for n, kind in rows.dtypes if kind == "string" and n not in BOOKKEEPING_COLUMNS]
+
+
+def _accented_cells(rows: DataFrame) -> DataFrame:
+    pairs = [
+        F.struct(F.lit(name).alias("column"), F.col(name).alias("spelling"))
+        for name in _text_columns(rows)
+    ]
+    cells = rows.select(F.inline(F.array(*pairs)))
+    accented = cells.where(F.octet_length("spelling") > F.length("spelling"))
+    return accented.withColumn("composed", _composed("spelling"))

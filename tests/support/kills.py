@@ -1,0 +1,66 @@
+"""Ends a job after its n-th commit, as a kill would: nothing that it tries later is written."""
+
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import pytest
+from delta import DeltaTable
+
+from gace_core import storage
+from gace_core.warehouse.tables import Table
+
+COMMITS = [
+    (Table, "replace"),
+    (Table, "append"),
+    (Table, "alter"),
+    (DeltaTable, "delete"),
+    (storage, "write_json"),
+    (storage, "remove_folder"),
+]
+
+
+class Killed(BaseException):
+    """No `except Exception` of the job can catch it."""
+
+
+@dataclass
+class Commits:
+    last: int | None
+    made: list[str] = field(default_factory=list)
+
+    def check(self):
+        if self.last is not None and len(self.made) >= self.last:
+            raise Killed
+
+
+@contextmanager
+def counting_commits(last=None):
+    """Yield the job's Commits. With `last`, the job must be killed after so many."""
+    commits, inside = Commits(last), threading.local()
+
+    def watched(commit, name):
+        def call(target, *arguments, **options):
+            is_idle = name == "remove_folder" and not storage.exists(target)
+            if is_idle or getattr(inside, "commit", False):
+                return commit(target, *arguments, **options)
+            commits.check()
+            inside.commit = True
+            try:
+                commit(target, *arguments, **options)
+            finally:
+                inside.commit = False
+            if "/scratch" not in str(target):
+                commits.made.append(f"{name} {getattr(target, 'name', target)}")
+            commits.check()
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in COMMITS:
+            patch.setattr(owner, name, watched(getattr(owner, name), name))
+        if last is None:
+            yield commits
+        else:
+            with pytest.raises(Killed):
+                yield commits

@@ -1,0 +1,171 @@
+"""Works out in pandas what gace should have stored, for tests and benchmarks to hold it against."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+from scipy.special import expit, logit
+from sklearn.metrics import log_loss, roc_auc_score
+
+import gace_core
+from gace_core.commands.status import status
+from gace_core.config import Config
+from gace_core.model.features.interaction import FOLDS
+from gace_core.model.inference import VersionEmbedder
+from gace_core.model.live.clock import DAY
+from gace_core.spark.timeline import midnight
+from gace_core.update.scorers import replaying_scorer
+from gace_core.update.target import Target
+from gace_core.warehouse.log_rows import read_log
+from tests.support.helpers import state_of
+
+KEY = ["user_id", "ad_id", "page_id", "time"]
+
+
+def served(config: Config, rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with the score that `Ranker` gives each at its time, from the export as it is."""
+    ranker, rows = (
+        gace_core.Ranker.load(f"{config.warehouse}/exports"),
+        rows[KEY].assign(served=0.0),
+    )
+    for (user, page, at), own in rows.groupby(["user_id", "page_id", "time"]):
+        rows.loc[own.index, "served"] = ranker.score(
+            user_id=user, page_id=page, ads=list(own["ad_id"]), time=at
+        )
+    return rows
+
+
+def replay_difference(spark: SparkSession, config: Config, rows: pd.DataFrame) -> float:
+    """Return how far `served` is at most from a replay with the same weights and shift."""
+    state, log = state_of(config), read_log(spark, config)
+    live, is_later = state.require_live(), F.col("time") >= rows["time"].min().to_pydatetime()
+    with ExitStack() as cleanup:
+        scorer = replaying_scorer(
+            Target.of(spark, config, state, live), state, log.where(is_later), cleanup
+        )
+        replayed = scorer.replayed(is_later, trained_sums=state.trained_sums.get(live.version))
+        shifts = state.warehouse.table("served_scores").read(spark).select("identity", "shift")
+        replayed = replayed.join(log, "identity").join(shifts, "identity")
+        replayed = replayed.select(*KEY, "score", "shift").distinct().toArrow().to_pandas()
+    both = rows.merge(replayed, "left", KEY)
+    return float(
+        np.max(abs(both["served"] - expit(logit(both["score"]) + both["shift"])).to_numpy())
+    )
+
+
+def microseconds(times: pd.Series) -> np.ndarray:
+    return times.dt.tz_convert(None).astype("datetime64[us]").astype(np.int64).to_numpy()
+
+
+def miscount(
+    config: Config, log: pd.DataFrame, columns: Sequence[str] = ("ad_id", "user_id")
+) -> float:
+    """Return how far an exported sum by one of these columns is at most from the true log's."""
+    exported = gace_core.Ranker.load(f"{config.warehouse}/exports")._served
+    live, worst = exported.models.manifest.live_statistics, 0.0
+    assert live
+    age = exported.cutoff - microseconds(log["time"])
+    shares = np.exp2(-age.clip(min=0)[:, None] / live.lives) * (age > 0)[:, None]
+    terms = np.stack([shares, shares * log["click"].to_numpy()[:, None]], axis=2)
+    keys = [key for of_side in live.keys.values() for key in of_side]
+    for name in columns:
+        expected = pd.DataFrame(terms.reshape(len(log), -1)).groupby(log[name].to_numpy()).sum()
+        hashes, at = (
+            live.hashes(pa.table({name: list(expected.index)})),
+            np.full(len(expected), exported.cutoff),
+        )
+        sums = live.read(exported.stores, hashes, at, at)["sums"].reshape(-1, *live.shape)
+        sums = sums[:, keys.index((name,)), :, :2].reshape(len(expected), -1)
+        worst = max(worst, abs(sums - expected.to_numpy()).max())
+    return worst
+
+
+def recounted_vectors(config: Config, log: pd.DataFrame, ads: pd.DataFrame) -> np.ndarray:
+    """Embed the ads with statistics counted from the true log, which is in UTC and has users."""
+    state = state_of(config)
+    live, times = state.require_live(), microseconds(log["time"])
+    end, start = live.trained_until + 1, 0
+    if state.night:
+        end = midnight(state.night, "UTC") + DAY
+        start = end - config.nightly.window_days * DAY
+    log = log.assign(week=log["time"].dt.tz_convert(None).dt.to_period("W"))
+    window, later = (
+        log[(start <= times) & (times < end)],
+        log[(end <= times) & (times < state.cutoff)],
+    )
+    weeks = window.groupby(["page_id", "week"])["click"].agg(["sum", "size"])
+    pages = weeks.groupby("page_id").transform("sum")
+    share = 100 / pages["sum"].clip(lower=1)
+    rates = (weeks["sum"] + share * pages["sum"]) / (weeks["size"] + share * pages["size"])
+    rates /= [live.knowledge.page_appeal.get(page, 1) for page, _ in rates.index]
+    rates = np.exp(np.log(rates.clip(upper=1)).round(2)).rename("expected")
+    parts = [
+        window.join(rates, on=["page_id", "week"]),
+        later.join(rates.groupby("page_id").last(), on="page_id"),
+    ]
+
+    def counts_of(rows: pd.DataFrame) -> list[float]:
+        clicked = rows[rows["click"] > 0]
+        return [
+            len(rows),
+            len(clicked),
+            rows["user_id"].nunique(),
+            clicked["user_id"].nunique(),
+            rows["expected"].sum(),
+        ]
+
+    counts, shown_on = [], []
+    for ad in ads["ad_id"]:
+        of_ad = [part[part["ad_id"] == ad] for part in parts]
+        total = np.sum([counts_of(rows) for rows in of_ad], axis=0)
+        is_warm = total[0] >= config.nightly.warm_after
+        # A served vector sums over the folds, so all counts may stand in the first.
+        counts.append(np.pad(total, (0, len(total) * (FOLDS - 1))) if is_warm else None)
+        shown_on.append(sorted(set(pd.concat(of_ad)["page_id"])) if is_warm else None)
+    embedder = VersionEmbedder(state.warehouse.model(live.version))
+    return embedder.embed(
+        ads.assign(
+            _counts=pd.Series(counts, ads.index, object),
+            _shown_on=pd.Series(shown_on, ads.index, object),
+        )
+    )
+
+
+def own_quality(rows: pd.DataFrame, warm: pd.Series) -> pd.DataFrame:
+    """By scikit-learn, from rows with `page_id`, `ad_id`, `click` and the `served` score."""
+
+    def figures(own: pd.DataFrame) -> pd.Series:
+        click, score = own["click"], own["served"]
+        found = {"rows": len(own), "log_loss": log_loss(click, score, labels=[0, 1])}
+        found["auc"] = roc_auc_score(click, score) if click.nunique() > 1 else np.nan
+        return pd.Series(found | {"calibration": score.sum() / (click.sum() or np.nan)})
+
+    rows = rows.assign(ads=np.where(rows["ad_id"].isin(warm), "old", "new"))
+    return rows.groupby(["page_id", "ads"])[["click", "served"]].apply(figures)
+
+
+def largest_difference(own: pd.DataFrame, quality: pd.DataFrame, day: date) -> float:
+    stored = quality[quality["day"] == day].set_index(["page_id", "ads"])[own.columns]
+    return float(own.sub(stored, fill_value=np.inf).abs().max(axis=None))
+
+
+def alerts(config: Config) -> list[dict[str, str]]:
+    return json.loads(status(config, as_json=True))["quality"]["alerts"]
+
+
+def in_order(variants: pd.DataFrame) -> list[float]:
+    """The number of pairs with one test and image and a clear winner, and the share in order."""
+    variants = variants.assign(rate=variants["clicks"] / variants["impressions"])
+    pairs = variants.merge(variants, on=["seed", "test_id", "image_id"])
+    pooled = pairs.eval("(clicks_x + clicks_y) / (impressions_x + impressions_y)")
+    error = np.sqrt(pooled * (1 - pooled) * pairs.eval("1 / impressions_x + 1 / impressions_y"))
+    is_clear = pairs["rate_x"] - pairs["rate_y"] > 1.96 * error
+    clear = pairs[is_clear & (pairs["headline_x"] != pairs["headline_y"])]
+    won = (np.sign((clear["score_x"] - clear["score_y"]).round(9)) + 1) / 2
+    return [len(clear) // variants["seed"].nunique(), won.mean()]

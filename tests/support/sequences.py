@@ -1,0 +1,266 @@
+"""Plays seeded sequences of commands and mishaps twice: once in peace, and once with kills."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import gace_core
+from gace_core.commands.export import export
+from gace_core.commands.forget import forget
+from gace_core.commands.nightly import backfill, nightly
+from gace_core.commands.refresh import embed_new_ads, refresh
+from gace_core.commands.releases import promote, release, rollback
+from gace_core.commands.status import status
+from gace_core.commands.training import train_ctr
+from gace_core.ingest.ledger import Ledger
+from tests.support.helpers import configure, embeddings, matrix, state_of, table
+from tests.support.kills import counting_commits
+from tests.support.recounts import miscount, recounted_vectors
+
+START, HOUR = pd.Timestamp("2025-03-01", tz="UTC"), pd.Timedelta(hours=1)
+TRAINED_UNTIL, ROWS_PER_HOUR = START + 72 * HOUR, 30
+ADS = pd.DataFrame({"ad_id": list("abcdefghij"), "brand": [f"brand-{n % 3}" for n in range(10)]})
+TOLERANCE = 1e-4
+
+
+def settings(folder, *overrides):
+    return configure(
+        folder,
+        overrides,
+        impressions={"path": "log", "columns": {"impression_id": "id"}},
+        ads={"path": "ads.csv", "categorical": ["brand"]},
+        graph={"neighbours": 3},
+        vgae={"epochs": 1, "width": 4},
+        ctr={"epochs": 1, "width": 4},
+        refresh={"every": "6h", "delay": "30m"},
+        nightly={"window_days": 2},
+        retention={"versions": 1, "impressions_days": 4},
+        scoring={"top": 0},
+    )
+
+
+def true_log():
+    """Ad `i` is rare and `j` arrives after training, when the feed loses most of its clicks."""
+    random, size = np.random.default_rng(0), 20 * 24 * ROWS_PER_HOUR
+    shares = np.array([12] * 8 + [0.3, 12])
+    log = pd.DataFrame(
+        {
+            "id": range(size),
+            "user_id": random.integers(30, size=size).astype(str),
+            "ad_id": random.choice(ADS["ad_id"], size, p=shares / shares.sum()),
+            "page_id": random.choice(["home", "feed"], size),
+            "time": START + np.arange(size) * HOUR / ROWS_PER_HOUR,
+        }
+    )
+    is_later = log["time"] >= TRAINED_UNTIL
+    rates = np.where(log["ad_id"] < "d", 0.6, 0.3) / np.where(
+        is_later & (log["page_id"] == "feed"), 3, 1
+    )
+    return log.assign(click=(random.random(size) < rates).astype(int))[
+        is_later | (log["ad_id"] != "j")
+    ]
+
+
+def prepare(spark, folder):
+    """Train a live version and a candidate of another width, whose ONNX files exist already."""
+    (folder / "log").mkdir(parents=True)
+    true_log().query("time < @TRAINED_UNTIL").to_csv(folder / "log/first.csv", index=False)
+    ADS[:-1].to_csv(folder / "ads.csv", index=False)
+    train_ctr(spark, settings(folder))
+    train_ctr(spark, config := settings(folder, "vgae.width=6"))
+    export(spark, config, "candidate")
+    return folder
+
+
+@dataclass
+class World:
+    """The input files, and what the warehouse should hold of them. Each step returns a command."""
+
+    random: np.random.Generator
+    versions: list[str]
+    log: pd.DataFrame = field(default_factory=true_log)
+    ads: pd.DataFrame = field(default_factory=lambda: ADS[:-1].copy())
+    files: dict[str, pd.DataFrame] = field(default_factory=dict)
+    late: list[pd.DataFrame] = field(default_factory=list)
+    gone_users: set[str] = field(default_factory=set)
+    clock: pd.Timestamp = TRAINED_UNTIL
+    is_promoted: bool = False
+
+    def stored_log(self, first_day):
+        rows = pd.concat([self.log.query("time < @TRAINED_UNTIL"), *self.files.values()])
+        return rows[~rows["user_id"].isin(self.gone_users) & (rows["time"].dt.date >= first_day)]
+
+    def lay_out(self, folder):
+        self.ads.to_csv(folder / "ads.csv", index=False)
+        pd.Series(sorted(self.gone_users), name="user_id").to_csv(folder / "gone.csv", index=False)
+        for name, rows in self.files.items():
+            rows.to_csv(folder / f"log/{name}.csv", index=False)
+
+    def _deliver(self, end):
+        rows = self.log[self.log["time"].between(self.clock, end, "left")]
+        is_late = self.random.random(len(rows)) < 0.1
+        self.files[f"{end:%d-%H}"], self.clock = rows[~is_late], end
+        self.late.append(rows[is_late])
+
+    def _refresh(self):
+        return partial(refresh, until=self.clock.to_pydatetime(), accept=True)
+
+    def refresh(self):
+        self._deliver(self.clock + int(self.random.choice([6, 9, 18])) * HOUR)
+        return self._refresh()
+
+    def nightly(self):
+        self._deliver(self.clock.floor("D") + int(self.random.choice([24, 24, 48])) * HOUR)
+        return partial(nightly, day=self.clock.date() - timedelta(1), accept=True)
+
+    def late_rows(self):
+        if self.late:
+            self.files[f"late-{len(self.files)}-{self.clock:%d-%H}"], self.late = (
+                pd.concat(self.late),
+                [],
+            )
+        return self._refresh()
+
+    def late_clicks(self):
+        """A rewritten file clicks some of its rows."""
+        for name in self.random.permutation(list(self.files))[:1]:
+            rows = self.files[name]
+            self.files[name] = rows.assign(
+                click=rows["click"] | (self.random.random(len(rows)) < 0.1)
+            )
+        return self._refresh()
+
+    def edit(self):
+        self.ads = ADS.assign(brand=self.ads["brand"].reindex(ADS.index).fillna("brand-0"))
+        edited, removed = self.random.choice(len(ADS), 2, replace=False)
+        self.ads.loc[edited, "brand"] = f"brand-{self.random.integers(3, 5)}"
+        self.ads = self.ads.drop(removed) if self.random.random() < 0.5 else self.ads
+        return (
+            partial(embed_new_ads, accept=True) if self.random.random() < 0.7 else self._refresh()
+        )
+
+    def switch(self):
+        self.is_promoted = not self.is_promoted
+        if not self.is_promoted:
+            return partial(rollback, force=True, accept=True)
+        if self.random.random() < 0.7:
+            return partial(promote, version=self.versions[1], force=True, accept=True)
+        return partial(end_of_run, version=self.versions[1])
+
+    def backfill(self):
+        return partial(backfill_if_kept, version=str(self.random.choice(self.versions)))
+
+    def forget_users(self):
+        self.gone_users |= set(self.random.integers(30, size=3).astype(str))
+        return lambda spark, config: forget(spark, config, users=beside(config, "gone.csv"))
+
+    def forget_file(self):
+        name = f"bad-{self.clock:%d-%H}-{self.random.integers(10**6)}"
+        rows = self.log[self.log["time"].between(self.clock - 30 * HOUR, self.clock, "left")][::9]
+        rows = rows.assign(id=rows["id"] + self.random.integers(1, 10**6) * 10**6, click=1)
+
+        def deliver_and_forget(spark, config):
+            path = beside(config, f"log/{name}.csv")
+            rows.to_csv(path, index=False)
+            self._refresh()(spark, config)
+            forget(spark, config, source=path)
+
+        return deliver_and_forget
+
+
+STEPS = ["refresh", "nightly", "late_rows", "late_clicks", "edit", "switch", "switch"]
+STEPS += ["backfill", "forget_users", "forget_file"]
+
+
+def beside(config, name):
+    return str(Path(config.warehouse).parent / name)
+
+
+def end_of_run(spark, config, version):
+    new = state_of(config).chosen_version(version)
+    release(spark, config, new, accept=True, force=True, replaces_ctr_model=True)
+
+
+def backfill_if_kept(spark, config, version):
+    """The retention may have deleted the days of training."""
+    if table(spark, config, "impressions")["day"].min() <= date(2025, 3, 3):
+        backfill(spark, config, date(2025, 3, 3), version)
+
+
+def play(spark, prepared, folder, seed, length=4, steps=None):
+    """Return the story of a sequence, and the largest error of each kind at its end."""
+    random, story = np.random.default_rng(seed), []
+    configs = [settings(shutil.copytree(prepared, folder / name)) for name in ("calm", "killed")]
+    state = state_of(configs[0])
+    world = World(random, [state.live, state.candidate().version])
+    # In every fifth sequence, the first night is a seventh one and applies the retention.
+    for state in map(state_of, configs if seed % 5 == 4 else []):
+        state.tidied = date(2025, 2, 20)
+        state.save()
+    first = "nightly" if seed % 5 == 4 else random.choice(STEPS[:2])
+    for name in steps or [first, *random.choice(STEPS, length - 1)]:
+        command = getattr(world, name)()
+        for config in configs:
+            world.lay_out(Path(config.warehouse).parent)
+        with counting_commits() as commits:
+            command(spark, configs[0])
+        # A job that has made its last commit is finished, and a second rollback would step further.
+        if len(commits.made) > 1:
+            with counting_commits(int(random.integers(1, len(commits.made)))) as commits:
+                command(spark, configs[1])
+            name += f" (killed after {commits.made[-1].replace(configs[1].warehouse, '')})"
+        command(spark, configs[1])
+        story.append(name)
+    return story, errors(spark, world, *configs)
+
+
+def errors(spark, world, calm, killed):
+    ranker, facts = (
+        gace_core.Ranker.load(f"{killed.warehouse}/exports"),
+        json.loads(status(killed, True)),
+    )
+    stored, live = embeddings(spark, killed), world.versions[world.is_promoted]
+    assert {ranker.version, facts["versions"]["live"]["name"], *stored["model_version"]} == {live}
+    assert pd.Timestamp(facts["freshness"]["clicks_until"]).value // 1000 == ranker.cutoff
+    assert set(stored.index[stored["is_active"]]) == set(world.ads["ad_id"])
+    log = world.stored_log(
+        Ledger.load(state_of(killed).warehouse, "impressions").kept_from or date.min
+    )
+    assert len(log) == len(table(spark, killed, "impressions"))
+    with_brands = log.join(world.ads.set_index("ad_id")["brand"].rename("ads__brand"), on="ad_id")
+    vectors = matrix(stored.loc[world.ads["ad_id"], "embedding"])
+    calibrations = [state_of(config).calibration.on(["home", "feed"]) for config in (calm, killed)]
+    return {
+        "sums": miscount(killed, with_brands, ["ad_id", "user_id", "page_id", "ads__brand"]),
+        "vectors": abs(vectors - recounted_vectors(killed, log, world.ads)).max(),
+        "export": abs(ranker.embed(stored.index) - matrix(stored["embedding"])).max(),
+        "calibration": abs(calibrations[0] - calibrations[1]).max(),
+    } | {
+        name: _difference(*(table(spark, config, name) for config in (calm, killed)))
+        for name in ("quality", "embedding_history", "embeddings")
+    }
+
+
+def _difference(first, second):
+    """Return the largest difference of a number in two tables, whose labels must be equal."""
+    vectors = [name for name in ("embedding", "prior", "weights", "neighbours") if name in first]
+    numbers = [*first.select_dtypes("floating"), *vectors]
+    labels = [name for name in first if name not in numbers]
+    first, second = (rows.sort_values(labels, ignore_index=True) for rows in (first, second))
+    pd.testing.assert_frame_equal(first[labels], second[labels])
+    flat = [
+        np.nan_to_num(
+            np.hstack(
+                [[0.0], *(np.array(cell, float).ravel() for name in numbers for cell in rows[name])]
+            ),
+            nan=-1,
+        )
+        for rows in (first, second)
+    ]
+    return abs(flat[0] - flat[1]).max()
