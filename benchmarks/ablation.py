@@ -41,8 +41,8 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import map_by_ad
 from gace_core.spark.session import start_spark
 from gace_core.spark.shards import write_shards
-from gace_core.train.encoder.shards import GraphShards
-from gace_core.train.features.statistics import ad_statistics, base_rates
+from gace_core.training.encoder.shards import GraphShards
+from gace_core.training.features.statistics import ad_statistics, base_rates
 from gace_core.warehouse.scope import Scope
 
 

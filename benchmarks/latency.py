@@ -29,8 +29,8 @@ ctr: {epochs: 1}
 
 
 def prepare(titles: pd.Series, folder: Path, overrides: list[str]) -> None:
+    from gace_core.commands.export import export
     from gace_core.commands.training import train_ctr
-    from gace_core.update.export import export
 
     random = np.random.default_rng(0)
     log = {

@@ -27,7 +27,7 @@ from gace_core.commands.training import train_ctr
 from gace_core.config import Config
 from gace_core.ingest.stage import ingest
 from gace_core.model.features.interaction import Count, by_fold
-from gace_core.train.graph.stage import build_graph
+from gace_core.training.graph.stage import build_graph
 from gace_core.update.changed_vectors import with_missing_ads
 from gace_core.update.scorers import served_scorer
 from gace_core.update.target import Target

@@ -20,7 +20,7 @@ from gace_core.commands.refresh import embed_new_ads
 from gace_core.commands.training import train_ctr, train_vgae
 from gace_core.config.presets import PRESETS
 from gace_core.ingest.stage import ingest
-from gace_core.train.graph.stage import build_graph
+from gace_core.training.graph.stage import build_graph
 
 ROWS, USERS, ADS, NEW_ADS = 26_557_961, 1_141_729, 846_811, 10_000
 FIRST_SECOND, DAYS, CATEGORIES = 1_494_000_000, 8, 6769

@@ -29,8 +29,8 @@ from gace_core.config import GraphConfig, ImpressionsInput
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.model.features.attributes import attribute_vectors
 from gace_core.spark.session import start_spark
-from gace_core.train.graph.blocks import GraphSize
-from gace_core.train.graph.stage import search, write_edges
+from gace_core.training.graph.blocks import GraphSize
+from gace_core.training.graph.stage import search, write_edges
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
 

@@ -17,7 +17,7 @@ from gace_core.config import TextConfig
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.session import start_spark
-from gace_core.train.features.text_vectors import with_text_vectors
+from gace_core.training.features.text_vectors import with_text_vectors
 from gace_core.warehouse.tables import Warehouse
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"

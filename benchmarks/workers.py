@@ -31,10 +31,10 @@ from gace_core.model.training.loop import fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.launch import launch
 from gace_core.spark.timeline import cut_points
-from gace_core.train.ctr.examples import examples, profiles
-from gace_core.train.ctr.shards import ClickShards, LogReplay
-from gace_core.train.encoder.shards import GraphShards
-from gace_core.train.graph.stage import Graph
+from gace_core.training.ctr.examples import examples, profiles
+from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.encoder.shards import GraphShards
+from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.state import State
 
@@ -56,7 +56,7 @@ def main() -> None:
     clicks = ClickShards(f"{scratch}/clicks", space, "arrow")
     (cut,) = cut_points(scope.impressions(spark), [0.9], config.timezone)
     replay = LogReplay(
-        space, Replay(Schedule.of(config), cut, space.live.span if space.live else 0), 0
+        space, Replay(Schedule.of(config), cut, space.live.span if space.live else 0), 0, config
     )
     parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
     replay = replace(replay, profiles=profiles(spark, config, scope))

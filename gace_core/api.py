@@ -22,8 +22,8 @@ from gace_core.spark.s3 import connect_to_s3
 from gace_core.spark.session import require_classic, require_delta
 from gace_core.spark.settings import own_settings
 from gace_core.storage import TABLE_PREFIX
-from gace_core.train.encoder.stage import current_encoder
-from gace_core.train.features.budget import within_budget
+from gace_core.training.encoder.stage import current_encoder
+from gace_core.training.features.budget import within_budget
 from gace_core.warehouse.tables import Warehouse
 
 METRICS = (

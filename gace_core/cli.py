@@ -24,7 +24,7 @@ COMMANDS = {
     "run": ("commands.training:run", "ingest, build-graph, train-vgae, train-ctr and evaluate"),
     "ingest": ("ingest.stage:ingest", "read the input files into validated Delta tables"),
     "build-graph": (
-        "train.graph.stage:build_graph",
+        "training.graph.stage:build_graph",
         "build text vectors, page aggregates and the graph",
     ),
     "train-vgae": ("commands.training:train_vgae", "train the encoder and embed every ad"),

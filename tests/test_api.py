@@ -1,3 +1,4 @@
+import pkgutil
 import runpy
 
 import numpy as np
@@ -54,3 +55,9 @@ def test_faults_are_named(spark, tmp_path):
         gace_core.train({"warehouse": tmp_path}, rows, rows)
     with pytest.raises(InputError, match="the nearest is 'users'"):
         gace_core.train({"warehouse": tmp_path}, rows, rows, user=rows)
+
+
+def test_no_package_hides_a_public_name():
+    """Importing a package sets its name in `gace_core`, in place of a function of that name."""
+    modules = {module.name for module in pkgutil.iter_modules(gace_core.__path__)}
+    assert not modules & set(gace_core.__all__)

@@ -14,8 +14,8 @@ from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, VECTORS_FOLDER, Manifest
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import label_of
-from gace_core.train.features.statistics import total_of
-from gace_core.train.features.text_vectors import with_text_vectors
+from gace_core.training.features.statistics import total_of
+from gace_core.training.features.text_vectors import with_text_vectors
 from gace_core.warehouse.migrations.accents import with_current_ids
 from gace_core.warehouse.tables import Warehouse
 

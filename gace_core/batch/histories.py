@@ -12,7 +12,7 @@ from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.examples import past_of
 from gace_core.model.live.statistics import hashed
-from gace_core.train.ctr.shards import ROWS_PER_SHARD
+from gace_core.training.ctr.shards import ROWS_PER_SHARD
 
 
 def with_histories(

@@ -26,7 +26,7 @@ from gace_core.model.training.shards import Batch
 from gace_core.readers.values import NO_USER
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import end_of, in_windows
-from gace_core.train.features.statistics import MAX_PAGES
+from gace_core.training.features.statistics import MAX_PAGES
 from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.tables import Warehouse

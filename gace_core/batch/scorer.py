@@ -32,8 +32,8 @@ from gace_core.model.training.shards import Shards
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
-from gace_core.train.ctr.examples import with_fields, with_profiles
-from gace_core.train.ctr.shards import LogReplay
+from gace_core.training.ctr.examples import with_fields, with_profiles
+from gace_core.training.ctr.shards import LogReplay
 from gace_core.warehouse.log_rows import known_between, read_log
 from gace_core.warehouse.tables import Warehouse
 

@@ -7,9 +7,9 @@ from gace_core.config import Config
 from gace_core.evaluate.stage import backtest_on, check_evaluation
 from gace_core.ingest.stage import on_ingested
 from gace_core.spark.progress import Summary
-from gace_core.train.ctr.stage import check_ctr, current_pair
-from gace_core.train.encoder.stage import current_encoder
-from gace_core.train.features.budget import within_budget
+from gace_core.training.ctr.stage import check_ctr, current_pair
+from gace_core.training.encoder.stage import current_encoder
+from gace_core.training.features.budget import within_budget
 from gace_core.update.warm_start import warm_started
 
 

@@ -17,7 +17,7 @@ from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch
-from gace_core.train.ctr.fitting import fit_ctr_model
+from gace_core.training.ctr.fitting import fit_ctr_model
 
 MARKER = "history.json"
 

@@ -17,10 +17,10 @@ from gace_core.spark.caching import cached
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
 from gace_core.storage.formats import fingerprint
-from gace_core.train.ctr.examples import examples, feature_space, profiles
-from gace_core.train.ctr.shards import LOG_COLUMNS, ClickShards, LogReplay
-from gace_core.train.encoder.shards import GraphShards
-from gace_core.train.graph.stage import Graph, build_scope, graph_fingerprint
+from gace_core.training.ctr.examples import examples, feature_space, profiles
+from gace_core.training.ctr.shards import LOG_COLUMNS, ClickShards, LogReplay
+from gace_core.training.encoder.shards import GraphShards
+from gace_core.training.graph.stage import Graph, build_scope, graph_fingerprint
 
 # Kept beside the indices in the parts that are scored.
 ROW_COLUMNS = [*LOG_COLUMNS, "request", "day"]

@@ -48,9 +48,9 @@ def backfill_history(target: Target, first: date) -> None:
                 statistics = cached(window_statistics(then.target), of_day)
                 counts = statistics.join(indices, "ad_id").withColumnRenamed("_counts", "counts")
                 write_shards(counts, folder)
-                # An ad whose last impression has just left the window is cold, and needs a row.
+                # An ad also needs a row on its first day, and when it leaves the window.
                 shown = target.log().where(
-                    in_windows(eve - timedelta(1), eve, target.config.nightly.window_days)
+                    in_windows(eve - timedelta(1), day, target.config.nightly.window_days)
                 )
                 ads = every_ad if day == first else shown.select("ad_id").distinct()
                 statistics = statistics.join(ads, "ad_id", "full")

@@ -16,8 +16,8 @@ from gace_core.batch.embedding import (
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
 from gace_core.spark.caching import cached, ids_of
-from gace_core.train.features.catalogue import catalogue
-from gace_core.train.features.statistics import total_of
+from gace_core.training.features.catalogue import catalogue
+from gace_core.training.features.statistics import total_of
 from gace_core.update.history import VectorHistory, without_edges
 from gace_core.update.target import Target
 from gace_core.warehouse.scope import Scope

@@ -25,8 +25,8 @@ from gace_core.spark.sums import (
     write_layers,
 )
 from gace_core.spark.timeline import local_day
-from gace_core.train.ctr.examples import with_fields
-from gace_core.train.ctr.shards import LOG_COLUMNS
+from gace_core.training.ctr.examples import with_fields
+from gace_core.training.ctr.shards import LOG_COLUMNS
 from gace_core.update.log_changes import Changes, day_of
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import known_between

@@ -10,8 +10,8 @@ from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.serve.pointer import AD_KEY
 from gace_core.spark.timeline import last_instant
-from gace_core.train.ctr.examples import with_profiles
-from gace_core.train.features.catalogue import catalogue
+from gace_core.training.ctr.examples import with_profiles
+from gace_core.training.features.catalogue import catalogue
 from gace_core.warehouse.log_rows import log_rows
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse

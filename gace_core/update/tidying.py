@@ -10,7 +10,7 @@ from gace_core.config import Config
 from gace_core.ingest.staging import STAGING
 from gace_core.serve.pointer import VERSION_POINTER
 from gace_core.spark.progress import Summary, step
-from gace_core.train.features.text_vectors import keep_vectors_of
+from gace_core.training.features.text_vectors import keep_vectors_of
 from gace_core.update.retention import apply_retention
 from gace_core.warehouse.state import State
 from gace_core.warehouse.vacuuming import keep_replaced_files

@@ -25,9 +25,9 @@ from gace_core.spark.launch import check_launch, launch
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, last_instant, local_day
 from gace_core.storage.formats import fingerprint
-from gace_core.train.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
-from gace_core.train.ctr.shards import UNWRITTEN, ClickShards
-from gace_core.train.ctr.stage import ENCODER_FILES
+from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
+from gace_core.training.ctr.shards import UNWRITTEN, ClickShards
+from gace_core.training.ctr.stage import ENCODER_FILES
 from gace_core.update.monitoring.quality import daily_shifts
 from gace_core.update.scorers import replaying_scorer
 from gace_core.update.target import Target

@@ -12,7 +12,7 @@ from gace_core.model.live.warmth import is_warm
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
-from gace_core.train.features.statistics import ad_statistics, base_rates, total_of
+from gace_core.training.features.statistics import ad_statistics, base_rates, total_of
 from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import known_between

@@ -5,7 +5,7 @@ import pytest
 from gace_core import InputError
 from gace_core.commands.check.leaks import giveaway
 from gace_core.commands.check.stage import check
-from gace_core.train.features.statistics import require_unclicked
+from gace_core.training.features.statistics import require_unclicked
 from tests.support.helpers import configure
 
 RANDOM, ROWS = np.random.default_rng(0), 4000

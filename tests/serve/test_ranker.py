@@ -1,16 +1,17 @@
+import gc
 import json
 import shutil
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from gace_core import InputError, Ranker
 from tests.support.agreement import differences
-from tests.support.helpers import full_config
+from tests.support.helpers import full_config, with_other_priors
 from tests.support.nights import SETTINGS
 
 VISIT = {"user_id": "user-00007", "page_id": "home"}
@@ -73,9 +74,7 @@ def test_bad_input_is_named(ranker, changes, message):
 def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_path):
     exports = shutil.copytree(nights.folder / "warehouse/exports", tmp_path / "exports")
     first = json.loads((exports / "live.json").read_text())
-    rows = pd.read_parquet(exports / first["embeddings"])
-    (exports / "other").mkdir()
-    rows.assign(prior=rows["prior"] * -3).to_parquet(exports / "other/0.parquet")
+    other = with_other_priors(exports, first)
 
     def point_to(pointer):
         (exports / "next").write_text(json.dumps(pointer))
@@ -101,7 +100,7 @@ def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_
         asking = [pool.submit(ask) for _ in range(3)]
         try:
             for _ in range(3):
-                point_to(first | {"embeddings": "other"})
+                point_to(other)
                 new = until(lambda answer: answer != old)
                 point_to(first)
                 until(lambda answer: answer == old)
@@ -109,11 +108,48 @@ def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_
             done.set()
     assert set.union(*(answers.result() for answers in asking)) <= {old, new}
 
-    point_to(first | {"embeddings": "missing"})
-    with pytest.raises(InputError, match="missing"):
-        ranker.reload()
     shutil.rmtree(exports)
     assert tuple(ranker.score(**VISIT, ads=ADS)) == old
+
+
+@pytest.mark.parametrize("key", ["sums_0", "embeddings", "files", "live_model"])
+@pytest.mark.parametrize("is_cut", [False, True], ids=["missing", "cut short"])
+def test_an_export_that_is_not_whole_leaves_the_old_one_in_use(nights, tmp_path, key, is_cut):
+    source = shutil.copytree(nights.folder / "warehouse/exports", tmp_path / "source")
+    exports = shutil.copytree(source, tmp_path / "exports")
+    ranker, first = (
+        Ranker.load(exports, check_every=None),
+        json.loads((source / "live.json").read_text()),
+    )
+    old, pointer = ranker.score(**VISIT, ads=ADS), with_other_priors(exports, first)
+    path = exports / pointer[key]
+    file = path if path.is_file() else max(path.rglob("[!._]*.*"))
+    content = file.read_bytes()
+    file.write_bytes(content[: len(content) // 2]) if is_cut else file.unlink()
+    (exports / "live.json").write_text(json.dumps(pointer))
+
+    assert not ranker.reload_or_stay()
+    with pytest.raises(InputError, match=f"{file.name} .*not whole"):
+        Ranker.load(exports)
+    np.testing.assert_array_equal(ranker.score(**VISIT, ads=ADS), old)
+    file.write_bytes(content)
+    assert ranker.reload()
+    assert (ranker.score(**VISIT, ads=ADS) != old).any()
+
+
+def test_rankers_share_their_private_copies_and_the_last_one_deletes_them(
+    nights, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    first = Ranker.load(nights.folder / "warehouse/exports")
+    copies = set(tmp_path.glob("gace-exports-*/*"))
+    second = Ranker.load(nights.folder / "warehouse/exports")
+    del first
+    gc.collect()
+    assert set(tmp_path.glob("gace-exports-*/*")) == copies != set()
+    del second
+    gc.collect()
+    assert not list(tmp_path.glob("gace-exports-*/*"))
 
 
 def test_a_folder_that_is_no_export(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 import requests
 
 from gace_core import Ranker
-from tests.support.helpers import command
+from tests.support.helpers import command, with_other_priors
 
 VISIT = {"user_id": "user-00007", "page_id": "home", "time": "2025-03-15T10:00:00Z"}
 ADS = ["ad-00020", "fresh", {"ad_id": "x1", "title": "Trail shoes", "booked_on": ["home"]}]
@@ -96,6 +96,19 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     assert run.returncode == 0, run.stdout[-3000:]
 
 
+def test_it_outlives_a_copy_over_its_files(server, nights):
+    """`cp` empties each file before it writes it again, and a request may come in between."""
+    body = VISIT | {"ads": ADS}
+    before = post(server, "score", json=body).json()
+    for file in (path for path in server.exports.rglob("*") if path.is_file()):
+        file.write_bytes(b"")
+    assert post(server, "score", json=body).json() == before
+    assert (
+        command("cp", "-r", f"{nights.folder}/warehouse/exports/.", server.exports).returncode == 0
+    )
+    assert post(server, "score", json=body).json() == before
+
+
 def test_it_follows_the_export_without_being_asked_and_outlives_a_broken_one(server):
     def until(route, is_reached):
         for _ in range(300):
@@ -104,15 +117,16 @@ def test_it_follows_the_export_without_being_asked_and_outlives_a_broken_one(ser
             time.sleep(0.1)
         pytest.fail(f"/{route} did not change")
 
-    def point_to(embeddings):
-        (server.exports / "next").write_text(json.dumps(pointer | {"embeddings": embeddings}))
-        (server.exports / "next").replace(server.exports / "live.json")
-
     pointer = json.loads((server.exports / "live.json").read_text())
-    first = server.client.get(f"{server.url}/health").text
-    point_to("other")
+    first, other = (
+        server.client.get(f"{server.url}/health").text,
+        with_other_priors(server.exports, pointer),
+    )
+    file = server.exports / other["embeddings"] / "0.parquet"
+    aside = file.rename(server.exports / "aside")
+    (server.exports / "live.json").write_text(json.dumps(other))
     until("metrics", lambda text: "gace_export_unloadable 1" in text)
     assert server.client.get(f"{server.url}/health").text == first
-    shutil.copytree(server.exports / pointer["embeddings"], server.exports / "copy")
-    point_to("copy")
+    assert post(server, "score", json=VISIT | {"ads": ADS}).status_code == 200
+    aside.rename(file)
     until("health", lambda text: text != first)

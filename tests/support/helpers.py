@@ -9,8 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import yaml
 
+from gace_core import storage
 from gace_core.commands.demo.simulation import (
     simulate_ads,
     simulate_impressions,
@@ -20,6 +22,7 @@ from gace_core.config.loading import load_config
 from gace_core.evaluate.grid import Grid
 from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.storage.listings import files_of
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
@@ -140,3 +143,25 @@ def command(*arguments, **options):
     return subprocess.run(
         list(map(str, arguments)), env=variables, capture_output=True, text=True, **options
     )
+
+
+def files_that_hold(text, folder):
+    def holds(path):
+        if path.suffix == ".parquet":
+            return text in str(pq.read_table(path, partitioning=None).to_pydict())
+        return text.encode() in path.read_bytes()
+
+    found = (path for path in folder.rglob("*") if path.is_file() and holds(path))
+    return {path.relative_to(folder).parts[1] for path in found}
+
+
+def with_other_priors(exports, pointer):
+    """Write another set into a copy of the exports, and return its pointer."""
+    folder = f"{pointer['model_version']}/other"
+    rows = pd.read_parquet(exports / pointer["embeddings"])
+    (exports / folder).mkdir()
+    rows.assign(prior=rows["prior"] * -3).to_parquet(exports / folder / "0.parquet")
+    listings = json.loads((exports / pointer["files"]).read_text())
+    listings["embeddings"] = files_of(folder, storage.sizes_under(str(exports)))
+    (exports / f"{folder}-files.json").write_text(json.dumps(listings))
+    return pointer | {"embeddings": folder, "files": f"{folder}-files.json"}

@@ -26,18 +26,21 @@ class Killed(BaseException):
 
 @dataclass
 class Commits:
-    last: int | None
+    after: int | str | None
     made: list[str] = field(default_factory=list)
 
     def check(self):
-        if self.last is not None and len(self.made) >= self.last:
+        if isinstance(self.after, str):
+            if any(commit.endswith(self.after) for commit in self.made):
+                raise Killed
+        elif self.after is not None and len(self.made) >= self.after:
             raise Killed
 
 
 @contextmanager
-def counting_commits(last=None):
-    """Yield the job's Commits. With `last`, the job must be killed after so many."""
-    commits, inside = Commits(last), threading.local()
+def counting_commits(after=None):
+    """Yield the job's Commits. The job must be killed `after` so many, or after one by name."""
+    commits, inside = Commits(after), threading.local()
 
     def watched(commit, name):
         def call(target, *arguments, **options):
@@ -59,7 +62,7 @@ def counting_commits(last=None):
     with pytest.MonkeyPatch.context() as patch:
         for owner, name in COMMITS:
             patch.setattr(owner, name, watched(getattr(owner, name), name))
-        if last is None:
+        if after is None:
             yield commits
         else:
             with pytest.raises(Killed):

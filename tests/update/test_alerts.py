@@ -7,7 +7,14 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 
-from gace_core.model.live.calibration import Calibration
+from gace_core.model.live.calibration import (
+    AGES,
+    CELL_SUMS,
+    Calibration,
+    cell_sums,
+    replayed_shifts,
+)
+from gace_core.model.measures import Scored
 from gace_core.update.monitoring.alerts import alerts_in, trend
 from gace_core.update.monitoring.page import render_page
 
@@ -60,3 +67,30 @@ def test_the_calibration_follows_a_shift_at_once_and_chance_never():
     assert corrected(halved, "feed") == pytest.approx([0.1, 0.1])
     by_age = Calibration.of(pd.concat([cells([7000]), cells([12_000], ads="new")]))
     assert corrected(by_age) == pytest.approx([0.12, 0.07], rel=0.02)
+
+
+def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
+    random, size = np.random.default_rng(0), 30_000
+    hours = np.sort(random.integers(6 * 24, size=size))
+    cell = np.column_stack([hours // 24, *random.integers(2, size=(2, size))])
+    score = random.uniform(0.1, 0.3, size)
+    clicks = random.random(size) < score / np.where((hours > 60) & (cell[:, 1] == 1), 2, 1)
+    ones, (users, ads) = np.ones(size), random.integers(40, size=(2, size))
+    rows, cutoffs = Scored(score, clicks, ones, ones, users, ones, ads), hours // 6 * 6
+    replayed = replayed_shifts(rows, cell, cutoffs + 6, cutoffs)
+
+    for cutoff in np.unique(cutoffs):
+        known = pd.DataFrame(cell[hours < cutoff]).groupby([0, 1, 2]).indices
+        sums = [
+            [date(2025, 3, 1 + day), str(page), AGES[age], *cell_sums(rows.take(of_cell))]
+            for (day, page, age), of_cell in known.items()
+        ]
+        calibration = Calibration.of(
+            pd.DataFrame(sums, columns=["day", "page_id", "ads", *CELL_SUMS])
+        )
+        _, pages, ages = cell[cutoffs == cutoff].T
+        np.testing.assert_allclose(
+            replayed[cutoffs == cutoff], calibration.on("01")[pages, ages], atol=2e-4
+        )
+    assert replayed[(hours >= 120) & (cell[:, 1] == 1)].mean() < -0.5
+    assert not replayed[hours < 60].any()

@@ -19,7 +19,7 @@ from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
 from gace_core.model.manifest import HELD_OUT_FOLDER
 from gace_core.spark.progress import Summary
-from gace_core.train.features.budget import within_budget
+from gace_core.training.features.budget import within_budget
 from gace_core.warehouse.scope import Scope
 from tests.support.helpers import configure, embeddings, state_of, table
 from tests.support.recounts import (

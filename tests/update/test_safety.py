@@ -4,7 +4,6 @@ import json
 from datetime import date
 
 import pandas as pd
-import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import functions as F
 
@@ -21,7 +20,7 @@ from gace_core.spark.timeline import end_of
 from gace_core.update.tidying import tidy
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.versions import finished_versions
-from tests.support.helpers import age, full_config, state_of, table
+from tests.support.helpers import age, files_that_hold, full_config, state_of, table
 from tests.support.nights import SETTINGS, day_like, states
 
 NIGHT = date(2025, 3, 15)
@@ -106,16 +105,6 @@ def test_a_forgotten_file_leaves_what_others_delivered_and_bars_its_models(spark
     assert not left["source_file"].str.endswith("impressions.csv").any()
     with pytest.raises(InputError, match=r"trained on rows of .*impressions\.csv"):
         rollback(spark, config, finished_versions(Warehouse(config.warehouse))[0])
-
-
-def files_that_hold(text, folder):
-    def holds(path):
-        if path.suffix == ".parquet":
-            return text in str(pq.read_table(path, partitioning=None).to_pydict())
-        return text.encode() in path.read_bytes()
-
-    found = (path for path in folder.rglob("*") if path.is_file() and holds(path))
-    return {path.relative_to(folder).parts[1] for path in found}
 
 
 def test_forgotten_users_are_in_no_file_and_do_not_come_back(spark, nights, later, config):

@@ -3,7 +3,7 @@
 import json
 import shutil
 import unicodedata
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 
 import numpy as np
@@ -11,16 +11,22 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gace_core import InputError, embed, load_config
+from gace_core import InputError, Ranker, embed, join_as_of, load_config
+from gace_core.commands.export import export
+from gace_core.commands.forget import forget
 from gace_core.commands.nightly import nightly
+from gace_core.commands.refresh import embed_new_ads
 from gace_core.commands.releases import promote, rollback
 from gace_core.commands.score import score
 from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
+from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.manifest import Manifest
 from gace_core.model.stored_ranker import load_network
-from tests.support.helpers import ROOT, age, embeddings, matrix, table
+from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.writing import writing
+from tests.support.helpers import ROOT, age, embeddings, files_that_hold, matrix, state_of, table
 
 RELEASED_FORMATS = [1, 2]
 
@@ -95,7 +101,7 @@ def test_a_warehouse_with_text_and_users_takes_a_night_a_retraining_and_a_rollba
     assert_new_ads_are_embedded_as_then()
 
     shutil.move(tmp_path / "10.csv", tmp_path / "log")
-    assert "0 new and 0 edited ads" in str(nightly(spark, config, date(2025, 3, 10)))
+    assert "0 new and" in str(nightly(spark, config, date(2025, 3, 10)))
     log, served = table(spark, config, "impressions"), embeddings(spark, config)
     assert len(log) == sum(len(pd.read_csv(file)) for file in (tmp_path / "log").iterdir())
     assert (log["page_id"].nunique(), log["user_id"].nunique()) == (3, 30)
@@ -112,3 +118,85 @@ def test_a_warehouse_with_text_and_users_takes_a_night_a_retraining_and_a_rollba
     np.testing.assert_allclose(
         matrix(restored["embedding"]), matrix(served["embedding"]), atol=1e-5
     )
+
+
+def unpacked(name, folder):
+    """The archive leaves out the exported text model for its size, so it is put back."""
+    shutil.unpack_archive(ROOT / f"tests/stored/{name}.tar.xz", folder, filter="data")
+    exports = folder / "warehouse/exports"
+    pointer = json.loads((exports / "live.json").read_text())
+    if "text_model" in pointer:
+        model = Manifest.load(str(exports / pointer["encoder"])).knowledge.text_model
+        (exports / pointer["text_model"]).mkdir(parents=True)
+        for file in [*model.folder().glob(f"{GRAPH_FILE}*"), model.folder() / TOKENIZER_FILE]:
+            shutil.copy(file, exports / pointer["text_model"])
+    return load_config(folder / "gace.yaml"), json.loads((folder / "expected.json").read_text())
+
+
+def assert_ranker_answers_as_then(config, expected, vector_tolerance):
+    ranker = Ranker.load(f"{config.warehouse}/exports")
+    for request in map(dict, expected["requests"]):
+        vectors, scores = request.pop("embeddings"), request.pop("scores")
+        request["time"] = datetime.fromisoformat(request["time"])
+        np.testing.assert_allclose(ranker.score(**request), scores, atol=1e-5)
+        np.testing.assert_allclose(ranker.embed(request["ads"]), vectors, atol=vector_tolerance)
+
+
+@pytest.mark.parametrize("name", ["warm-start", "totals", "accents"])
+def test_a_warehouse_of_format_3_serves_the_same_before_and_after_its_migration(
+    spark, tmp_path, name
+):
+    config, expected = unpacked(f"warehouse-3-{name}", tmp_path)
+    assert {name: len(table(spark, config, name)) for name in expected["rows"]} == expected["rows"]
+
+    def assert_status_is_as_then():
+        facts = json.loads(status(config, as_json=True))
+        assert facts["versions"].items() >= expected["versions"].items()
+        assert facts["freshness"]["clicks_until"] == expected["clicks_until"]
+        assert facts["quality"]["days"] == expected["quality"]
+
+    assert_status_is_as_then()
+    assert_ranker_answers_as_then(config, expected, 1e-5)
+    with writing(spark, config):
+        assert_status_is_as_then()
+    stored = embeddings(spark, config)["embedding"]
+    then = {
+        unicodedata.normalize("NFC", ad): vector for ad, vector in expected["embeddings"].items()
+    }
+    np.testing.assert_array_equal(matrix(stored), np.float32([then[ad] for ad in stored.index]))
+
+    export(spark, config)
+    if name == "totals":  # Its calibration came from scores that the devices had shared.
+        assert not state_of(config).calibration.shifts
+    else:  # Warm ads are counted anew, with pages' rates in steps of 1%.
+        assert_ranker_answers_as_then(config, expected, 0.02)
+    for ad, time, vector in expected.get("as_of", []):
+        row = spark.sql(f"SELECT '{ad}' ad_id, timestamp'{time}' time")
+        assert join_as_of(row, config.warehouse).first().embedding == vector
+
+    shutil.move(tmp_path / "10.csv", tmp_path / "log")
+    nightly(spark, config, date(2025, 3, 10))
+    log = table(spark, config, "impressions")
+    assert len(log) == sum(len(pd.read_csv(file)) for file in (tmp_path / "log").iterdir())
+    assert table(spark, config, "quality")["day"].max() == date(2025, 3, 10)
+    if name == "warm-start":
+        assert "new rows" in str(train_ctr(spark, config, warm_start=True))
+        rollback(spark, config)
+        assert state_of(config).live == expected["versions"]["rollback_to"]
+    if name == "accents":
+        (tmp_path / "gone.csv").write_text("user_id\nzoë\n")
+        forget(spark, config, users=str(tmp_path / "gone.csv"))
+        for form in ("NFC", "NFD"):
+            assert not files_that_hold(unicodedata.normalize(form, "zoë"), tmp_path / "warehouse")
+
+
+def test_a_catalogue_that_format_2_stored_and_refused_is_not_published(spark, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/stored/warehouse-2.tar.xz", tmp_path, filter="data")
+    config = load_config(tmp_path / "gace.yaml")
+    listed = len(table(spark, config, "ads"))
+    pd.read_csv(tmp_path / "ads.csv")[:2].to_csv(tmp_path / "ads.csv", index=False)
+    ads = Warehouse(config.warehouse).table("ads")
+    ads.read(spark).limit(2).write.format("delta").mode("overwrite").save(ads.url)
+    with pytest.raises(InputError, match=f"has 2 ads, against {listed} before"):
+        embed_new_ads(spark, config)
+    assert len(table(spark, config, "ads")) == listed

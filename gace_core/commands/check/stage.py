@@ -16,8 +16,8 @@ from gace_core.model.features.space import field_columns
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, local_time
-from gace_core.train.features.statistics import require_unclicked
-from gace_core.train.features.text_vectors import require_readable
+from gace_core.training.features.statistics import require_unclicked
+from gace_core.training.features.text_vectors import require_readable
 from gace_core.warehouse.log_rows import log_rows
 from gace_core.warehouse.scope import draw
 

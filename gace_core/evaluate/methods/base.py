@@ -14,9 +14,9 @@ from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.parquet import read_parquet
-from gace_core.train.ctr.shards import ClickShards
-from gace_core.train.encoder.shards import GraphShards
-from gace_core.train.graph.blocks import GraphSize
+from gace_core.training.ctr.shards import ClickShards
+from gace_core.training.encoder.shards import GraphShards
+from gace_core.training.graph.blocks import GraphSize
 from gace_core.warehouse.scope import Scope
 
 

@@ -9,7 +9,7 @@ from gace_core.model.embedders.base import Embedder
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
-from gace_core.train.encoder.parts import PartShards
+from gace_core.training.encoder.parts import PartShards
 
 
 class ServedMethod(FrozenMethod):

@@ -12,7 +12,7 @@ from gace_core.model.features import text_model
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.features.text_runtime import GRAPH_FILE
 from gace_core.spark import text_models
-from gace_core.train.features.text_vectors import require_readable
+from gace_core.training.features.text_vectors import require_readable
 from tests.support.helpers import TEXT_MODEL
 
 TEXTS = ["Dog food", "x", "Wool coat, 30% OFF this week", "Cat tree", "word " * 600, "ÉTÉ 鞋"]

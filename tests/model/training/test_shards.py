@@ -9,8 +9,8 @@ from gace_core.model.arrays import record_batch
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
-from gace_core.train.ctr.examples import examples, profiles
-from gace_core.train.ctr.shards import LogReplay
+from gace_core.training.ctr.examples import examples, profiles
+from gace_core.training.ctr.shards import LogReplay
 from gace_core.warehouse.scope import Scope
 
 
@@ -67,7 +67,9 @@ def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
     request.addfinalizer(partial(spark.conf.set, partitions, spark.conf.get(partitions)))
     spark.conf.set(partitions, 7)
     scope, clock = Scope.production(config), Replay(Schedule.of(config), 0)
-    replay = LogReplay(prepared.clicks.space.frozen(), clock, 0, {}, profiles(spark, config, scope))
+    replay = LogReplay(
+        prepared.clicks.space.frozen(), clock, 0, config, {}, profiles(spark, config, scope)
+    )
 
     def users(table, _):
         cities = table.group_by("user_id").aggregate([("users__city", "max")])

@@ -25,7 +25,7 @@ from gace_core.model.graph.index import (
     sorted_into_cells,
 )
 from gace_core.model.graph.similarity import NO_EDGE, Block, indices_of, top_edges
-from gace_core.train.graph.blocks import (
+from gace_core.training.graph.blocks import (
     Blocks,
     GraphSize,
     Place,
@@ -33,8 +33,8 @@ from gace_core.train.graph.blocks import (
     in_blocks,
     sample_of,
 )
-from gace_core.train.graph.edges import FOUND, found_rows
-from gace_core.train.graph.exact import nearest
+from gace_core.training.graph.edges import FOUND, found_rows
+from gace_core.training.graph.exact import nearest
 
 SAMPLE_PER_BLOCK, FEWEST_SAMPLED, RECALL_SAMPLE = 50, 4000, 1000
 # With a larger share of the cells to probe, the exact search is the faster one.

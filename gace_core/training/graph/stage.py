@@ -14,13 +14,13 @@ from gace_core.model.features.text_model import TextModel
 from gace_core.model.graph.index import Probing
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.formats import fingerprint
-from gace_core.train.features.budget import within_budget
-from gace_core.train.features.nodes import build_nodes
-from gace_core.train.graph.approximate import nearest_by_index
-from gace_core.train.graph.blocks import Blocks, GraphSize
-from gace_core.train.graph.edges import edge_rows
-from gace_core.train.graph.exact import nearest, write_blocks
-from gace_core.train.graph.page_effect import PageEffect, page_effect
+from gace_core.training.features.budget import within_budget
+from gace_core.training.features.nodes import build_nodes
+from gace_core.training.graph.approximate import nearest_by_index
+from gace_core.training.graph.blocks import Blocks, GraphSize
+from gace_core.training.graph.edges import edge_rows
+from gace_core.training.graph.exact import nearest, write_blocks
+from gace_core.training.graph.page_effect import PageEffect, page_effect
 from gace_core.warehouse.scope import Scope
 
 OUTPUTS = ("page_stats", "nodes", "edges")

@@ -5,7 +5,7 @@ from sentence_transformers import SentenceTransformer
 
 from gace_core.model.features.attributes import attribute_vectors, booking_vectors
 from gace_core.model.features.interaction import by_fold, page_appeal
-from gace_core.train.graph.stage import Graph
+from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
 from tests.support.helpers import TEXT_MODEL, matrix, table
 

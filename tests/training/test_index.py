@@ -7,8 +7,8 @@ from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.model.graph.clusters import clustered, points_of
 from gace_core.model.graph.index import CellIndex, Probing
 from gace_core.model.graph.similarity import Block, indices_of, pack, top_edges, weights_of
-from gace_core.train.graph.approximate import Layout, nearest_by_index
-from gace_core.train.graph.blocks import GraphSize
+from gace_core.training.graph.approximate import Layout, nearest_by_index
+from gace_core.training.graph.blocks import GraphSize
 
 ADS, POOL, K = 6000, 5500, 8
 

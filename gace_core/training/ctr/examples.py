@@ -18,7 +18,7 @@ from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, hal
 from gace_core.readers.values import ITEM_WRAPPING, separator_pattern
 from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parallel import side_by_side
-from gace_core.train.features.statistics import scalers_of, user_fold
+from gace_core.training.features.statistics import scalers_of, user_fold
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
 

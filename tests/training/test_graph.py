@@ -9,9 +9,9 @@ from gace_core.commands.training import train_vgae
 from gace_core.config import GraphConfig
 from gace_core.model.inference import VersionEmbedder
 from gace_core.spark import caching
-from gace_core.train.graph.blocks import GraphSize, each
-from gace_core.train.graph.edges import FOUND, edge_rows
-from gace_core.train.graph.stage import Graph, write_edges
+from gace_core.training.graph.blocks import GraphSize, each
+from gace_core.training.graph.edges import FOUND, edge_rows
+from gace_core.training.graph.stage import Graph, write_edges
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import (

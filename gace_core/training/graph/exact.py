@@ -19,8 +19,8 @@ from gace_core.config import GraphConfig
 from gace_core.model.graph.index import block_path, load_block, save_arrays, save_block
 from gace_core.model.graph.screening import heavier_edges
 from gace_core.model.graph.similarity import NO_EDGE, Block, heaviest_of, top_edges
-from gace_core.train.graph.blocks import Blocks, GraphSize, Place, each, in_blocks
-from gace_core.train.graph.edges import FOUND, found_rows
+from gace_core.training.graph.blocks import Blocks, GraphSize, Place, each, in_blocks
+from gace_core.training.graph.edges import FOUND, found_rows
 
 ROUND_GROWTH = 3
 

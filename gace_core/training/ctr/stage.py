@@ -30,10 +30,10 @@ from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
-from gace_core.train.ctr.examples import examples, feature_space, profiles
-from gace_core.train.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
-from gace_core.train.ctr.shards import ClickShards, LogReplay
-from gace_core.train.encoder.stage import current_encoder
+from gace_core.training.ctr.examples import examples, feature_space, profiles
+from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
+from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.encoder.stage import current_encoder
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
 

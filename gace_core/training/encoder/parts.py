@@ -28,7 +28,7 @@ from gace_core.model.training.shards import map_rows, stored_batches
 from gace_core.spark.caching import cached
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
-from gace_core.train.encoder.shards import GraphShards
+from gace_core.training.encoder.shards import GraphShards
 
 # Ads form a community if the same ad has the lowest hash within so many edges of each.
 HOPS = 3

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.graph.index import load_block
 from gace_core.model.graph.similarity import Block, indices_of, top_edges
-from gace_core.train.graph.blocks import GraphSize, each, sample_of
+from gace_core.training.graph.blocks import GraphSize, each, sample_of
 
 SAMPLE_SIZE = 256
 

@@ -14,9 +14,9 @@ from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
-from gace_core.train.features import statistics
-from gace_core.train.features.catalogue import catalogue
-from gace_core.train.features.text_vectors import require_readable, with_text_vectors
+from gace_core.training.features import statistics
+from gace_core.training.features.catalogue import catalogue
+from gace_core.training.features.text_vectors import require_readable, with_text_vectors
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import schema_of
 

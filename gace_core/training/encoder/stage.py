@@ -16,9 +16,9 @@ from gace_core.spark.launch import check_launch, launch
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
-from gace_core.train.encoder.parts import PartShards
-from gace_core.train.encoder.shards import GraphShards
-from gace_core.train.graph.stage import Graph, build_scope
+from gace_core.training.encoder.parts import PartShards
+from gace_core.training.encoder.shards import GraphShards
+from gace_core.training.graph.stage import Graph, build_scope
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
 

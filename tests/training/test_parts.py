@@ -17,7 +17,7 @@ from gace_core.model.embedders.vectors import map_vectors
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import load_weights
 from gace_core.spark.launch import launch
-from gace_core.train.encoder.parts import PartShards
+from gace_core.training.encoder.parts import PartShards
 from gace_core.warehouse.scope import Scope
 from tests.support.helpers import full_config
 

@@ -16,8 +16,8 @@ from gace_core.model.training.shards import Shards, map_by_ad
 from gace_core.spark.caching import for_joining
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
-from gace_core.train.graph.edges import FOUND, found_rows
-from gace_core.train.graph.stage import Graph
+from gace_core.training.graph.edges import FOUND, found_rows
+from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope, draw
 
 # A hub's row of the symmetric target is cut to this many times k of its heaviest edges.

@@ -17,7 +17,7 @@ from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.threads import sharing_cores
 from gace_core.model.training.weights import save_weights
-from gace_core.train.ctr.shards import ClickShards
+from gace_core.training.ctr.shards import ClickShards
 
 StartingPoint = Callable[[FeatureSpace, CtrConfig], ClickNetwork]
 HELD_OUT_COLUMNS = {"validation": ["identity"]}
