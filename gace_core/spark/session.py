@@ -18,6 +18,8 @@ DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+# PySpark would ask the JVM a dozen times for each column, to note where the code made it.
+NO_CALL_SITES = {"spark.python.sql.dataFrameDebugging.enabled": "false"}
 
 
 def start_spark(
@@ -31,7 +33,7 @@ def start_spark(
     With `s3` it can also reach S3, as the AWS variables and profile say. `small` suits
     a local Spark to a few megabytes of data.
     """
-    builder = SparkSession.builder.appName("gace").config(map=dict(DELTA))
+    builder = SparkSession.builder.appName("gace").config(map=DELTA | NO_CALL_SITES)
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
         if small and setup.uses_own_spark():

@@ -10,7 +10,6 @@ import yaml
 from delta import DeltaTable
 from pydantic import BaseModel
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
@@ -111,9 +110,9 @@ class Table:
 
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
-        return rows.select(
-            *(F.col(name).cast(kind) for name, (kind, _) in columns.items()), *features
-        )
+        # As text, each column costs one call to the JVM and not six.
+        typed = (f"CAST(`{name}` AS {kind}) AS `{name}`" for name, (kind, _) in columns.items())
+        return rows.selectExpr(*typed, *(f"`{name}`" for name in features))
 
     def replace(
         self, rows: DataFrame, features: Sequence[str] = (), where: str | None = None
