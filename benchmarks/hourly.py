@@ -19,7 +19,8 @@ from gace_core.commands.forget import forget
 from gace_core.commands.refresh import refresh
 from gace_core.commands.releases import promote
 from gace_core.commands.training import train_ctr
-from gace_core.ingest.traffic import Traffic, traffic_alarms
+from gace_core.ingest.traffic import traffic_alarms
+from gace_core.model.live.outages import Traffic
 from tests.support.recounts import KEY, miscount, replay_difference, served
 
 HOUR = timedelta(hours=1)

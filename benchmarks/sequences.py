@@ -2,8 +2,8 @@
 
     python -m benchmarks.sequences FOLDER [FIRST_SEED] [SEQUENCES]
 
-Each sequence runs twice: in peace, and with every command killed after a random one of its commits
-and then run again. Several processes can share FOLDER once the first has prepared it.
+Each sequence has three steps. From a random one on, a second copy has every command killed after a
+random commit and then run again. Several processes can share FOLDER once one has prepared it.
 """
 
 import shutil
@@ -13,18 +13,18 @@ from pathlib import Path
 
 import gace_core
 from gace_core.spark.session import preload_models
-from tests.support.sequences import TOLERANCE, play, prepare
+from tests.support.sequences import TOLERANCE, play, prepare, primed
 
 
 def main() -> None:
     folder, (first, count) = Path(sys.argv[1]).resolve(), map(int, sys.argv[2:] or ["0", "30"])
     spark, worst = gace_core.start_spark(small=True), dict[str, float]()
     preload_models(spark)
-    if not (folder / "prepared").exists():
-        prepare(spark, folder / "prepared")
+    if not (folder / "start").exists():
+        primed(spark, prepare(spark, folder / "prepared"), folder / "start")
     for seed in range(first, first + count):
         started = time.monotonic()
-        story, errors = play(spark, folder / "prepared", folder / str(seed), seed)
+        story, errors = play(spark, folder / "start", folder / str(seed), seed)
         worst = {name: max(error, worst.get(name, 0)) for name, error in errors.items()}
         wrong = {name: error for name, error in errors.items() if not error < TOLERANCE}
         seconds = time.monotonic() - started

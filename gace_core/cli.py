@@ -100,6 +100,13 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "serve": {
         "--host": {"default": "127.0.0.1", "help": "the address to listen on (%(default)s)"},
         "--port": {"default": 8000, "type": int, "help": "its port (%(default)s)"},
+        "--allow-host": {
+            "dest": "allowed_hosts",
+            "action": "append",
+            "default": [],
+            "metavar": "NAME",
+            "help": "a further name in the Host header to answer to, as a proxy may keep it",
+        },
     },
     "refresh": {
         "--follow": {"action": "store_true", "help": "keep running, as `refresh.every` says"},

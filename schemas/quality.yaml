@@ -11,3 +11,6 @@ columns:
   predicted: [double, The predicted clicks; null for a log with made-up negatives.]
   click_error: [double, "How far chance moves `clicks`: its standard error."]
   model_version: [string, The newest version that scored any of them.]
+  left_out: [double, "The share of the whole day's impressions that has no score, because it came too late or was not sampled."]
+  excess_rows: [bigint, "Rows beyond a user's 3rd click or 50th unclicked view of one ad in a day. The other columns leave them out."]
+  excess_clicks: [bigint, The clicks among those.]

@@ -3,7 +3,7 @@ columns:
   user_id: [string, As given.]
   ad_id: [string, As given.]
   page_id: [string, As given.]
-  score: [double, The predicted click probability; null for an ad without an embedding.]
+  score: [double, The predicted click probability; null for an ad without an embedding or an unknown page.]
   model_version: [string, The version that scored it.]
   source_file: [string, The file that the row came from.]
   source_row: [bigint, As in `impressions`.]

@@ -14,8 +14,9 @@ from gace_core.ingest.stage import ingest
 from gace_core.model.live.clock import now
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import days_from, local_day, midnight
-from gace_core.update.advance import advance, cutoff_at
+from gace_core.update.advance import advance
 from gace_core.update.backfilling import backfill_history
+from gace_core.update.cutoffs import cutoff_at
 from gace_core.update.target import Target
 from gace_core.update.tidying import tidy
 from gace_core.warehouse.state import State

@@ -17,7 +17,8 @@ from gace_core.logs import log
 from gace_core.model.live.clock import DAY, SECOND, Schedule, now
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import instant_of, local_time
-from gace_core.update.advance import advance, cutoff_at
+from gace_core.update.advance import advance
+from gace_core.update.cutoffs import cutoff_at
 from gace_core.update.intake import take_in
 from gace_core.update.target import Target
 from gace_core.warehouse.state import State

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 
+import pyarrow as pa
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -15,6 +16,7 @@ from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
 from gace_core.model.features.space import field_columns
 from gace_core.spark.progress import Summary, step
+from gace_core.update.export import known_pages
 from gace_core.update.scorers import served_scorer
 from gace_core.update.target import Target
 from gace_core.warehouse.writing import writing
@@ -26,11 +28,16 @@ def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summ
         require_same_inputs(config, live)
         if not pairs and (reason := why_no_recommendations(config, live)):
             raise InputError(reason)
-        scorer = served_scorer(Target.of(spark, config, state, live), state, cleanup)
-        return _score_pairs(spark, scorer, pairs) if pairs else recommend(scorer, None)
+        target = Target.of(spark, config, state, live)
+        scorer = served_scorer(target, state, cleanup)
+        return (
+            _score_pairs(spark, scorer, pairs, known_pages(target, state))
+            if pairs
+            else recommend(scorer, None)
+        )
 
 
-def _score_pairs(spark: SparkSession, scorer: Scorer, path: str) -> Summary:
+def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str]) -> Summary:
     config, live, table = scorer.config, scorer.manifest, scorer.warehouse.table("scores")
     with step("Scoring"), ExitStack() as cleanup:
         log = live.configuration.impressions
@@ -45,11 +52,18 @@ def _score_pairs(spark: SparkSession, scorer: Scorer, path: str) -> Summary:
         }
         keep = ["user_id", "ad_id", "page_id", "source_file", "source_row"]
         scored = scorer.scored(rows.withColumns(context), keep)
+        known = spark.createDataFrame(
+            pa.table({"page_id": pages, "_is_known": [True] * len(pages)})
+        )
+        results = {
+            name: F.when(F.col("_is_known"), F.col(name)) for name in ("score", "uncertainty")
+        }
+        scored = scored.join(F.broadcast(known), "page_id", "left").withColumns(results)
         table.replace(scored.withColumn("model_version", F.lit(live.version)))
     if absent := [name for name in wanted.values() if name not in stored]:
         lines.append(f"the rows lack {absent}, which were scored as unknown")
     if unknown := table.read(spark).where(F.isnull("score")).count():
-        lines.append(f"{unknown:,} rows have no score: their ads are not embedded yet")
+        lines.append(f"{unknown:,} rows have no score: their ad or their page is not known yet")
     return Summary({table.path: tuple(lines)})
 
 

@@ -17,8 +17,9 @@ from gace_core.readers.files import partition_values
 from gace_core.serve.pointer import LIVE_POINTER
 from gace_core.spark.timeline import local_day, local_time
 from gace_core.storage.delta_files import read_batches, snapshot_of
-from gace_core.update.monitoring.alerts import alerts_in, recent_quality, trend
+from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality, trend
 from gace_core.warehouse.migrations.old_state import with_flags
+from gace_core.warehouse.outages import in_words, standing, stored_outages
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.versions import finished_versions
@@ -47,7 +48,8 @@ def status(config: Config, as_json: bool = False) -> str:
             "stored": len(finished_versions(warehouse)),
         },
         "freshness": _freshness(config, state),
-        "quality": _quality(warehouse),
+        "quality": _quality(config, state),
+        "outages": [in_words(one, config.timezone) for one in standing(stored_outages(warehouse))],
         "held_back": {own.path: own.reason for own in state.held_back},
         "failure": state.failure,
         "coverage": _coverage(warehouse, live) if live else None,
@@ -79,12 +81,18 @@ def _version(manifest: Manifest, config: Config) -> Facts:
     }
 
 
-def _quality(warehouse: Warehouse) -> Facts:
-    cells = recent_quality(warehouse)
-    days = trend(cells).tail(TREND_DAYS).astype({"day": str}).set_index("day").round(4)
+def _quality(config: Config, state: State) -> Facts:
+    cells = recent_quality(state.warehouse)
+    unused = cells.groupby("day").agg(
+        {"left_out": "max", "excess_rows": "sum", "excess_clicks": "sum"}
+    )
+    days = (
+        trend(cells).join(unused, on="day").tail(TREND_DAYS).astype({"day": str}).set_index("day")
+    )
+    alerts = [*outage_alerts(state, config.timezone), *alerts_in(cells)]
     return {
-        "alerts": [alert._asdict() for alert in alerts_in(cells)],
-        "days": json.loads(days.to_json(orient="index")),
+        "alerts": [alert._asdict() for alert in alerts],
+        "days": json.loads(days.round(4).to_json(orient="index")),
     }
 
 

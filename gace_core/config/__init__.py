@@ -396,10 +396,10 @@ class CtrConfig(FitConfig):
 
 
 class EvaluationConfig(Section):
-    validation_from: Share | datetime = 0.6
-    """Where validation starts: a time, or a share of the rows in time order."""
-    test_from: Share | datetime = 0.7
-    """Where the test starts, likewise."""
+    validation_from: Share | datetime | None = None
+    """Where validation starts: a time or a share of rows, [usually 0.6](evaluation.md#protocol)."""
+    test_from: Share | datetime | None = None
+    """Where the test starts, likewise. By default 0.7."""
     hold_out_ads: Annotated[float, Field(ge=0, le=0.5)] = 0
     """The share of ads hidden until the test, for logs with few new ads of their own."""
     seeds: Annotated[int, Field(gt=0, le=100)] = 3

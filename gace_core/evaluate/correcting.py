@@ -15,7 +15,7 @@ from gace_core.model.measures import NO_GROUP, Scored
 SCORES = "row bigint, score double, model string, embedding string"
 SERVED_ROWS = (
     "row bigint, user_id string, ad_id string, page_id string, day date, click int, "
-    "impressions int, weight double, is_warm boolean, cutoff bigint, counted_from bigint"
+    "impressions int, sample_weight float, is_warm boolean, cutoff bigint, counted_from bigint"
 )
 
 
@@ -36,5 +36,7 @@ def corrected(scores: DataFrame, rows: DataFrame) -> DataFrame:
         return result.filter(arm["is_wanted"])
 
     keys = {"user": F.xxhash64("user_id"), "ad": F.xxhash64("ad_id"), "request": F.lit(NO_GROUP)}
+    # One user's excess has no sample weight, and production leaves it out too.
+    keys["weight"] = F.col("sample_weight") / F.col("impressions")
     rows = rows.withColumns(keys).drop("user_id", "ad_id")
     return scores.join(rows, "row").groupBy("model", "embedding").applyInArrow(replay, SCORES)

@@ -144,6 +144,7 @@ class Grid:
             variants=winners_picked(predictions, first.scope.ads(spark), config.ads)
             if config.ads.columns.group
             else None,
+            served=(config.ctr.model, config.vgae.method),
             sampled_negatives=config.impressions.negatives,
         )
 

@@ -31,7 +31,7 @@ FEWEST_ADS = 10
 FIGURES = pa.schema(
     {"page": pa.string(), "rows": pa.int64(), "requests": pa.int64()}
     | dict.fromkeys(
-        ["auc", "gauc", "request_auc", "log_loss", "normalised_entropy", "calibration"],
+        ["clicks", "auc", "gauc", "request_auc", "log_loss", "normalised_entropy", "calibration"],
         pa.float64(),
     )
 )

@@ -52,6 +52,8 @@ class Results(BaseModel):
     samples: list[Record]
     variants: list[Record] | None = None
     """Where ads have groups."""
+    served: tuple[str, str] | None = None
+    """The model and the embedding that training makes live with these settings."""
     sampled_negatives: int = 0
     """Per click, where the log had no unclicked rows of its own."""
 

@@ -13,6 +13,9 @@ from gace_core.warehouse.tables import Warehouse
 
 # For each held-out ad, this many more are hidden from training alone, to stop early on.
 TUNING_ADS_PER_HELD_OUT = 0.5
+USUAL_CUTS = (0.6, 0.7)
+# To have so many new ads in the test, training may end as early as this share of the rows.
+NEW_ADS, EARLIEST_CUT = 100, 0.3
 PARTS = ("training", "validation", "test")
 
 
@@ -44,8 +47,7 @@ def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list
     settings = config.evaluation
     if impressions.isEmpty():
         raise InputError(f"impressions: {config.impressions.path} holds no rows")
-    marks = [settings.validation_from, settings.test_from]
-    validation_from, test_from = cut_points(impressions, marks, config.timezone)
+    validation_from, test_from = cuts_of(impressions, config)
     hidden = settings.hold_out_ads * (1 + TUNING_ADS_PER_HELD_OUT)
     found = []
     for seed in range(config.seed, config.seed + settings.seeds):
@@ -66,6 +68,29 @@ def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list
             "evaluation.validation_from, evaluation.test_from or evaluation.hold_out_ads."
         )
     return found
+
+
+def cuts_of(impressions: DataFrame, config: Config) -> tuple[int, int]:
+    """Return where validation and the test start. An unset cut moves earlier to get new ads."""
+    settings, zone = config.evaluation, config.timezone
+    marks = [settings.validation_from or USUAL_CUTS[0], settings.test_from or USUAL_CUTS[1]]
+    validation_from, test_from = cut_points(impressions, marks, zone)
+    if settings.validation_from or settings.test_from or settings.hold_out_ads:
+        return validation_from, test_from
+    instant = F.unix_micros("time")
+    ads = impressions.groupBy("ad_id").agg(
+        F.min(instant).alias("first"), F.max(instant).alias("last")
+    )
+    # These ads are new to any training part that ends before they arrive, and have test rows.
+    arrivals = ads.where(F.col("last") >= test_from).select("first")
+    if not arrivals.where(F.col("first") >= validation_from).isEmpty():
+        return validation_from, test_from
+    (earliest,) = cut_points(impressions, [EARLIEST_CUT], zone)
+    newest = [
+        row["first"]
+        for row in arrivals.where(F.col("first") >= earliest).orderBy(F.desc("first")).head(NEW_ADS)
+    ]
+    return min(newest, default=validation_from), test_from
 
 
 def empty_part(impressions: DataFrame, found: list[Split]) -> str | None:

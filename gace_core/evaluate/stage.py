@@ -56,7 +56,7 @@ def backtest_on(spark: SparkSession, config: Config, scope: Scope) -> Summary:
     (config, summary), warehouse = _with_what_applies(config), scope.output
     grid = Grid.plan(spark, config, scope)
     arms = [folder.removeprefix(warehouse.root) for folder in grid.arm_folders]
-    wanted = fingerprint(arms, config.evaluation.warm_up)
+    wanted = fingerprint(arms, config.evaluation.warm_up, config.ctr.model, config.vgae.method)
     stamp, predictions = warehouse.stamp("evaluation"), warehouse.predictions
     is_whole = all(storage.exists(warehouse.evaluation(name)) for name in FILES)
     if not is_whole or storage.read_json(stamp) != [wanted, predictions.state()]:

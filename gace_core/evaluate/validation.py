@@ -38,7 +38,7 @@ class NotComparable(InputError):
 
 def validate(spark: SparkSession, config: Config, state: State, candidate: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
-    log, live = read_log(spark, config), state.require_live()
+    log, live = read_log(spark, config).drop("repeat"), state.require_live()
     with step("Validating the candidate"), ExitStack() as cleanup:
         is_related = candidate.base_version == live.base_version
         shifts = daily_shifts(Target.of(spark, config, state, live)) if is_related else None

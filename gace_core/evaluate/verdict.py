@@ -1,7 +1,9 @@
-"""What to deploy, in plain words. Validation rows choose an arm that can be served, and test rows
-only measure it.
+"""Says in plain words whether to use what is served, and whether another arm would do better.
+
+Validation rows choose that other arm, and test rows only measure it.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +12,7 @@ from gace_core.config import seconds_in
 from gace_core.evaluate.backtest import BASELINE
 from gace_core.evaluate.results import (
     COUNTERS,
+    Record,
     Results,
     gain_sign,
     gain_text,
@@ -25,6 +28,10 @@ REFERENCES = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
 # With fewer requests that have both classes, an AUC within them is chance.
 FEWEST_REQUESTS = 100
 LEAST_GAIN = 0.001
+# This is about the most by which two arms' AUCs differ from one request to the next.
+REQUEST_DEVIATION = 0.25
+# A difference is measurable from so many standard errors.
+BEYOND_CHANCE = 2
 PLAIN_COUNTERS = "LightGBM on plain counters"
 EFFECTS = {1: "gains", 0: "makes no measurable difference", -1: "LOSES"}
 
@@ -83,56 +90,34 @@ def verdict(results: Results) -> Verdict:
     if not arms:
         advice = "No verdict: evaluation.embeddings names none that gace can serve, such as `gace`."
         return Verdict(*best, False, advice, caveats, _warnings(results, *best, ads))
-    model, embedding = max(arms, key=validated)
-    arm = {"model": model, "embedding": embedding}
-    gains = {name: test.gain(name, ads=ads, **arm) for name in references}
-    helps = all(gain_sign(gain) > 0 for gain in gains.values())
-    measured = " and ".join(
-        f"{gain_text(gains[name]) or 'undefined'} over {REFERENCES[name]}" for name in references
-    )
-    headline = (
-        f"Use {embedding} with {model}: AUC on {ads} ads is {measured}."
-        if helps
-        else f"No measurable gain on {ads} ads: the best candidate, "
-        f"{embedding} with {model}, is {measured}."
-    )
-
-    counters = test.gain(COUNTERS, ads=ads, **arm)
-    if gain_sign(counters) < 0:
-        helps = False
-        headline = (
-            f"{PLAIN_COUNTERS} is better on {ads} ads than {embedding} with {model}, "
-            f"which is {measured}."
-        )
+    candidate = max(arms, key=validated)
+    model, embedding = results.served if results.served in arms else candidate
+    arm, name = {"model": model, "embedding": embedding}, f"{embedding} with {model}"
+    gains = {other: test.gain(other, ads=ads, **arm) for other in [*references, COUNTERS]}
+    picked = next(iter(matching(results.variants or [], **arm)), None)
+    subject = f"{name}, which these settings serve," if results.served in arms else name
+    helps, headline = _headline(subject, ads, gains, picked)
     reasons = [
-        f"It was chosen by validation AUC on {chosen_on} ads. "
-        "Brackets are 95% intervals on the test rows."
+        f"On {ads} ads its AUC is {_over(gains)}. Brackets are 95% intervals on the test rows."
     ]
-    if helps:
-        keys = f"vgae.method={embedding} ctr.model={model}"
-        reasons.insert(0, f"To serve it, train with `--set {keys}`.")
-    if counters and counters["gain"] >= 0:
-        reasons.append(f"On {ads} ads it is {gain_text(counters)} over {PLAIN_COUNTERS}.")
+    if picked:
+        reasons.append(
+            f"Of two new variants, it picks the better in {picked_text(picked)} of "
+            f"{picked['pairs']:,} clear pairs. Chance picks 50%."
+        )
     if ads == "all":
         reasons.append(
             "The test period has too few new ads: set evaluation.hold_out_ads, e.g. to 0.2."
         )
     elif old := test.gain(references[0], ads="old", **arm):
-        effect = EFFECTS[gain_sign(old)]
+        reasons.append(f"On old ads it {EFFECTS[gain_sign(old)]}: {_over({references[0]: old})}.")
+    if candidate != results.served:
+        gain = test.gain(references[0], ads=ads, model=candidate[0], embedding=candidate[1])
+        keys = f"vgae.method={candidate[1]} ctr.model={candidate[0]}"
         reasons.append(
-            f"On old ads it {effect}: {gain_text(old)} over {REFERENCES[references[0]]}."
-        )
-    for picked in matching(results.variants or [], model=model):
-        if picked["embedding"] in (embedding, "gace"):
-            reasons.append(
-                f"Of two new variants, {picked['embedding']} picks the better in "
-                f"{picked_text(picked)} of {picked['pairs']:,} clear pairs. Chance picks 50%."
-            )
-    own = test.gain(references[0], ads=ads, model=model, embedding="gace")
-    if own and embedding != "gace":
-        reasons.append(
-            f"gace, which the nightly job serves by default, {EFFECTS[gain_sign(own)]} on {ads} "
-            f"ads: {gain_text(own)} over {REFERENCES[references[0]]}."
+            f"The best on the validation rows of {chosen_on} ads is {candidate[1]} with "
+            f"{candidate[0]}, which is {_over({references[0]: gain})}."
+            + (f" To serve it, train with `--set {keys}`." if gain_sign(gain) > 0 else "")
         )
     against = {
         marked(name): test.gain(name, ads=ads, **arm) for name in others if name != embedding
@@ -147,6 +132,36 @@ def verdict(results: Results) -> Verdict:
     return Verdict(model, embedding, helps, headline, caveats + reasons, warnings)
 
 
+def _headline(
+    subject: str, ads: str, gains: dict[str, Record | None], picked: Record | None
+) -> tuple[bool, str]:
+    """Return whether to use the arm, and why in one sentence without a figure of the trade."""
+    names = REFERENCES | {COUNTERS: PLAIN_COUNTERS}
+    if better := [names[other] for other, gain in gains.items() if gain_sign(gain) < 0]:
+        return (
+            False,
+            f"Do not use it yet: {subject} ranks {ads} ads worse than {' and '.join(better)}.",
+        )
+    references = [other for other in gains if other != COUNTERS]
+    compared, merits = " and ".join(names[other] for other in references), []
+    if all(gain_sign(gains[other]) > 0 for other in references):
+        merits.append(f"ranks {ads} ads better than {compared}")
+    if picked and picked["margin"] is not None and picked["share"] - picked["margin"] > 0.5:
+        merits.append(f"picks the better of two new variants {picked['share']:.0%} of the time")
+    if merits:
+        return True, f"Use it: {subject} {', and '.join(merits)}."
+    return (
+        False,
+        f"No measurable gain on {ads} ads: {subject} ranks them about as well as {compared}.",
+    )
+
+
+def _over(gains: dict[str, Record | None]) -> str:
+    names = REFERENCES | {COUNTERS: PLAIN_COUNTERS}
+    measured = [f"{gain_text(gain)} over {names[other]}" for other, gain in gains.items() if gain]
+    return " and ".join(measured) or "undefined"
+
+
 def protocol(results: Results) -> str:
     every, delay = results.refresh.every, results.refresh.delay
     if not results.refresh.is_live:
@@ -156,36 +171,37 @@ def protocol(results: Results) -> str:
 
 
 def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[str]:
+    """Return the bad news. What may be chance is none."""
     test, arm, found = results.test, {"model": model, "embedding": embedding}, []
     for group in dict.fromkeys([ads, "old"]):
-        if (gain := test.gain(COUNTERS, ads=group, **arm)) and gain["gain"] < 0:
-            chance = "" if gain_sign(gain) else ", which may be chance"
-            found.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}{chance}.")
-    own = test.mean("request_auc", ads=ads, **arm)
-    if own is not None and (test.mean("requests", ads=ads) or 0) >= FEWEST_REQUESTS:
-        others = {
-            "chance": 0.5,
-            PLAIN_COUNTERS: test.mean("request_auc", ads=ads, embedding=COUNTERS),
-        }
+        if gain_sign(gain := test.gain(COUNTERS, ads=group, **arm)) < 0:
+            found.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}.")
+    auc, requests = test.mean("request_auc", ads=ads, **arm), test.mean("requests", ads=ads) or 0
+    if auc is not None and requests >= FEWEST_REQUESTS:
+        rivals = {PLAIN_COUNTERS: test.mean("request_auc", ads=ads, embedding=COUNTERS)}
         for name in (name for name in REFERENCES if name != embedding):
-            others[REFERENCES[name]] = test.mean(
+            rivals[REFERENCES[name]] = test.mean(
                 "request_auc", ads=ads, model=model, embedding=name
             )
-        level = [
-            f"{name} ({auc:.4f})" for name, auc in others.items() if auc and own < auc + LEAST_GAIN
+        margin = BEYOND_CHANCE * REQUEST_DEVIATION / math.sqrt(requests)
+        better = [
+            f"{name} ({other:.4f})"
+            for name, other in rivals.items()
+            if other and auc < other - margin
         ]
-        if level:
+        if better := ["chance"] if auc < 0.5 + LEAST_GAIN else better:
             found.append(
-                f"NO GAIN within requests: it orders {ads} ads with an AUC of {own:.4f}, no better "
-                f"than {' or '.join(level)}."
+                f"NO GAIN within requests: it orders {ads} ads with an AUC of {auc:.4f}, no better "
+                f"than {' or '.join(better)}."
             )
-    # Whoever ignores the advice serves the default.
-    served = {"gace": "gace, the default,", embedding: "it"}
-    for (name, subject), group in product(served.items(), ("new", "old")):
-        ratio = test.mean("calibration", ads=group, model=model, embedding=name)
-        if ratio and abs(ratio - 1) > MOST_MISCALIBRATION and not results.sampled_negatives:
+    for group in () if results.sampled_negatives else ("new", "old"):
+        ratio, clicks = (
+            test.mean(figure, ads=group, **arm) for figure in ("calibration", "clicks")
+        )
+        if ratio and abs(ratio - 1) > max(
+            MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks or 1)
+        ):
             found.append(
-                f"NOT CALIBRATED: {subject} predicts {ratio:.2f} times the real clicks on "
-                f"{group} ads."
+                f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
             )
     return found

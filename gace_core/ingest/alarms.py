@@ -20,6 +20,17 @@ class Alarm:
     text: str
     subject: str | None = None
     """Names one that stays true of the stored rows, and so is accepted once for all jobs."""
+    file: str | None = None
+    """The file of the log that is to blame, if one is."""
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.text}" if self.file else self.text
+
+
+class BrokenInputs(InputError):
+    def __init__(self, message: str, alarms: Sequence[Alarm]) -> None:
+        super().__init__(message)
+        self.causes = {alarm.file: alarm.text for alarm in alarms if alarm.file}
 
 
 def is_far(new: float, usual: float, factor: float) -> bool:
@@ -52,14 +63,15 @@ def require_accepted(warehouse: Warehouse, alarms: Sequence[Alarm], accept: bool
     path = warehouse.stamp("accepted")
     accepted = storage.read_json(path) or []
     fresh = [alarm for alarm in dict.fromkeys(alarms) if alarm.subject not in accepted]
-    texts = [alarm.text for alarm in fresh[:MOST_SHOWN]]
+    texts = [str(alarm) for alarm in fresh[:MOST_SHOWN]]
     if len(fresh) > MOST_SHOWN:
         texts.append(f"and {len(fresh) - MOST_SHOWN:,} more")
     if fresh and not accept:
-        raise InputError(
+        raise BrokenInputs(
             "\n  ".join(["the inputs look broken, so nothing was stored or published:", *texts])
             + "\nMend the files. If they are right, give --accept to `gace ingest` or to the "
-            "command that publishes."
+            "command that publishes.",
+            fresh,
         )
     if subjects := [alarm.subject for alarm in fresh if alarm.subject]:
         storage.write_json(path, accepted + subjects)

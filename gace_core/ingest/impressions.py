@@ -24,9 +24,8 @@ from gace_core.ingest.rejects import require_few
 from gace_core.ingest.rows import WITHOUT_COLUMN
 from gace_core.ingest.staging import Staged, Stretch
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
-from gace_core.ingest.update import Update, currencies_of, summary_line
-from gace_core.model.live.clock import DAY, HOUR
-from gace_core.spark.timeline import local_time, on_days
+from gace_core.ingest.update import Arriving, Update, currencies_of, summary_line
+from gace_core.spark.timeline import on_days
 from gace_core.warehouse.log_rows import impressions_of
 from gace_core.warehouse.tables import Warehouse
 
@@ -34,7 +33,6 @@ from gace_core.warehouse.tables import Warehouse
 FEWEST_CLICKS_ALONE = 20
 # A log's features vary from file to file, so only one that nearly vanishes is reported.
 BLANK_FACTOR = 20
-WHOLE_DAY = 20 * HOUR
 
 
 @dataclass(frozen=True)
@@ -43,8 +41,6 @@ class DueDays:
 
     over: Sequence[date] = ()
     begun: Sequence[date] = ()
-    by_the_hour: bool = False
-    """Rows that cover a part of a day are compared with that part of earlier days."""
 
 
 def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: DueDays) -> Update:
@@ -111,6 +107,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         [summary_line(total.rows, total.rejected, remarks), *reasons],
         None if change.replaced is None else [*checksums, *outcome.superseded],
         alarms,
+        None if is_dataframe else Arriving(change, sorted(total.days), checksums),
     )
 
 
@@ -127,32 +124,25 @@ def traffic_check(
     if not (judged or touched):
         return
     source = config.impressions
-    columns: list[Column | str] = ["day", "time", "page_id", "click", impressions_of(source)]
+    columns: list[Column | str] = ["day", "page_id", impressions_of(source)]
     rows = real_rows(Warehouse(config.warehouse).table("impressions").read(spark), source)
     rows, replaced = rows.select(*columns, F.lit(True).alias("is_stored")), []
     days = with_week_before([*judged, *touched])
     if change:
         rows = rows.union(change.rows.select(*columns, F.lit(False)))
         replaced = days if change.replaced is None else change.replaced
-    zone = config.timezone
-    hours = {
-        day: own
-        for day, own in touched.items()
-        if due.by_the_hour and own.last - own.first < WHOLE_DAY
-    }
-    groups: list[tuple[list[date], DataFrame, str | None]]
-    groups = [(sorted({*judged, *touched} - hours.keys()), rows, None)]
-    for day, own in hours.items():
-        is_within = F.pmod(F.unix_micros("time") - own.first, F.lit(DAY)) <= own.last - own.first
-        span = " to ".join(local_time(end, zone)[11:16] for end in (own.first, own.last))
-        groups.append(([day], rows.where(is_within), span))
-    for asked, own_rows, part in (group for group in groups if group[0]):
-        before, after = daily_traffic(own_rows.where(on_days(with_week_before(asked))), replaced)
-        for day in asked:
-            known = [] if day in judged else list(traffic_alarms(before, day, False, factor, part))
-            for alarm in traffic_alarms(after, day, day in due.over, factor, part):
-                if alarm.subject not in (other.subject for other in known):
-                    yield alarm
+    before, after = daily_traffic(rows.where(on_days(days)), replaced)
+    for day in sorted({*judged, *touched}):
+        known = (
+            []
+            if day in judged
+            else [alarm.subject for alarm in traffic_alarms(before, day, False, factor)]
+        )
+        yield from (
+            alarm
+            for alarm in traffic_alarms(after, day, day in due.over, factor)
+            if alarm.subject not in known
+        )
 
 
 def _stored_at(plan: Plan, last_version: int | None) -> dict[str, int]:

@@ -15,6 +15,7 @@ from gace_core.ingest.catalogues import catalogue_update
 from gace_core.ingest.forgotten import without_forgotten
 from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
+from gace_core.ingest.outages import review
 from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged, stage, staging_folder
@@ -22,6 +23,7 @@ from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.locks import sole_writer
+from gace_core.warehouse.outages import store_outages
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.writing import committing_to, writing
@@ -64,7 +66,14 @@ def store_inputs(
         stale = [plan for plan in plans if plan.read or plan.is_whole]
         updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
         alarms = list(_alarms(spark, config, updates, due))
-        summary.notes += require_accepted(warehouse, alarms, accept)
+        reviewed = review(spark, config, next((u.arriving for u in updates if u.arriving), None))
+        try:
+            summary.notes += require_accepted(warehouse, alarms + reviewed.alarms, accept)
+        except InputError:
+            # Hours that got in before an outage was clear stop counting all the same.
+            store_outages(spark, warehouse, reviewed.if_refused)
+            raise
+        summary.notes += reviewed.conclude(spark, config, accept, bool(summary.notes))
         if updates:
             with step("Writing the input tables"):
                 _commit(warehouse, updates)

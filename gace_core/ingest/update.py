@@ -2,13 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import date
 
 from pyspark.sql import DataFrame
 
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm
 from gace_core.ingest.ledger import Ledger, Plan
+from gace_core.ingest.log_change import LogChange
 from gace_core.ingest.staging import Staged
+
+
+@dataclass(frozen=True)
+class Arriving:
+    """What files of the log would change, and on which days."""
+
+    change: LogChange
+    days: list[date]
+    checksums: list[str]
 
 
 @dataclass
@@ -26,6 +37,7 @@ class Update:
     outdated: list[str] | None = None
     """The checksums whose rejects are replaced, if not all."""
     alarms: list[Alarm] = field(default_factory=list)
+    arriving: Arriving | None = None
 
 
 def summary_line(total: int, rejected: int, counts: dict[str, int]) -> str:

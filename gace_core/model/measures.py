@@ -70,6 +70,7 @@ def measure(rows: Scored) -> dict[str, float | None]:
     return {
         "rows": int(rows.impressions.sum()),
         "requests": requests,
+        "clicks": float(clicks),
         "auc": mean_auc(rows, np.ones(len(rows.score), int))[0],
         "gauc": mean_auc(rows, rows.user)[0],
         "request_auc": request_auc,

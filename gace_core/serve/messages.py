@@ -1,6 +1,6 @@
 """What the server takes and gives."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import (
     AwareDatetime,
@@ -16,7 +16,7 @@ from pydantic import (
 
 MOST_ADS, MOST_DESCRIBED, MOST_BYTES = 2000, 100, 2**20
 
-Id = StrictStr | StrictInt
+Id = StrictStr | StrictInt | Annotated[StrictFloat, Field(multiple_of=1)]
 Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[Id] | None
 
 
@@ -47,6 +47,9 @@ class ScoreRequest(EmbedRequest):
         None, description="Your ranker's probability for each ad, if the model was trained with it"
     )
     time: AwareDatetime | None = Field(None, description="When the ads are shown; by default now")
+    unknown: Literal["refuse", "new"] = Field(
+        "refuse", description="With `new`, an unknown page or ad id is scored as a new one"
+    )
 
 
 class RankRequest(ScoreRequest):
@@ -75,6 +78,7 @@ class RankedAd(BaseModel):
     position: int = Field(description="In `ads`, from 0")
     uncertainty: float = Field(description="The deviation of the ad's effect on the logit")
     is_explored: bool = Field(description="A draw has put it ahead of an ad with a higher score")
+    is_unknown: bool = Field(description="Its page or its id is unknown, so it was scored as new")
 
 
 class Ranking(Answer):

@@ -6,7 +6,7 @@ from copy import copy
 from datetime import datetime
 from os import PathLike
 from time import monotonic
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from gace_core.errors import InputError
 from gace_core.logs import log
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.exploration import best_places, sampled
+from gace_core.model.live.statistics import hashed
 from gace_core.model.training.shards import Batch
 from gace_core.serve.pointer import LIVE_POINTER, VERSION_POINTER
-from gace_core.serve.requests import Ad, Request
+from gace_core.serve.requests import Ad, Request, plain_id
 from gace_core.serve.served_set import ServedSet, read_whole_json
 
 
@@ -30,6 +31,8 @@ class Ranked(NamedTuple):
     """The standard deviation of the ad's effect, on the logit scale."""
     is_explored: bool
     """A draw has put it ahead of an ad with a higher score."""
+    is_unknown: bool
+    """The export knows no such page or ad id, so it was scored as a new one."""
 
 
 class Ranker:
@@ -78,6 +81,11 @@ class Ranker:
         other._served, other._check_every = self._current(), None
         return other
 
+    def knows(self, ads: Sequence[object]) -> bool:
+        """Tell whether all are ids as the export spells them, so that none needs embedding."""
+        ids = np.array([plain_id(ad) for ad in ads], object)
+        return bool((self._current().ads.index.find(hashed(ids)) >= 0).all())
+
     def embed(self, ads: Iterable[Ad]) -> np.ndarray:
         """[ads, width]. An ad is a known one's id, or a dict with its columns."""
         return Request(self._current(), ads).ad_inputs()["embedding"]
@@ -91,12 +99,14 @@ class Ranker:
         context: Mapping[str, Any] | None = None,
         baseline_scores: Sequence[float] | None = None,
         time: datetime | None = None,
+        unknown: Literal["refuse", "new"] = "refuse",
     ) -> np.ndarray:
         """Each ad's click probability. `context` has the log's features, which are else unknown.
 
         `time` is when the ads are shown, by default now. It tells how old the statistics are.
+        With `unknown="new"`, a page or an ad id that the export lacks is scored as a new one.
         """
-        request = self._scoring(ads)
+        request = self._scoring(ads, unknown)
         visit = request.visit(user_id, page_id, time)
         return _scores(request, request.model_inputs(visit, context or {}, baseline_scores))
 
@@ -111,6 +121,7 @@ class Ranker:
         context: Mapping[str, Any] | None = None,
         baseline_scores: Sequence[float] | None = None,
         time: datetime | None = None,
+        unknown: Literal["refuse", "new"] = "refuse",
     ) -> list[Ranked]:
         """The `top` ads, or all, the best first. Of equal scores, the one given first leads.
 
@@ -118,13 +129,14 @@ class Ranker:
         """
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
-        request = self._scoring(ads)
+        request = self._scoring(ads, unknown)
         visit = request.visit(user_id, page_id, time)
         inputs = request.model_inputs(visit, context or {}, baseline_scores)
         scores, uncertainty = _scores(request, inputs), request.uncertainties(inputs)
         merits = sampled(scores, uncertainty, request.draws(visit)) if explore else scores
         (best,), (is_explored,) = best_places(scores[None], merits[None], top)
-        columns = (own.tolist() for own in (scores[best], best, uncertainty[best], is_explored))
+        fields = (scores[best], best, uncertainty[best], is_explored, request.is_unknown[best])
+        columns = (field.tolist() for field in fields)
         return list(map(Ranked, (request.ids[at] for at in best), *columns))
 
     def explain(self, ad: Ad) -> Explanation:
@@ -167,12 +179,12 @@ class Ranker:
         self._failure = None
         return True
 
-    def _scoring(self, ads: Iterable[Ad]) -> Request:
+    def _scoring(self, ads: Iterable[Ad], unknown: str) -> Request:
         served = self._current()
         if served.models.session is None:
             version = served.models.manifest.version
             raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
-        return Request(served, ads)
+        return Request(served, ads, unknown)
 
 
 def _scores(request: Request, inputs: Batch) -> np.ndarray:

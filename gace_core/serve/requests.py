@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from gace_core.config import Input, header_key
-from gace_core.errors import InputError, require_known
+from gace_core.errors import InputError, nearest, require_known
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.exploration import draws, uncertainties, visit_keys
 from gace_core.model.features.space import UNKNOWN, field_columns
@@ -28,6 +29,8 @@ Ad = str | int | Mapping[str, Any]
 # Reading leaves such an id as it is, and would take a tenth of a request's time.
 PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
 
+AS_NEW = 'unknown="new" to score it as a new one'
+
 
 class Visit(NamedTuple):
     user: str
@@ -36,19 +39,21 @@ class Visit(NamedTuple):
 
 
 class Request:
-    def __init__(self, served: ServedSet, ads: Iterable[Ad]) -> None:
+    def __init__(self, served: ServedSet, ads: Iterable[Ad], unknown: str = "refuse") -> None:
+        require_known("unknown", [str(unknown)], ["refuse", "new"])
         if isinstance(ads, str | bytes | Mapping | pd.DataFrame) or not isinstance(ads, Iterable):
             raise InputError("ads: give a list of ids, or of dicts with an ad's columns")
         self.served, self.models = served, served.models
-        given = list(ads)
+        given, self._takes_unknown = list(ads), unknown == "new"
+        self.is_unknown = np.zeros(len(given), bool)
         is_text = set(map(type, given)) == {str} and "".join(given).isprintable()  # type: ignore[arg-type]
-        texts: list[Any] = given if is_text else [_plain_id(ad) for ad in given]
+        texts: list[Any] = given if is_text else [plain_id(ad) for ad in given]
         self.ids: list[str | None] = list(texts)
         self.hashes = hashed(np.array(texts, object))
         self._positions = served.ads.index.find(self.hashes)
         self._described: dict[int, dict[str, Any]] = {}
-        for row in np.flatnonzero(self._positions < 0).tolist():
-            self._identify(row, given[row])
+        if len(unmatched := np.flatnonzero(self._positions < 0)):
+            self._identify(unmatched, [given[row] for row in unmatched])
 
     def ad_inputs(self) -> Batch:
         """A described ad is embedded now. A known one keeps its statistics and its id's row."""
@@ -79,6 +84,14 @@ class Request:
         named = self.models.trained.impressions.columns
         user = self._id("user_id", user_id) if named.user_id else values.NO_USER
         page = self._id("page_id", page_id) if named.page_id else values.ONLY_PAGE
+        if named.page_id and self.served.pages is not None and page not in self.served.pages:
+            if not self._takes_unknown:
+                guess = nearest(page[:60], self.served.pages)
+                raise InputError(
+                    f"page_id: {page[:60]!r} is unknown, and the nearest is {guess!r}. "
+                    f"Mend it, or give {AS_NEW}."
+                )
+            self.is_unknown[:] = True
         return Visit(user, page, self._instant(time))
 
     def uncertainties(self, inputs: Batch) -> np.ndarray:
@@ -138,21 +151,37 @@ class Request:
             raise InputError(f"time: {str(time)[:60]!r} is no datetime with a zone")
         return round(time.timestamp() * SECOND)
 
-    def _identify(self, row: int, ad: Ad) -> None:
-        own = self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad}
-        given = own.pop("ad_id", None)
-        ad_id = None if given is None and own else self._id("ad_id", given)
+    def _identify(self, rows: np.ndarray, ads: list[Ad]) -> None:
+        """Find the ads that are described, unknown, or not spelt as they are stored."""
+        described = [
+            self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad} for ad in ads
+        ]
+        given = [columns.pop("ad_id", None) for columns in described]
+        # Text is read all at once, since each call to the parser costs far more than an id.
+        texts = [ad_id for ad_id in given if type(ad_id) is str and ad_id.isprintable()]
+        parsed = values.parse_ids(pa.array(texts, pa.string()))
+        is_usable = ~np.any([*parsed.faults.values()], axis=0)
+        read = dict(compress(zip(texts, parsed.values.to_pylist(), strict=True), is_usable))
+        ids = [
+            None
+            if ad_id is None and columns
+            else (type(ad_id) is str and read.get(ad_id)) or self._id("ad_id", ad_id)
+            for ad_id, columns in zip(given, described, strict=True)
+        ]
         # An ad without an id is known by its place, which no id can be.
-        self.hashes[row] = hashed(np.array([ad_id or f" {row}"], object))[0]
-        (position,) = self.served.ads.index.find(self.hashes[[row]])
-        columns = list(self.models.trained.ads.features().values())
-        if not own and position < 0 and columns:
-            raise InputError(
-                f"ads: {ad_id!r} is not in the export, so give its values of {columns}"
-            )
-        if own or position < 0:
-            self._described[row] = own
-        self.ids[row], self._positions[row] = ad_id, position
+        names = [ad_id or f" {row}" for ad_id, row in zip(ids, rows, strict=True)]
+        self.hashes[rows] = hashed(np.array(names, object))
+        self._positions[rows] = self.served.ads.index.find(self.hashes[rows])
+        wanted = list(self.models.trained.ads.features().values())
+        for row, ad_id, columns in zip(rows.tolist(), ids, described, strict=True):
+            self.ids[row], self.is_unknown[row] = ad_id, not columns and self._positions[row] < 0
+            if self.is_unknown[row] and wanted and not self._takes_unknown:
+                raise InputError(
+                    f"ads: {ad_id!r} is not in the export, so give its values of {wanted}, "
+                    f"or {AS_NEW}"
+                )
+            if columns or self.is_unknown[row]:
+                self._described[row] = columns
 
     def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
         """Other keys are passed over, as a catalogue's other columns are."""
@@ -160,10 +189,19 @@ class Request:
         stored = source.features() | {"ad_id": source.columns.ad_id, "booked_on": "booked_on"}
         names = {header_key(name): own for own, column in stored.items() for name in (own, column)}
         keys = {key: header_key(str(key)) for key in ad}
-        own = {names[key]: ad[given] for given, key in keys.items() if key in names}
-        if ad and not own:
-            require_known("ads", map(str, ad), list(stored.values()))
-        return own
+        columns = {names[key]: ad[given] for given, key in keys.items() if key in names}
+        others, texts = (
+            [str(given) for given, key in keys.items() if key not in names],
+            source.features("text"),
+        )
+        if others and not columns:
+            require_known("ads", others, list(stored.values()))
+        if others and texts and not texts.keys() & columns.keys():
+            raise InputError(
+                f"ads: one has the key {others[0][:60]!r} and none of the text columns, "
+                f"{list(texts.values())}, so it would be scored without its text"
+            )
+        return columns
 
     def _changed(self) -> tuple[pa.Table, np.ndarray]:
         content, differs = self._content()
@@ -213,9 +251,12 @@ class Request:
         raise InputError(f"{column}: {str(value)[:60]!r} is no id")
 
     def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
-        """One by one, so that no value depends on the others of its request."""
+        """Parse each value alone, so that none depends on the others of its request."""
         name, is_number, found = source.features()[column], column in source.features("numeric"), []
         for cell in cells:
+            if cell is None:
+                found.append(pa.nulls(1, pa.float64() if is_number else pa.string()))
+                continue
             given = _cell(name, cell)
             parsed = (
                 values.parse_numbers(given, source.decimal)
@@ -271,6 +312,6 @@ def _cell(name: str, value: object) -> pa.Array:
     return cell
 
 
-def _plain_id(ad: Ad) -> str:
+def plain_id(ad: object) -> str:
     """What may be a known ad's id as it stands, or else no ad's."""
     return ad if isinstance(ad, str) and ad.isprintable() else str(ad) if type(ad) is int else ""

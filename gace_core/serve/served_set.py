@@ -196,6 +196,8 @@ class ServedSet:
     cutoff: int
     stores: Stores
     calibration: Calibration
+    pages: frozenset[str] | None
+    """The pages that may be asked for, if the export lists them."""
 
     @cached_property
     def name(self) -> str:
@@ -233,7 +235,10 @@ class ServedSet:
         else:
             users = KnownUsers.load(paths.get("users"), models, ads)
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
-        return cls(pointer, copies, models, ads, warm, users, cutoff, stores, Calibration(**stored))
+        pages = frozenset(storage.read_json(paths["pages"])) if "pages" in paths else None
+        return cls(
+            pointer, copies, models, ads, warm, users, cutoff, stores, Calibration(**stored), pages
+        )
 
 
 def _private_copies(root: str, pointer: dict[str, str]) -> dict[str, PrivateCopy]:

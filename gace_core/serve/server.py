@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import ipaddress
+import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib import metadata
 from typing import Any
@@ -35,10 +36,19 @@ from gace_core.serve.metrics import Metered, Metrics
 from gace_core.serve.ranker import Ranker
 
 CHECK_SECONDS = 1
+# A load balancer must close an idle connection first, and some wait for ten minutes.
+KEEP_ALIVE_SECONDS = 620
+# After SIGTERM, requests get so long to end. Kubernetes kills a process after 30 seconds.
+DRAINING_SECONDS = 10
 LOOPBACK_NAMES = ["localhost", "127.0.0.1", "[::1]"]
 
 
-def serve(config: Config | str, host: str = "127.0.0.1", port: int = 8000) -> str:
+def serve(
+    config: Config | str,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    allowed_hosts: Sequence[str] = (),
+) -> str:
     """From a configuration's warehouse, or from a folder of exports."""
     exports = config if isinstance(config, str) else f"{config.warehouse}/exports"
     try:
@@ -51,13 +61,23 @@ def serve(config: Config | str, host: str = "127.0.0.1", port: int = 8000) -> st
         # A web page could otherwise reach it, through a name of its own that it points here.
         is_private = ipaddress.ip_address(address[0]).is_loopback
         ranker = Ranker.load(exports, check_every=None)
-        app = application(ranker, [host, *LOOPBACK_NAMES] if is_private else ["*"])
+        names = [host, *LOOPBACK_NAMES, *allowed_hosts] if is_private or allowed_hosts else ["*"]
+        settings = uvicorn.Config(
+            application(ranker, names),
+            log_level="warning",
+            access_log=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=DRAINING_SECONDS,
+        )
+        server = uvicorn.Server(settings)
+        # Once it has drained, uvicorn raises the signal again, which would give status 143.
+        signal.signal(signal.SIGTERM, server.handle_exit)
         # A full collection would walk over all of torch, and stall a request meanwhile.
         gc.freeze()
         log.info(
             "Serving version %s on http://%s:%d/docs", ranker.version, *listener.getsockname()[:2]
         )
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+        server.run([listener])
     return "The server has stopped."
 
 
@@ -90,8 +110,8 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
         body: EmbedRequest, work: Callable[[Ranker], dict[str, Any]]
     ) -> dict[str, Any]:
         """Known ads take less time than a hand-over to a thread. Embedding would hold others up."""
-        pinned, is_slow = ranker.pinned(), dict in map(type, body.ads)
-        found = await run_in_threadpool(work, pinned) if is_slow else work(pinned)
+        pinned = ranker.pinned()
+        found = work(pinned) if pinned.knows(body.ads) else await run_in_threadpool(work, pinned)
         return found | {"version": pinned.version, "export": pinned.export}
 
     @app.post("/embed", response_model=Embeddings, responses=refusals)

@@ -27,9 +27,11 @@ def snapshot_of(table: str, version: int | None = None) -> Snapshot:
     return Snapshot(files, opened.schema().to_json(), opened.protocol().min_reader_version == 1)
 
 
-def read_batches(table: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_batches(
+    table: str, columns: Sequence[str], version: int | None = None
+) -> Iterator[pa.RecordBatch]:
     """With those of the columns that it has."""
-    for path in snapshot_of(table).files:
+    for path in snapshot_of(table, version).files:
         with storage.open_parquet(path) as file:
             yield from file.iter_batches(
                 columns=[c for c in columns if c in file.schema_arrow.names]

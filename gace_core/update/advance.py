@@ -8,16 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
-import numpy as np
-from pyspark.sql import functions as F
-
 from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
-from gace_core.model.live.clock import DAY, Schedule
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import last_instant, local_day, local_time
+from gace_core.spark.timeline import local_time
 from gace_core.storage.delta_files import label_of
 from gace_core.storage.formats import fingerprint
+from gace_core.training.features.statistics import MAX_PAGES
 from gace_core.update.counting import count
 from gace_core.update.export import write_export
 from gace_core.update.exported_sets import delete_unused, publish
@@ -56,6 +53,7 @@ def advance(
     summary = measuring.result() + summary
     if manifest.live_statistics and state.positions.get(base) != counting.result():
         summary.notes.append(f"Clicks count until {local_time(target.cutoff, config.timezone)}.")
+    state.pages = _pages(changes, state.pages)
     is_switch = manifest.version != state.live
     state.positions[base] = counting.result()
     state.live, state.cutoff, state.night = manifest.version, target.cutoff, target.night
@@ -70,22 +68,13 @@ def advance(
     return summary + exported
 
 
-def cutoff_at(target: Target, until: int) -> int:
-    """Return the cutoff of the last refresh before `until`, but none past the end of the log.
-
-    Otherwise the sums would decay as if nobody had come, and look fresh all the same.
-    """
-    schedule, period, zone = (
-        Schedule.of(target.config),
-        target.manifest.period,
-        target.config.timezone,
-    )
-    due = int(schedule.cutoff(np.array([until]))[0])
-    if due <= target.cutoff:
-        return target.cutoff
-    days = (local_day(end, zone) for end in (target.cutoff - period - DAY, due))
-    last = last_instant(target.log().where(F.col("day").between(*days))) + period
-    return max(target.cutoff, min(due, int(schedule.next_cutoff(np.array([last]))[0])))
+def _pages(changes: Changes, known: list[str]) -> list[str]:
+    """Return the pages that the log has had, which are read anew whenever it is counted anew."""
+    if not changes.altered:
+        return known
+    arrived = changes.stored(changes.altered.intersection(changes.after.log_files))
+    pages = [row.page_id for row in arrived.select("page_id").distinct().head(MAX_PAGES)]
+    return sorted({*pages, *(known if changes.before else [])})
 
 
 def _update_recommendations(target: Target, state: State, is_asked: bool) -> Summary:

@@ -66,10 +66,8 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
     target, before, after = changes.target, changes.before, changes.after
     zone, source = target.config.timezone, target.manifest.configuration.ads
 
-    def term(
-        rows: DataFrame, position: Position, sign: int, since: int | None, end: int
-    ) -> DataFrame:
-        rows = rows.where(known_between(since, end, live.period, zone))
+    def term(rows: DataFrame, position: Position, sign: int, end: int) -> DataFrame:
+        rows = rows.where(known_between(None, end, live.period, zone))
         if live.attributes:
             rows = with_fields(rows, changes.catalogue(position), source, "ad_id")
         return rows.withColumn("weight", sign * F.col("weight")).select(
@@ -77,23 +75,28 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
         )
 
     if before is None:
-        return [term(target.log(), after, 1, None, target.cutoff)]
-    start, parts = before.counted.cutoff, []
-    if changes.added:
-        parts.append(term(changes.log(changes.added), after, 1, None, target.cutoff))
-    if changes.gone:
-        parts.append(term(changes.log(changes.gone), before, -1, None, start))
-    first_day = local_day(start - live.period, zone)
-    waiting = {file for file in changes.kept if day_of(file) >= first_day}
-    if waiting and target.cutoff > start:
-        parts.append(term(changes.log(waiting), after, 1, start, target.cutoff))
+        return [term(target.log(), after, 1, target.cutoff)]
+    start, parts, files = before.counted.cutoff, [], {*before.log_files, *after.log_files}
     if before.ad_files != after.ad_files:
         # An edit moves the ad's earlier rows from its old attributes' sums to its new ones'.
         edited, first_shown = _edited_ads(changes, before, live)
         if first_shown != NOT_SEEN:
-            files = {f for f in changes.kept if day_of(f) >= local_day(first_shown, zone)}
-            rows = changes.log(files).join(edited, "ad_id", "semi")
-            parts += [term(rows, before, -1, None, start), term(rows, after, 1, None, start)]
+            since = local_day(first_shown, zone)
+            rows = changes.log(before, {file for file in files if day_of(file) >= since}, edited)
+            parts += [term(rows, before, -1, start), term(rows, after, 1, start)]
+    first, last = (local_day(end - live.period, zone) for end in (start, target.cutoff))
+    waiting = {
+        file for file in after.log_files if first <= day_of(file) <= last and target.cutoff > start
+    }
+    if changes.altered or waiting:
+        # A cap does not add up, so what a user has added to an ad in a day is replaced as a whole.
+        due = changes.stored(waiting).where(known_between(start, target.cutoff, live.period, zone))
+        key = ["user_id", "ad_id"] if target.config.has_users else ["ad_id", "page_id", "time"]
+        keys = changes.stored(changes.altered).union(due).select(*key)
+        days = set(map(day_of, changes.altered | waiting))
+        files = {file for file in files if day_of(file) in days}
+        parts.append(term(changes.log(before, files, keys), after, -1, start))
+        parts.append(term(changes.log(after, files, keys), after, 1, target.cutoff))
     return parts
 
 

@@ -17,6 +17,7 @@ from gace_core.model.stored_ranker import load_network
 from gace_core.serve.pointer import FILE_LIST, SUMS, VERSION_POINTER
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
+from gace_core.storage.delta_files import read_batches
 from gace_core.storage.formats import FORMAT_VERSION, INDEX_FOLDER, fingerprint
 from gace_core.storage.listings import files_of
 from gace_core.update.exported_rows import ad_rows, embedding_rows, user_rows, user_tables
@@ -97,6 +98,12 @@ def _contents(
         writers["text_model"] = partial(_write_text_model, text_model)
     if manifest.ctr:
         add("model", partial(_write_model, manifest, folder, True), name="ctr.onnx")
+        add(
+            "pages",
+            lambda path: storage.write_json(path, known_pages(target, state)),
+            state.pages,
+            catalogue[1],
+        )
         add("vocabularies", partial(_write_vocabularies, manifest), name="vocabularies.json")
     if manifest.live_statistics:
         counted = state.positions[manifest.base_version].counted
@@ -110,6 +117,17 @@ def _contents(
         paths = counted.paths_in(manifest.base_version)
         pointer |= {f"{SUMS}{number}": path for number, path in enumerate(paths)}
     return pointer, writers
+
+
+def known_pages(target: Target, state: State) -> list[str]:
+    """Return the pages that may be asked for: those of the log and of the placements."""
+    table, pages = (
+        target.warehouse.table("placements"),
+        {*state.pages, *target.manifest.knowledge.pages},
+    )
+    for batch in read_batches(table.path, ["page_id"]) if table.exists() else []:
+        pages.update(batch["page_id"].unique().to_pylist())
+    return sorted(pages)
 
 
 def _write_encoder(manifest: Manifest, folder: str, path: str) -> None:

@@ -12,7 +12,7 @@ from gace_core.serve.pointer import AD_KEY
 from gace_core.spark.timeline import last_instant
 from gace_core.training.ctr.examples import with_profiles
 from gace_core.training.features.catalogue import catalogue
-from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
 
@@ -47,7 +47,7 @@ def user_rows(
 ) -> DataFrame:
     """Each user's fields and, for a sequence model, behaviour before `cutoff` or the log's end."""
     spark, trained = vectors.sparkSession, manifest.configuration
-    log = log_rows(warehouse.table("impressions").read(spark), trained.impressions)
+    log = read_log(spark, trained, warehouse)
     tables = [warehouse.table(name).read(spark) for name in user_tables(manifest)]
     users = tables[0].select("user_id").union(tables[-1].select("user_id")).distinct()
     users = with_profiles(users, warehouse, trained)

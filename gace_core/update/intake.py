@@ -7,6 +7,7 @@ from pyspark.sql import SparkSession
 
 from gace_core.config import Config, Input
 from gace_core.errors import InputError
+from gace_core.ingest.alarms import BrokenInputs
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import plan_for, store_inputs
 from gace_core.spark.progress import Summary
@@ -17,13 +18,14 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
     summary, log = Summary(), config.impressions
     before, held = state.held_back, list[HeldBack]()
 
+    blamed: dict[str, str] = {}
+
     def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
         nonlocal summary
         try:
-            summary += store_inputs(
-                spark, config, inputs, accept, DueDays(by_the_hour=True), without
-            )
+            summary += store_inputs(spark, config, inputs, accept, DueDays(), without)
         except InputError as error:
+            blamed.update(error.causes if isinstance(error, BrokenInputs) else {})
             return str(error)
         return None
 
@@ -35,6 +37,12 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
     suspects = [own for own in before if own.checksum and files.get(own.path) == own.checksum]
     waiting = [own.path for own in suspects]
     if refusal(config.inputs(), waiting):
+        held += [
+            HeldBack(path=path, checksum=files[path], reason=why)
+            for path, why in blamed.items()
+            if path in files
+        ]
+        waiting += [file.path for file in held]
         fresh = [path for path in files if path not in waiting]
         for source in config.inputs():
             if source is log and fresh:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from typing import Self
 
 from pyspark.sql import DataFrame
@@ -10,10 +11,12 @@ from pyspark.sql import DataFrame
 from gace_core import storage
 from gace_core.model.live.layers import Counted
 from gace_core.readers.files import partition_values
+from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.outages import standing, stored_outages
 from gace_core.warehouse.state import Position
 
 
@@ -39,6 +42,7 @@ class Changes:
             counted=Counted(cutoff=target.cutoff),
             log_files=log_files,
             ad_files=ad_files if live and live.attributes else [],
+            outages=standing(stored_outages(warehouse)),
             reading=fingerprint([one.schema for one in snapshots.values()], target.config.timezone),
         )
         if before:
@@ -53,28 +57,36 @@ class Changes:
             before = before if can_go_on else None
         return cls(target, before, after, snapshots)
 
-    @property
-    def added(self) -> set[str]:
-        return set(self.after.log_files) - self.kept
-
-    @property
-    def gone(self) -> set[str]:
-        return set(self.before.log_files if self.before else []) - self.kept
-
-    @property
-    def kept(self) -> set[str]:
-        return set(self.after.log_files).intersection(self.before.log_files if self.before else [])
+    @cached_property
+    def altered(self) -> set[str]:
+        """The files that have come or gone, and those of the days whose outages have changed."""
+        if self.before is None:
+            return set(self.after.log_files)
+        zone, (had, has) = (
+            self.target.config.timezone,
+            (set(at.log_files) for at in (self.before, self.after)),
+        )
+        days = {
+            day
+            for outage in set(self.before.outages) ^ set(self.after.outages)
+            for day in days_from(local_day(outage.start, zone), local_day(outage.end, zone))
+        }
+        return (had ^ has) | {file for file in has if day_of(file) in days}
 
     @property
     def first_day(self) -> date:
         """The earliest day whose rows may have changed."""
-        return (
-            min(map(day_of, self.added | self.gone), default=date.max) if self.before else date.min
-        )
+        return min(map(day_of, self.altered), default=date.max) if self.before else date.min
 
-    def log(self, files: set[str]) -> DataFrame:
-        """Return the rows of some of the log's present or former files, as `log_rows`."""
-        return log_rows(self._read("impressions", files), self.target.config.impressions)
+    def stored(self, files: Iterable[str]) -> DataFrame:
+        """Return the rows of some of the log's present or former files."""
+        return self._read("impressions", files)
+
+    def log(self, position: Position, files: set[str], keys: DataFrame | None = None) -> DataFrame:
+        """Return `log_rows` of those of the files that a position has, or only of some keys."""
+        rows = self.stored(files.intersection(position.log_files))
+        rows = rows if keys is None else rows.join(keys, keys.columns, "semi")
+        return log_rows(rows, self.target.config.impressions, position.outages)
 
     def catalogue(self, position: Position) -> DataFrame:
         if position.ad_files == self.after.ad_files:

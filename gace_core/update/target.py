@@ -41,6 +41,12 @@ class Target:
     def log(self) -> DataFrame:
         return read_log(self.spark, self.config)
 
+    def counted_log(self) -> DataFrame:
+        """Return the rows that count in the ads' statistics."""
+        return (
+            self.log().where("repeat = 0") if self.manifest.knowledge.caps_repeats else self.log()
+        )
+
     @property
     def window_end(self) -> int:
         if self.night:

@@ -37,9 +37,10 @@ def count_window(target: Target, state: State, changes: Changes) -> Summary:
         touched = _ads_with_other_rows(changes)
         if touched.isEmpty():
             return Summary()
-    rows, rates, summary = target.log().where(in_window), page_rates(target), Summary()
-    is_as_trained = not (target.night or manifest.warm_start) and (
-        warehouse.table("impressions").version() == manifest.table_versions["impressions"]
+    rows, rates, summary = target.counted_log().where(in_window), page_rates(target), Summary()
+    is_as_trained = not (target.night or manifest.warm_start) and all(
+        warehouse.table(name).version() == manifest.table_versions.get(name)
+        for name in ("impressions", "outages")
     )
     # Such a version has counted these very rows in its nodes.
     if not is_as_trained:
@@ -63,7 +64,7 @@ def count_window(target: Target, state: State, changes: Changes) -> Summary:
 
 
 def page_rates(target: Target) -> list[PageRate]:
-    rows = target.log().where(target.in_window())
+    rows = target.counted_log().where(target.in_window())
     return sorted(map(tuple, base_rates(rows, target.manifest.knowledge.page_appeal).collect()))
 
 
@@ -80,7 +81,7 @@ def statistics_of(rows: DataFrame, rates: list[PageRate], target: Target) -> Dat
 
 def window_statistics(target: Target) -> DataFrame:
     """Count a window without storing it."""
-    return statistics_of(target.log().where(target.in_window()), page_rates(target), target)
+    return statistics_of(target.counted_log().where(target.in_window()), page_rates(target), target)
 
 
 def current_statistics(target: Target, state: State) -> DataFrame:
@@ -91,7 +92,7 @@ def current_statistics(target: Target, state: State) -> DataFrame:
     )
     if target.cutoff - target.manifest.period <= end:
         return stored
-    rows = target.log().where(
+    rows = target.counted_log().where(
         known_between(end, target.cutoff - target.manifest.period, 0, target.config.timezone)
     )
     # Until the next night, rows are expected to get their page's rate of the window's last week.
@@ -109,9 +110,12 @@ def current_statistics(target: Target, state: State) -> DataFrame:
 
 def _ads_with_other_rows(changes: Changes) -> DataFrame:
     """A rewritten file mostly holds the same rows as before, and those cancel out."""
+    assert changes.before
     added, gone = (
-        changes.log(files).where(changes.target.in_window()).withColumn("sign", F.lit(sign))
-        for files, sign in ((changes.added, 1), (changes.gone, -1))
+        changes.log(at, changes.altered)
+        .where(changes.target.in_window())
+        .withColumn("sign", F.lit(sign))
+        for at, sign in ((changes.after, 1), (changes.before, -1))
     )
     keys = ["ad_id", "user_id", "page_id", "time", "click", "impressions"]
     balance = added.union(gone).groupBy(*keys).agg(F.sum("sign").alias("sign"))

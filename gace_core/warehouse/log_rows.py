@@ -1,13 +1,19 @@
 """The log in the one shape that every stage reads, whatever it holds."""
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from collections.abc import Sequence
+
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config, ImpressionsInput
 from gace_core.model.features.space import field_columns
+from gace_core.model.live.outages import Outage
 from gace_core.readers.values import NO_USER
 from gace_core.spark.timeline import local_day
+from gace_core.warehouse.outages import in_any, standing, stored_outages
 from gace_core.warehouse.tables import Warehouse
+
+MOST_CLICKS, MOST_VIEWS = 3, 50
 
 
 def impressions_of(source: ImpressionsInput) -> Column:
@@ -27,8 +33,16 @@ def _identity(features: list[str]) -> Column:
     return F.when(F.isnull("impression_id"), by_content).otherwise(by_id).alias("identity")
 
 
-def log_rows(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
-    """A row is `impressions` impressions with `click` clicks. Features have their fields' names."""
+def log_rows(
+    stored: DataFrame, source: ImpressionsInput, outages: Sequence[Outage] = ()
+) -> DataFrame:
+    """Return the rows outside the standing outages, with features under their fields' names.
+
+    A row is `impressions` impressions with `click` clicks. `repeat` counts the earlier rows in
+    which its user did the same with its ad on its day. Spark sorts for that only if it is read.
+    """
+    if marked := standing(outages):
+        stored = stored.where(~in_any(marked))
     if "request_id" in source.roles:
         request = F.xxhash64("request_id")
     else:
@@ -36,7 +50,7 @@ def log_rows(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
     fields = {
         field: name for field, name in field_columns(source).items() if name in stored.columns
     }
-    return stored.select(
+    rows = stored.select(
         *("user_id", "ad_id", "page_id", "time", "day", "click", "baseline_score"),
         _identity(sorted(fields.values())),
         impressions_of(source),
@@ -44,11 +58,21 @@ def log_rows(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
         request.alias("request"),
         *(F.col(name).alias(field) for field, name in fields.items()),
     ).where("impressions > 0")
+    if not source.columns.user_id or source.columns.count:
+        return rows.withColumn("repeat", F.lit(0))
+    alike = Window.partitionBy("day", "user_id", "ad_id", "click").orderBy("time", "identity")
+    return rows.withColumn("repeat", F.row_number().over(alike) - 1)
 
 
-def read_log(spark: SparkSession, config: Config) -> DataFrame:
-    stored = Warehouse(config.warehouse).table("impressions").read(spark)
-    return log_rows(stored, config.impressions)
+def is_excess() -> Column:
+    """Tell the rows beyond what a person does with one ad in a day. No model learns from them."""
+    return F.col("repeat") >= F.when(F.col("click") > 0, MOST_CLICKS).otherwise(MOST_VIEWS)
+
+
+def read_log(spark: SparkSession, config: Config, warehouse: Warehouse | None = None) -> DataFrame:
+    warehouse = warehouse or Warehouse(config.warehouse)
+    stored = warehouse.table("impressions").read(spark)
+    return log_rows(stored, config.impressions, stored_outages(warehouse))
 
 
 def known_between(start: int | None, end: int | None, period: int, zone: str) -> Column:

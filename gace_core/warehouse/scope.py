@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config, ImpressionsInput
 from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.outages import stored_outages
 from gace_core.warehouse.tables import Warehouse
 
 DRAW_RESOLUTION = 2**24
@@ -56,7 +57,9 @@ class Scope:
 
     def impressions(self, spark: SparkSession) -> DataFrame:
         """The whole log as `log_rows`, with `ad_id` naming the node."""
-        rows = log_rows(self.inputs.table("impressions").read(spark), self.log)
+        rows = log_rows(
+            self.inputs.table("impressions").read(spark), self.log, stored_outages(self.inputs)
+        )
         rows = rows.where(F.col("day") > self.after) if self.after else rows
         if not self.graph_per_page:
             return rows

@@ -9,6 +9,7 @@ from gace_core import storage
 from gace_core.errors import InputError, require_known
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
+from gace_core.model.live.outages import Outage
 from gace_core.model.manifest import Manifest
 from gace_core.warehouse.migrations.old_state import state_in_old_files
 from gace_core.warehouse.tables import Warehouse
@@ -30,6 +31,8 @@ class Position(BaseModel):
     log_files: list[str] = []
     ad_files: list[str] = []
     """The files of the catalogue that gave those rows their attributes."""
+    outages: list[Outage] = []
+    """The periods that were left out."""
     reading: str = ""
     """A fingerprint of what decided how the files were read."""
 
@@ -55,6 +58,8 @@ class State(BaseModel):
     page_rates: list[PageRate] = []
     """The rates from which the ads' expected clicks in the window come."""
     calibration: Calibration = Calibration()
+    pages: list[str] = []
+    """The pages that the log has had."""
     export: Pointer = {}
     done: dict[str, str] = {}
     """For each step of `advance`, a fingerprint of all that it last read and wrote."""

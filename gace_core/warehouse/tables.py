@@ -141,7 +141,7 @@ class Warehouse:
 
     def pinned(self) -> "Warehouse":
         """With its input tables as they are now, whatever a refresh adds to them."""
-        return Warehouse(self.root, self.versions(INPUT_TABLES))
+        return Warehouse(self.root, self.versions([*INPUT_TABLES, "outages"]))
 
     def format_version(self) -> int:
         """Refuses one that is too new."""
@@ -162,6 +162,8 @@ class Warehouse:
         return {name: self.table(name).version() for name in names}
 
     def states(self, *names: str) -> list[str | None]:
+        """Return the tables' states. What counts of `impressions` also depends on `outages`."""
+        names = (*names, "outages") if "impressions" in names else names
         return [self.table(name).state() for name in names]
 
     def vector_tables(self) -> str:

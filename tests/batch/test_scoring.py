@@ -24,10 +24,11 @@ def scores(spark, nights):
     ads = [*nights.fourteenth.query("is_active and not is_warm").index, "ad-00020", "unknown"]
     users = ["user-00000", "user-00007", "user-00042"]
     pairs = pd.MultiIndex.from_product([users, ads, ["home", "search", "checkout"]])
+    pairs = pairs.insert(0, ("user-00000", "ad-00020", "hoem"))
     pairs.to_frame(name=["User ID", "Ad ID", "Page ID"]).to_csv(
         nights.folder / "pairs.csv", sep=";", index=False
     )
-    assert "9 rows have no score" in str(
+    assert "10 rows have no score" in str(
         score(spark, nights.config, str(nights.folder / "pairs.csv"))
     )
     return table(spark, nights.config, "scores")

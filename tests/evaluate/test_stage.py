@@ -6,13 +6,13 @@ from sklearn.metrics import roc_auc_score
 
 from gace_core import InputError
 from gace_core.evaluate.grid import Grid
-from gace_core.evaluate.split import splits
+from gace_core.evaluate.split import cuts_of, splits
 from gace_core.evaluate.stage import evaluate
 from gace_core.ingest.stage import ingest
 from gace_core.spark.parquet import read_parquet
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
-from tests.support.helpers import full_config
+from tests.support.helpers import configure, full_config
 
 KEY = ["model", "embedding", "seed", "time", "user_id", "ad_id", "page_id"]
 
@@ -93,3 +93,15 @@ def test_adding_histories_leaves_every_row_its_number(spark, config, prepared):
     stored = Warehouse(config.warehouse).predictions
     assert "history" in read_parquet(spark, prepared.clicks.path("test")).columns
     assert stored.conform(scored).exceptAll(stored.read(spark)).isEmpty()
+
+
+def test_an_unset_cut_moves_to_where_the_test_has_new_ads(spark, tmp_path):
+    """Ten ads arrive on each of two mornings, so the usual cut comes after the last of them."""
+    log = spark.range(2000).selectExpr(
+        "string(id % 10 + 10 * (id div 1000)) AS ad_id",
+        "timestamp_seconds(1700000000 + id * 86) AS time",
+        "1 AS impressions",
+    )
+    second_morning = (1_700_000_000 + 86_000) * 10**6
+    assert cuts_of(log, configure(tmp_path))[0] == second_morning
+    assert cuts_of(log, configure(tmp_path, ["evaluation.validation_from=0.6"]))[0] > second_morning

@@ -8,7 +8,12 @@ from gace_core.evaluate.verdict import verdict
 def results(validation, gains, ads="new", **changed):
     def aucs(values):
         figures = {"rows": 5000, "gauc": None, "log_loss": 0.5, "calibration": None, "page": None}
-        figures |= {"requests": 500, "request_auc": None, "normalised_entropy": 0.9} | changed
+        figures |= {
+            "clicks": 900,
+            "requests": 500,
+            "request_auc": None,
+            "normalised_entropy": 0.9,
+        } | changed
         return [
             {"model": "m", "embedding": e, "ads": ads, "auc": a} | figures
             for e, a in values.items()
@@ -41,6 +46,7 @@ def results(validation, gains, ads="new", **changed):
             }
         ],
         samples=[],
+        served=("m", "gace"),
     )
 
 
@@ -52,9 +58,10 @@ def test_validation_chooses_and_a_better_rival_and_a_loss_on_old_ads_are_told():
         ("gace", "id", "old", -0.01, -0.02, -0.001),
     ]
     choice = verdict(results({"id": 0.9, "gace": 0.7, "mf": 0.6}, gains))
-    assert choice.headline.startswith(
-        "Use gace with m: AUC on new ads is +0.0200 [+0.0100, +0.0300]"
+    assert choice.headline == (
+        "Use it: gace with m, which these settings serve, ranks new ads better than ad ids alone."
     )
+    assert "its AUC is +0.0200 [+0.0100, +0.0300] over ad ids" in choice.reasons[0]
     assert "On old ads it LOSES" in str(choice)
     assert "Measurably better on the test rows: mf (baseline)." in choice.reasons
 
@@ -82,16 +89,15 @@ def test_only_what_can_be_served_is_recommended_with_its_keys():
     gains.append(("gace", "id", "new", 0, -0.01, 0.01))
     given = results({"id": 0.5, "mf": 0.8, "priors": 0.7, "gace": 0.6}, gains)
     choice = verdict(given)
-    assert choice.headline.startswith("Use priors with m")
+    assert choice.headline.startswith("No measurable gain on new ads: gace with m, which these")
     assert "--set vgae.method=priors ctr.model=m" in str(choice)
     assert "is mf with m, a baseline that gace cannot serve: on new ads it is +0.0200" in str(
         choice
     )
-    assert "serves by default, makes no measurable difference on new ads" in str(choice)
     assert "<th>mf (baseline)</th>" in render_report(given)
     assert not verdict(results({"id": 0.5, "mf": 0.8}, gains)).helps
     off = results({"id": 0.5, "priors": 0.7, "gace": 0.6}, gains, calibration=1.2)
-    assert "gace, the default, predicts 1.20 times" in str(verdict(off))
+    assert "it predicts 1.20 times" in str(verdict(off))
 
 
 def test_bad_news_stands_in_the_first_lines():
@@ -103,10 +109,37 @@ def test_bad_news_stands_in_the_first_lines():
     first = str(verdict(given)).splitlines()[:4]
     for line, news in zip(
         first,
-        ["counters is better", "LOSES", "NO GAIN within requests", "1.11 times the real"],
+        ["worse than LightGBM", "LOSES", "NO GAIN within requests", "1.11 times the real"],
         strict=True,
     ):
         assert news in line
         assert news in render_report(given)
     assert not verdict(given).helps
     assert not verdict(results({"id": 0.5, "gace": 0.6}, gains[:1], calibration=0.91)).warnings
+
+
+def test_the_first_line_is_about_what_is_served_although_another_arm_won_the_validation():
+    gains = [
+        ("gace", "id", "new", 0.007, 0.002, 0.012),
+        ("gace-paper", "id", "new", 0.001, -0.004, 0.006),
+    ]
+    given = results({"id": 0.5, "gace-paper": 0.7, "gace": 0.6}, gains)
+    given.variants = [
+        {"model": "m", "embedding": "gace", "share": 0.71, "margin": 0.05, "pairs": 300}
+    ]
+    choice = verdict(given)
+    assert (choice.helps, choice.embedding) == (True, "gace")
+    assert choice.headline.endswith("picks the better of two new variants 71% of the time.")
+    assert "--set" not in str(choice)
+
+
+def test_what_may_be_chance_is_no_bad_news():
+    gains = [
+        ("gace", "id", "new", 0.02, 0.01, 0.03),
+        ("gace", "counters", "new", -0.004, -0.02, 0.01),
+    ]
+    choice = verdict(
+        results({"id": 0.5, "gace": 0.6}, gains, request_auc=0.6, calibration=1.2, clicks=40)
+    )
+    assert (choice.helps, choice.warnings) == (True, [])
+    assert "-0.0040 [-0.0200, +0.0100] over LightGBM" in choice.reasons[0]

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from gace_core import InputError, Ranker
+from gace_core.readers import values
 from tests.support.agreement import differences
 from tests.support.helpers import full_config, with_other_priors
 from tests.support.nights import SETTINGS
@@ -49,6 +50,10 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
     ("changes", "message"),
     [
         ({"ads": ["unheard of"]}, "'unheard of' is not in the export, so give its values"),
+        ({"page_id": "Home"}, "'Home' is unknown, and the nearest is 'home'"),
+        ({"page_id": "hoem"}, "the nearest is 'home'"),
+        ({"unknown": "skip"}, "of refuse, new"),
+        ({"ads": [{"Title 1": "Boots", "category": "pets"}]}, "'Title 1' and none of the text"),
         ({"ads": "ad-00020"}, "give a list"),
         ({"ads": [None]}, "is no id"),
         ({"ads": [{"titel": "Boots"}]}, "the nearest is 'title'"),
@@ -69,6 +74,31 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
 def test_bad_input_is_named(ranker, changes, message):
     with pytest.raises(InputError, match=message):
         ranker.rank(**VISIT | {"ads": ADS} | changes)
+
+
+def test_unknown_pages_and_ids_can_be_scored_as_new_ones_and_are_marked(ranker):
+    ranked = ranker.rank(
+        **VISIT, ads=["ad-00020", "late", {"ad_id": "x1", "title": None}], unknown="new"
+    )
+    known, late, blank = sorted(ranked, key=lambda ad: ad.position)
+    assert [ad.is_unknown for ad in (known, late, blank)] == [False, True, False]
+    assert (known.score, late.score) == pytest.approx(
+        (ranker.score(**VISIT, ads=ADS)[0], blank.score)
+    )
+    assert ranker.rank(**VISIT | {"page_id": "hoem"}, ads=ADS[:1], unknown="new")[0].is_unknown
+    # Only the placements know this page.
+    assert not ranker.rank(**VISIT | {"page_id": "never-shown"}, ads=ADS[:1])[0].is_unknown
+
+
+def test_ids_in_another_spelling_are_read_together(ranker, monkeypatch):
+    calls, parse_ids = [], values.parse_ids
+    monkeypatch.setattr(values, "parse_ids", lambda ids: calls.append(ids) or parse_ids(ids))
+    np.testing.assert_array_equal(
+        ranker.embed([" ad-00020"] * 2000), ranker.embed(["ad-00020"] * 2000)
+    )
+    assert len(calls) == 1
+    assert ranker.knows(["ad-00020"])
+    assert not ranker.knows([" ad-00020"])
 
 
 def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -26,6 +27,7 @@ def server(nights, tmp_path_factory):
     exports = tmp_path_factory.mktemp("server") / "exports"
     shutil.copytree(nights.folder / "warehouse/exports", exports)
     arguments = [Path(sys.executable).with_name("gace"), "serve", exports, "--port", "0"]
+    arguments += ["--allow-host", "ranker.example"]
     with (
         subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
         requests.Session() as client,
@@ -37,7 +39,7 @@ def server(nights, tmp_path_factory):
                     None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stderr)
                 )
             )[0]
-            yield SimpleNamespace(url=url, exports=exports, client=client)
+            yield SimpleNamespace(url=url, exports=exports, client=client, process=process)
         finally:
             process.terminate()
 
@@ -88,6 +90,15 @@ def test_a_bad_request_is_refused_by_name(server, body, status, message):
 
 def test_on_loopback_it_answers_to_no_other_name(server):
     assert post(server, "embed", json={"ads": []}, headers={"Host": "elsewhere"}).status_code == 400
+    proxied = post(server, "embed", json={"ads": []}, headers={"Host": "ranker.example:443"})
+    assert proxied.status_code == 200
+
+
+def test_a_whole_number_with_a_point_is_an_id(server):
+    answers = (
+        post(server, "score", json=VISIT | {"ads": ADS, "user_id": id_}) for id_ in (7.0, "7")
+    )
+    assert next(answers).json()["scores"] == next(answers).json()["scores"]
 
 
 def test_schemathesis_finds_no_server_error(server, tmp_path):
@@ -130,3 +141,22 @@ def test_it_follows_the_export_without_being_asked_and_outlives_a_broken_one(ser
     assert post(server, "score", json=VISIT | {"ads": ADS}).status_code == 200
     aside.rename(file)
     until("health", lambda text: text != first)
+
+
+def test_sigterm_finishes_a_request_gives_up_on_a_stalled_one_and_ends_with_status_0(server):
+    """It also keeps an idle connection for longer than uvicorn's five seconds."""
+    address, body = ("127.0.0.1", int(server.url.rpartition(":")[2])), b'{"ads": ["fresh"]}'
+    head = b"POST /embed HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    head += b"Content-Length: %d\r\n\r\n" % len(body)
+    with socket.create_connection(address) as slow, socket.create_connection(address) as stalled:
+        slow.sendall(head + body)
+        assert b"200 OK" in slow.recv(9999)
+        time.sleep(6)
+        for client in (slow, stalled):
+            client.sendall(head)
+        time.sleep(0.5)
+        server.process.terminate()
+        time.sleep(0.5)
+        slow.sendall(body)
+        assert b"200 OK" in slow.makefile("rb").read()
+        assert server.process.wait(60) == 0

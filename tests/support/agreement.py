@@ -50,7 +50,7 @@ def differences(spark: SparkSession, config: Config, folder: Path) -> tuple[floa
         placements.write("x2,search\n")
     ids = [*known, *(ad["ad_id"] for ad in described)]
     users = ["user-00000", "user-00007", "user-00042", "nobody"]
-    visits = [(user, page) for user in users for page in ("home", "search", "new page")]
+    visits = [(user, page) for user in users for page in ("home", "search", "checkout")]
     pairs = pd.DataFrame([(*visit, ad) for visit in visits for ad in ids])
     pairs.to_csv(folder / "pairs.csv", header=["user_id", "page_id", "ad_id"], index=False)
     embed_new_ads(spark, config)

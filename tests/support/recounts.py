@@ -63,6 +63,12 @@ def microseconds(times: pd.Series) -> np.ndarray:
     return times.dt.tz_convert(None).astype("datetime64[us]").astype(np.int64).to_numpy()
 
 
+def is_first(log: pd.DataFrame) -> pd.Series:
+    """Tell a user's first click and first unclicked view of an ad on a day, in UTC."""
+    alike = log.sort_values("time").assign(day=lambda rows: rows["time"].dt.date)
+    return ~alike.duplicated(["user_id", "ad_id", "day", "click"]).reindex(log.index)
+
+
 def miscount(
     config: Config, log: pd.DataFrame, columns: Sequence[str] = ("ad_id", "user_id")
 ) -> float:
@@ -75,7 +81,12 @@ def miscount(
     terms = np.stack([shares, shares * log["click"].to_numpy()[:, None]], axis=2)
     keys = [key for of_side in live.keys.values() for key in of_side]
     for name in columns:
-        expected = pd.DataFrame(terms.reshape(len(log), -1)).groupby(log[name].to_numpy()).sum()
+        counts = np.ones(len(log)) if name == "user_id" else is_first(log).to_numpy()
+        expected = (
+            pd.DataFrame(terms.reshape(len(log), -1) * counts[:, None])
+            .groupby(log[name].to_numpy())
+            .sum()
+        )
         hashes, at = (
             live.hashes(pa.table({name: list(expected.index)})),
             np.full(len(expected), exported.cutoff),
@@ -88,7 +99,7 @@ def miscount(
 
 def recounted_vectors(config: Config, log: pd.DataFrame, ads: pd.DataFrame) -> np.ndarray:
     """Embed the ads with statistics counted from the true log, which is in UTC and has users."""
-    state = state_of(config)
+    state, log = state_of(config), log[is_first(log)]
     live, times = state.require_live(), microseconds(log["time"])
     end, start = live.trained_until + 1, 0
     if state.night:

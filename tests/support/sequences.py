@@ -111,6 +111,10 @@ class World:
     def _refresh(self):
         return partial(refresh, until=self.clock.to_pydatetime(), accept=True)
 
+    def first_refresh(self):
+        self._deliver(self.clock + 30 * HOUR)
+        return self._refresh()
+
     def refresh(self):
         self._deliver(self.clock + int(self.random.choice([6, 9, 18])) * HOUR)
         return self._refresh()
@@ -174,7 +178,7 @@ class World:
         return deliver_and_forget
 
 
-STEPS = ["refresh", "nightly", "late_rows", "late_clicks", "edit", "switch", "switch"]
+STEPS = ["refresh", "nightly", "nightly", "late_rows", "late_clicks", "edit", "switch", "switch"]
 STEPS += ["backfill", "forget_users", "forget_file"]
 
 
@@ -193,31 +197,50 @@ def backfill_if_kept(spark, config, version):
         backfill(spark, config, date(2025, 3, 3), version)
 
 
-def play(spark, prepared, folder, seed, length=4, steps=None):
-    """Return the story of a sequence, and the largest error of each kind at its end."""
+def primed(spark, prepared, folder):
+    """Return a copy after its first day's refresh, which all sequences start from."""
+    world = World(np.random.default_rng(0), [])
+    command = world.first_refresh()
+    world.lay_out(shutil.copytree(prepared, folder))
+    command(spark, settings(folder))
+    return folder
+
+
+def play(spark, start, folder, seed, length=3):
+    """Return the story of a sequence on a `primed` copy, and its largest error of each kind.
+
+    From a random step on, a second copy has each command killed and then run again.
+    """
     random, story = np.random.default_rng(seed), []
-    configs = [settings(shutil.copytree(prepared, folder / name)) for name in ("calm", "killed")]
-    state = state_of(configs[0])
-    world = World(random, [state.live, state.candidate().version])
-    # In every fifth sequence, the first night is a seventh one and applies the retention.
-    for state in map(state_of, configs if seed % 5 == 4 else []):
-        state.tidied = date(2025, 2, 20)
+    calm, killed = settings(shutil.copytree(start, folder / "calm")), None
+    state = state_of(calm)
+    world = World(np.random.default_rng(0), [state.live, state.candidate().version])
+    world.first_refresh()
+    world.random, steps, first_kill = (
+        random,
+        list(random.choice(STEPS, length)),
+        random.integers(length),
+    )
+    if seed % 10 == 9:  # Its first night is a seventh one, and applies the retention.
+        state.tidied, steps[0] = date(2025, 2, 20), "nightly"
         state.save()
-    first = "nightly" if seed % 5 == 4 else random.choice(STEPS[:2])
-    for name in steps or [first, *random.choice(STEPS, length - 1)]:
+    for number, name in enumerate(steps):
+        if number == first_kill:
+            killed = settings(shutil.copytree(folder / "calm", folder / "killed"))
         command = getattr(world, name)()
-        for config in configs:
+        for config in filter(None, (calm, killed)):
             world.lay_out(Path(config.warehouse).parent)
         with counting_commits() as commits:
-            command(spark, configs[0])
+            command(spark, calm)
         # A job that has made its last commit is finished, and a second rollback would step further.
-        if len(commits.made) > 1:
+        if killed and len(commits.made) > 1:
             with counting_commits(int(random.integers(1, len(commits.made)))) as commits:
-                command(spark, configs[1])
-            name += f" (killed after {commits.made[-1].replace(configs[1].warehouse, '')})"
-        command(spark, configs[1])
+                command(spark, killed)
+            name += f" (killed after {commits.made[-1].replace(killed.warehouse, '')})"
+        if killed:
+            command(spark, killed)
         story.append(name)
-    return story, errors(spark, world, *configs)
+    return story, errors(spark, world, calm, killed)
 
 
 def errors(spark, world, calm, killed):

@@ -28,9 +28,12 @@ from tests.support.sequences import (
     TRAINED_UNTIL,
     play,
     prepare,
+    primed,
     settings,
     true_log,
 )
+
+SEED = 1
 
 
 @pytest.fixture(scope="module")
@@ -69,8 +72,7 @@ def served_versions(spark, config):
 
 
 def test_a_random_sequence_with_kills_ends_as_a_recount_does(spark, prepared, tmp_path):
-    steps = ["refresh", "edit", "late_rows"]
-    story, errors = play(spark, prepared, tmp_path, seed=1, steps=steps)
+    story, errors = play(spark, primed(spark, prepared, tmp_path / "start"), tmp_path, seed=SEED)
     assert max(errors.values()) < TOLERANCE, (story, errors)
 
 

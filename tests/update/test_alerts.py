@@ -94,3 +94,26 @@ def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
         )
     assert replayed[(hours >= 120) & (cell[:, 1] == 1)].mean() < -0.5
     assert not replayed[hours < 60].any()
+
+
+def test_shifts_are_bounded_and_an_age_without_recent_rows_follows_its_page():
+    dead = Calibration.of(pd.concat([cells([10_000, 0], ads="new"), cells([10_000, 6000])]))
+    assert dead.on(["home"]).min() >= -np.log(10) - 1e-6
+    absent = Calibration.of(
+        pd.concat([cells([10_000] * 2, ads="new"), cells([10_000, 10_000, 5000])])
+    )
+    assert corrected(absent) == pytest.approx([0.05, 0.05], rel=0.02)
+
+
+def test_a_replay_catches_up_with_a_sevenfold_jump_in_one_refresh():
+    random, size = np.random.default_rng(0), 120_000
+    hours, score, ones = (
+        np.sort(random.integers(6 * 24, size=size)),
+        np.full(size, 0.01),
+        np.ones(size),
+    )
+    clicks = random.random(size) < np.where(hours < 72, 0.01, 0.07)
+    rows = Scored(score, clicks, ones, ones, np.arange(size), ones, random.integers(50, size=size))
+    cell, cutoffs = np.column_stack([hours // 24, 0 * hours, hours % 2]), hours // 24 * 24
+    scores = expit(logit(score) + replayed_shifts(rows, cell, cutoffs + 24, cutoffs))
+    assert scores[hours >= 96].sum() / clicks[hours >= 96].sum() == pytest.approx(1, abs=0.06)

@@ -16,6 +16,7 @@ from gace_core.update.tidying import tidy
 from gace_core.warehouse.tables import table_names
 from tests.support.helpers import full_config, matrix, state_of, table
 from tests.support.nights import SETTINGS, day_like, states
+from tests.support.recounts import is_first
 
 
 def as_of(spark, config, asked):
@@ -27,7 +28,8 @@ def as_of(spark, config, asked):
 
 
 def test_statistics_are_those_of_the_window_with_late_rows_and_without_copies(spark, nights):
-    window = nights.log[nights.log["time"] >= "2025-03-12"].groupby("ad_id")
+    log = nights.log.assign(time=pd.to_datetime(nights.log["time"])).reset_index(drop=True)
+    window = log[(log["time"] >= "2025-03-12") & is_first(log)].groupby("ad_id")
     expected = window.agg(
         impressions=("click", "size"), clicks=("click", "sum"), users=("user_id", "nunique")
     )

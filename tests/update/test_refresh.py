@@ -132,7 +132,7 @@ def test_no_row_counts_twice_or_never_and_a_bad_file_is_held_back(spark, day, fo
         refresh(spark, config, until=hour(3))
     deliver(folder, "late", late)
     with pytest.raises(
-        InputError, match=r"(?s)broken\.csv is held back.*03:00 to 03:59 has a CTR of 100"
+        InputError, match=r"(?s)broken\.csv is held back.*to 2025-03-05 04:00, the log has a CTR of"
     ):
         refresh(spark, config, until=hour(3))
     assert miscount(config, log) < 1e-3

@@ -53,7 +53,6 @@ def test_broken_inputs_are_named_and_neither_stored_nor_published(spark, nights,
     with pytest.raises(InputError) as refusal:
         nightly(spark, config, NIGHT)
     for cause in [
-        "page 'search' on 2025-03-15 has a CTR of",
         "impressions-c.csv adds 25 impressions that are all clicks",
         "impressions of 2025-03-14",
         "ads.csv has 73 ads, against 123 before",

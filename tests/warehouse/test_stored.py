@@ -153,7 +153,9 @@ def test_a_warehouse_of_format_3_serves_the_same_before_and_after_its_migration(
         facts = json.loads(status(config, as_json=True))
         assert facts["versions"].items() >= expected["versions"].items()
         assert facts["freshness"]["clicks_until"] == expected["clicks_until"]
-        assert facts["quality"]["days"] == expected["quality"]
+        days = facts["quality"]["days"]
+        assert days.keys() == expected["quality"].keys()
+        assert all(days[day].items() >= then.items() for day, then in expected["quality"].items())
 
     assert_status_is_as_then()
     assert_ranker_answers_as_then(config, expected, 1e-5)

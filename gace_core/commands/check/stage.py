@@ -9,16 +9,17 @@ from tabulate import tabulate
 
 from gace_core.commands.check.leaks import giveaway
 from gace_core.config import FIELD_KINDS, Config
+from gace_core.evaluate.split import cuts_of
 from gace_core.ingest.merging import IDENTITY
 from gace_core.ingest.stage import read_as_stored
 from gace_core.logs import printable
 from gace_core.model.features.space import field_columns
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.progress import Summary, step
-from gace_core.spark.timeline import cut_points, local_time
+from gace_core.spark.timeline import local_time
 from gace_core.training.features.statistics import require_unclicked
 from gace_core.training.features.text_vectors import require_readable
-from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.log_rows import MOST_CLICKS, MOST_VIEWS, is_excess, log_rows
 from gace_core.warehouse.scope import draw
 
 PAGES_SHOWN = 20
@@ -63,12 +64,30 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
             f"(CTR {clicks / rows:.2%}),\nfrom {span}.",
             f"{stored - log.select(*IDENTITY).distinct().count():,} rows equal another in "
             "user, ad, page and time, and are kept.",
+            *_excess(log),
             _pages(log),
             "\n".join(_unmatched(tables, stored)),
             _new_ads(log, config),
             "\n".join(f"WARNING: {warning}." for warning in warnings)
             or "No configured feature gives the label away.",
         ]
+
+
+def _excess(log: DataFrame) -> Iterator[str]:
+    by_user = (
+        log.where(is_excess())
+        .groupBy("user_id")
+        .agg(F.count("*").alias("rows"), F.sum("click").alias("clicks"))
+    )
+    users, rows, clicks, worst = by_user.agg(
+        F.count("*"), F.sum("rows"), F.sum("clicks"), F.max_by("user_id", "rows")
+    ).collect()[0]
+    if users:
+        yield (
+            f"{users:,} user(s), above all {worst[:60]!r}, go beyond {MOST_CLICKS} clicks or "
+            f"{MOST_VIEWS} views of one ad in a day. "
+            f"No model learns from those {rows:,} rows with {clicks:,} clicks."
+        )
 
 
 def _pages(log: DataFrame) -> str:
@@ -105,8 +124,7 @@ def _unmatched(tables: dict[str, DataFrame], impressions: int) -> Iterator[str]:
 
 def _new_ads(log: DataFrame, config: Config) -> str:
     settings, instant = config.evaluation, F.unix_micros("time")
-    marks = [settings.validation_from, settings.test_from]
-    cutoff, test_from = cut_points(log, marks, config.timezone)
+    cutoff, test_from = cuts_of(log, config)
     per_ad = log.groupBy("ad_id").agg(
         (F.min(instant) >= cutoff).alias("is_new"),
         F.sum(F.when(instant >= test_from, F.col("impressions")).otherwise(0)).alias("rows"),

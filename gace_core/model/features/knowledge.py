@@ -64,6 +64,8 @@ class KnowledgeBase(BaseModel, frozen=True):
     has_bookings: bool = False
     has_style: bool = False
     has_users: bool = True
+    caps_repeats: bool = False
+    """Whether a user adds at most one click and one unclicked view a day to an ad's counts."""
     group: str | None = None
     """The one of `categorical` that names an ad's group. It is no part of what the ad says."""
 

@@ -23,6 +23,8 @@ MOST_MISCALIBRATION = 0.1
 # A miss counts from so many standard errors, and from this size on the logarithmic scale.
 BEYOND_CHANCE, SMALLEST_MISS = 2.5, 0.05
 RATE_MARGIN = 1e-6
+# These bound the correction of the odds, and what an age of ads gets beyond its page.
+MOST_FACTOR, MOST_AGE_FACTOR = 10, 3
 
 
 def recent_days(rows_by_day: np.ndarray) -> int:
@@ -120,14 +122,19 @@ def _fitted_shifts(sums: np.ndarray) -> np.ndarray:
     total = sums.sum(axis=0)
     recent = sums[-recent_days(sums[..., ROWS].sum(axis=(1, 2))) :].sum(axis=0)
     of_page = total.sum(axis=1, keepdims=True)
-    page_factor = _factor(of_page, recent.sum(axis=1, keepdims=True), 1)
-    by_age = _shift(total, page_factor * _factor(total, recent, page_factor))
+    page_factor, has_changed = _factor(of_page, recent.sum(axis=1, keepdims=True), 1)
+    # Once a page has changed, its earlier days say nothing about how its ages differ from it.
+    age_factor = _factor(np.where(has_changed[..., None], recent, total), recent, page_factor)[0]
+    by_age = _shift(total, page_factor * age_factor.clip(1 / MOST_AGE_FACTOR, MOST_AGE_FACTOR))
     # An age without rows follows its page.
-    return np.where(total[..., ROWS] > 0, by_age, _shift(of_page, page_factor))
+    shifts = np.where(total[..., ROWS] > 0, by_age, _shift(of_page, page_factor))
+    return shifts.clip(-np.log(MOST_FACTOR), np.log(MOST_FACTOR))
 
 
-def _factor(total: np.ndarray, recent: np.ndarray, so_far: np.ndarray | float) -> np.ndarray:
-    """Return what predictions need beyond `so_far`. All days tell, unless the last one differs."""
+def _factor(
+    total: np.ndarray, recent: np.ndarray, so_far: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what predictions need beyond `so_far`, and whether the recent days alone told that."""
 
     def miss(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         clicks, predicted = sums[..., CLICKS] + 1, so_far * sums[..., PREDICTED] + 1
@@ -138,7 +145,7 @@ def _factor(total: np.ndarray, recent: np.ndarray, so_far: np.ndarray | float) -
     size, error = np.where(has_changed, lately, size), np.where(has_changed, late_error, error)
     least = np.maximum(SMALLEST_MISS, BEYOND_CHANCE * error)
     size = np.where(abs(size) > least, size, least)
-    return np.exp(size - least**2 / size)
+    return np.exp(size - least**2 / size), has_changed
 
 
 def _shift(sums: np.ndarray, factor: np.ndarray) -> np.ndarray:

@@ -46,6 +46,8 @@ class LiveStatistics(BaseModel, frozen=True):
 
     half_lives: list[float]
     page_rates: dict[str, float]
+    capped_page_rates: dict[str, float] | None = None
+    """The rates without repeats. With them, the sums that users share leave repeats out too."""
     click_rate: float
     attributes: dict[str, str | None]
     """The ads' fields that are keys, each to its separators if it holds tags."""
@@ -99,9 +101,13 @@ class LiveStatistics(BaseModel, frozen=True):
     def sums_of(self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray) -> Sums:
         """What the rows of the log add, each from its cutoff in `at` on."""
         pages, page = distinct_values(rows[PAGE])
-        rates = np.array([self.page_rates.get(name, self.click_rate) for name in pages])[page]
+        capped_rates = self.capped_page_rates if side == SIDES[0] else None
+        rates = np.array(
+            [(capped_rates or self.page_rates).get(name, self.click_rate) for name in pages]
+        )[page]
         rates = np.where(np.isnan(given := to_numpy(rows["baseline_score"])), rates, given)
         shown, clicks, weight = (to_numpy(rows[n]) for n in ("impressions", "click", "weight"))
+        weight = weight * (to_numpy(rows["repeat"]) == 0) if capped_rates else weight
         counts = weight[:, None] * np.column_stack([shown, clicks, shown * rates])
         values = decayed(np.tile(counts, len(self.lives)), at - self.known(rows), self.lives)
         first, hashes = np.where(weight > 0, times_of(rows), NOT_SEEN), self.hashes(rows)

@@ -155,11 +155,22 @@ def _live_statistics(
     weight, instant = F.col("weight"), F.unix_micros("time")
     steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
     page, step = F.col("page_id"), F.col("step")
-    counts = ("click", "impressions")
-    cells = training.groupBy(page, steps).agg(*(F.sum(weight * F.col(n)).alias(n) for n in counts))
-    sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, counts)).collect()
+    is_first = (F.col("repeat") == 0).cast("int")
+    terms = {"clicks": weight * F.col("click"), "shown": weight * F.col("impressions")}
+    terms |= {f"capped_{name}": term * is_first for name, term in terms.items()}
+    cells = training.groupBy(page, steps).agg(*(F.sum(term).alias(n) for n, term in terms.items()))
+    sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, terms)).collect()
+
+    def page_rates(clicks: int, shown: int) -> dict[str, float]:
+        return {
+            row[0]: round(
+                (row[clicks] + PRIOR_CLICKS) / (row[shown] + PRIOR_CLICKS / click_rate), 10
+            )
+            for row in sorted(row for row in sums if row[0] is not None)
+        }
+
     # A few rows from a wrong clock must not stretch the span.
-    in_time = np.array(sorted((at, shown) for page, at, _, shown in sums if page is None))
+    in_time = np.array(sorted((at, shown) for page, at, _, shown, *_ in sums if page is None))
     is_begun = in_time[:, 1].cumsum() > STRAY_SHARE * in_time[:, 1].sum()
     span = round((last - first) * (1 - in_time[is_begun.argmax(), 0] / SPAN_STEPS))
     attributes = dict.fromkeys(field_columns(config.ads, "categorical")) | dict.fromkeys(
@@ -167,10 +178,8 @@ def _live_statistics(
     )
     return LiveStatistics(
         half_lives=half_lives_for(span),
-        page_rates={
-            page: round((clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / click_rate), 10)
-            for page, _, clicks, shown in sorted(row for row in sums if row[0] is not None)
-        },
+        page_rates=page_rates(2, 3),
+        capped_page_rates=page_rates(4, 5),
         click_rate=round(click_rate, 10),
         attributes=dict(list(attributes.items())[:MOST_ATTRIBUTES]),
         has_users=config.has_users,

@@ -25,6 +25,7 @@ from gace_core.model.rankers.network import LIVE_COLUMNS
 from gace_core.model.training.shards import Batch, Shards
 from gace_core.readers.values import NO_USER
 from gace_core.spark.sums import layer_for, pieces_of_rows, write_layers
+from gace_core.warehouse.log_rows import is_excess
 
 ROWS_PER_SHARD = 250_000
 # Workers share out and shuffle whole row groups, so this bounds their memory.
@@ -41,6 +42,7 @@ LOG_COLUMNS = (
     "impressions",
     "weight",
     "baseline_score",
+    "repeat",
 )
 
 
@@ -89,7 +91,11 @@ class LogReplay:
         if self.profiles:  # Joined only now, they need not travel with every row.
             profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
             rows = rows.join(profiles, "owner", "left")
-        ties = [name for name in (*space.field_types, *LOG_COLUMNS[:3:-1]) if name in rows.columns]
+        ties = [
+            name
+            for name in (*space.field_types, *LOG_COLUMNS[-2:3:-1], "repeat")
+            if name in rows.columns
+        ]
         order = [(name, "ascending") for name in ("identity", *ties)]
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -165,7 +171,9 @@ class ClickShards:
         with ExitStack() as cleanup:
             storage.remove_folder(self.folder)
             cleanup.callback(storage.remove_folder, timeline)
-            rows = rows.withColumn("part", part).where(F.isnotnull("part"))
+            rows = rows.withColumns({"part": part, "is_excess": is_excess()}).where(
+                F.isnotnull("part")
+            )
             replay.mapped(rows, workers, timeline, write, "nothing int").collect()
 
 
@@ -176,5 +184,5 @@ def _labels(rows: pa.Table) -> Batch:
         "view": to_numpy(rows["view"]),
         "key": (to_numpy(rows["identity"]) % (2**31 - 1)).astype(np.int32),
         "label": (clicks / shown).astype(np.float32),
-        "sample_weight": (weight * shown).astype(np.float32),
+        "sample_weight": (weight * shown * ~to_numpy(rows["is_excess"])).astype(np.float32),
     }

@@ -68,7 +68,9 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         "version": version,
         "fingerprint": wanted,
         "configuration": config,
-        "table_versions": warehouse.versions([*(part.table for part in config.inputs()), "nodes"]),
+        "table_versions": warehouse.versions(
+            [*(part.table for part in config.inputs()), "outages", "nodes"]
+        ),
         "ctr": TrainedCtr(features=space, settings=config.ctr, training=history.model_dump()),
     }
     manifest = encoder.model_copy(update=changes)

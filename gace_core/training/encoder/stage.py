@@ -61,7 +61,7 @@ def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[
     storage.remove_folder(shards.anchors_folder)
     storage.remove_folder(parts.folder)
     storage.copy_files(warehouse.root, folder, [INDEX_FOLDER])
-    tables = [*(part.table for part in config.inputs()), "nodes", "edges"]
+    tables = [*(part.table for part in config.inputs()), "outages", "nodes", "edges"]
     manifest = Manifest(
         version=version,
         encoder_version=version,

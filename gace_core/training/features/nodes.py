@@ -37,7 +37,8 @@ def build_nodes(
         ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
 
     with step("Aggregating ads and pages"), ExitStack() as cleanup:
-        training = impressions.where(scope.sees())
+        counted = impressions.where(scope.sees() & (F.col("repeat") == 0))
+        training = cached(counted.select(*statistics.COUNTED_COLUMNS), cleanup)
         appeal = statistics.appeal_of_pages(training)
         rates = statistics.base_rates(training, appeal)
         per_ad = statistics.ad_statistics(training, rates, scope.seed)
@@ -66,6 +67,7 @@ def build_nodes(
             has_bookings=config.placements is not None,
             has_style=bool(widths),
             has_users=config.has_users,
+            caps_repeats=True,
             group=config.ads.stored_group,
         )
         scope.output.table("nodes").replace(

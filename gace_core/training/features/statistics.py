@@ -22,6 +22,7 @@ from gace_core.model.features.interaction import (
 from gace_core.readers.values import NO_USER
 from gace_core.warehouse.scope import draw
 
+COUNTED_COLUMNS = ("user_id", "ad_id", "page_id", "time", "day", "click", "impressions")
 MAX_PAGES = 100_000
 APPEAL_SAMPLE = 200_000
 SMALLEST_DEVIATION = 1e-5

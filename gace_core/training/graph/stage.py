@@ -48,7 +48,7 @@ class Graph(BaseModel):
 
 def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None) -> str:
     sources = [part for part in (config.impressions, config.ads, config.placements) if part]
-    states = [scope.inputs.table(part.table).state() for part in sources]
+    states = scope.inputs.states(*(part.table for part in sources))
     # All later stages build on this, so an upgrade reuses nothing that older code made.
     release = metadata.version("gace")
     return fingerprint(

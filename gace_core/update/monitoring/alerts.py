@@ -8,8 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from gace_core.ingest.outages import ADVICE
 from gace_core.model.live.calibration import MOST_MISCALIBRATION, recent_days
+from gace_core.model.live.clock import DAY
 from gace_core.storage.delta_files import read_batches
+from gace_core.warehouse.outages import in_words, standing, stored_outages
+from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse, schema_of
 
 SHOWN = timedelta(28)
@@ -31,7 +35,7 @@ def recent_quality(warehouse: Warehouse) -> pd.DataFrame:
     batches = list(read_batches(table.path, columns)) if table.exists() else []
     if not batches:
         return pd.DataFrame(columns=columns)
-    cells = pa.Table.from_batches(batches).to_pandas()
+    cells = pa.Table.from_batches(batches).to_pandas().reindex(columns=columns)
     return cells[cells["day"] > cells["day"].max() - SHOWN].sort_values(["day", "page_id", "ads"])
 
 
@@ -52,6 +56,20 @@ def trend(cells: pd.DataFrame, *by: str) -> pd.DataFrame:
         "calibration": sums["predicted"] / sums["clicks"].where(sums["clicks"] > 0),
     }
     return sums[["rows"]].assign(**figures).reset_index()
+
+
+def outage_alerts(state: State, zone: str) -> list[Alert]:
+    """Return an alert for each standing outage of the last day that counts, or of a later time."""
+    return [
+        Alert(
+            "outage",
+            outage.page_id or "",
+            f"The tracking looks broken: {in_words(outage, zone)}.",
+            ADVICE,
+        )
+        for outage in standing(stored_outages(state.warehouse))
+        if outage.end > state.cutoff - DAY
+    ]
 
 
 def alerts_in(cells: pd.DataFrame) -> list[Alert]:

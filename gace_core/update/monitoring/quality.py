@@ -6,6 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -19,10 +20,11 @@ from gace_core.model.measures import NO_GROUP, Scored, measure
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
-from gace_core.update.monitoring.alerts import alerts_in, recent_quality
+from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality
 from gace_core.update.monitoring.page import PAGE_FILE, render_page
 from gace_core.update.monitoring.served import MOST_DAYS_MOVED, is_score_of
 from gace_core.update.target import Target
+from gace_core.warehouse.log_rows import is_excess, known_between
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import schema_of
 from gace_core.warehouse.versions import base_version_of, finished_versions
@@ -55,7 +57,9 @@ def update_quality(target: Target, state: State, first_changed: date) -> Summary
     table.replace(rows.coalesce(1), where=f"day >= DATE '{first}'")
     quality, page = recent_quality(warehouse), f"{warehouse.root}/{PAGE_FILE}"
     if len(quality):
-        storage.write_bytes(page, render_page(quality).encode())
+        storage.write_bytes(
+            page, render_page(quality, outage_alerts(state, target.config.timezone)).encode()
+        )
         summary.wrote(table.path, f"through {quality['day'].max()}, drawn in {page}")
     else:
         storage.remove_folder(page)
@@ -98,25 +102,37 @@ def _cells(target: Target, first: date) -> DataFrame:
     log = target.log().where(F.col("day") >= first)
     scores = warehouse.table("served_scores").read(target.spark)
     scores = scores.where(F.col("day") >= first - MOST_DAYS_MOVED)
-    rows = log.join(scores, is_score_of(scores, log)).select(
-        *(
-            log["day"],
-            "page_id",
-            "score",
-            "shift",
-            "click",
-            "impressions",
-            "weight",
-            "model_version",
-        ),
+    joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
+    rows = joined.where(F.isnotnull("score")).select(
+        *("day", "page_id", "score", "shift", "click", "impressions", "weight", "model_version"),
         F.when(F.col("is_warm"), "old").otherwise("new").alias("ads"),
         F.xxhash64("user_id").alias("user"),
         F.xxhash64("ad_id").alias("ad"),
+        is_excess().alias("is_excess"),
+    )
+    start, period = (
+        target.manifest.trained_until + target.manifest.period + 1,
+        target.manifest.period,
+    )
+    end = target.cutoff if target.config.refresh.is_live else target.until
+    due = joined.where(
+        F.isnotnull("score") | known_between(start, end, period, target.config.timezone)
+    )
+    missed = F.sum(F.when(F.isnull("score"), F.col("impressions")).otherwise(0)) / F.sum(
+        "impressions"
     )
     schema = ", ".join([schema_of("quality").ddl, *(f"raw_{name} double" for name in CELL_SUMS)])
     types = to_arrow_schema(StructType.fromDDL(schema))  # type: ignore[arg-type]
 
     def summed(part: pa.Table) -> pa.Table:
+        excess, labels = (
+            part.filter(part["is_excess"]),
+            {name: part[name][0].as_py() for name in CELL},
+        )
+        newest, part = (
+            max(part["model_version"].unique().to_pylist()),
+            part.filter(pc.invert(part["is_excess"])),
+        )
         names = ("score", "click", "impressions", "weight", "user", "ad")
         served = Scored(
             **{n: to_numpy(part[n]) for n in names}, request=np.full(len(part), NO_GROUP)
@@ -124,10 +140,14 @@ def _cells(target: Target, first: date) -> DataFrame:
         raw = replace(served, score=expit(logit(served.score) - to_numpy(part["shift"])))
         versions = to_numpy(part["model_version"])
         sums, raw_sums = cell_sums(served), cell_sums(raw.take(np.isin(versions, related)))
-        cell = {name: part[name][0].as_py() for name in CELL}
+        cell = labels | {
+            "excess_rows": len(excess),
+            "excess_clicks": to_numpy(excess["click"]).sum(),
+        }
         cell |= dict(zip(CELL_SUMS, sums, strict=True)) | measure(served)
         cell |= {f"raw_{name}": total for name, total in zip(CELL_SUMS, raw_sums, strict=True)}
-        cell |= {"click_error": cell["variance"] ** 0.5, "model_version": versions.max()}
+        cell |= {"click_error": cell["variance"] ** 0.5, "model_version": newest}
         return pa.Table.from_pylist([cell], types)
 
-    return rows.groupBy(*CELL).applyInArrow(summed, schema)
+    cells = rows.groupBy(*CELL).applyInArrow(summed, schema).drop("left_out")
+    return cells.join(due.groupBy("day").agg(missed.alias("left_out")), "day")

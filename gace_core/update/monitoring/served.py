@@ -15,7 +15,7 @@ from gace_core.update.changed_vectors import with_missing_ads
 from gace_core.update.scorers import served_scorer
 from gace_core.update.target import Target
 from gace_core.update.vectors import stored_vectors
-from gace_core.warehouse.log_rows import known_between
+from gace_core.warehouse.log_rows import known_between, log_rows
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.state import State
 
@@ -32,7 +32,9 @@ def score_served(target: Target, state: State, end: int) -> None:
     start = max(served.cutoff, live.ctr_trained_until + live.period + 1)
     # A frozen model knows the clicks that its vectors hold.
     start = start if live.live_statistics else max(start, served.window_end)
-    rows = target.log().where(known_between(start, end, live.period, config.timezone))
+    # Rows in an outage are scored too, so that they can be measured once it is accepted.
+    stored = log_rows(target.warehouse.table("impressions").read(spark), config.impressions)
+    rows = stored.drop("repeat").where(known_between(start, end, live.period, config.timezone))
     if end <= start or not (count := rows.count()):
         return
     rows = rows.withColumn("instant", F.unix_micros("time"))

@@ -1,0 +1,67 @@
+"""The table `outages`, and the rows of the log that it covers."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, astuple, fields
+
+import pyarrow as pa
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.model.live.outages import SLOT, Outage
+from gace_core.spark.timeline import local_time
+from gace_core.storage.delta_files import read_batches
+from gace_core.warehouse.tables import Warehouse, schema_of
+
+COLUMNS = [field.name for field in fields(Outage)]
+TIMES = ("start", "end")
+
+
+def stored_outages(warehouse: Warehouse) -> list[Outage]:
+    """Read the table without Spark."""
+    table, outages = warehouse.table("outages"), []
+    for batch in read_batches(table.path, COLUMNS, table.pinned) if table.exists() else []:
+        times = {name: batch[name].cast(pa.timestamp("us")).cast(pa.int64()) for name in TIMES}
+        rows = pa.table({name: batch[name] for name in COLUMNS} | times).to_pylist()
+        outages += [Outage(**row) for row in rows]
+    return in_order(outages)
+
+
+def store_outages(spark: SparkSession, warehouse: Warehouse, outages: Sequence[Outage]) -> None:
+    if in_order(outages) != stored_outages(warehouse):
+        schema = schema_of("outages").ddl.replace("timestamp", "bigint")
+        rows = spark.createDataFrame(list(map(astuple, outages)), schema).coalesce(1)
+        warehouse.table("outages").replace(
+            rows.withColumns({n: F.timestamp_micros(n) for n in TIMES})
+        )
+
+
+def in_order(outages: Iterable[Outage]) -> list[Outage]:
+    return sorted(outages, key=lambda outage: (outage.start, outage.page_id or ""))
+
+
+def standing(outages: Iterable[Outage]) -> list[Outage]:
+    return [outage for outage in outages if not outage.is_accepted]
+
+
+def in_any(outages: Sequence[Outage]) -> Column:
+    """Tell whether a row of the log lies in one of these periods."""
+    listed = json.dumps([asdict(outage) for outage in outages])
+    periods = F.from_json(F.lit(listed), "array<struct<page_id string, start bigint, end bigint>>")
+    instant = F.unix_micros("time")
+
+    def covers(period: Column) -> Column:
+        is_of_page = F.coalesce(period["page_id"] == F.col("page_id"), F.lit(True))
+        return is_of_page & (period["start"] <= instant) & (instant < period["end"])
+
+    return F.exists(periods, covers)
+
+
+def in_words(outage: Outage, zone: str) -> str:
+    pages = "the log" if outage.page_id is None else f"page {outage.page_id[:60]!r}"
+    start, end = (local_time(at, zone)[:16] for at in (outage.start, outage.end))
+    # A day's totals all lie in its first slot.
+    period = f"at {start}" if outage.end - outage.start == SLOT else f"from {start} to {end}"
+    return (
+        f"{period}, {pages} has a CTR of {outage.click_rate:.3%} (usually {outage.usual_rate:.3%})"
+    )

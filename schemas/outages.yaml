@@ -1,0 +1,8 @@
+about: The periods whose click rate was too far from the usual one to be real. Their rows stay in `impressions`, and count for nothing.
+columns:
+  page_id: [string, The page; null for all pages.]
+  start: [timestamp, The period's first moment.]
+  end: [timestamp, The moment after its last.]
+  click_rate: [double, Its click rate when it was found.]
+  usual_rate: [double, The click rate of the week before.]
+  is_accepted: [boolean, "`--accept` has declared the change real, so its rows count."]
