@@ -8,7 +8,7 @@ Then come late rows, late clicks, `forget` and a promotion, each followed by a r
 
 import sys
 import time
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -19,29 +19,9 @@ from gace_core.commands.forget import forget
 from gace_core.commands.refresh import refresh
 from gace_core.commands.releases import promote
 from gace_core.commands.training import train_ctr
-from gace_core.ingest.traffic import traffic_alarms
-from gace_core.model.live.outages import Traffic
 from tests.support.recounts import KEY, miscount, replay_difference, served
 
 HOUR = timedelta(hours=1)
-
-
-def false_refusals(log: pd.DataFrame, factor: float) -> str:
-    """The rules of a refresh, for every hour of the log against that hour of earlier days."""
-    sums = log.groupby([log["time"].dt.hour.rename("hour"), log["time"].dt.date, "page_id"])[
-        "click"
-    ].agg(["size", "sum"])
-    refused, hours = [], 0
-    for hour, own in sums.groupby("hour"):
-        days: dict[date, dict[str | None, Traffic]] = {}
-        for (_, day, page), counts in own.iterrows():
-            days.setdefault(day, {})[page] = Traffic(*counts)
-        hours += len(days)
-        found = (
-            [a.text for a in traffic_alarms(days, day, False, factor, f"{hour}:00")] for day in days
-        )
-        refused += [texts[0] for texts in found if texts]
-    return f"{len(refused)} of {hours} hours refused: {refused}"
 
 
 def main() -> None:
@@ -58,7 +38,6 @@ def main() -> None:
     config = gace_core.load_config(
         path, [*own, "impressions.columns.impression_id=id", *sys.argv[3:]]
     )
-    print(false_refusals(log, config.nightly.max_change))
     (folder / "log").mkdir(parents=True)
     start = log["time"].max().floor("D") - 24 * HOUR
 

@@ -23,6 +23,12 @@ RESULT = (
     "ad_id string, content_hash string, embedding array<float>, prior array<float>, "
     "neighbours array<int>, weights array<float>"
 )
+# Given a schema, Spark need not run a job to find it.
+VECTORS = "ad_index int, embedding array<float>, views array<float>"
+NODES = (
+    "ad_id string, ad_index int, has_history boolean, content_hash string, counts array<float>, "
+    "shown_on array<string>, neighbours array<int>, weights array<float>"
+)
 # The `statistics_hash` of a vector that holds no statistics.
 NO_STATISTICS = 0
 
@@ -32,8 +38,8 @@ def statistics_hash() -> Column:
 
 
 def version_nodes(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    nodes = read_parquet(spark, f"{warehouse.model(manifest.version)}/{NODES_FOLDER}")
-    return with_current_ids(nodes, manifest)
+    folder = f"{warehouse.model(manifest.version)}/{NODES_FOLDER}"
+    return with_current_ids(read_parquet(spark, folder, schema=NODES), manifest)
 
 
 def with_ad_index(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
@@ -44,7 +50,8 @@ def with_ad_index(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) 
 
 def trained_rows(spark: SparkSession, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
     """Return the rows of `embeddings` as training left them, with `neighbours` and `weights`."""
-    vectors = read_parquet(spark, f"{warehouse.model(manifest.version)}/{VECTORS_FOLDER}")
+    folder = f"{warehouse.model(manifest.version)}/{VECTORS_FOLDER}"
+    vectors = read_parquet(spark, folder, schema=VECTORS)
     rows = version_nodes(spark, warehouse, manifest).join(vectors, "ad_index")
     rows = rows.withColumnsRenamed({"counts": "_counts", "shown_on": "_shown_on"})
     warm = is_warm(total_of(Count.IMPRESSIONS), manifest.configuration)

@@ -71,7 +71,8 @@ class Scorer:
         cleanup.callback(storage.remove_folder, folder)
         ads = ads.withColumn("ad_index", F.coalesce("ad_index", "added"))
         kept = [ad_vector(space)] if counted else ["embedding", "prior"]
-        write_shards(ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept), folder)
+        ads = ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept)
+        write_shards(ads, folder)
         model = Model(
             folder=warehouse.model(manifest.version),
             vectors_folder=folder,
@@ -81,7 +82,9 @@ class Scorer:
             calibration=calibration,
             time=now(),
         )
-        return cls(config, manifest, model, read_parquet(vectors.sparkSession, folder))
+        return cls(
+            config, manifest, model, read_parquet(ads.sparkSession, folder, schema=ads.schema)
+        )
 
     @property
     def trained(self) -> Config:

@@ -112,12 +112,12 @@ def verdict(results: Results) -> Verdict:
     elif old := test.gain(references[0], ads="old", **arm):
         reasons.append(f"On old ads it {EFFECTS[gain_sign(old)]}: {_over({references[0]: old})}.")
     if candidate != results.served:
-        gain = test.gain(references[0], ads=ads, model=candidate[0], embedding=candidate[1])
+        its_gain = test.gain(references[0], ads=ads, model=candidate[0], embedding=candidate[1])
         keys = f"vgae.method={candidate[1]} ctr.model={candidate[0]}"
         reasons.append(
             f"The best on the validation rows of {chosen_on} ads is {candidate[1]} with "
-            f"{candidate[0]}, which is {_over({references[0]: gain})}."
-            + (f" To serve it, train with `--set {keys}`." if gain_sign(gain) > 0 else "")
+            f"{candidate[0]}, which is {_over({references[0]: its_gain})}."
+            + (f" To serve it, train with `--set {keys}`." if gain_sign(its_gain) > 0 else "")
         )
     against = {
         marked(name): test.gain(name, ads=ads, **arm) for name in others if name != embedding

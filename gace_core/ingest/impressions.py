@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput
@@ -124,12 +124,12 @@ def traffic_check(
     if not (judged or touched):
         return
     source = config.impressions
-    columns: list[Column | str] = ["day", "page_id", impressions_of(source)]
+    columns = ["day", "page_id", f"{impressions_of(source)} AS impressions"]
     rows = real_rows(Warehouse(config.warehouse).table("impressions").read(spark), source)
-    rows, replaced = rows.select(*columns, F.lit(True).alias("is_stored")), []
+    rows, replaced = rows.selectExpr(*columns, "true AS is_stored"), []
     days = with_week_before([*judged, *touched])
     if change:
-        rows = rows.union(change.rows.select(*columns, F.lit(False)))
+        rows = rows.union(change.rows.selectExpr(*columns, "false"))
         replaced = days if change.replaced is None else change.replaced
     before, after = daily_traffic(rows.where(on_days(days)), replaced)
     for day in sorted({*judged, *touched}):

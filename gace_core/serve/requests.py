@@ -25,7 +25,7 @@ from gace_core.readers import values
 from gace_core.serve.served_set import ServedSet, ad_fields
 
 # A known ad's id, or any ad's values by column.
-Ad = str | int | Mapping[str, Any]
+Ad = str | int | float | Mapping[str, Any]
 # Reading leaves such an id as it is, and would take a tenth of a request's time.
 PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
 

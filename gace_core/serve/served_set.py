@@ -23,7 +23,7 @@ from gace_core.model.inputs import encoded
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import USER, Stores, hashed
-from gace_core.model.live.sums import COUNTS
+from gace_core.model.live.sums import COUNTS, Layer
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.exports import listings_of_old_export
 from gace_core.model.stored_ranker import effect_variance
@@ -219,14 +219,14 @@ class ServedSet:
         has_same_ads = former and is_same(*keys, "embeddings", "ads")
         ads = former.ads if former and has_same_ads else KnownAds.load(paths, models)
         cutoff = 0
-        stores: Stores = {}
+        stores: dict[str, list[Layer]] = {}
         if live := models.manifest.live_statistics:
             counted = Counted.model_validate(storage.read_json(paths["statistics"]))
             layers = [paths[f"{SUMS}{number}"] for number in range(len(counted.layers))]
             cutoff, stores = counted.cutoff, counted.stores(layers, live.sides)
             for side, opened in stores.items():
-                mapped = sum(len(sums) for layer in opened for sums in layer.mapped.values())  # type: ignore[union-attr]
-                if mapped != sum(layer.entries[side] for layer in counted.layers):
+                mapped = [sums for layer in opened for sums in layer.mapped.values()]
+                if sum(map(len, mapped)) != sum(layer.entries[side] for layer in counted.layers):
                     raise InputError(f"{root} lacks a file of sums, so the export is not whole")
         warm = former.warm if former and is_same("counts") else WarmAds.load(paths["counts"])
         # A history names ads by their position.

@@ -1,11 +1,13 @@
 """Embeds the ads whose content or statistics differ from those behind their stored vector."""
 
+import uuid
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
+from gace_core import storage
 from gace_core.batch.embedding import (
     NO_STATISTICS,
     as_embeddings,
@@ -15,7 +17,9 @@ from gace_core.batch.embedding import (
 )
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
-from gace_core.spark.caching import cached, ids_of
+from gace_core.spark.caching import cached, for_joining, ids_of
+from gace_core.spark.parquet import read_parquet
+from gace_core.spark.shards import write_shards
 from gace_core.training.features.catalogue import catalogue
 from gace_core.training.features.statistics import total_of
 from gace_core.update.history import VectorHistory, without_edges
@@ -34,7 +38,11 @@ class ChangedVectors:
     edited: int
 
     def applied_to(self, vectors: DataFrame) -> DataFrame:
-        unchanged = vectors.join(ids_of(self.rows), "ad_id", "anti")
+        if not self.total:
+            return vectors
+        unchanged = vectors.join(
+            for_joining(self.rows.select("ad_id"), self.total), "ad_id", "anti"
+        )
         return unchanged.union(self.rows.select(*vectors.columns))
 
     def __str__(self) -> str:
@@ -92,7 +100,13 @@ def changed_vectors(
     if due:
         fresh = _embedded(ads.where("_is_due"), history, neighbours_counts).select(*rows.columns)
         rows = fresh if due == total else fresh.union(rows)
-    return ChangedVectors(cached(rows, cleanup), total, moved, new, edited)
+    # Its readers would each plan all of the above again, which takes longer than writing it out.
+    folder = target.warehouse.scratch(f"vectors-{uuid.uuid4().hex}")
+    cleanup.callback(storage.remove_folder, folder)
+    if total:
+        write_shards(rows, folder)
+        rows = read_parquet(target.spark, folder, schema=rows.schema)
+    return ChangedVectors(rows, total, moved, new, edited)
 
 
 def with_missing_ads(vectors: DataFrame, shown: DataFrame, target: Target) -> DataFrame:

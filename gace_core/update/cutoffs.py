@@ -44,5 +44,7 @@ def last_arrived(schedule: Schedule, times: np.ndarray, rows: np.ndarray) -> int
     is_late = cutoffs[interval] - times <= (schedule.every or 0) / 2
     sizes, late = np.bincount(interval, rows), np.bincount(interval, rows * is_late)
     usual = np.quantile(sizes, 0.5, method="higher")
-    has_arrived = (sizes >= WHOLE_SHARE * usual) | (late >= max(FEWEST_LATE, LATE_SHARE * usual))
+    has_arrived = (sizes >= WHOLE_SHARE * usual) | (
+        late >= np.maximum(FEWEST_LATE, LATE_SHARE * usual)
+    )
     return int(cutoffs[has_arrived][-1])

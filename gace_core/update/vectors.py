@@ -94,7 +94,8 @@ def _record(history: VectorHistory, before: DataFrame, changed: ChangedVectors, 
         parts.append(history.changed_rows(before.where("is_warm"), REFRESH, history.start))
     if changed.moved:
         rows = changed.rows.where("_has_moved")
-        parts.append(history.cold_rows(rows.where("_is_new"), history.start))
+        if changed.new:
+            parts.append(history.cold_rows(rows.where("_is_new"), history.start))
         parts.append(history.cold_rows(rows.where("_is_placed AND NOT _is_new"), valid_from))
         parts.append(history.changed_rows(rows.where("is_warm OR NOT _is_new"), kind, valid_from))
     if parts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config, ImpressionsInput
@@ -16,21 +16,20 @@ from gace_core.warehouse.tables import Warehouse
 MOST_CLICKS, MOST_VIEWS = 3, 50
 
 
-def impressions_of(source: ImpressionsInput) -> Column:
-    """How many impressions a stored row is."""
-    return (F.col("count") if source.columns.count else F.lit(1)).alias("impressions")
+def impressions_of(source: ImpressionsInput) -> str:
+    """Return the SQL for how many impressions a stored row is."""
+    return "count" if source.columns.count else "1"
 
 
-def _identity(features: list[str]) -> Column:
-    """Return a row's id, which neither its label nor the file that delivered it can change.
+def _identity(features: list[str]) -> str:
+    """Return the SQL for a row's id, which neither its label nor its file can change.
 
     Without `impression_id` it covers all that a model reads, so only rows with one score share it.
     """
     # A hash passes over nulls, and would not tell which column holds a value.
-    context = [part for name in features for part in (F.isnull(name), F.col(name))]
-    by_content = F.xxhash64("user_id", "ad_id", "page_id", "time", "baseline_score", *context)
-    by_id = F.xxhash64("impression_id", "ad_id")
-    return F.when(F.isnull("impression_id"), by_content).otherwise(by_id).alias("identity")
+    context = "".join(f", isnull(`{name}`), `{name}`" for name in features)
+    by_content = f"xxhash64(user_id, ad_id, page_id, time, baseline_score{context})"
+    return f"if(isnull(impression_id), {by_content}, xxhash64(impression_id, ad_id))"
 
 
 def log_rows(
@@ -43,25 +42,23 @@ def log_rows(
     """
     if marked := standing(outages):
         stored = stored.where(~in_any(marked))
-    if "request_id" in source.roles:
-        request = F.xxhash64("request_id")
-    else:
-        request = F.when(F.col("user_id") != NO_USER, F.xxhash64("user_id", "time"))
-    fields = {
-        field: name for field, name in field_columns(source).items() if name in stored.columns
-    }
-    rows = stored.select(
+    request = f"if(user_id = '{NO_USER}', null, xxhash64(user_id, time))"
+    present = stored.columns
+    fields = {field: name for field, name in field_columns(source).items() if name in present}
+    # As text, the columns cost a tenth of the calls to the JVM, and every job reads the log often.
+    rows = stored.selectExpr(
         *("user_id", "ad_id", "page_id", "time", "day", "click", "baseline_score"),
-        _identity(sorted(fields.values())),
-        impressions_of(source),
-        F.coalesce("weight", F.lit(1.0)).alias("weight"),
-        request.alias("request"),
-        *(F.col(name).alias(field) for field, name in fields.items()),
+        f"{_identity(sorted(fields.values()))} AS identity",
+        f"{impressions_of(source)} AS impressions",
+        "coalesce(weight, 1D) AS weight",
+        f"{'xxhash64(request_id)' if 'request_id' in source.roles else request} AS request",
+        *(f"`{name}` AS `{field}`" for field, name in fields.items()),
     ).where("impressions > 0")
-    if not source.columns.user_id or source.columns.count:
-        return rows.withColumn("repeat", F.lit(0))
-    alike = Window.partitionBy("day", "user_id", "ad_id", "click").orderBy("time", "identity")
-    return rows.withColumn("repeat", F.row_number().over(alike) - 1)
+    alike = "PARTITION BY day, user_id, ad_id, click ORDER BY time, identity"
+    is_capped = source.columns.user_id and not source.columns.count
+    return rows.selectExpr(
+        "*", f"row_number() OVER ({alike}) - 1 AS repeat" if is_capped else "0 AS repeat"
+    )
 
 
 def is_excess() -> Column:

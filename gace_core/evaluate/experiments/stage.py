@@ -48,7 +48,7 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
         during = assigned.where(~is_before).join(old, "ad_id", "left").fillna({"ads": "new"})
         weight = F.coalesce("weight", F.lit(1.0))
         cells = during.groupBy("user_id", "arm", "ads", "page_id", "day").agg(
-            F.sum(weight * impressions_of(config.impressions)).alias("impressions"),
+            F.sum(weight * F.expr(impressions_of(config.impressions))).alias("impressions"),
             F.sum(weight * F.col("click")).alias("clicks"),
         )
         cells = cached(cells, cleanup)

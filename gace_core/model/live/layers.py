@@ -3,7 +3,6 @@
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.model.live.statistics import Stores
 from gace_core.model.live.sums import Layer
 
 
@@ -30,7 +29,7 @@ class Counted(BaseModel, frozen=True):
         sizes = map(storage.total_size, self.paths_in(folder))
         return list(sizes) == [layer.size for layer in self.layers]
 
-    def stores(self, paths: list[str], sides: list[str]) -> Stores:
+    def stores(self, paths: list[str], sides: list[str]) -> dict[str, list[Layer]]:
         """Open the layers, which lie at these paths."""
         placed = list(zip(self.layers, paths, strict=True))
         return {

@@ -18,7 +18,7 @@ SLOT = 300 * SECOND
 WEEK, LONGEST_RUN = 7 * DAY, 4 * DAY
 # Chance passes the threshold on about one of e to this power of a page's weeks.
 RARITY = 5.0
-# A reference with fewer clicks is too rough to clear a run.
+# A reference with fewer clicks is too rough to judge by.
 FEWEST_CLICKS = 10
 # A run that lacks or adds fewer clicks does no harm.
 FEWEST_MISSED = 8
@@ -146,7 +146,9 @@ def _clearest_run(
     counted = traffic.without(known)
     accepted = [outage for outage in known if outage.is_accepted]
     # A run may take in a standing outage as evidence, but none that was accepted.
-    earliest = max([earliest, ends[0] - LONGEST_RUN, *(one.end for one in accepted if one.start < ends[-1])])
+    earliest = max(
+        [earliest, ends[0] - LONGEST_RUN, *(one.end for one in accepted if one.start < ends[-1])]
+    )
     starts = traffic.time[(earliest <= traffic.time) & (traffic.time < ends[-1])]
     if not len(starts):
         return None
@@ -155,41 +157,39 @@ def _clearest_run(
         # After a week of outage, the rate from before it is all that is left to compare with.
         rate = max(marked, key=lambda outage: outage.end).usual_rate
         week[:, week[0] == 0] = np.array([[FEWEST_CLICKS**2 / rate], [FEWEST_CLICKS**2]])
-    shown, clicks = traffic.sums(starts[:, None], ends)
-    new_shown, new_clicks = counted.sums(starts[:, None], ends)
+    # After an accepted change, the time since then tells the usual rate better than the week does.
+    since_change = counted.sums(max((one.start for one in accepted), default=ends[-1]), starts)
+    is_recent = (since_change[1] >= FEWEST_CLICKS) & (since_change[0] < week[0])
+    usual = np.where(is_recent, since_change, week)
+    runs, added = traffic.sums(starts[:, None], ends), counted.sums(starts[:, None], ends)
     with np.errstate(divide="ignore", invalid="ignore"):
-        rate, usual = clicks / shown, (week[1] / week[0])[:, None]
-        is_off = (
-            (new_shown > 0)
-            & _is_off(rate, usual, factor)
-            & _is_off(new_clicks / new_shown, usual, factor)
+        usual_rate = (usual[1] / usual[0])[:, None]
+        is_off = _is_off(runs[1] / runs[0], usual_rate, factor) & _is_off(
+            added[1] / added[0], usual_rate, factor
         )
-        # A change that was accepted, or came a day ago, has become a usual rate too.
-        for begun in [starts - DAY, *(outage.start for outage in accepted)]:
-            lately = counted.sums(begun, starts)[:, :, None]
-            is_off &= (lately[0] * usual < FEWEST_CLICKS) & (lately[1] < FEWEST_CLICKS) | _is_off(
-                rate, lately[1] / lately[0], factor
-            )
-    first, last = np.nonzero(is_off)
+    is_harmful = abs(runs[1] - runs[0] * usual_rate) >= FEWEST_MISSED
+    first, last = np.nonzero((starts[:, None] < ends) & is_off & is_harmful)
     if not len(first):
         return None
-    run, before = np.array([shown[first, last], clicks[first, last]]), week[:, first]
-    added = np.array([new_shown[first, last], new_clicks[first, last]])
-    ratios = _likelihood_ratio(run, before)
-    # Slots may join a known outage only if they make it clearer.
-    ratios[ratios <= _likelihood_ratio(run - added, before)] = 0
-    ratios[abs(run[1] - run[0] * before[1] / before[0]) < FEWEST_MISSED] = 0
+    runs, added, before = runs[:, first, last], added[:, first, last], usual[:, first]
+    ratios = _likelihood_ratio(runs, before)
+    # Slots may join a standing outage only if they make it clearer.
+    ratios[ratios <= _likelihood_ratio(runs - added, before)] = 0
     best = ratios.argmax()
-    start, end = int(starts[first[best]]), int(ends[last[best]])
-    chances = min(before[1, best], WEEK / SLOT) + 1
-    if ratios[best] < (RARITY + math.log(chances)) * _dispersion(counted, start):
-        return None
-    # The clearest run is tested, since chance takes some part of a milder one past any limit.
-    if not _is_off(rate[first[best], last[best]], usual[first[best], 0], factor**2):
-        return None
-    return Outage(
-        None, start, end, float(rate[first[best], last[best]]), float(usual[first[best], 0])
+    start, end, rate = (
+        int(starts[first[best]]),
+        int(ends[last[best]]),
+        runs[1, best] / runs[0, best],
     )
+    least = (RARITY + math.log(min(before[1, best], WEEK / SLOT) + 1)) * _dispersion(counted, start)
+    if ratios[best] < least:
+        return None
+    # Chance takes parts of a mild run past any limit, so only the clearest is held against it.
+    references, last_day = [before[:, best], week[:, first[best]]], counted.sums(start - DAY, start)
+    references += [last_day] if last_day[1] >= FEWEST_CLICKS else []
+    if not all(_is_off(rate, clicks / shown, factor**2) for shown, clicks in references):
+        return None
+    return Outage(None, start, end, float(rate), float(usual_rate[first[best], 0]))
 
 
 def _likelihood_ratio(run: np.ndarray, before: np.ndarray) -> np.ndarray:
@@ -230,8 +230,8 @@ def _whole_days(
     known = list(known)
     for day in np.unique(traffic.day[traffic.time >= since]):
         counted, times = traffic.without(known), traffic.time[traffic.day == day]
-        week = [counted.take(counted.day == day - back) for back in range(7, 0, -1)]
-        week = [(cells.shown.sum(), cells.clicks.sum()) for cells in week if len(cells.time)]
+        days = [counted.take(counted.day == day - back) for back in range(7, 0, -1)]
+        week = [(cells.shown.sum(), cells.clicks.sum()) for cells in days if len(cells.time)]
         outage = Outage(None, int(times[0]), int(times[-1]) + SLOT, 0, 0)
         shown, clicks = counted.sums(outage.start, outage.end)
         # A day's totals all have its first moment as their time.

@@ -42,8 +42,8 @@ def test_an_ordinary_log_has_none():
 
 def test_a_whole_day_is_off_at_a_third_and_a_few_hours_are_not():
     assert not outages_in(log_with(1 / 3, FIRST, FIRST + 3 * HOUR, volume=50), FIRST, HOUR)
-    (outage,) = outages_in(log_with(1 / 3, FIRST, FIRST + DAY, volume=50), FIRST, HOUR)
-    assert (outage.start, outage.end) == (FIRST, FIRST + DAY)
+    outage = outages_in(log_with(1 / 3, FIRST, FIRST + DAY, volume=50), FIRST, HOUR)[-1]
+    assert (outage.page_id, outage.start, outage.end) == (None, FIRST, FIRST + DAY)
 
 
 @pytest.mark.parametrize("factor", [0.4, 7])
