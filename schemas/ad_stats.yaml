@@ -1,4 +1,4 @@
-about: Each ad's statistics over the last night's window.
+about: Each ad's statistics over the last night's window, without outages and a user's repeats.
 columns:
   ad_id: [string, An ad shown in the window.]
   impressions: [bigint, Its rows.]

@@ -462,7 +462,7 @@ class NightlyConfig(Section):
     warm_after: Positive = 5
     """The impressions in that window from which an ad's vector holds its statistics."""
     max_change: Annotated[float, Field(gt=1)] = 2
-    """Inputs are refused if a day's volume or CTR, or a catalogue, changes by this factor."""
+    """The factor from which a day's volume or CTR, or a catalogue's size, looks broken."""
     retention_days: Annotated[int, Field(ge=0)] = 7
     """How long a table's replaced files are kept, for running readers and time travel."""
 

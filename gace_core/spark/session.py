@@ -33,7 +33,7 @@ def start_spark(
     With `s3` it can also reach S3, as the AWS variables and profile say. `small` suits
     a local Spark to a few megabytes of data.
     """
-    builder = SparkSession.builder.appName("gace").config(map=DELTA | NO_CALL_SITES)
+    builder = SparkSession.builder.appName("gace").config(map={**DELTA, **NO_CALL_SITES})
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
         if small and setup.uses_own_spark():

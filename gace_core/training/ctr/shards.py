@@ -44,6 +44,8 @@ LOG_COLUMNS = (
     "baseline_score",
     "repeat",
 )
+# Rows with one identity can still differ in these, and must come in the same order in every run.
+TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat")
 
 
 @dataclass(frozen=True)
@@ -91,11 +93,7 @@ class LogReplay:
         if self.profiles:  # Joined only now, they need not travel with every row.
             profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
             rows = rows.join(profiles, "owner", "left")
-        ties = [
-            name
-            for name in (*space.field_types, *LOG_COLUMNS[-2:3:-1], "repeat")
-            if name in rows.columns
-        ]
+        ties = [name for name in (*space.field_types, *TIE_BREAKERS) if name in rows.columns]
         order = [(name, "ascending") for name in ("identity", *ties)]
 
         def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
