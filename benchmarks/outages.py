@@ -9,6 +9,7 @@ the trials also have a refresh during the outage. A second warehouse never gets 
 import math
 import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +38,7 @@ def trial(spark: SparkSession, prepared: Path, log: pd.DataFrame, lost: int, see
     def scores(name: str, rows: pd.DataFrame) -> np.ndarray:
         folder = shutil.copytree(prepared, prepared.with_name(name))
         config = mishaps.settings(folder, HOURLY)
-        for number, (first, after) in enumerate(zip(cuts, cuts[1:], strict=False)):
+        for number, (first, after) in enumerate(pairwise(cuts)):
             mishaps.deliver(folder, str(number), hours_of(rows, first, after))
             if after in refreshes:
                 mishaps.refresh_at(spark, config, after)
