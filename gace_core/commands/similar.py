@@ -16,7 +16,7 @@ from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.inference import VersionEmbedder
 from gace_core.readers.values import composed
-from gace_core.storage.delta_files import read_batches
+from gace_core.storage.delta_files import as_frame, read_batches
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -99,4 +99,4 @@ def _in_words(why: Explanation | None) -> str:
 def _rows_of(warehouse: Warehouse, table: str, ids: pa.Array, columns: list[str]) -> pd.DataFrame:
     batches = read_batches(warehouse.table(table).path, ["ad_id", *columns])
     found = [batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches]
-    return pa.Table.from_batches(found).to_pandas() if found else pd.DataFrame(columns=["ad_id"])
+    return as_frame(found) if found else pd.DataFrame(columns=["ad_id"])

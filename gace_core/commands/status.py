@@ -16,7 +16,7 @@ from gace_core.model.manifest import Manifest
 from gace_core.readers.files import partition_values
 from gace_core.serve.pointer import LIVE_POINTER
 from gace_core.spark.timeline import local_day, local_time
-from gace_core.storage.delta_files import read_batches, snapshot_of
+from gace_core.storage.delta_files import as_frame, read_batches, snapshot_of
 from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality, trend
 from gace_core.warehouse.migrations.old_state import with_flags
 from gace_core.warehouse.outages import in_words, standing, stored_outages
@@ -115,9 +115,7 @@ def _coverage(warehouse: Warehouse, live: Manifest) -> Facts:
     batches = read_batches(warehouse.table("ads").path, ["ad_id"])
     listed = pa.chunked_array([batch["ad_id"] for batch in batches], pa.string()).to_pandas()
     columns = ["ad_id", "is_active", "is_warm"]
-    ads = pa.Table.from_batches(
-        read_batches(warehouse.table("embeddings").path, columns)
-    ).to_pandas()
+    ads = as_frame(read_batches(warehouse.table("embeddings").path, columns))
     ads = with_flags(ads, listed, warehouse.model(live.version))
     counts = {
         "catalogue_ads": len(listed),

@@ -158,7 +158,8 @@ def _records(batch: RawBatch, positions: np.ndarray) -> pa.Array:
         if position in batch.misaligned:
             record = batch.misaligned[position][1]
         records[position] = json.dumps(record, ensure_ascii=False, default=str)[:MAX_RECORD_LENGTH]
-    return pa.array(records, pa.string())
+    # `forget` looks for users' ids in their composed form.
+    return values.composed(pa.array(records, pa.string()))
 
 
 def _fields(source: Input, zone: str) -> list[Field]:

@@ -1,9 +1,10 @@
 """Reads a warehouse's Delta tables without Spark."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+import pandas as pd
 import pyarrow as pa
 from deltalake import DeltaTable
 
@@ -36,6 +37,12 @@ def read_batches(
             yield from file.iter_batches(
                 columns=[c for c in columns if c in file.schema_arrow.names]
             )
+
+
+def as_frame(batches: Iterable[pa.RecordBatch]) -> pd.DataFrame:
+    """A file that is older than one of its table's columns lacks it, and gets nulls."""
+    tables = [pa.Table.from_batches([batch]) for batch in batches]
+    return pa.concat_tables(tables, promote_options="default").to_pandas()
 
 
 def label_of(table: str, column: str) -> str | None:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from gace_core.ingest.outages import ADVICE
 from gace_core.model.live.calibration import MOST_MISCALIBRATION, recent_days
 from gace_core.model.live.clock import DAY
-from gace_core.storage.delta_files import read_batches
+from gace_core.storage.delta_files import as_frame, read_batches
 from gace_core.warehouse.outages import in_words, standing, stored_outages
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse, schema_of
@@ -35,7 +34,7 @@ def recent_quality(warehouse: Warehouse) -> pd.DataFrame:
     batches = list(read_batches(table.path, columns)) if table.exists() else []
     if not batches:
         return pd.DataFrame(columns=columns)
-    cells = pa.Table.from_batches(batches).to_pandas().reindex(columns=columns)
+    cells = as_frame(batches).reindex(columns=columns)
     return cells[cells["day"] > cells["day"].max() - SHOWN].sort_values(["day", "page_id", "ads"])
 
 

@@ -12,8 +12,8 @@ from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.accents import RespeltKnowledge, Spellings
 from gace_core.warehouse.tables import INPUT_TABLES, REPEATS, Table, Warehouse, schema_of
 
-# The tables that are read again, beside the inputs. Training writes the others anew.
-DERIVED_TABLES = ("embeddings", "embedding_history", "ad_stats", "quality", "recommendations")
+# Training writes these anew. All others are read again, or name users whom `forget` must find.
+REWRITTEN_TABLES = ("nodes", "edges", "page_stats", "text_vectors")
 
 
 def compose_tables(spark: SparkSession, warehouse: Warehouse) -> None:
@@ -29,8 +29,12 @@ def compose_tables(spark: SparkSession, warehouse: Warehouse) -> None:
     storage.remove_folder(format_3_folder)
     if warehouse.format_version() == 3 and not storage.read_json(noted):
         return
-    for table in [*inputs, *filter(Table.exists, map(warehouse.table, DERIVED_TABLES))]:
+    for table in warehouse.existing_tables():
+        if table.name in REWRITTEN_TABLES:
+            continue
         rows, key = table.read(spark), list(schema_of(table.name).columns)
+        if not _text_columns(rows):
+            continue
         if _accented_cells(rows).where("spelling != composed").isEmpty():
             continue
         rows = rows.withColumns({name: _composed(name) for name in _text_columns(rows)})
@@ -64,7 +68,8 @@ def _composed(column: str) -> Column:
 
 
 def _text_columns(rows: DataFrame) -> list[str]:
-    return [n for n, kind in rows.dtypes if kind == "string" and n not in BOOKKEEPING_COLUMNS]
+    left_alone = set(BOOKKEEPING_COLUMNS) - {"record"}
+    return [name for name, kind in rows.dtypes if kind == "string" and name not in left_alone]
 
 
 def _accented_cells(rows: DataFrame) -> DataFrame:
