@@ -25,7 +25,8 @@ from pyspark.sql import functions as F
 
 from benchmarks.scale import simulate_catalogue
 from gace_core import storage
-from gace_core.config import GraphConfig, ImpressionsInput
+from gace_core.config import GraphConfig
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.model.arrays import record_batch, to_numpy, unit_length
 from gace_core.model.features.attributes import attribute_vectors
 from gace_core.spark.session import start_spark

@@ -12,7 +12,8 @@ from gace_core import storage
 from gace_core.batch.embedding import trained_rows
 from gace_core.batch.udf import embedding_udf
 from gace_core.commands.releases import release
-from gace_core.config import DATAFRAME_VIEW, Config
+from gace_core.config import Config
+from gace_core.config.inputs import DATAFRAME_VIEW
 from gace_core.config.loading import config_from
 from gace_core.errors import InputError, require_known
 from gace_core.evaluate.results import Results

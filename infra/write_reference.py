@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from gace_core.config import Config, Input
+from gace_core.config import Config
+from gace_core.config.inputs import Input
 from gace_core.config.loading import section_type
 from gace_core.warehouse.tables import schema_of
 

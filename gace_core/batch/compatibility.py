@@ -1,6 +1,7 @@
 """Checks that today's configuration gives a stored version the inputs that it was trained on."""
 
-from gace_core.config import FIELD_KINDS, KINDS, Config
+from gace_core.config import Config
+from gace_core.config.inputs import FIELD_KINDS, KINDS
 from gace_core.errors import InputError
 from gace_core.model.features.space import field_columns
 from gace_core.model.manifest import Manifest

@@ -10,7 +10,8 @@ from gace_core import storage
 from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
 from gace_core.batch.scorer import Scorer
-from gace_core.config import Config, ImpressionsInput, PairColumns, PairsInput, header_key
+from gace_core.config import Config
+from gace_core.config.inputs import ImpressionsInput, PairColumns, PairsInput, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row

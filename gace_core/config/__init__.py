@@ -3,301 +3,44 @@
 import re
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from gace_core.config.inputs import (
+    READING_KEYS,
+    AdsInput,
+    ImpressionsInput,
+    Input,
+    PlacementsInput,
+    ReportedAdsInput,
+    UsersInput,
+    VectorsInput,
+)
+from gace_core.config.sections import (
+    SECONDS,
+    FolderName,
+    Positive,
+    PositiveFloat,
+    Section,
+    Share,
+    seconds_in,
+)
 from gace_core.errors import InputError
-from gace_core.storage import TABLE_PREFIX
-
-Share = Annotated[float, Field(gt=0, lt=1)]
-Positive = Annotated[int, Field(gt=0)]
-PositiveFloat = Annotated[float, Field(gt=0)]
-FolderName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
-
-# With the input's name, the path under which `train` and `backtest` read a DataFrame.
-DATAFRAME_VIEW = f"{TABLE_PREFIX}gace_"
-RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
-ONLY_CLICKS = (
-    "A CTR model learns from unclicked impressions too, so a log of clicks alone will not do. "
-    "Export all impressions, or set `impressions.negatives: 4` to have unclicked ones made up"
-)
-
-# Each is a key of the inputs that have such features, and lists their columns.
-KINDS = ("text", "categorical", "tags", "numeric")
-# The kinds that are stored as text, and those that are fields of a CTR model.
-TEXT_KINDS, FIELD_KINDS = KINDS[:-1], KINDS[1:]
-# The log has these columns only where it needs them, so that a feature may have their name.
-OPTIONAL_ROLES = ("count", "request_id")
-READING_KEYS = ("encoding", "header", "decimal", "time_unit", "time_format")
-BOOKKEEPING_COLUMNS = (
-    "day",
-    "source",
-    "source_file",
-    "source_row",
-    "record",
-    "reason",
-    "fatal",  # Reserved, so that stored columns keep their names.
-    "repeat",
-    "conflict",
-    "booked_on",
-)
-
+from gace_core.storage import TABLE_PREFIX as TABLE_PREFIX
 
 NEVER = "never"
-SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
 # Each call would list the zones' files, and every manifest that is loaded names a zone.
 _zones = cache(available_timezones)
-
-
-def seconds_in(duration: str) -> int:
-    found = re.fullmatch(r"0|(\d{1,6}) ?(s|m|min|h|d)", duration.strip().lower())
-    if not found:
-        raise ValueError(f"{duration!r} is not a duration such as 30s, 5m, 1h or 1d")
-    return int(found[1]) * SECONDS[found[2]] if found[1] else 0
-
-
-def header_key(name: str) -> str:
-    """What is compared when a configured column is looked up in a file."""
-    return re.sub(r"[\s_-]+", "_", RECBOLE_TYPE.sub("", name.strip().casefold()))
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        use_attribute_docstrings=True,
-        coerce_numbers_to_str=True,
-        allow_inf_nan=False,
-    )
-
-
-class ImpressionColumns(Section):
-    user_id: str | None = "user_id"
-    """Who saw the ad. `null` says that the log has no users."""
-    ad_id: str = "ad_id"
-    """The ad shown."""
-    page_id: str | None = "page_id"
-    """The page or slot. `null` says that the log has one page."""
-    time: str = "time"
-    """When it was shown."""
-    click: str | None = "click"
-    """The label: 0/1, true/false or yes/no. `null` says that every row is a click."""
-    impression_id: str | None = None
-    """If named, the latest row of each id wins, and of two with one time the click."""
-    weight: str | None = None
-    """If named, how many impressions a row stands for in CTR losses and metrics."""
-    baseline_score: str | None = None
-    """If named, your ranker's click probability, from which every CTR model starts."""
-    count: str | None = None
-    """If named, a row is the totals of so many impressions, and `click` is its number of clicks."""
-    request_id: str | None = None
-    """If named, which rows were ranked together. Otherwise those with one user and time were."""
-
-
-class AdColumns(Section):
-    ad_id: str = "ad_id"
-    """The ad's id, as in the impressions."""
-    group: str | None = None
-    """If named, ads with one value compete as variants, such as those of an ad group or a test."""
-
-
-class ReportColumns(AdColumns):
-    time: str
-
-
-class UserColumns(Section):
-    user_id: str = "user_id"
-    """The user's id, as in the impressions."""
-
-
-class PlacementColumns(Section):
-    ad_id: str = "ad_id"
-    """The booked ad."""
-    page_id: str = "page_id"
-    """The page it is booked on."""
-    time: str | None = None
-    """If named, from when the booking is known. A backtest uses those before its cut-off."""
-
-
-class PairColumns(Section):
-    user_id: str | None
-    ad_id: str
-    page_id: str | None
-    baseline_score: str | None
-
-
-class VectorColumns(Section):
-    ad_id: str = "ad_id"
-    """The ad."""
-    embedding: str = "embedding"
-    """Its vector: a list of numbers, or text such as `[0.1, 0.2]`."""
-
-
-class Input(Section):
-    table: ClassVar[str]
-
-    path: str
-    """A file, folder, glob or Delta table, local or `s3://`; or Spark's `table:NAME`."""
-    columns: Section
-    encoding: str = "utf-8"
-    """The encoding of text files that have no byte-order mark."""
-    header: Annotated[list[str], Field(min_length=1)] | None = None
-    """The columns' names in their order, for CSV files that have no header row."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Needed where numbers have a decimal comma or grouped digits."""
-    time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    """The unit of epoch times. Needed only for times before 1990 or after 2100."""
-    time_format: str | None = None
-    """For ambiguous times: a `strptime` pattern such as `%d/%m/%Y %H:%M`, or `excel`."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "a".encode(name)
-        except LookupError:
-            raise ValueError(f"{name!r} is not a text encoding") from None
-        return name
-
-    @property
-    def roles(self) -> dict[str, str | None]:
-        """The table's columns that are no features, each to the configured one."""
-        return self.columns.model_dump(exclude={"group"})
-
-    def columns_of(self, kind: str) -> list[str]:
-        return getattr(self, kind, [])
-
-    def features(self, *kinds: str) -> dict[str, str]:
-        """The table's column name to the configured one, for these of KINDS or for all."""
-        taken = {*self.roles, *BOOKKEEPING_COLUMNS}
-        found = {}
-        for kind in kinds or KINDS:
-            for name in self.columns_of(kind):
-                # Delta takes other characters only with column mapping, which many readers lack.
-                stored = re.sub(r"\W", "_", name.strip()).lstrip("_") or "column"
-                found[f"{stored}_" if stored.casefold() in taken else stored] = name
-        return found
-
-
-class InputWithFeatures(Input):
-    categorical: list[str] = []
-    """Columns whose values are categories."""
-    numeric: list[str] = []
-    """Columns whose values are numbers."""
-
-    @model_validator(mode="after")
-    def _features_are_distinct(self) -> Self:
-        as_text = {name.casefold() for name in self.features(*TEXT_KINDS)}
-        for stored, name in self.features("numeric").items():
-            if stored.casefold() in as_text:
-                raise ValueError(f"column {name!r} cannot be numeric and also of another kind")
-        if both := set(self.columns_of("categorical")) & set(self.columns_of("tags")):
-            raise ValueError(f"column {min(both)!r} cannot be both categorical and tags")
-        names = {name for kind in KINDS for name in self.columns_of(kind)}
-        stored_names = {name.casefold() for name in self.features()}
-        if len(stored_names) < len(names):
-            raise ValueError("two feature columns differ only in letter case or punctuation")
-        return self
-
-
-class ImpressionsInput(InputWithFeatures):
-    table = "impressions"
-    columns: ImpressionColumns = ImpressionColumns()
-    negatives: Annotated[int, Field(ge=0, le=100)] = 0
-    """For a log of clicks alone: how many unclicked rows to make up for each."""
-    overlap: Literal["auto", "never", "always"] = "auto"
-    """Whether equal rows of two files are one impression. `auto` tells by their other rows."""
-    lists: bool = False
-    """A row lists the ads shown in `ad_id`, and those clicked in `click`, or has `N1-0 N2-1`."""
-
-    @property
-    def roles(self) -> dict[str, str | None]:
-        return {
-            role: column
-            for role, column in self.columns.model_dump().items()
-            if column or role not in OPTIONAL_ROLES or (self.lists and role == "request_id")
-        }
-
-    @model_validator(mode="after")
-    def _label_fits(self) -> Self:
-        click, columns = self.columns.click, self.columns
-        if click and header_key(click) in map(header_key, self.categorical + self.numeric):
-            raise ValueError(f"column {click!r} is the label and cannot be a feature")
-        shapes = {"lists": self.lists, "columns.count": columns.count, "negatives": self.negatives}
-        if len(chosen := [key for key, is_set in shapes.items() if is_set]) > 1:
-            raise ValueError(f"{chosen[0]} and {chosen[1]} describe different logs: remove one")
-        if columns.impression_id and (self.lists or columns.count):
-            raise ValueError("a list or a total is no one impression: remove columns.impression_id")
-        if not (click or self.negatives or self.lists):
-            raise ValueError(f"columns.click is null. {ONLY_CLICKS}")
-        if self.negatives and (columns.impression_id or columns.baseline_score):
-            raise ValueError("made-up negatives can have no impression_id and no baseline_score")
-        return self
-
-
-class CatalogueInput(InputWithFeatures):
-    tags: list[str] = []
-    """Columns with several categories in a cell: a list, or separated text."""
-    tag_separators: Annotated[str, Field(min_length=1, max_length=10)] = ",;|"
-    """The characters between tags. Add a space for cells such as `Action Comedy`."""
-
-
-class AdsInput(CatalogueInput):
-    table = "ads"
-    columns: AdColumns = AdColumns()
-    text: list[str] = []
-    """Columns that are joined, in this order, into the text that the sentence model reads."""
-
-    def columns_of(self, kind: str) -> list[str]:
-        """A group is also a category, and the first."""
-        own, group = super().columns_of(kind), self.columns.group
-        if not (group and kind == "categorical"):
-            return own
-        return [group, *(name for name in own if header_key(name) != header_key(group))]
-
-    @property
-    def stored_group(self) -> str | None:
-        return next(iter(self.features("categorical"))) if self.columns.group else None
-
-
-class ReportedAdsInput(AdsInput):
-    """A catalogue that is read from the log's own files."""
-
-    columns: ReportColumns
-
-
-class UsersInput(CatalogueInput):
-    table = "users"
-    columns: UserColumns = UserColumns()
-
-
-class PlacementsInput(Input):
-    table = "placements"
-    columns: PlacementColumns = PlacementColumns()
-
-
-class PairsInput(InputWithFeatures):
-    """The rows of `score --pairs`."""
-
-    table = "--pairs"
-    columns: PairColumns
-
-
-class VectorsInput(Input):
-    table = "evaluation.vectors"
-    columns: VectorColumns = VectorColumns()
 
 
 class IngestConfig(Section):

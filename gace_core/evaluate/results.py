@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import NEVER, RefreshConfig, seconds_in
+from gace_core.config import NEVER, RefreshConfig
+from gace_core.config.sections import seconds_in
 from gace_core.warehouse.tables import Warehouse
 
 Record = dict[str, Any]

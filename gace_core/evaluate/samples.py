@@ -3,7 +3,8 @@
 from pyspark.sql import SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import FIELD_KINDS, Config
+from gace_core.config import Config
+from gace_core.config.inputs import FIELD_KINDS
 from gace_core.evaluate.results import Record
 from gace_core.model.features.interaction import STATISTICS
 from gace_core.warehouse.scope import Scope, draw

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import FIELD_KINDS, AdsInput
+from gace_core.config.inputs import FIELD_KINDS, AdsInput
 from gace_core.evaluate.metrics import ARM
 from gace_core.evaluate.results import Record
 

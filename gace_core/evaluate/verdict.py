@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from gace_core.config import seconds_in
+from gace_core.config.sections import seconds_in
 from gace_core.evaluate.backtest import BASELINE
 from gace_core.evaluate.results import (
     COUNTERS,

@@ -7,7 +7,8 @@ from functools import partial
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config, InputWithFeatures, ReportedAdsInput
+from gace_core.config import Config
+from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
 from gace_core.ingest.ledger import Plan

@@ -13,7 +13,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import KINDS, ImpressionsInput, ReportedAdsInput
+from gace_core.config.inputs import KINDS, ImpressionsInput, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files

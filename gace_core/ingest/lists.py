@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import ImpressionColumns
+from gace_core.config.inputs import ImpressionColumns
 from gace_core.readers import values
 from gace_core.readers.batches import RawBatch
 

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import OPTIONAL_ROLES, ImpressionsInput
+from gace_core.config.inputs import OPTIONAL_ROLES, ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.matching import Source

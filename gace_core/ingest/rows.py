@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import TEXT_KINDS, ImpressionsInput, Input, ReportedAdsInput
+from gace_core.config.inputs import TEXT_KINDS, ImpressionsInput, Input, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.lists import one_row_each, request_ids
 from gace_core.readers import times, values

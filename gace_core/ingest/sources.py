@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config import Input
+from gace_core.config.inputs import Input
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.tables import is_table, table_checksum, table_header

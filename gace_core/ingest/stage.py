@@ -8,7 +8,8 @@ from functools import partial
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.config import DATAFRAME_VIEW, Config, ImpressionsInput, Input
+from gace_core.config import Config
+from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, Input
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, require_accepted
 from gace_core.ingest.catalogues import catalogue_update

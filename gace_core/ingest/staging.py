@@ -20,7 +20,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core import storage
-from gace_core.config import ImpressionsInput
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gace_core.config import RECBOLE_TYPE, header_key
+from gace_core.config.inputs import RECBOLE_TYPE, header_key
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.quoting import DOUBLED, Quoting

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.config import Input, header_key
+from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.delimited import HEADER_WITHIN_LINES, DelimitedFile

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Sequence
 
-from gace_core.config import ONLY_CLICKS, header_key
+from gace_core.config.inputs import ONLY_CLICKS, header_key
 from gace_core.errors import InputError
 
 MAX_NAMES_SHOWN = 30

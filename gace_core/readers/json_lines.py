@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from gace_core.config import header_key
+from gace_core.config.inputs import header_key
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.text import Span, TextFile

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import Input
+from gace_core.config.inputs import Input
 from gace_core.readers.values import Parsed, as_text, mask
 
 INSTANT = pa.timestamp("us", "UTC")

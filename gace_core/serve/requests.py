@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.config import Input, header_key
+from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError, nearest, require_known
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.exploration import draws, uncertainties, visit_keys

@@ -5,7 +5,8 @@ from functools import partial
 
 from pyspark.sql import SparkSession
 
-from gace_core.config import Config, Input
+from gace_core.config import Config
+from gace_core.config.inputs import Input
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import BrokenInputs
 from gace_core.ingest.impressions import DueDays

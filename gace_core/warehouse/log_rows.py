@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.config import Config, ImpressionsInput
+from gace_core.config import Config
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.model.features.space import field_columns
 from gace_core.model.live.outages import Outage
 from gace_core.readers.values import NO_USER

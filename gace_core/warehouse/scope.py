@@ -6,7 +6,8 @@ from datetime import date
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.config import Config, ImpressionsInput
+from gace_core.config import Config
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.warehouse.log_rows import log_rows
 from gace_core.warehouse.outages import stored_outages
 from gace_core.warehouse.tables import Warehouse

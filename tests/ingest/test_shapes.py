@@ -8,7 +8,7 @@ import pytest
 from gace_core import InputError, load_config
 from gace_core.commands.forget import forget
 from gace_core.commands.init.stage import init
-from gace_core.config import ImpressionsInput
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.evaluate.methods.base import Method
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest

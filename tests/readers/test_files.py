@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gace_core import InputError
-from gace_core.config import AdsInput, PlacementsInput
+from gace_core.config.inputs import AdsInput, PlacementsInput
 from gace_core.ingest.rows import Validator
 from gace_core.readers import parquet, text
 from gace_core.readers.files import pieces_of

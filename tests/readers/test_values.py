@@ -5,7 +5,7 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from gace_core.config import ImpressionsInput
+from gace_core.config.inputs import ImpressionsInput
 from gace_core.readers import times, values
 
 NOON = datetime(2024, 3, 5, 12, tzinfo=UTC)

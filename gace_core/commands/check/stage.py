@@ -8,7 +8,8 @@ from pyspark.sql import functions as F
 from tabulate import tabulate
 
 from gace_core.commands.check.leaks import giveaway
-from gace_core.config import FIELD_KINDS, Config
+from gace_core.config import Config
+from gace_core.config.inputs import FIELD_KINDS
 from gace_core.evaluate.split import cuts_of
 from gace_core.ingest.merging import IDENTITY
 from gace_core.ingest.stage import read_as_stored

@@ -19,7 +19,7 @@ from gace_core.commands.init.shapes import (
     share_matching,
     share_read,
 )
-from gace_core.config import AdsInput, header_key
+from gace_core.config.inputs import AdsInput, header_key
 from gace_core.readers import times, values
 
 ROLES = {

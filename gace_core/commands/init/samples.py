@@ -8,7 +8,7 @@ from typing import Self
 import pyarrow as pa
 
 from gace_core import storage
-from gace_core.config import AdsInput, header_key
+from gace_core.config.inputs import AdsInput, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.sources import refuse_files_of_tables
 from gace_core.readers.delimited import DelimitedFile

@@ -13,7 +13,7 @@ import yaml
 from gace_core import storage
 from gace_core.commands.init.guesses import REPORT, ROLES, Guess, ads_of_report, guess, table_of
 from gace_core.commands.init.samples import Sample
-from gace_core.config import header_key
+from gace_core.config.inputs import header_key
 from gace_core.config.presets import PRESETS
 from gace_core.errors import InputError
 

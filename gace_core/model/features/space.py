@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, SerializeAsAny
 
-from gace_core.config import FIELD_KINDS, InputWithFeatures
+from gace_core.config.inputs import FIELD_KINDS, InputWithFeatures
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.attributes import standardize
 from gace_core.model.features.tags import tag_matrix

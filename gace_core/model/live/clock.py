@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config import Config, seconds_in
+from gace_core.config import Config
+from gace_core.config.sections import seconds_in
 
 SECOND = 10**6
 HOUR, DAY = 3600 * SECOND, 86_400 * SECOND

@@ -8,7 +8,8 @@ import numpy as np
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import Config, InputWithFeatures
+from gace_core.config import Config
+from gace_core.config.inputs import InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import PRIOR_CLICKS

@@ -8,7 +8,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import KINDS, Config
+from gace_core.config import Config
+from gace_core.config.inputs import KINDS
 from gace_core.model.arrays import to_arrow
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel

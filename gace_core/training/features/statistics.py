@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.config import ONLY_CLICKS
+from gace_core.config.inputs import ONLY_CLICKS
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import (

@@ -7,7 +7,8 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import Config, UsersInput
+from gace_core.config import Config
+from gace_core.config.inputs import UsersInput
 from gace_core.ingest.forgotten import digest, without_forgotten
 from gace_core.ingest.stage import read_every_row
 from gace_core.spark.parallel import side_by_side

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config import BOOKKEEPING_COLUMNS
+from gace_core.config.inputs import BOOKKEEPING_COLUMNS
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.accents import RespeltKnowledge, Spellings
 from gace_core.warehouse.tables import INPUT_TABLES, REPEATS, Table, Warehouse, schema_of
