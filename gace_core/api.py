@@ -25,7 +25,7 @@ from gace_core.spark.settings import own_settings
 from gace_core.storage import TABLE_PREFIX
 from gace_core.training.encoder.stage import current_encoder
 from gace_core.training.features.budget import within_budget
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import INPUT_TABLES, Warehouse
 
 METRICS = (
     "model string, embedding string, seed int, page string, ads string, rows bigint, "
@@ -42,7 +42,7 @@ def train(
     """Build the graph, train the encoder, and return its rows of `embeddings`.
 
     `settings` has a configuration's keys, without the inputs' paths. The further inputs are
-    `placements` and `users`. Each call takes the whole log, which replaces that of the last call.
+    `clicks`, `placements` and `users`. Each call takes the whole log, which replaces the last.
     """
     spark = impressions.sparkSession
     with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:
@@ -78,7 +78,7 @@ def backtest(
 @contextmanager
 def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iterator[Config]:
     """The inputs are temporary views meanwhile."""
-    require_known("input", inputs, ["impressions", "ads", "placements", "users"])
+    require_known("input", inputs, INPUT_TABLES)
     given = {name: rows for name, rows in inputs.items() if rows is not None}
     spark, sections = given["impressions"].sparkSession, dict(settings)
     require_classic(spark)

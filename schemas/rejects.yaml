@@ -3,6 +3,6 @@ columns:
   source: [string, The file.]
   record: [string, "The row as JSON: its configured columns, or all cells if they do not line up."]
   reason: [string, The column and the cause.]
-  row: [bigint, The line of a CSV file or the row of a Parquet file; 0 for Delta.]
-  input: [string, "`impressions`, `ads`, `users` or `placements`."]
+  row: [bigint, As in `impressions`.]
+  input: [string, "`impressions`, `clicks`, `ads`, `users` or `placements`."]
   checksum: [string, Checksum of the file.]

@@ -25,7 +25,8 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
             raise InputError(f"users.{kind}: the CTR model reads {columns}. Name them {retrain}")
     for role in ("user_id", "page_id", "click"):
         column = getattr(trained.impressions.columns, role)
-        if column and not getattr(config.impressions.columns, role):
+        is_event = role == "click" and config.clicks
+        if column and not (getattr(config.impressions.columns, role) or is_event):
             raise InputError(
                 f"impressions.columns.{role} is null, and the encoder was trained with "
                 f"{column!r}. Name it {retrain}"

@@ -21,10 +21,14 @@ def with_histories(
     """Add each user's behaviour before `cutoff`, on these ads and with their `ad_index`."""
     users, kind = rows.select("user_id").distinct(), dict(ads.dtypes)["ad_index"]
     events = log.join(users, "user_id", "semi").join(ads.select("ad_id", "ad_index"), "ad_id")
-    events = events.select("user_id", "time", "ad_id", "ad_index", "impressions", "click")
+    events = events.select(
+        "user_id", "time", "ad_id", "ad_index", "impressions", "click", "clicked_at"
+    )
     # A row of no impressions, so that a user without a past is there too.
     events = events.union(
-        users.select("user_id", F.timestamp_micros(F.lit(0)), F.lit(""), *map(F.lit, (-1, 0, 0)))
+        users.select(
+            "user_id", F.timestamp_micros(F.lit(0)), F.lit(""), *map(F.lit, (-1, 0, 0, None))
+        )
     )
 
     def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

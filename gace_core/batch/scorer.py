@@ -164,7 +164,11 @@ class Scorer:
         if live and not self.history and trained_sums and trained_sums.is_whole_in(folder):
             earlier = trained_sums.stores(trained_sums.paths_in(folder), live.sides)
         if earlier or not (live or self.history):
-            log = log.where(known_between(deployed, None, period, self.config.timezone))
+            is_later = known_between(deployed, None, period, self.config.timezone)
+            # The earlier sums have the impression of such a click, but not yet the click.
+            has_late_click = F.unix_micros("clicked_at") >= deployed
+            log = log.where(is_later | has_late_click if self.config.clicks else is_later)
+            log = log.withColumn("impressions", F.col("impressions") * is_later.cast("int"))
         rows = with_profiles(self.with_ads(log), self.warehouse, self.trained).dropna(
             subset="ad_index"
         )

@@ -11,7 +11,7 @@ from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
 from gace_core.batch.scorer import Scorer
 from gace_core.config import Config
-from gace_core.config.inputs import ImpressionsInput, PairColumns, PairsInput, header_key
+from gace_core.config.inputs import ImpressionsInput, PairColumns, PairsInput, as_list, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
@@ -71,12 +71,12 @@ def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str
 def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
     """Columns go by the log's names, or else by gace's. Its context is read if it is there."""
     own = log.columns.model_dump(include=set(PairColumns.model_fields))
-    likely = [*own, *filter(None, own.values())]
+    likely = [*own, *(column for names in own.values() for column in as_list(names))]
     header = set(
         map(header_key, first_header(path, likely, log.model_copy(update={"header": None})))
     )
     names = {
-        role: role if name and header_key(name) not in header and role in header else name
+        role: role if role in header and not set(map(header_key, as_list(name))) <= header else name
         for role, name in own.items()
     }
     context = {

@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections import Counter
+from datetime import date
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +12,14 @@ from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config
+from gace_core.ingest.click_events import unmatched_clicks
+from gace_core.ingest.ledger import Ledger
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
-from gace_core.readers.files import partition_values
 from gace_core.serve.pointer import LIVE_POINTER
 from gace_core.spark.timeline import local_day, local_time
 from gace_core.storage.delta_files import as_frame, read_batches, snapshot_of
+from gace_core.update.log_changes import day_of
 from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality, trend
 from gace_core.warehouse.migrations.old_state import with_flags
 from gace_core.warehouse.outages import in_words, standing, stored_outages
@@ -36,6 +39,7 @@ def status(config: Config, as_json: bool = False) -> str:
     counted: Counter[str] = Counter()
     for batch in read_batches(rejects.path, ["input"]) if rejects.exists() else []:
         counted.update(batch["input"].to_pylist())
+    newest = _newest_day(warehouse)
     facts: Facts = {
         "format_version": warehouse.format_version(),
         "versions": {
@@ -47,7 +51,7 @@ def status(config: Config, as_json: bool = False) -> str:
             ),
             "stored": len(finished_versions(warehouse)),
         },
-        "freshness": _freshness(config, state),
+        "freshness": _freshness(config, state, newest),
         "quality": _quality(config, state),
         "outages": [in_words(one, config.timezone) for one in standing(stored_outages(warehouse))],
         "held_back": {own.path: own.reason for own in state.held_back},
@@ -61,6 +65,8 @@ def status(config: Config, as_json: bool = False) -> str:
             "warehouse": storage.total_size(warehouse.root),
         },
     }
+    if config.clicks:
+        facts["clicks"] = unmatched_clicks(Ledger.load(warehouse, "impressions"), newest, config)
     if as_json:
         return json.dumps(facts, indent=1)
     days = facts["quality"].pop("days")
@@ -96,18 +102,18 @@ def _quality(config: Config, state: State) -> Facts:
     }
 
 
-def _freshness(config: Config, state: State) -> Facts:
+def _newest_day(warehouse: Warehouse) -> date | None:
+    log = warehouse.table("impressions")
+    return max(map(day_of, snapshot_of(log.path).files if log.exists() else []), default=None)
+
+
+def _freshness(config: Config, state: State, newest: date | None) -> Facts:
     today, night = local_day(now(), config.timezone), state.night
-    log = state.warehouse.table("impressions")
-    days = (
-        partition_values(path)["day"]
-        for path in (snapshot_of(log.path).files if log.exists() else [])
-    )
     return {
         "last_night": str(night) if night else None,
         "nights_missing": max(0, (today - night).days - 1) if night else None,
         "clicks_until": local_time(state.cutoff, config.timezone) if state.cutoff else None,
-        "newest_impressions": max(days, default=None),
+        "newest_impressions": str(newest) if newest else None,
     }
 
 

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -15,10 +15,15 @@ from pydantic import (
 )
 
 from gace_core.config.inputs import (
+    ONLY_CLICKS,
     READING_KEYS,
+    ROW_CHOOSING_KEYS,
     AdsInput,
+    ClicksInput,
+    ImpressionColumns,
     ImpressionsInput,
     Input,
+    LogInput,
     PlacementsInput,
     ReportedAdsInput,
     UsersInput,
@@ -262,6 +267,7 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     """Seeds weights, sampling and hold-outs."""
     impressions: ImpressionsInput
+    clicks: ClicksInput | None = None
     ads: AdsInput = AdsInput(path="")
     placements: PlacementsInput | None = None
     users: UsersInput | None = None
@@ -290,11 +296,57 @@ class Config(Section):
             return settings
         if ads.get("path", log.get("path")) != log.get("path"):
             return settings
-        shared = {key: log[key] for key in ("path", *READING_KEYS) if key in log}
+        shared = {
+            key: log[key] for key in ("path", *READING_KEYS, *ROW_CHOOSING_KEYS) if key in log
+        }
         named, own = log.get("columns"), ads.get("columns", {})
         if isinstance(named, dict) and "ad_id" in named and isinstance(own, dict):
             ads = ads | {"columns": {"ad_id": named["ad_id"]} | own}
         return settings | {"ads": shared | ads}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clicks_of_the_log(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Clicks go by the log's names unless they have their own, and replace its label."""
+        clicks, log = settings.get("clicks"), settings.get("impressions")
+        if not (isinstance(clicks, dict) and isinstance(log, dict)):
+            return settings
+        own, named = clicks.get("columns", {}), log.get("columns", {})
+        if not (isinstance(own, dict) and isinstance(named, dict)):
+            return settings
+        of_log = ImpressionColumns().model_dump() | named
+        names_user = own.get("user_id") or own.get("ad_id")
+        is_by_id = own.get("impression_id", None if names_user else of_log["impression_id"])
+        roles = ["time", "impression_id"] if is_by_id else ["time", "user_id", "ad_id"]
+        is_same_file = clicks.get("path") == log.get("path")
+        shared = {key: log[key] for key in READING_KEYS if key in log and is_same_file}
+        return settings | {
+            "impressions": log | {"columns": {"click": None} | named},
+            "clicks": shared | clicks | {"columns": {role: of_log[role] for role in roles} | own},
+        }
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        log, clicks = self.impressions, self.clicks
+        if not clicks:
+            if not (log.columns.click or log.negatives or log.lists):
+                raise ValueError(f"impressions.columns.click is null. {ONLY_CLICKS}")
+            return self
+        if log.has_totals or log.negatives:
+            raise ValueError("clicks: totals and made-up negatives have no impressions to click")
+        if lacking := [
+            role for role in clicks.link if not (log.roles[role] and clicks.roles[role])
+        ]:
+            raise ValueError(
+                "clicks: a click finds its impression by impression_id, or by user_id and ad_id. "
+                f"Name {lacking[0]} under the columns of both."
+            )
+        if clicks.path == log.path and not (clicks.where and log.where):
+            raise ValueError(
+                "clicks and impressions are read from the same files, so each needs a `where`, "
+                "such as {event: click} and {event: view}"
+            )
+        return self
 
     @field_validator("ads")
     @classmethod
@@ -347,7 +399,11 @@ class Config(Section):
         if ads.path == log.path:
             columns = ads.columns.model_dump() | {"time": log.columns.time}
             ads = ReportedAdsInput.model_validate(ads.model_dump() | {"columns": columns})
-        return [part for part in (log, ads, self.placements, self.users) if part and part.path]
+        parts = (log, self.clicks, ads, self.placements, self.users)
+        return [part for part in parts if part and part.path]
+
+    def logs(self) -> list[LogInput]:
+        return [part for part in (self.impressions, self.clicks) if part]
 
     def require_users(self, purpose: str) -> None:
         if not self.has_users:

@@ -1,15 +1,17 @@
 """The sections that describe the user's files. Each description goes into the manual."""
 
 import re
-from typing import Annotated, ClassVar, Literal, Self
+from datetime import date
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     field_validator,
     model_validator,
 )
 
-from gace_core.config.sections import Section
+from gace_core.config.sections import Section, seconds_in
 from gace_core.storage import TABLE_PREFIX
 
 # With the input's name, the path under which `train` and `backtest` read a DataFrame.
@@ -26,7 +28,9 @@ KINDS = ("text", "categorical", "tags", "numeric")
 TEXT_KINDS, FIELD_KINDS = KINDS[:-1], KINDS[1:]
 # The log has these columns only where it needs them, so that a feature may have their name.
 OPTIONAL_ROLES = ("count", "request_id")
+# Another input that is read from the log's files takes these keys from the log.
 READING_KEYS = ("encoding", "header", "decimal", "time_unit", "time_format")
+ROW_CHOOSING_KEYS = ("where", "latest_by")
 BOOKKEEPING_COLUMNS = (
     "day",
     "source",
@@ -40,25 +44,39 @@ BOOKKEEPING_COLUMNS = (
     "booked_on",
 )
 
+# An id is one column, or several whose values are joined.
+IdColumns = str | Annotated[list[str], Field(min_length=1)]
+Cell = str | None
+
 
 def header_key(name: str) -> str:
     """What is compared when a configured column is looked up in a file."""
     return re.sub(r"[\s_-]+", "_", RECBOLE_TYPE.sub("", name.strip().casefold()))
 
 
+def as_list(columns: IdColumns | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else columns or []
+
+
+def _wanted_cells(given: Any) -> list[Any]:
+    """YAML reads `true` and `2025-03-01` as other types, and a file has them as text."""
+    cells = given if isinstance(given, list) else [given]
+    return [str(cell) if isinstance(cell, bool | date) else cell for cell in cells]
+
+
 class ImpressionColumns(Section):
     user_id: str | None = "user_id"
     """Who saw the ad. `null` says that the log has no users."""
-    ad_id: str = "ad_id"
-    """The ad shown."""
+    ad_id: IdColumns = "ad_id"
+    """The ad shown. Several columns may make one id, as `[Ad set name, Ad name]`."""
     page_id: str | None = "page_id"
     """The page or slot. `null` says that the log has one page."""
     time: str = "time"
     """When it was shown."""
     click: str | None = "click"
-    """The label: 0/1, true/false or yes/no. `null` says that every row is a click."""
+    """The label: 0/1, true/false or yes/no. With `clicks`, the log needs none."""
     impression_id: str | None = None
-    """If named, the latest row of each id wins, and of two with one time the click."""
+    """If named, rows with one id are one impression, which is clicked if any of them is."""
     weight: str | None = None
     """If named, how many impressions a row stands for in CTR losses and metrics."""
     baseline_score: str | None = None
@@ -69,8 +87,19 @@ class ImpressionColumns(Section):
     """If named, which rows were ranked together. Otherwise those with one user and time were."""
 
 
+class ClickColumns(Section):
+    impression_id: str | None = None
+    """The impression that was clicked. By default the log's column, if the log has one."""
+    user_id: str | None = None
+    """Without `impression_id`, who clicked. By default the log's column."""
+    ad_id: IdColumns | None = None
+    """Without `impression_id`, the ad that was clicked. By default the log's column."""
+    time: str = "time"
+    """When the click happened. By default the log's column."""
+
+
 class AdColumns(Section):
-    ad_id: str = "ad_id"
+    ad_id: IdColumns = "ad_id"
     """The ad's id, as in the impressions."""
     group: str | None = None
     """If named, ads with one value compete as variants, such as those of an ad group or a test."""
@@ -86,7 +115,7 @@ class UserColumns(Section):
 
 
 class PlacementColumns(Section):
-    ad_id: str = "ad_id"
+    ad_id: IdColumns = "ad_id"
     """The booked ad."""
     page_id: str = "page_id"
     """The page it is booked on."""
@@ -96,13 +125,13 @@ class PlacementColumns(Section):
 
 class PairColumns(Section):
     user_id: str | None
-    ad_id: str
+    ad_id: IdColumns
     page_id: str | None
     baseline_score: str | None
 
 
 class VectorColumns(Section):
-    ad_id: str = "ad_id"
+    ad_id: IdColumns = "ad_id"
     """The ad."""
     embedding: str = "embedding"
     """Its vector: a list of numbers, or text such as `[0.1, 0.2]`."""
@@ -125,6 +154,11 @@ class Input(Section):
     time_format: str | None = None
     """For ambiguous times: a `strptime` pattern such as `%d/%m/%Y %H:%M`, or `excel`."""
 
+    where: dict[str, Annotated[list[Cell], BeforeValidator(_wanted_cells)]] = {}
+    """Read only the rows with these values, as `{event: click}` or `{country: [DE, AT]}`."""
+    latest_by: str | None = None
+    """A column of times or numbers. Of the rows with one key, that with the greatest counts."""
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:
@@ -135,7 +169,11 @@ class Input(Section):
         return name
 
     @property
-    def roles(self) -> dict[str, str | None]:
+    def has_totals(self) -> bool:
+        return False
+
+    @property
+    def roles(self) -> dict[str, IdColumns | None]:
         """The table's columns that are no features, each to the configured one."""
         return self.columns.model_dump(exclude={"group"})
 
@@ -185,8 +223,15 @@ class ImpressionsInput(InputWithFeatures):
     lists: bool = False
     """A row lists the ads shown in `ad_id`, and those clicked in `click`, or has `N1-0 N2-1`."""
 
+    breakdown: list[str] = []
+    """In totals, further columns over which the rows of one ad and time add up."""
+
     @property
-    def roles(self) -> dict[str, str | None]:
+    def has_totals(self) -> bool:
+        return bool(self.columns.count)
+
+    @property
+    def roles(self) -> dict[str, IdColumns | None]:
         return {
             role: column
             for role, column in self.columns.model_dump().items()
@@ -203,11 +248,35 @@ class ImpressionsInput(InputWithFeatures):
             raise ValueError(f"{chosen[0]} and {chosen[1]} describe different logs: remove one")
         if columns.impression_id and (self.lists or columns.count):
             raise ValueError("a list or a total is no one impression: remove columns.impression_id")
-        if not (click or self.negatives or self.lists):
-            raise ValueError(f"columns.click is null. {ONLY_CLICKS}")
+        if self.breakdown and not columns.count:
+            raise ValueError("only totals have a breakdown: name columns.count, or remove it")
+        if self.lists and not isinstance(columns.ad_id, str):
+            raise ValueError("a list of ads is one column: give columns.ad_id one name")
         if self.negatives and (columns.impression_id or columns.baseline_score):
             raise ValueError("made-up negatives can have no impression_id and no baseline_score")
         return self
+
+
+class ClicksInput(Input):
+    table = "clicks"
+    columns: ClickColumns = ClickColumns()
+    window: str = "1d"
+    """How long after its impression a click may be stamped, or before it."""
+
+    @field_validator("window")
+    @classmethod
+    def _is_duration(cls, window: str) -> str:
+        seconds_in(window)
+        return window
+
+    @property
+    def link(self) -> list[str]:
+        """Return the columns that a click shares with its impression."""
+        return ["impression_id"] if self.columns.impression_id else ["user_id", "ad_id"]
+
+
+# The tables of these grow with their files. The others mirror theirs.
+LogInput = ImpressionsInput | ClicksInput
 
 
 class CatalogueInput(InputWithFeatures):
@@ -229,6 +298,11 @@ class AdsInput(CatalogueInput):
         if not (group and kind == "categorical"):
             return own
         return [group, *(name for name in own if header_key(name) != header_key(group))]
+
+    @property
+    def id_name(self) -> str:
+        """Return the key under which a caller gives an ad's whole id."""
+        return self.columns.ad_id if isinstance(self.columns.ad_id, str) else "ad_id"
 
     @property
     def stored_group(self) -> str | None:

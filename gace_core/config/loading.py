@@ -61,7 +61,10 @@ def config_from(settings: dict[str, Any], path: Path = Path("settings")) -> Conf
         for problem in error.errors():
             key, cause = _explain(problem)
             problems.setdefault(key, []).append(cause)
-        lines = [f"{path}: {key}: {', or '.join(causes)}" for key, causes in problems.items()]
+        lines = [
+            ": ".join(filter(None, [str(path), key, ", or ".join(causes)]))
+            for key, causes in problems.items()
+        ]
         raise InputError("\n".join(lines)) from None
 
 

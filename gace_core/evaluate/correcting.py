@@ -15,7 +15,8 @@ from gace_core.model.measures import NO_GROUP, Scored
 SCORES = "row bigint, score double, model string, embedding string"
 SERVED_ROWS = (
     "row bigint, user_id string, ad_id string, page_id string, day date, click int, "
-    "impressions int, sample_weight float, is_warm boolean, cutoff bigint, counted_from bigint"
+    "impressions int, sample_weight float, is_warm boolean, cutoff bigint, counted_from bigint, "
+    "click_counted_from bigint"
 )
 
 
@@ -28,9 +29,8 @@ def corrected(scores: DataFrame, rows: DataFrame) -> DataFrame:
         scored = Scored(*(to_numpy(arm[field.name]) for field in fields(Scored)))
         days, pages = to_numpy(arm["day"].cast(pa.int32())), distinct_values(arm["page_id"])[1]
         cells = np.column_stack([days - days.min(), pages, to_numpy(arm["is_warm"])])
-        shifts = replayed_shifts(
-            scored, cells, to_numpy(arm["counted_from"]), to_numpy(arm["cutoff"])
-        )
+        times = (to_numpy(arm[name]) for name in ("counted_from", "click_counted_from", "cutoff"))
+        shifts = replayed_shifts(scored, cells, *times)
         scores = np.where(shifts == 0, scored.score, expit(logit(scored.score) + shifts))
         result = arm.select(["row", "model", "embedding"]).add_column(1, "score", [scores])
         return result.filter(arm["is_wanted"])

@@ -9,13 +9,13 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput
-from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
+from gace_core.ingest.fields import LATEST
 from gace_core.ingest.ledger import Plan
 from gace_core.ingest.rejects import require_few
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
-from gace_core.ingest.update import Update, currencies_of, summary_line
+from gace_core.ingest.update import Update, currencies_of, require_rows, summary_line
 from gace_core.spark.caching import cached
 from gace_core.warehouse.tables import Table, Warehouse
 
@@ -36,8 +36,8 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
         *(F.count_if(is_kept & F.isnotnull(name)) for name in features),
     ).collect()[0]
     reasons = require_few(plan.table, read, total, rejected, config.ingest.max_rejects)
-    if not total and plan.is_whole:
-        raise InputError(f"{plan.table}: {source.path} holds no rows. Nothing was changed.")
+    if plan.is_whole:
+        require_rows(source, staged.total)
     currencies, alarms = currencies_of(staged, plan.before)
     rows, table = read.where(is_kept), Warehouse(config.warehouse).table(plan.table)
     outdated = None
@@ -49,11 +49,13 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
         stored = table.read(rows.sparkSession)
         alarms += [*_losses(plan, stored, rows, kept, counts, config), *_cut_files(plan, staged)]
     remarks = {
-        "repeated rows collapsed": repeats,
+        "repeated or outdated rows collapsed"
+        if source.latest_by
+        else "repeated rows collapsed": repeats,
         "file(s) skipped as copies": len(plan.present) - len(plan.read) if plan.is_whole else 0,
     }
     ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines)
-    lines = [summary_line(total, rejected, remarks), *reasons]
+    lines = [summary_line(staged.total, rejected, remarks), *reasons]
     further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
     commit = partial(table.replace, rows, further)
     return Update(plan, rows, read, commit, ledger, lines, outdated, alarms)
@@ -83,22 +85,32 @@ def _with_earlier_ads(rows: DataFrame, table: Table, features: list[str]) -> Dat
 
 def _key(validator: Validator) -> list[str]:
     names = [field.name for field in validator.fields]
-    return names[:1] if isinstance(validator.source, InputWithFeatures) else names
+    if isinstance(validator.source, InputWithFeatures):
+        return names[:1]
+    return names[:2] if validator.source.latest_by else names
 
 
 def _with_repeats(rows: DataFrame, validator: Validator) -> DataFrame:
-    """Add `repeat`, true for all but one of equal rows, and reject rows in conflict over an id."""
-    is_report = isinstance(validator.source, ReportedAdsInput)
-    order = [F.desc("time"), F.desc("source_file")] if is_report else [F.asc("source_file")]
-    peers = Window.partitionBy(*_key(validator), "reason").orderBy(*order, "source_row")
+    """Add `repeat`, true for all but the row that counts for a key, and reject conflicts."""
+    source, key = validator.source, _key(validator)
+    is_report, latest = isinstance(source, ReportedAdsInput), [LATEST] * bool(source.latest_by)
+    newest_first = list(map(F.desc, ["time", *latest, "source_file"] if is_report else latest))
+    peers = Window.partitionBy(*key, "reason").orderBy(*newest_first, "source_file", "source_row")
     rows = rows.withColumn("repeat", F.row_number().over(peers) > 1)
-    if is_report or not isinstance(validator.source, InputWithFeatures):
+    if is_report or not isinstance(source, InputWithFeatures):
         return rows
     content = F.struct(*(field.name for field in validator.fields))
     everyone = peers.rowsBetween(Window.unboundedPreceding, Window.unboundedFollowing)
-    differ = F.min(content).over(everyone) != F.max(content).over(everyone)
-    cause = f"column {validator.fields[0].column!r}: rows with this id differ"
-    return rows.withColumn("conflict", F.isnull("reason") & differ).withColumns(
+    is_newest = F.col(LATEST).eqNullSafe(F.first(LATEST).over(peers)) if latest else F.lit(True)
+    rows = rows.withColumn("_newest", F.when(is_newest, content))
+    differ = F.min("_newest").over(everyone) != F.max("_newest").over(everyone)
+    cause = f"column {source.roles[key[0]]!r}: rows with this id differ" + (
+        f", and have the same {source.latest_by!r}"
+        if latest
+        else ". If they are versions, name the column of their times as `latest_by`"
+    )
+    rows = rows.withColumn("conflict", F.isnull("reason") & differ).drop("_newest")
+    return rows.withColumns(
         {
             "reason": F.when(F.col("conflict"), cause).otherwise(F.col("reason")),
             "record": F.when(F.col("conflict"), F.to_json(content)).otherwise(F.col("record")),

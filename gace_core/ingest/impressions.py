@@ -1,4 +1,4 @@
-"""The log: audits what arriving files would change in it."""
+"""Audits what arriving files would change in the log of impressions, or in that of clicks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,23 +9,24 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput
+from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, LogInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, is_sudden_loss
 from gace_core.ingest.ledger import Plan
 from gace_core.ingest.log_change import (
     LogChange,
+    as_delivered,
     delivered_by,
     log_change,
-    real_rows,
     without_sources,
 )
 from gace_core.ingest.merging import IS_NEW, Outcome
 from gace_core.ingest.rejects import require_few
+from gace_core.ingest.repeated_totals import require_told_apart
 from gace_core.ingest.rows import WITHOUT_COLUMN
 from gace_core.ingest.staging import Staged, Stretch
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
-from gace_core.ingest.update import Arriving, Update, currencies_of, summary_line
+from gace_core.ingest.update import Arriving, Update, currencies_of, require_rows, summary_line
 from gace_core.spark.timeline import on_days
 from gace_core.warehouse.log_rows import impressions_of
 from gace_core.warehouse.tables import Warehouse
@@ -46,9 +47,9 @@ class DueDays:
 
 def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: DueDays) -> Update:
     source, total, before = plan.validator.source, staged.total, plan.before
-    assert isinstance(source, ImpressionsInput)
+    assert isinstance(source, LogInput)
     warehouse, spark = Warehouse(config.warehouse), staged.rows.sparkSession
-    table = warehouse.table("impressions")
+    table = warehouse.table(plan.table)
     reasons = require_few(
         plan.table, staged.rows, total.rows, total.rejected, config.ingest.max_rejects
     )
@@ -59,12 +60,15 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         former = sorted(
             before.contents.get(source.path, frozenset()) | {file.checksum for file in plan.read}
         )
-        stored = without_sources(real_rows(stored, source), former)
+        stored = without_sources(as_delivered(stored, source), former)
     if stored is not None and plan.is_whole:
         alarms += _whole_log_alarms(stored, plan, config)
-    if not total.rows and plan.is_whole:
-        raise InputError(f"impressions: {source.path} holds no rows. Nothing was changed.")
-    change = log_change(staged, None if plan.is_whole else stored, before, folder)
+    if plan.is_whole:
+        require_rows(source, total)
+    if isinstance(source, ImpressionsInput) and source.has_totals:
+        require_told_apart(staged, source)
+    overlap = config.impressions.overlap
+    change = log_change(staged, None if plan.is_whole else stored, before, folder, overlap)
     if stored is not None and is_dataframe and not plan.is_whole:
         rest = stored.where(~on_days(change.replaced or [])).withColumn(IS_NEW, F.lit(False))
         change = LogChange(rest.unionByName(change.rows), None, change.outcome)
@@ -80,14 +84,17 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
     features = source.features()
     filled = {column: total.filled[name] for name, column in features.items()}
     if stored is not None and not plan.is_whole:
-        alarms += _losses(plan, staged, real_rows(stored, source), outcome, config.ingest.max_loss)
+        alarms += _losses(
+            plan, staged, as_delivered(stored, source), outcome, config.ingest.max_loss
+        )
     alarms += blank_columns(plan.table, usable, filled, before.filled, BLANK_FACTOR)
-    if stored is not None and not is_dataframe and warehouse.table("embeddings").exists():
+    is_watched = stored is not None and not is_dataframe and warehouse.table("embeddings").exists()
+    if is_watched and isinstance(source, ImpressionsInput):
         alarms += [*traffic_check(spark, config, due, change, total.days)]
         if not (source.negatives or source.columns.count or plan.is_whole):
             alarms += _clicks_alone(staged, change)
     remarks = {
-        "that restate totals" if source.columns.count else "that are stored once": outcome.repeats,
+        "that restate totals" if source.has_totals else "that are stored once": outcome.repeats,
         "cut in mid-line": outcome.cut_lines,
         "stored rows taken back by a rewrite": outcome.removed.total(),
     }
@@ -105,10 +112,10 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         staged.rows,
         partial(change.commit, table, source),
         ledger,
-        [summary_line(total.rows, total.rejected, remarks), *reasons],
+        [summary_line(total, total.rejected, remarks), *reasons],
         None if change.replaced is None else [*checksums, *outcome.superseded],
         alarms,
-        None if is_dataframe else Arriving(change, sorted(total.days), checksums),
+        Arriving(change, sorted(total.days), checksums),
     )
 
 
@@ -126,7 +133,7 @@ def traffic_check(
         return
     source = config.impressions
     columns = ["day", "page_id", f"{impressions_of(source)} AS impressions"]
-    rows = real_rows(Warehouse(config.warehouse).table("impressions").read(spark), source)
+    rows = as_delivered(Warehouse(config.warehouse).table("impressions").read(spark), source)
     rows, replaced = rows.selectExpr(*columns, "true AS is_stored"), []
     days = with_week_before([*judged, *touched])
     if change:
@@ -154,13 +161,16 @@ def _stored_at(plan: Plan, last_version: int | None) -> dict[str, int]:
 
 def _whole_log_alarms(stored: DataFrame, plan: Plan, config: Config) -> list[Alarm]:
     """Refuses to read the log anew if some of it is in no file any more."""
-    present = [file.checksum for file in plan.read]
-    for lost in without_sources(real_rows(stored, config.impressions), present).head(1):
+    present, source = [file.checksum for file in plan.read], plan.validator.source
+    assert isinstance(source, LogInput)
+    for lost in without_sources(as_delivered(stored, source), present).head(1):
         raise InputError(
-            "the impressions settings or the timezone changed, so all files must be read again, "
-            f"but what {lost.source_file} held on {lost.day} is no longer at impressions.path. "
+            f"the {plan.table} settings or the timezone changed, so all files must be read again, "
+            f"but what {lost.source_file} held on {lost.day} is no longer at {plan.table}.path. "
             "Put it back, undo the change, or use a new warehouse."
         )
+    if not isinstance(source, ImpressionsInput):
+        return []
     return [
         Alarm(f"impressions.columns.{role} is null, and the stored log has {role[:-3]}s")
         for role in ("page_id", "user_id")
@@ -177,7 +187,7 @@ def _losses(
     for day, removed in sorted(outcome.removed.items()):
         if is_sudden_loss(outcome.stored[day] - removed, had := outcome.stored[day], max_loss):
             paths = ", ".join(file.path for file, own in rewritten.items() if day in own.days)
-            yield Alarm(f"{paths} would remove {removed:,} of the {had:,} impressions of {day}")
+            yield Alarm(f"{paths} would remove {removed:,} of the {had:,} {plan.table} of {day}")
     for file, tally in rewritten.items():
         former = latest[file.path]
         if not tally.rows:

@@ -13,7 +13,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config.inputs import KINDS, ImpressionsInput, ReportedAdsInput
+from gace_core.config.inputs import KINDS, LogInput, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
@@ -21,7 +21,7 @@ from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.tables import Warehouse
 
 # The other inputs' tables mirror their files.
-GROWING = ImpressionsInput | ReportedAdsInput
+GROWING = LogInput | ReportedAdsInput
 
 
 class Ledger(BaseModel):
@@ -40,6 +40,10 @@ class Ledger(BaseModel):
     currencies: dict[str, str] = {}
     filled: dict[str, float] = {}
     """For each of the log's features, the share of the rows last read that have a value."""
+    date_orders: list[str] = []
+    """Whether its files have had the day or the month first, for a file that does not show it."""
+    unmatched_clicks: dict[date, int] = {}
+    """Of the log: for each day, the click events that have found no impression."""
     kept_from: date | None = None
     """The log's earlier days have passed their retention."""
 
@@ -52,9 +56,9 @@ class Ledger(BaseModel):
         if not warehouse.table(table).exists():
             return cls()
         stored = storage.read_json(cls.path(warehouse, table))
-        if table == "impressions" and not stored:
+        if table in ("impressions", "clicks") and not stored:
             raise InputError(
-                f"{cls.path(warehouse, table)} is missing, so it is unknown how the impressions "
+                f"{cls.path(warehouse, table)} is missing, so it is unknown how the {table} "
                 "table was read. Restore it, or delete the table to read the files anew."
             )
         return cls.model_validate(stored or {})
@@ -154,5 +158,9 @@ def reading_settings(validator: Validator) -> str:
     source = validator.source
     features = {k: sorted(source.features(k)) for k in KINDS if k != "tags" or source.features(k)}
     reading = source.model_dump(include={"encoding", "decimal", "time_unit", "time_format"})
-    reading |= source.model_dump(include={"negatives", "header", "lists"}, exclude_defaults=True)
+    later_keys = {"negatives", "header", "lists", "where", "latest_by", "window"}
+    # Only `latest_by` stores the breakdown.
+    later_keys |= {"breakdown"} if source.latest_by else set()
+    reading |= source.model_dump(include=later_keys, exclude_defaults=True)
+    reading |= {"has_click_events": True} if validator.has_click_events else {}
     return fingerprint(reading | {"columns": source.roles}, features, validator.zone)

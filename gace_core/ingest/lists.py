@@ -15,27 +15,30 @@ LABELLED_ID = r"^(?P<ad>.+)-(?P<click>[01])$"
 
 
 def one_row_each(
-    batch: RawBatch, columns: ImpressionColumns
+    batch: RawBatch, columns: ImpressionColumns, has_click_events: bool
 ) -> tuple[np.ndarray, dict[str, pa.Array], dict[str, np.ndarray]]:
     """Each impression's position in the batch, its ad and click, and whom each cause rejects.
 
     An empty list is no impression. It keeps a row only if it is unusable.
     """
-    parents, ads = _items(batch.columns[columns.ad_id])
+    parents, ads = _items(batch.columns[str(columns.ad_id)])
     is_faulty = np.zeros(len(batch.row_numbers), bool)
     if columns.click:
         shown, clicked = _pairs(parents, ads), _pairs(*_items(batch.columns[columns.click]))
         clicks = pa.array(shown.isin(clicked) & ~shown.duplicated())
         is_faulty[clicked[~clicked.isin(shown)].get_level_values(0)] = True
         cause = f"column {columns.click!r}: a clicked ad that {columns.ad_id!r} does not list"
+    elif has_click_events:
+        clicks, cause = pa.repeat(False, len(ads)), ""
     else:
-        ads, clicks = pc.extract_regex(ads, LABELLED_ID).flatten()
+        ads, labels = pc.extract_regex(ads, LABELLED_ID).flatten()
+        clicks = pc.equal(labels, "1")
         is_faulty[parents[values.mask(ads.is_null())]] = True
         cause = f"column {columns.ad_id!r}: an ad without -0 or -1; name the column of clicked ads"
     empty = np.setdiff1d([*np.flatnonzero(is_faulty), *batch.misaligned], parents).astype(int)
     order = np.argsort(np.r_[parents, empty], kind="stable")
     parents, items = np.r_[parents, empty][order], pa.array(order, mask=order >= len(ads))
-    own = {"ad_id": ads.take(items), "click": clicks.take(items)}
+    own = {"ad_id": ads.take(items), "click": clicks.cast(pa.int32()).take(items)}
     return parents, own, {cause: is_faulty[parents]}
 
 

@@ -1,29 +1,41 @@
 """What arriving files change in the stored log. Only days on which files meet are compared."""
 
 import math
+import operator
 import pickle
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config.inputs import OPTIONAL_ROLES, ImpressionsInput
+from gace_core.config.inputs import OPTIONAL_ROLES, ClicksInput, ImpressionsInput, LogInput
 from gace_core.errors import InputError
+from gace_core.ingest.fields import BREAKDOWN, LATEST
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.matching import Source
-from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome, export_of, merge
+from gace_core.ingest.merging import (
+    IDENTITY,
+    IDENTITY_WITH_IDS,
+    IS_NEW,
+    MergeRules,
+    Outcome,
+    export_of,
+    merge,
+)
 from gace_core.ingest.negatives import with_negatives
+from gace_core.ingest.repeated_totals import key_of_totals
 from gace_core.ingest.restating import restate
 from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
 from gace_core.spark.parquet import read_parquet
-from gace_core.spark.timeline import among_days, on_days
-from gace_core.warehouse.tables import REPEATS, Table, repeats_type, schema_of
+from gace_core.spark.timeline import among_days, days_from, on_days
+from gace_core.warehouse.tables import CLICKED_AT, REPEATS, Table, repeats_type, schema_of
 
 ROWS_PER_TASK = 1_000_000
 EPOCH = date(1970, 1, 1)
@@ -37,25 +49,33 @@ class LogChange:
     """None for the whole table."""
     outcome: Outcome = field(default_factory=Outcome)
 
-    def commit(self, table: Table, source: ImpressionsInput) -> None:
+    def commit(self, table: Table, source: LogInput) -> None:
         rows, spark = self.rows.drop(IS_NEW), self.rows.sparkSession
-        if source.negatives:
+        if isinstance(source, ImpressionsInput) and source.negatives:
             stored = table.read(spark) if self.replaced is not None else None
             rest = stored and stored.where(~on_days(self.replaced or []))
             rows = with_negatives(rows, rest, source.negatives)
-        further = [*further_columns(source), REPEATS]
+        further = [*further_columns(source), REPEATS, *[CLICKED_AT] * (CLICKED_AT in rows.columns)]
         if self.replaced == []:
             table.append(rows, further)
         else:
             table.replace(rows, further, among_days(self.replaced) if self.replaced else None)
 
 
-def further_columns(source: ImpressionsInput) -> list[str]:
-    return [*(role for role in OPTIONAL_ROLES if role in source.roles), *source.features()]
+def further_columns(source: LogInput) -> list[str]:
+    roles = [role for role in OPTIONAL_ROLES if role in source.roles]
+    versions = [LATEST, *[BREAKDOWN] * source.has_totals] if source.latest_by else []
+    return [*roles, *source.features(), *versions]
 
 
-def real_rows(log: DataFrame, source: ImpressionsInput) -> DataFrame:
-    return log.where("click = 1") if source.negatives else log
+def as_delivered(log: DataFrame, source: LogInput) -> DataFrame:
+    """Return the stored rows without what gace has added: made-up negatives, and click events."""
+    if CLICKED_AT in log.columns:
+        return log.withColumn("click", F.expr(f"if(isnull({CLICKED_AT}), click, 0)")).drop(
+            CLICKED_AT
+        )
+    has_negatives = isinstance(source, ImpressionsInput) and source.negatives
+    return log.where("click = 1") if has_negatives else log
 
 
 def delivered_by(checksums: Sequence[str]) -> Column:
@@ -75,47 +95,68 @@ def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
     return rows.select("row.*", REPEATS).select(*log.columns)
 
 
-def log_change(staged: Staged, stored: DataFrame | None, ledger: Ledger, folder: str) -> LogChange:
+def log_change(
+    staged: Staged, stored: DataFrame | None, ledger: Ledger, folder: str, overlap: str
+) -> LogChange:
     """Without `stored`, the staged rows become the whole log."""
     source = staged.validator.source
-    assert isinstance(source, ImpressionsInput)
-    columns = [*schema_of("impressions").columns, *further_columns(source)]
+    assert isinstance(source, LogInput)
+    columns = [*schema_of(source.table).columns, *further_columns(source)]
     rows = staged.rows.where(F.isnull("reason")).select(*columns)
     rows = rows.withColumns({REPEATS: F.lit(None).cast(repeats_type(rows)), IS_NEW: F.lit(True)})
     rules = MergeRules(
         arrivals(staged.tallies, ledger),
         ledger.open_lines,
-        source.overlap,
-        bool(source.columns.impression_id),
-        bool(source.columns.count),
+        overlap,
+        _key(source),
+        source.has_totals and not source.latest_by,
     )
     stretches: dict[date, list[tuple[str | None, Stretch]]] = defaultdict(list)
     for arrival, tally in zip(rules.arrivals, staged.tallies.values(), strict=True):
-        for day, stretch in tally.days.items():
+        for day, stretch in (
+            _whole_period(tally) if source.has_totals and arrival.former else tally.days
+        ).items():
             stretches[day].append((arrival.export, stretch))
     untouched: list[date] | None = None
     if stored is not None:
-        stored, untouched = real_rows(stored, source).withColumn(IS_NEW, F.lit(False)), []
+        stored, untouched = as_delivered(stored, source).withColumn(IS_NEW, F.lit(False)), []
         for day, stretch in _stored_stretches(stored, rows, list(stretches), rules.has_ids).items():
             stretches[day].append((None, stretch))
     sizes = {
         day: sum(stretch.rows for _, stretch in own)
         for day, own in sorted(stretches.items())
-        if rules.has_ids or _meet(own)
+        if rules.key or _meet(own)
     }
     if not sizes:
         return LogChange(rows, untouched)
 
     is_compared = on_days(list(sizes))
     compared = rows if stored is None else rows.unionByName(stored)
-    merged, outcome = _merged(
-        compared.where(is_compared), _task(sizes, rules.has_ids), rules, folder
-    )
+    merged, outcome = _merged(compared.where(is_compared), _task(sizes, rules), rules, folder)
     rows = rows.where(~is_compared).unionByName(merged)
     if outcome.changed and stored is not None:
         beside = stored.where(on_days(list(stretches)) & ~is_compared)
         return LogChange(rows.unionByName(beside), sorted(stretches), outcome)
     return LogChange(rows.where(IS_NEW), untouched, outcome)
+
+
+def _key(source: LogInput) -> list[str] | None:
+    if isinstance(source, ClicksInput):
+        return [*source.link, "time"]
+    if source.columns.impression_id:
+        return IDENTITY_WITH_IDS
+    if source.latest_by:
+        return key_of_totals(source) if source.has_totals else IDENTITY
+    return None
+
+
+def _whole_period(tally: Tally) -> dict[date, Stretch]:
+    """A rewritten report also covers the days on which only an ad that it has lost had rows."""
+    if not tally.days:
+        return {}
+    whole = reduce(operator.add, tally.days.values())
+    rows = {day: stretch.rows for day, stretch in tally.days.items()}
+    return {day: replace(whole, rows=rows.get(day, 0)) for day in days_from(min(rows), max(rows))}
 
 
 def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source]:
@@ -156,9 +197,9 @@ def _meet(stretches: list[tuple[str | None, Stretch]]) -> bool:
     return False
 
 
-def _task(sizes: Mapping[date, int], has_ids: bool) -> Column:
+def _task(sizes: Mapping[date, int], rules: MergeRules) -> Column:
     """Equal for equal rows. Small days share a task, and a large one is cut into even samples."""
-    if has_ids:
+    if rules.has_ids:
         tasks = math.ceil(sum(sizes.values()) / ROWS_PER_TASK)
         return F.pmod(F.xxhash64("impression_id"), F.lit(tasks))
     places, first, rows = [], 0, 0
@@ -166,9 +207,9 @@ def _task(sizes: Mapping[date, int], has_ids: bool) -> Column:
         if rows and rows + size > ROWS_PER_TASK:
             first, rows = first + math.ceil(rows / ROWS_PER_TASK), 0
         rows += size
-        places += [F.lit(day), F.lit([first, math.ceil(size / ROWS_PER_TASK)])]
+        places += [F.lit(day), F.lit([first, max(1, math.ceil(size / ROWS_PER_TASK))])]
     place = F.create_map(*places)[F.col("day")]
-    return place[0] + F.pmod(F.xxhash64(*IDENTITY), place[1])
+    return place[0] + F.pmod(F.xxhash64(*(rules.key or IDENTITY)), place[1])
 
 
 def _merged(

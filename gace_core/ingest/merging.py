@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gace_core.ingest.fields import LATEST
 from gace_core.ingest.matching import Deliveries, Matcher, Source
 from gace_core.warehouse.tables import REPEATS
 
@@ -20,8 +21,9 @@ PART_NAME = re.compile(r"(.*/part-(?:[mr]-)?)\d{5}(.*)")
 IDENTITY = ["user_id", "ad_id", "page_id", "time"]
 # With the ad, so that a rare clash of two ids loses neither row.
 IDENTITY_WITH_IDS = ["impression_id", "ad_id"]
-# Of an impression's rows, the greatest in this order is the one that the table shows.
-PRECEDENCE = ["time", "click", "source_file", "source_row"]
+# Of an impression's rows, the greatest in this order is the one that the table shows. Two servers'
+# clocks differ, so a later row without a click is no correction of one with a click.
+PRECEDENCE = [LATEST, "click", "time", "source_file", "source_row"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,13 @@ class MergeRules:
     open_lines: Mapping[str, int]
     """Of the stored sources."""
     overlap: str = "auto"
-    has_ids: bool = False
+    key: Sequence[str] | None = None
+    """The columns that make rows one, where these leave nothing to guess."""
     has_totals: bool = False
+
+    @property
+    def has_ids(self) -> bool:
+        return self.key == IDENTITY_WITH_IDS
 
 
 @dataclass
@@ -62,21 +69,21 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     table, impression = delivered(rows)
     is_new = rows[IS_NEW].to_numpy()
     sources, source = sources_of(table, is_new[impression], rules)
-    identity = codes(table, IDENTITY_WITH_IDS if rules.has_ids else IDENTITY)
+    identity = codes(table, rules.key or IDENTITY)
     found = Deliveries(
         source=source,
         line=table["source_row"].to_numpy(),
         identity=identity,
         time=table["time"].cast(pa.int64()).to_numpy(),
         day=table["day"].cast(pa.int32()).to_numpy(),
-        click=table["click"].to_numpy(),
+        click=table["click"].to_numpy() if "click" in table.column_names else np.ones(len(table)),
         impression=impression.copy(),
     )
     first = len(sources) - len(rules.arrivals)
-    matcher = Matcher(found, sources, rules.overlap, rules.has_ids, first)
+    matcher = Matcher(found, sources, rules.overlap, bool(rules.key), first)
     for number in range(first, len(sources)):
         matcher.receive(number)
-    if rules.has_ids:
+    if rules.key:
         # The stored impression of each identity, or else any one row of it.
         shown, stored = np.empty(len(table), int), ~is_new[impression]
         shown[identity] = impression
@@ -142,10 +149,11 @@ def _completions(
 ) -> dict[int, np.ndarray]:
     """For each open last line, the rows of its time that go on where one of its ids ends."""
     open_lines = np.array([source.open_line or -1 for source in sources])
+    names = [n for n in IDENTITY[:-1] if n in table.column_names and not table[n].null_count]
     completions = {}
     for row in np.flatnonzero(found.line == open_lines[found.source]).tolist():
         others = np.flatnonzero(found.time == found.time[row])
-        ids = [(table[name].take(others), table[name][row].as_py()) for name in IDENTITY[:-1]]
+        ids = [(table[name].take(others), table[name][row].as_py()) for name in names]
         begin = np.all([pc.starts_with(cells, own).to_numpy() for cells, own in ids], axis=0)
         differ = np.sum([pc.not_equal(cells, own).to_numpy() for cells, own in ids], axis=0)
         completions[row] = others[begin & (differ == 1)]
@@ -156,14 +164,15 @@ def codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
     """Small numbers that are equal where these columns are."""
     found = np.zeros(len(table), np.int64)
     for name in columns:
-        own = table[name].combine_chunks().dictionary_encode().indices.to_numpy()
+        own = table[name].combine_chunks().dictionary_encode("encode").indices.to_numpy()
         found = pd.factorize(found << 32 | own)[0]
     return found
 
 
 def _in_precedence(table: pa.Table, impression: np.ndarray) -> np.ndarray:
-    keys = table.select(PRECEDENCE).append_column("impression", [impression])
-    order = [("impression", "ascending"), *((name, "descending") for name in PRECEDENCE)]
+    names = [name for name in PRECEDENCE if name in table.column_names]
+    keys = table.select(names).append_column("impression", [impression])
+    order = [("impression", "ascending"), *((name, "descending") for name in names)]
     return pc.sort_indices(keys, order).to_numpy()
 
 

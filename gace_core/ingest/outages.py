@@ -110,7 +110,8 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         .collect()
     ):
         met.update(compress(suspect, by_outage))
-        if marked >= REFUSED_SHARE * size:
+        # Where clicks come in files of their own, a file of impressions is not to blame.
+        if marked >= REFUSED_SHARE * size and not config.clicks:
             alarms.append(Alarm(in_words(suspect[np.argmax(by_outage)], zone), file=path))
     stored = _traffic(log_rows(before, config.impressions))
     marks = [

@@ -25,6 +25,7 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         source=source,
         report=pd.factorize(np.array([own.export or own.checksum for own in sources]))[0][source],
         cell=merging.codes(table, IDENTITY),
+        ad=merging.codes(table, ["ad_id"]),
         time=table["time"].cast(pa.int64()).to_numpy(),
         impression=impression,
         # A stored row counts, and is followed by those that it replaced.
@@ -102,11 +103,22 @@ def _require_order(report: pd.DataFrame, beside: pd.DataFrame, sources: Sequence
 
 
 def _is_replaced(former: pd.DataFrame, report: pd.DataFrame) -> pd.Series:
-    """A path's rewrite also takes back what it lacks of a period that it repeats and changes."""
+    """A path's rewrite also takes back what it lacks of a period that it mostly repeats.
+
+    A file that is only cut short takes back nothing, unless whole ads are gone from it.
+    """
     comes_again = former["cell"].isin(report["cell"])
     changed = report["cell"].isin(_agreement(report, former).query("not agrees")["cell"])
     is_repeated = comes_again.groupby(former["time"]).transform("mean") >= 0.5
-    return comes_again | (is_repeated & former["time"].isin(report.loc[changed, "time"]))
+    last_repeated = (
+        former["source_row"].where(comes_again).groupby(former["source"]).transform("max")
+    )
+    is_corrected = former["time"].isin(report.loc[changed, "time"])
+    is_corrected |= former["source_row"] <= last_repeated
+    is_covered = former["time"].between(report["time"].min(), report["time"].max())
+    has_left = is_covered & ~former["ad"].isin(report["ad"])
+    has_left &= comes_again[is_covered].mean() >= 0.5
+    return comes_again | (is_repeated & is_corrected) | has_left
 
 
 def _in_slots(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,26 +1,35 @@
 """Validates a batch of raw rows: each comes out typed, or with the reason why it is unusable."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config.inputs import TEXT_KINDS, ImpressionsInput, Input, ReportedAdsInput
+from gace_core.config.inputs import (
+    TEXT_KINDS,
+    ImpressionsInput,
+    Input,
+    LogInput,
+    ReportedAdsInput,
+    header_key,
+)
 from gace_core.errors import InputError
+from gace_core.ingest import report_lines
+from gace_core.ingest.fields import BREAKDOWN, Field, fields_of
 from gace_core.ingest.lists import one_row_each, request_ids
 from gace_core.readers import times, values
 from gace_core.readers.batches import RawBatch
+from gace_core.readers.date_orders import DAY_FIRST, MONTH_FIRST
+from gace_core.readers.headers import usual_breakdowns
 
-SUM_LABEL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|合计|总计)"
-TOTAL = f"{SUM_LABEL}:?$"
-WITHOUT_COLUMN = {"user_id": values.NO_USER, "page_id": values.ONLY_PAGE, "click": 1}
+WITHOUT_COLUMN = {"user_id": values.NO_USER, "page_id": values.ONLY_PAGE}
 # Local times that are taken for UTC run up to 14 hours ahead.
 CLOCK_SLACK = timedelta(days=1)
+# A platform books a click on its own day, which may have few impressions or none.
+MOST_LATE_CLICKS = 3
 MAX_RECORD_LENGTH = 200_000
 PROVENANCE = pa.schema(
     {
@@ -33,39 +42,57 @@ PROVENANCE = pa.schema(
 )
 
 
-@dataclass(frozen=True)
-class Field:
-    name: str
-    column: str | None
-    """Its name in the user's files; None for an optional field that is not configured."""
-    type: pa.DataType
-    parse: Callable[[pa.Array], values.Parsed]
-    required: bool
+@dataclass
+class Findings:
+    """What a file shows beside its rows."""
+
+    currencies: set[tuple[str, str]] = field(default_factory=set)
+    """Each column with each currency that occurs in it."""
+    date_orders: set[str] = field(default_factory=set)
+    not_chosen: int = 0
+    """The rows that `where` leaves out."""
+    report_lines: int = 0
+
+    def __add__(self, other: "Findings") -> "Findings":
+        return Findings(
+            self.currencies | other.currencies,
+            self.date_orders | other.date_orders,
+            self.not_chosen + other.not_chosen,
+            self.report_lines + other.report_lines,
+        )
 
 
 class Validator:
-    def __init__(self, source: Input, zone: str) -> None:
-        self.source, self.zone = source, zone
-        self.fields = _fields(source, zone)
-        self.columns = list(dict.fromkeys(item.column for item in self.fields if item.column))
+    def __init__(self, source: Input, zone: str, has_click_events: bool = False) -> None:
+        self.source, self.zone, self.has_click_events = source, zone, has_click_events
+        self._by_date_order = {
+            order: fields_of(source, zone, order) for order in (None, DAY_FIRST, MONTH_FIRST)
+        }
+        self.fields = self._by_date_order[None]
+        self._breakdown = source.breakdown if isinstance(source, ImpressionsInput) else []
+        named = [column for item in self.fields for column in item.columns]
+        self.columns = list(dict.fromkeys([*named, *source.where, *self._breakdown]))
         typed = [(item.name, item.type) for item in self.fields]
+        typed += [(BREAKDOWN, pa.string())] * source.has_totals
         self.schema = pa.schema([*typed, ("day", pa.date32()), *PROVENANCE])
 
     def check(
-        self, batch: RawBatch, path: str, checksum: str
-    ) -> tuple[pa.RecordBatch, set[tuple[str, str]]]:
-        """The rows, and each (column, currency) that occurs in them."""
-        source, parents = self.source, np.arange(len(batch.row_numbers))
+        self, batch: RawBatch, path: str, checksum: str, date_order: str | None = None
+    ) -> tuple[pa.RecordBatch, Findings]:
+        source, delivered = self.source, len(batch.row_numbers)
+        batch = self._chosen(batch)
+        parents, findings = np.arange(len(batch.row_numbers)), Findings()
+        findings.not_chosen = delivered - len(parents)
         own: dict[str, pa.Array] = {}
         faults: dict[str, np.ndarray] = {}
         is_list = isinstance(source, ImpressionsInput) and source.lists
         if isinstance(source, ImpressionsInput) and is_list:
-            parents, own, faults = one_row_each(batch, source.columns)
-        size, currencies = len(parents), set()
+            parents, own, faults = one_row_each(batch, source.columns, self.has_click_events)
+        size = len(parents)
         reasons = np.full(len(batch.row_numbers), None, object)
         for position, (cause, _) in batch.misaligned.items():
             reasons[position] = cause
-        reasons, usable = reasons[parents], ~np.isin(parents, list(batch.misaligned))
+        reasons, usable = reasons[parents], ~batch.is_misaligned[parents]
 
         def reject(found: dict[str, np.ndarray], prefix: str = "") -> None:
             for cause, rows in found.items():
@@ -73,27 +100,26 @@ class Validator:
                 usable[rows] = False
 
         reject(faults)
-        out = {}
-        for item in self.fields:
-            if item.name in own:
-                cells = own[item.name]
-            elif item.column:
-                cells = batch.columns[item.column]
-                cells = cells.take(parents) if is_list else cells
-            else:
-                out[item.name] = pa.repeat(
-                    pa.scalar(WITHOUT_COLUMN.get(item.name), item.type), size
-                )
-                continue
-            parsed = _parse(item, cells, path)
-            out[item.name] = parsed.values
-            currencies |= {(str(item.column), currency) for currency in parsed.currencies}
-            reject(parsed.faults, f"column {item.column!r}: ")
+        out, raw = {}, self._with_zeros(batch.columns) if source.has_totals else batch.columns
+        for item in self._by_date_order[date_order]:
+            parts = []
+            for column in item.columns:
+                cells = raw[column].take(parents) if is_list else raw[column]
+                parsed = _parse(item, column, own.get(item.name, cells), path)
+                parts.append(parsed.values)
+                findings.currencies |= {(column, currency) for currency in parsed.currencies}
+                findings.date_orders |= parsed.date_orders
+                reject(parsed.faults, f"column {column!r}: ")
+            if not parts:
+                parts = [own.get(item.name, pa.repeat(self._without_column(item), size))]
+            out[item.name] = parts[0] if len(parts) == 1 else values.joined_ids(parts)
         reject(self._misplaced(out))
         if is_list and not source.roles["request_id"]:
             out["request_id"] = request_ids(parents, out["user_id"], out["time"], out["ad_id"])
-        if isinstance(self.source, ImpressionsInput):
+        if isinstance(source, LogInput):
             out["day"] = times.local_days(out["time"], self.zone)
+        if source.has_totals:
+            out[BREAKDOWN] = self._breakdown_of(batch)
         out["source"] = pa.repeat(checksum, size)
         out["source_file"] = pa.repeat(path, size)
         out["source_row"] = pa.array(batch.row_numbers[parents], pa.int64())
@@ -103,43 +129,79 @@ class Validator:
             out["reason"] = pa.array(reasons, pa.string())
         arrays = [out.get(item.name, pa.nulls(size, item.type)) for item in self.schema]
         rows = pa.RecordBatch.from_arrays(arrays, schema=self.schema)
-        if isinstance(source, ReportedAdsInput) or "count" in source.roles:
-            rows = rows.filter(~_is_sum_line(rows) | np.isin(parents, list(batch.misaligned)))
-        return rows, currencies
+        if is_list:
+            return rows, findings
+        is_skipped = self._is_report_line(batch, out, ~usable)
+        findings.report_lines = int(is_skipped.sum())
+        return rows.filter(~is_skipped) if findings.report_lines else rows, findings
+
+    def _chosen(self, batch: RawBatch) -> RawBatch:
+        """A row whose cells do not line up may be one of ours, and so stays to be rejected."""
+        fits = [values.is_among(batch.columns[n], own) for n, own in self.source.where.items()]
+        return batch.filter(np.all(fits, axis=0) | batch.is_misaligned) if fits else batch
+
+    def _without_column(self, item: Field) -> pa.Scalar:
+        label = {"click": int(not self.has_click_events)}
+        return pa.scalar((WITHOUT_COLUMN | label).get(item.name), item.type)
+
+    def _with_zeros(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """Platforms leave the clicks blank where there were none, and an idle day's count too."""
+        count, click = (str(self.source.roles[role]) for role in ("count", "click"))
+        has_no_count, has_no_click = (values.is_blank(columns[name]) for name in (count, click))
+        blanks = {click: has_no_click, count: has_no_count & has_no_click}
+        return columns | {
+            name: pc.if_else(rows, pa.scalar("0"), values.as_text(columns[name]))
+            for name, rows in blanks.items()
+            if rows.any()
+        }
+
+    def _breakdown_columns(self, batch: RawBatch) -> list[str]:
+        return sorted({*self._breakdown, *usual_breakdowns(batch.columns)}, key=header_key)
+
+    def _breakdown_of(self, batch: RawBatch) -> pa.Array:
+        names = self._breakdown_columns(batch)
+        cells = [values.as_text(batch.columns[name]).fill_null("") for name in names]
+        return values.joined_ids(cells) if cells else pa.repeat("", len(batch.row_numbers))
+
+    def _is_report_line(
+        self, batch: RawBatch, rows: dict[str, pa.Array], is_unusable: np.ndarray
+    ) -> np.ndarray:
+        found = report_lines.is_footer(batch, is_unusable)
+        if self.source.has_totals or isinstance(self.source, ReportedAdsInput):
+            roles = [self.source.roles.get(role) for role in ("time", "page_id")]
+            names = [*self._breakdown_columns(batch), *map(str, filter(None, roles))]
+            ignored = [batch.columns[name] for name in names]
+            found = found | (report_lines.is_sum(batch, rows, ignored) & ~batch.is_misaligned)
+        return found
 
     def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
         """For each cause, the readable rows that are no record of this input."""
         source, key = self.source, self.fields[0]
-        if isinstance(source, ImpressionsInput):
-            ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
-            found = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
-            if count := source.columns.count:
-                cause = (
-                    f"column {source.columns.click!r}: more clicks than {count!r} has impressions"
-                )
-                found[cause] = values.mask(pc.greater(columns["click"], columns["count"]))
-            if source.negatives:
-                cause = "an unclicked row, though impressions.negatives says that all are clicks"
-                found[cause] = values.mask(pc.equal(columns["click"], 0))
-            return found
-        is_total = values.matching(columns[key.name], TOTAL)
-        for name in source.features(*TEXT_KINDS):
-            is_total = is_total & values.mask(columns[name].is_null())
-        return {f"column {key.column!r}: a row of totals; delete it": is_total}
+        if not isinstance(source, LogInput):
+            is_total = values.matching(columns[key.name], report_lines.TOTAL)
+            for name in source.features(*TEXT_KINDS):
+                is_total = is_total & values.mask(columns[name].is_null())
+            return {f"column {source.roles[key.name]!r}: a row of totals; delete it": is_total}
+        ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
+        found = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
+        if source.has_totals:
+            count, click = source.roles["count"], source.roles["click"]
+            surplus = pc.subtract(columns["click"], columns["count"])
+            found[f"column {click!r}: more clicks than {count!r} has impressions"] = values.mask(
+                pc.and_(pc.greater(surplus, MOST_LATE_CLICKS), pc.greater(columns["count"], 0))
+            )
+        if isinstance(source, ImpressionsInput) and source.negatives:
+            cause = "an unclicked row, though impressions.negatives says that all are clicks"
+            found[cause] = values.mask(pc.equal(columns["click"], 0))
+        return found
 
 
-def _is_sum_line(rows: pa.RecordBatch) -> np.ndarray:
-    """A platform ends its report with the sums of its rows, which have neither a time nor an ad."""
-    is_no_ad = values.mask(rows["ad_id"].is_null()) | values.matching(rows["ad_id"], SUM_LABEL)
-    return is_no_ad & values.mask(rows["time"].is_null())
-
-
-def _parse(item: Field, column: pa.Array, path: str) -> values.Parsed:
+def _parse(item: Field, name: str, column: pa.Array, path: str) -> values.Parsed:
     try:
         parsed = item.parse(column)
     except (pa.ArrowException, ValueError) as error:
         raise InputError(
-            f"{path}: column {item.column!r} ({column.type}) cannot be read as {item.name}: {error}"
+            f"{path}: column {name!r} ({column.type}) cannot be read as {item.name}: {error}"
         ) from None
     if item.required:
         parsed.faults["missing"] = values.mask(parsed.values.is_null())
@@ -160,33 +222,3 @@ def _records(batch: RawBatch, positions: np.ndarray) -> pa.Array:
         records[position] = json.dumps(record, ensure_ascii=False, default=str)[:MAX_RECORD_LENGTH]
     # `forget` looks for users' ids in their composed form.
     return values.composed(pa.array(records, pa.string()))
-
-
-def _fields(source: Input, zone: str) -> list[Field]:
-    numbers = partial(values.parse_numbers, decimal=source.decimal)
-
-    def within(low: float, high: float, column: pa.Array) -> values.Parsed:
-        parsed = numbers(column)
-        outside = pc.or_(pc.less(parsed.values, low), pc.greater(parsed.values, high))
-        parsed.faults[f"not between {low:g} and {high:g}"] = values.mask(outside)
-        return parsed
-
-    roles: dict[str, tuple[pa.DataType, Callable[[pa.Array], values.Parsed]]] = {
-        "time": (times.INSTANT, partial(times.parse_times, source=source, zone=zone)),
-        "click": (pa.int32(), values.parse_clicks),
-        "embedding": (pa.list_(pa.float32()), values.parse_vectors),
-        "weight": (pa.float64(), partial(within, 0, 1e9)),
-        "baseline_score": (pa.float64(), partial(within, 0, 1)),
-    }
-    if "count" in source.roles:
-        counts = pa.int32(), partial(values.parse_counts, decimal=source.decimal)
-        roles |= {"count": counts, "click": counts}
-    fields = [
-        Field(name, column, *roles.get(name, (pa.string(), values.parse_ids)), required=True)
-        for name, column in source.roles.items()
-    ]
-    for name, column in source.features(*TEXT_KINDS).items():
-        fields.append(Field(name, column, pa.string(), values.parse_text, required=False))
-    for name, column in source.features("numeric").items():
-        fields.append(Field(name, column, pa.float64(), numbers, required=False))
-    return fields

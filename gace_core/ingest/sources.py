@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
+from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.config.inputs import Input
@@ -89,7 +90,7 @@ def first_header(path: str, likely: Sequence[str], reading: Input) -> list[str]:
     """That of an input's first file or table, if it has one."""
     for match in _matches(path):
         if is_table(match):
-            return table_header(match)
+            return table_header(SparkSession.active(), match)
         for file in storage.files_under(match):
             return header_of(file, open_file(file, likely, reading))
     return []

@@ -9,10 +9,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, Input
+from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, Input, LogInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, require_accepted
 from gace_core.ingest.catalogues import catalogue_update
+from gace_core.ingest.click_events import with_click_events
 from gace_core.ingest.forgotten import without_forgotten
 from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
@@ -20,7 +21,8 @@ from gace_core.ingest.outages import review
 from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged, stage, staging_folder
-from gace_core.ingest.update import Update, currencies_of, summary_line
+from gace_core.ingest.update import Update, currencies_of, require_rows, summary_line
+from gace_core.readers.date_orders import EITHER
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.locks import sole_writer
@@ -57,17 +59,20 @@ def store_inputs(
     due: DueDays,
     without: Sequence[str] = (),
 ) -> Summary:
-    """For the holder of the commit lock. The log's files in `without` are passed over."""
+    """For the holder of the commit lock. The logs' files in `without` are passed over."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     with ExitStack() as cleanup:
         plans = [
-            plan_for(config, source, without if source is config.impressions else ())
+            plan_for(config, source, without if isinstance(source, LogInput) else ())
             for source in inputs
         ]
         stale = [plan for plan in plans if plan.read or plan.is_whole]
         updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
         alarms = list(_alarms(spark, config, updates, due))
-        reviewed = review(spark, config, next((u.arriving for u in updates if u.arriving), None))
+        updates = with_click_events(spark, config, updates, cleanup)
+        of_log = (own.arriving for own in updates if own.plan.table == "impressions")
+        is_dataframe = config.impressions.path.startswith(DATAFRAME_VIEW)
+        reviewed = review(spark, config, None if is_dataframe else next(of_log, None))
         try:
             summary.notes += require_accepted(warehouse, alarms + reviewed.alarms, accept)
         except InputError:
@@ -82,8 +87,11 @@ def store_inputs(
             summary.wrote(warehouse.table(update.plan.table).path, *update.lines)
             summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
         for plan in plans:
-            if plan not in stale and plan.after != Ledger.load(warehouse, plan.table):
-                plan.after.save(warehouse, plan.table)
+            stored = Ledger.load(warehouse, plan.table)
+            # Clicks may just have changed the ledger of a log that has no new file.
+            noted = plan.after.changed(unmatched_clicks=stored.unmatched_clicks)
+            if plan not in stale and noted != stored:
+                noted.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
     return summary
@@ -103,11 +111,12 @@ def on_ingested(
 
 
 def read_as_stored(
-    spark: SparkSession, config: Config, source: Input, cleanup: ExitStack
-) -> tuple[DataFrame, list[str]]:
-    """The rows that an empty warehouse would store, and what became of all. It stores nothing."""
-    update = _update(spark, config, _plan(config, source, Ledger()), NO_DAYS, cleanup)
-    return update.rows, update.lines
+    spark: SparkSession, config: Config, sources: Sequence[Input], cleanup: ExitStack
+) -> dict[str, Update]:
+    """Return what an empty warehouse would store, by table. It stores nothing."""
+    plans = (_plan(config, source, Ledger()) for source in sources)
+    updates = [_update(spark, config, plan, NO_DAYS, cleanup) for plan in plans]
+    return {own.plan.table: own for own in with_click_events(spark, config, updates, cleanup)}
 
 
 def read_every_row(
@@ -118,10 +127,9 @@ def read_every_row(
     staged = _staged(spark, config, _plan(config, source, Ledger()), folder)
     total = staged.total
     require_few(source.table, staged.rows, total.rows, total.rejected, 0)
-    if not total.rows:
-        raise InputError(f"{source.table}: {source.path} holds no rows")
+    require_rows(source, total)
     currencies_of(staged, Ledger())
-    return staged.rows, [summary_line(total.rows, 0, {})]
+    return staged.rows, [summary_line(total, 0, {})]
 
 
 def plan_for(config: Config, source: Input, without: Sequence[str] = ()) -> Plan:
@@ -129,12 +137,15 @@ def plan_for(config: Config, source: Input, without: Sequence[str] = ()) -> Plan
 
 
 def _plan(config: Config, source: Input, ledger: Ledger, without: Sequence[str] = ()) -> Plan:
-    return Plan.of(Validator(source, config.timezone), ledger, config.warehouse, without)
+    has_click_events = bool(config.clicks) and isinstance(source, ImpressionsInput)
+    return Plan.of(
+        Validator(source, config.timezone, has_click_events), ledger, config.warehouse, without
+    )
 
 
 def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:
     with step(f"Reading {plan.table}: {len(plan.read)} file(s)"):
-        staged = stage(spark, plan.read, plan.validator, folder)
+        staged = stage(spark, plan.read, plan.validator, folder, plan.before.date_orders)
     rows = staged.rows
     if plan.validator.source.roles.get("user_id"):
         rows = without_forgotten(rows, Warehouse(config.warehouse))
@@ -148,9 +159,12 @@ def _update(
 ) -> Update:
     folder = staging_folder(Warehouse(config.warehouse), cleanup)
     staged = _staged(spark, config, plan, folder)
-    if isinstance(plan.validator.source, ImpressionsInput):
-        return log_update(plan, staged, config, folder, due)
-    return catalogue_update(plan, staged, config, cleanup)
+    if isinstance(plan.validator.source, LogInput):
+        update = log_update(plan, staged, config, folder, due)
+    else:
+        update = catalogue_update(plan, staged, config, cleanup)
+    orders = sorted({*plan.before.date_orders, *staged.total.findings.date_orders} - {EITHER})
+    return replace(update, ledger=update.ledger.changed(date_orders=orders))
 
 
 def _alarms(
@@ -174,8 +188,8 @@ def _commit(warehouse: Warehouse, updates: Sequence[Update]) -> None:
         settings = "" if plan.is_whole else plan.settings
         noted = plan.before.with_files(plan.read).changed(unfinished=begun, settings=settings)
         noted.save(warehouse, plan.table)
-    rejects = [rejects_of(update.plan.table, update.read) for update in updates]
-    outdated = [of_files(update.plan.table, update.outdated) for update in updates]
+    rejects = [rejects_of(own.plan.table, own.read) for own in updates if own.read]
+    outdated = [of_files(own.plan.table, own.outdated) for own in updates if own.read]
     commits = [update.commit for update in updates]
     commits.append(partial(write_rejects, warehouse, rejects, outdated))
     side_by_side(commits)

@@ -6,7 +6,7 @@ What is then audited and committed cannot change, whatever happens to the files 
 import pickle
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -20,13 +20,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from gace_core import storage
-from gace_core.config.inputs import ImpressionsInput
+from gace_core.config.inputs import LogInput
 from gace_core.errors import InputError
-from gace_core.ingest.rows import Validator
+from gace_core.ingest.rows import Findings, Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
-from gace_core.ingest.tables import chosen_columns, is_table
+from gace_core.ingest.tables import chosen_columns, is_table, table_header
 from gace_core.readers.batches import RawBatch
-from gace_core.readers.files import Piece, pieces_of
+from gace_core.readers.date_orders import DAY_FIRST, EITHER, MONTH_FIRST, settled_order
+from gace_core.readers.files import Piece, columns_to_read, pieces_of
 from gace_core.readers.values import TOO_LONG
 from gace_core.spark.parquet import read_parquet
 from gace_core.warehouse.tables import Warehouse
@@ -59,7 +60,7 @@ class Tally:
     open_line: int | None = None
     filled: Counter[str] = field(default_factory=Counter)
     """For each field, the usable rows that have a value."""
-    currencies: set[tuple[str, str]] = field(default_factory=set)
+    findings: Findings = field(default_factory=Findings)
     clicks: int = 0
     days: dict[date, Stretch] = field(default_factory=dict)
 
@@ -70,7 +71,7 @@ class Tally:
             self.rejected + other.rejected,
             self.open_line or other.open_line,
             self.filled + other.filled,
-            self.currencies | other.currencies,
+            self.findings + other.findings,
             self.clicks + other.clicks,
             self.days | other.days | both,
         )
@@ -101,6 +102,10 @@ class _TaskResult:
     refusal: str | None = None
 
 
+DateOrders = Mapping[SourceFile, str | None]
+Writer = Callable[[Iterable[tuple[SourceFile, RawBatch]]], _TaskResult]
+
+
 def staging_folder(warehouse: Warehouse, cleanup: ExitStack) -> str:
     """A folder of its own until the stack closes. Its date tells a killed job's from one in use."""
     folder = warehouse.scratch(f"{STAGING}{datetime.now(UTC).date()}-{uuid.uuid4().hex}")
@@ -115,18 +120,44 @@ def task_file(folder: str, name: str) -> str:
 
 
 def stage(
-    spark: SparkSession, files: Sequence[SourceFile], validator: Validator, folder: str
+    spark: SparkSession,
+    files: Sequence[SourceFile],
+    validator: Validator,
+    folder: str,
+    earlier_orders: Collection[str] = (),
 ) -> Staged:
-    tables = [file for file in files if is_table(file.path)]
-    plain = [file for file in files if file not in tables]
-    results = _stage_files(spark, plain, validator, folder) if plain else []
+    """Files are read again if they turn out to have another order of day and month than was tried.
+
+    `earlier_orders` are those that the input's former files have shown.
+    """
+    tried = settled_order(earlier_orders) or DAY_FIRST
+    staged = _stage(spark, dict.fromkeys(files, tried), validator, folder)
+    of_input, orders = {*earlier_orders, *staged.total.findings.date_orders}, {}
+    for file, tally in staged.tallies.items():
+        shown = tally.findings.date_orders
+        if shown >= {DAY_FIRST, MONTH_FIRST}:
+            raise InputError(
+                f"{file.path} has dates with the day first, as in 13/03/2025, and others with the "
+                "month first. A spreadsheet does that to dates that it cannot read: export the "
+                "file again. Nothing was changed."
+            )
+        orders[file] = settled_order(shown) or settled_order(of_input) if EITHER in shown else tried
+    is_right = set(orders.values()) <= {tried}
+    return staged if is_right else _stage(spark, orders, validator, folder)
+
+
+def _stage(spark: SparkSession, orders: DateOrders, validator: Validator, folder: str) -> Staged:
+    write = partial(_write, validator=validator, orders=orders, folder=folder)
+    tables = [file for file in orders if is_table(file.path)]
+    plain = [file for file in orders if file not in tables]
+    results = _stage_files(spark, plain, validator, write) if plain else []
     for table in tables:
-        results += _stage_table(spark, table, validator, folder)
+        results += _stage_table(spark, table, validator, write)
     if refusals := [result.refusal for result in results if result.refusal]:
         raise InputError(min(refusals))
     for file in plain:
         require_unchanged(file, validator.columns)
-    tallies = dict.fromkeys(files, Tally())
+    tallies = dict.fromkeys(orders, Tally())
     for file, tally in (pair for result in results for pair in result.tallies.items()):
         tallies[file] += tally
     paths = [result.path for result in results if result.tallies]
@@ -135,7 +166,7 @@ def stage(
 
 
 def _stage_files(
-    spark: SparkSession, files: Sequence[SourceFile], validator: Validator, folder: str
+    spark: SparkSession, files: Sequence[SourceFile], validator: Validator, write: Writer
 ) -> list[_TaskResult]:
     context = spark.sparkContext
     most_tasks = TASKS_PER_CORE * context.defaultParallelism
@@ -148,7 +179,7 @@ def _stage_files(
 
     def read(own: Iterable[tuple[SourceFile, Piece]]) -> list[_TaskResult]:
         batches = ((file, batch) for file, piece in own for batch in piece.batches())
-        return [_write(batches, validator, folder)]
+        return [write(batches)]
 
     work = []
     found = context.parallelize(files, min(len(files), most_tasks)).map(cut).collect()
@@ -162,20 +193,25 @@ def _stage_files(
 
 
 def _stage_table(
-    spark: SparkSession, table: SourceFile, validator: Validator, folder: str
+    spark: SparkSession, table: SourceFile, validator: Validator, write: Writer
 ) -> list[_TaskResult]:
+    columns = columns_to_read(validator.columns, table_header(spark, table.path), validator.source)
+
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        named = partial(zip, validator.columns, strict=True)
+        named = partial(zip, columns, strict=True)
         raw = (RawBatch(dict(named(b.columns)), np.zeros(len(b), int)) for b in batches if len(b))
-        result = _write(((table, batch) for batch in raw), validator, folder)
+        result = write((table, batch) for batch in raw)
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
-    found = chosen_columns(spark, table.path, validator.columns).mapInArrow(read, "result binary")
+    found = chosen_columns(spark, table.path, columns).mapInArrow(read, "result binary")
     return [pickle.loads(row.result) for row in found.collect()]
 
 
 def _write(
-    batches: Iterable[tuple[SourceFile, RawBatch]], validator: Validator, folder: str
+    batches: Iterable[tuple[SourceFile, RawBatch]],
+    validator: Validator,
+    orders: DateOrders,
+    folder: str,
 ) -> _TaskResult:
     path = task_file(folder, "read")
     tallies: dict[SourceFile, Tally] = defaultdict(Tally)
@@ -183,8 +219,8 @@ def _write(
 
     def checked() -> Iterator[pa.RecordBatch]:
         for file, raw in batches:
-            rows, currencies = validator.check(raw, file.path, file.checksum)
-            tallies[file] += tally_of(rows, validator, raw.open_line, currencies)
+            rows, findings = validator.check(raw, file.path, file.checksum, orders[file])
+            tallies[file] += tally_of(rows, validator, raw.open_line, findings)
             too_long = rows.filter(pc.match_substring(rows["reason"], TOO_LONG))
             oversized[file] += len(too_long)
             if len(too_long) and oversized[file] > max(MOST_OVERSIZED, tallies[file].rows / 2):
@@ -205,16 +241,17 @@ def _write(
 
 
 def tally_of(
-    rows: pa.RecordBatch, validator: Validator, open_line: int | None, found: set[tuple[str, str]]
+    rows: pa.RecordBatch, validator: Validator, open_line: int | None, found: Findings
 ) -> Tally:
     rejected = len(rows) - rows["reason"].null_count
     usable = rows.filter(rows["reason"].is_null()) if rejected else rows
     filled = {item.name: len(usable) - usable[item.name].null_count for item in validator.fields}
     tally = Tally(len(rows), rejected, open_line, Counter(filled), found)
-    if isinstance(validator.source, ImpressionsInput):
+    if isinstance(validator.source, LogInput):
         times = pa.table({"day": usable["day"], "time": usable["time"].cast(pa.int64())})
         days = times.group_by("day").aggregate([("time", how) for how in ("count", "min", "max")])
-        tally.clicks = pc.sum(usable["click"]).as_py() or 0
+        if "click" in usable.schema.names:
+            tally.clicks = pc.sum(usable["click"]).as_py() or 0
         tally.days = {
             row["day"]: Stretch(row["time_count"], row["time_min"], row["time_max"])
             for row in days.to_pylist()

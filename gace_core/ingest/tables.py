@@ -37,8 +37,8 @@ def chosen_columns(spark: SparkSession, path: str, wanted: Sequence[str]) -> Dat
     return plain.select(*(columns[index].alias(f"w{at}") for at, index in enumerate(positions)))
 
 
-def table_header(path: str) -> list[str]:
-    return [name for name, _ in _flattened(_open_table(SparkSession.active(), path))]
+def table_header(spark: SparkSession, path: str) -> list[str]:
+    return [name for name, _ in _flattened(_open_table(spark, path))]
 
 
 def _flattened(rows: DataFrame) -> Iterator[tuple[str, Column]]:

@@ -6,16 +6,17 @@ from datetime import date
 
 from pyspark.sql import DataFrame
 
+from gace_core.config.inputs import Input
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.log_change import LogChange
-from gace_core.ingest.staging import Staged
+from gace_core.ingest.staging import Staged, Tally
 
 
 @dataclass(frozen=True)
 class Arriving:
-    """What files of the log would change, and on which days."""
+    """What files would change in a log, and on which days."""
 
     change: LogChange
     days: list[date]
@@ -27,8 +28,8 @@ class Update:
     plan: Plan
     rows: DataFrame
     """What it stores."""
-    read: DataFrame
-    """Every row of the files, with the `reason` of an unusable one."""
+    read: DataFrame | None
+    """Every row of the files, if any were read, with the `reason` of an unusable one."""
     commit: Callable[[], None]
     ledger: Ledger
     """As it is once the rows are stored."""
@@ -40,16 +41,28 @@ class Update:
     arriving: Arriving | None = None
 
 
-def summary_line(total: int, rejected: int, counts: dict[str, int]) -> str:
+def summary_line(tally: Tally, rejected: int, counts: dict[str, int]) -> str:
+    counts = counts | {
+        "line(s) of sums or footers skipped": tally.findings.report_lines,
+        "left out by `where`": tally.findings.not_chosen,
+    }
     notes = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    return f"{total:,} rows read, {rejected:,} rejected{notes}"
+    return f"{tally.rows:,} rows read, {rejected:,} rejected{notes}"
+
+
+def require_rows(source: Input, tally: Tally) -> None:
+    if tally.rows:
+        return
+    others = tally.findings.not_chosen
+    chosen = f" that fit `where`, {source.where}, but {others:,} others" if others else ""
+    raise InputError(f"{source.table}: {source.path} holds no rows{chosen}. Nothing was changed.")
 
 
 def currencies_of(staged: Staged, before: Ledger) -> tuple[dict[str, str], list[Alarm]]:
     """Each column's one currency, and an alarm where it is not the stored one."""
     seen: dict[str, tuple[str, str]] = {}
     for file, tally in staged.tallies.items():
-        for column, currency in sorted(tally.currencies):
+        for column, currency in sorted(tally.findings.currencies):
             first, path = seen.setdefault(column, (currency, file.path))
             if currency != first:
                 raise InputError(

@@ -139,9 +139,7 @@ class VersionEmbedder:
     def _nodes(self, given: pd.DataFrame) -> Nodes:
         """Without `_counts`, a known ad that was warm has the history that it was trained on."""
         ads = self._features(given)
-        id_column = next(
-            (name for name in ("ad_id", self.reading.columns.ad_id) if name in given), None
-        )
+        id_column = next((name for name in ("ad_id", self.reading.id_name) if name in given), None)
         ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
         ads["_ad_index"] = index = self._pool_ids.get_indexer(ids)
         ads["_cohort"] = np.where(index < 0, -1, self.pool.cohort[index])

@@ -15,11 +15,11 @@ import pyarrow.csv
 from gace_core.config.inputs import RECBOLE_TYPE, header_key
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
+from gace_core.readers.headers import HEADER_WITHIN_LINES, fit_as_header
 from gace_core.readers.quoting import DOUBLED, Quoting
 from gace_core.readers.text import MAX_LINE_LENGTH, Block, Span, TextFile, line_breaks
 
 SEPARATORS = ",;\t|"
-HEADER_WITHIN_LINES = 50
 LINE_BREAK = r"\r\n|\r|\n"
 
 
@@ -35,7 +35,7 @@ class DelimitedFile:
     @classmethod
     def of(cls, file: TextFile, wanted: Sequence[str], names: Sequence[str] | None) -> Self:
         """The header is the first line that names the most wanted columns."""
-        top, keys = file.top(HEADER_WITHIN_LINES + 1), set(map(header_key, wanted))
+        top = file.top(HEADER_WITHIN_LINES + 1)
         candidates = [
             (number, separator, _cells(line, separator))
             for number, line in enumerate(top[:HEADER_WITHIN_LINES], start=1)
@@ -48,13 +48,16 @@ class DelimitedFile:
             is_named = [*map(header_key, cells)] == [*map(header_key, names)]
             return cls(file, separator, list(names), number * is_named, [])
 
-        def fit(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, int, int]:
-            number, _, cells = candidate
-            return len(keys & set(map(header_key, cells))), len(cells) > 1, -number, len(cells)
+        def below(number: int, separator: str) -> list[str]:
+            return _cells(next(filter(str.strip, top[number:]), ""), separator)
+
+        def fit(candidate: tuple[int, str, list[str]]) -> tuple[float, bool, int, int]:
+            number, separator, cells = candidate
+            as_header = fit_as_header(cells, below(number, separator), wanted)
+            return as_header, len(cells) > 1, -number, len(cells)
 
         number, separator, cells = max(candidates, key=fit)
-        below = next(filter(str.strip, top[number:]), "")
-        return cls(file, separator, cells, number, _cells(below, separator))
+        return cls(file, separator, cells, number, below(number, separator))
 
     def is_value(self, position: int) -> bool:
         """Whether a column's name is spelt like the cell below it, as `N17` is like `N52`."""
@@ -78,7 +81,7 @@ class DelimitedFile:
         for block in self._rows(span, Quoting(self.file.path, self.separator, inside)):
             cells, lines, misaligned = self._parse(block)
             chosen = {name: cells[position] for name, position in positions.items()}
-            yield RawBatch(chosen, lines, misaligned, block.open_line)
+            yield RawBatch(chosen, lines, misaligned, block.open_line, cells)
 
     @property
     def _is_quoted(self) -> bool:

@@ -8,21 +8,25 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from gace_core import storage
 from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError
+from gace_core.readers.avro import AvroFile
 from gace_core.readers.batches import RawBatch
-from gace_core.readers.delimited import HEADER_WITHIN_LINES, DelimitedFile
-from gace_core.readers.headers import NAME_COLUMNS, locate
+from gace_core.readers.delimited import DelimitedFile
+from gace_core.readers.headers import HEADER_WITHIN_LINES, NAME_COLUMNS, locate, usual_breakdowns
+from gace_core.readers.json_documents import JsonDocument, is_json_document
 from gace_core.readers.json_lines import JsonLinesFile
+from gace_core.readers.orc import OrcFile
 from gace_core.readers.parquet import ParquetFile
 from gace_core.readers.text import DECOMPRESSORS, HEAD_BYTES, TextFile, kind_of
+from gace_core.readers.workbooks import Workbook
+from gace_core.readers.zipped import ZIP_MARK, head_of
 
-Reader = DelimitedFile | JsonLinesFile | ParquetFile
+Reader = DelimitedFile | JsonLinesFile | JsonDocument | ParquetFile | AvroFile | OrcFile | Workbook
 # From the first line, or from the second if the first was cut.
 JSON_START = re.compile(r'\s*(?:.*\n\s*)?\[?\s*\{\s*"[^"]')
 JSON_NAME = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
-OTHER_FORMATS = {b"Obj\x01": "avro", b"ORC\n": "orc", b"ARROW1": "arrow"}
+OTHER_DOCUMENTS = ("ods", "odt", "docx", "pptx")
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,23 @@ class Piece:
 
 def open_file(path: str, likely: Sequence[str], reading: Input) -> Reader:
     """The `likely` columns tell a header from a title above it."""
-    head = storage.read_head(path, HEAD_BYTES)
+    head = head_of(path, HEAD_BYTES)
+    kind = "arrow" if head.startswith(b"ARROW1") else kind_of(head)
     if head.startswith(b"PAR1"):
         return ParquetFile.of(path)
-    kind = next((name for mark, name in OTHER_FORMATS.items() if head.startswith(mark)), None)
-    kind = kind or kind_of(head)
+    if head.startswith(b"Obj\x01"):
+        return AvroFile.of(path)
     # Some marks are a few letters, with which a header may begin too.
-    if kind and kind not in DECOMPRESSORS and b"\0" in head:
+    is_binary = b"\0" in head
+    if head.startswith(b"ORC") and is_binary:
+        return OrcFile.of(path)
+    if head.startswith(ZIP_MARK) and kind not in OTHER_DOCUMENTS:
+        return Workbook.of(path, likely, reading)
+    if kind and kind not in DECOMPRESSORS and is_binary:
         raise InputError(f"{path}: .{kind} files are not read. Export it as CSV or Parquet.")
     file = TextFile(path, reading.encoding)
+    if is_json_document(file, likely):
+        return JsonDocument.of(file, likely)
     top = "\n".join(map(str.strip, file.top(HEADER_WITHIN_LINES)))
     if JSON_START.match(top) or (JSON_NAME.search(path) and re.search(r"(?m)^\s*[{\[]", top)):
         return JsonLinesFile.of(file)
@@ -82,12 +94,19 @@ def whole_file(path: str, reader: Reader, wanted: Sequence[str]) -> Piece:
     return Piece(reader, positions, constants)
 
 
+def columns_to_read(wanted: Sequence[str], header: Sequence[str], reading: Input) -> list[str]:
+    """Totals are also told apart by the usual breakdowns, which need no configuration."""
+    named = set(map(header_key, wanted))
+    further = usual_breakdowns(header) if reading.has_totals else []
+    return [*wanted, *(name for name in further if header_key(name) not in named)]
+
+
 def pieces_of(path: str, wanted: Sequence[str], reading: Input) -> list[Piece]:
     """The first of the `wanted` columns is an id."""
     reader = open_file(path, wanted, reading)
     if not any(map(str.strip, reader.header)):
         return []
-    whole = whole_file(path, reader, wanted)
+    whole = whole_file(path, reader, columns_to_read(wanted, header_of(path, reader), reading))
     key = whole.positions.get(wanted[0])
     if isinstance(reader, DelimitedFile) and key is not None and reader.is_value(key):
         raise InputError(f"{path} has no header row, as {wanted[0]!r} is a value: {NAME_COLUMNS}")

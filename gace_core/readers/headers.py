@@ -1,13 +1,53 @@
-"""Finds the configured columns among a file's own."""
+"""Finds a file's header, and the configured columns among its own."""
 
 import difflib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 from gace_core.config.inputs import ONLY_CLICKS, header_key
 from gace_core.errors import InputError
 
 MAX_NAMES_SHOWN = 30
+HEADER_WITHIN_LINES = 50
 NAME_COLUMNS = "name its columns in their order, as `header: [id, title]`"
+BY_DAY = (
+    "If this is a report of a whole period, download it again by day, and with the ad's id: in "
+    "Google Ads with the segment Day and the column Ad ID, in Meta with the breakdown Day"
+)
+# The platforms split an ad's totals by these, and the parts add up. A split by type of click or of
+# conversion repeats the impressions, and so is not among them.
+USUAL_BREAKDOWNS = re.compile(
+    r"(impression)?device(type|category|platform|os)?|(publisher)?platform(position)?|placement"
+    r"|(ad)?network(type|withsearchpartners)?|addistribution|topvsother|slot"
+    r"|age(range|group)?|gender|country(territory)?|language"
+    r"|hour(of(the)?day)?|(timeofday|hourlystats).*"
+    r"|keyword(id|adgroupcriterion)?|(delivered|bid)?matchtype"
+)
+
+
+def letters_of(name: str) -> str:
+    """Return what is compared with a usual name, so that `Impr.` is `impr` and `AdId` is `adid`."""
+    return re.sub(r"[\W_]", "", header_key(name))
+
+
+def usual_breakdowns(header: Iterable[str]) -> list[str]:
+    """An API nests them, as in `segments.device`."""
+    return [
+        name
+        for name in header
+        if USUAL_BREAKDOWNS.fullmatch(letters_of(re.sub(r"^(\w+\.)+(?=\w)", "", name)))
+    ]
+
+
+def named_among(wanted: Iterable[str], names: Iterable[str]) -> int:
+    return len(set(map(header_key, wanted)) & set(map(header_key, names)))
+
+
+def fit_as_header(cells: Sequence[str], below: Sequence[str], wanted: Sequence[str]) -> float:
+    """Return how many wanted columns a row names. Of those that name none, a full row fits best."""
+    filled = sum(bool(cell.strip()) for cell in cells)
+    is_full = len(cells) == len(below) and filled > max(1, len(cells) / 2)
+    return named_among(wanted, cells) or is_full / 2
 
 
 def locate(
@@ -22,7 +62,7 @@ def locate(
         if len(found) > 1:
             raise InputError(f"{path}: {len(found)} columns are named {name!r}; rename one")
         if not found:
-            names_none = not set(map(header_key, wanted)) & set(map(header_key, header))
+            names_none = not named_among(wanted, header)
             advice = f" If it has no header row, {NAME_COLUMNS}." * (is_delimited and names_none)
             raise InputError(_missing(name, header, path) + advice)
         positions[name] = found[0]
@@ -37,5 +77,10 @@ def _missing(name: str, header: Sequence[str], path: str) -> str:
     if name == "page_id":
         advice += ", or `columns: {page_id: null}` for a log with one page"
     if name in ("click", "label") and not nearest:
+        advice += ". If clicks are rows of their own, name their file under `clicks`"
         advice += f". {ONLY_CLICKS}, with `columns: {{click: null}}`"
+    if letters_of(name) in ("day", "date", "time") and named_among(
+        ["impr.", "impressions"], header
+    ):
+        advice += f". {BY_DAY}"
     return f"{path}: no column {name!r}{guess}. It has {listing}. {advice}."

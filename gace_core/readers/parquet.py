@@ -7,10 +7,11 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
+from gace_core.readers.zipped import open_unzipped
 
 PART_ROWS = 1_000_000
 BATCH_ROWS = 100_000
@@ -28,9 +29,9 @@ class ParquetFile:
 
     @classmethod
     def of(cls, path: str) -> Self:
-        with _naming(path), storage.open_parquet(path) as file:
+        with _opened(path) as file:
             sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
-            names = _flat(pa.Table.from_batches([], file.schema_arrow)).column_names
+            names = flattened(pa.Table.from_batches([], file.schema_arrow)).column_names
         return cls(path, names if sum(sizes) else [], sizes)
 
     def parts(self) -> list[list[int]]:
@@ -41,11 +42,11 @@ class ParquetFile:
         groups = groups or list(range(len(self.group_rows)))
         stored = sorted({self.header[position] for position in positions.values()})
         first = sum(self.group_rows[: groups[0]]) + 1
-        with _naming(self.path), storage.open_parquet(self.path) as file:
+        with _opened(self.path) as file:
             probe = next(file.iter_batches(PROBE_ROWS, groups, stored), None)
             rows = BATCH_BYTES * len(probe) // max(probe.nbytes, 1) if probe else 1
             for batch in file.iter_batches(min(max(rows, 1), BATCH_ROWS), groups, stored):
-                flat = _flat(pa.Table.from_batches([batch]))
+                flat = flattened(pa.Table.from_batches([batch]))
                 columns = {
                     name: flat[self.header[position]].combine_chunks()
                     for name, position in positions.items()
@@ -54,14 +55,15 @@ class ParquetFile:
                 first += len(batch)
 
 
-def _flat(table: pa.Table) -> pa.Table:
+def flattened(table: pa.Table) -> pa.Table:
     """A struct's fields become columns, named as in `user.id`."""
-    return _flat(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
+    return flattened(table.flatten()) if any(map(pa.types.is_struct, table.schema.types)) else table
 
 
 @contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
     try:
-        yield
+        with open_unzipped(path) as source, pq.ParquetFile(source) as file:
+            yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None

@@ -19,6 +19,7 @@ import webencodings
 
 from gace_core import storage
 from gace_core.errors import InputError
+from gace_core.readers.zipped import ZIP_MARK, open_unzipped
 
 MAX_LINE_LENGTH = 1_000_000
 SPAN_BYTES = 16 * 2**20
@@ -91,6 +92,15 @@ class TextFile:
         if rest.text:
             yield rest
 
+    def beginning(self, length: int) -> str:
+        """Return its first characters, however long its lines are."""
+        parts: list[str] = []
+        with self._decoded(Span()) as (texts, _):
+            while length > 0 and (text := next(texts, None)) is not None:
+                parts.append(text[:length])
+                length -= len(text)
+        return "".join(parts)
+
     def top(self, count: int) -> list[str]:
         """Its first lines, as far as they lie within a few blocks."""
         blocks = islice(self.blocks(Span()), 10)
@@ -102,7 +112,7 @@ class TextFile:
             return [Span()]
         head = storage.read_head(self.path, HEAD_BYTES)
         with self._decoded(Span()) as (_, encoding):
-            if encoding != "utf-8" or kind_of(head) in DECOMPRESSORS:
+            if encoding != "utf-8" or kind_of(head) in DECOMPRESSORS or head.startswith(ZIP_MARK):
                 return [Span()]
         mark, spans = len(head) - len(head.removeprefix(codecs.BOM_UTF8)), [Span()]
         for block in records:
@@ -115,7 +125,7 @@ class TextFile:
         """The text, and its encoding: that of a byte-order mark, or else the configured one."""
         codec = codecs.lookup(self.encoding)
         try:
-            with storage.open_bytes(self.path) as file:
+            with open_unzipped(self.path) as file:
                 decompress = DECOMPRESSORS.get(kind_of(file.read(HEAD_BYTES)))
                 file.seek(span.start)
                 size = None if span.end is None else span.end - span.start

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config.inputs import Input
+from gace_core.readers import date_orders
 from gace_core.readers.values import Parsed, as_text, mask
 
 INSTANT = pa.timestamp("us", "UTC")
@@ -23,10 +24,12 @@ YEAR_FIRST = r"\d{4}(?:[-/.]\d\d?[-/.]\d\d?(?:[T ].*)?|\d{4}(?:T.*)?)"
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 CLOCK = r"(?:,? \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|[+-]\d\d:?\d\d))?)?"
 NAMED_MONTH = rf"(?:[a-z]+,? )?(?:\d\d?[ -]{MONTH}|{MONTH} \d\d?),?[ -]\d{{4}}{CLOCK}"
+TWELVE_HOURS = r"\d{4}-\d\d-\d\d \d\d?:[\d:.]+ ?[ap]m(?: ?(?:z|[+-]\d\d:?\d\d))?"
 ZONE_SUFFIX = r"[T ]\d\d?:?\d\d[\d:.]* ?(?:[AP]M ?)?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 
-def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
+def parse_times(column: pa.Array, source: Input, zone: str, order: str | None = None) -> Parsed:
+    """`order` is that of day and month in the dates that do not show it themselves."""
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         zoned = getattr(column.type, "tz", None)
         typed = column.cast(INSTANT if zoned else pa.timestamp("us"), safe=False)
@@ -36,20 +39,22 @@ def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
         return Parsed(instants, {"a time before 1970 or after 2200": absurd})
     # Logs repeat their times, so each spelling is parsed once.
     encoded = as_text(column).dictionary_encode()
-    instants = _parse_spellings(encoded.dictionary, source, zone).take(encoded.indices)
+    spellings, orders = encoded.dictionary, set[str]()
+    if not source.time_format:
+        spellings, orders = date_orders.with_year_first(spellings, order)
+    instants = _parse_spellings(spellings, source, zone).take(encoded.indices)
     unread = mask(encoded.is_valid()) & mask(instants.is_null())
     if not unread.any():
-        return Parsed(instants)
+        return Parsed(instants, date_orders=orders)
 
     def like(pattern: str) -> np.ndarray:
-        fits = pc.match_substring_regex(encoded.dictionary, pattern)
+        fits = pc.match_substring_regex(spellings, pattern)
         return unread & mask(fits.take(encoded.indices))
 
     if source.time_format:
         return Parsed(instants, {f"does not fit time_format {source.time_format!r}": unread})
-    day_or_month = (
-        'day and month could be either way round; set `time_format`, e.g. "%d/%m/%Y %H:%M"'
-    )
+    is_unclear = like(date_orders.BEGINNING)
+    day_or_month = date_orders.advice_for(encoded[int(is_unclear.argmax())].as_py() or "")
     no_date = 'no date as YYYYMMDD; set `time_format`, e.g. "%y%m%d%H" for hours as YYMMDDHH'
     serial = f"a spreadsheet's serial date, it seems; if so, set `time_format: {EXCEL}`"
     no_epoch = (
@@ -59,12 +64,13 @@ def parse_times(column: pa.Array, source: Input, zone: str) -> Parsed:
     return Parsed(
         instants,
         {
-            day_or_month: like(r"^\d\d?[-/.]\d\d?[-/.]\d\d"),
+            day_or_month: is_unclear,
             no_date: like(r"^\d\d[01]\d[0-3]\d[0-2]\d$"),
             serial: like(SERIAL_DAY),
             no_epoch: like(r"^-?\d+(?:[.,]\d+)?$"),
             "not an ISO or epoch time; for another spelling set `time_format`": unread,
         },
+        date_orders=orders,
     )
 
 
@@ -98,7 +104,7 @@ def _parse_spellings(spellings: pa.Array, source: Input, zone: str) -> pa.Array:
     text = text.str.replace(COMPACT, r"\1T\2", regex=True)
     has_zone = text.str.contains(ZONE_SUFFIX)
     iso = _parse_dates(text.where(text.str.fullmatch(YEAR_FIRST)), "ISO8601", has_zone, zone)
-    named = text.where(text.str.fullmatch(NAMED_MONTH, case=False))
+    named = text.where(text.str.fullmatch(f"{NAMED_MONTH}|{TWELVE_HOURS}", case=False))
     dates = pc.coalesce(iso, _parse_dates(named, "mixed", has_zone, zone), epochs)
     return pc.if_else(is_epoch, epochs, dates)
 

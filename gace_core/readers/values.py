@@ -2,6 +2,7 @@
 
 import unicodedata
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +41,8 @@ class Parsed:
     """For each cause, which rows it makes unusable."""
     currencies: set[str] = field(default_factory=set)
     """Those that stood beside its numbers."""
+    date_orders: set[str] = field(default_factory=set)
+    """What its dates tell of the order of day and month."""
 
 
 def mask(condition: pa.Array) -> np.ndarray:
@@ -75,6 +78,10 @@ def as_text(column: pa.Array) -> pa.Array:
 def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
     found = pc.is_in(cells, spellings)
     return pc.if_else(found, NO_TEXT, cells) if found.true_count else cells
+
+
+def is_blank(numbers: pa.Array) -> np.ndarray:
+    return mask(_without(as_text(numbers), NO_NUMBER).is_null())
 
 
 def _uuid(cell: bytes) -> str:
@@ -117,6 +124,21 @@ def parse_ids(column: pa.Array) -> Parsed:
         rounded = rounded | mask(pc.greater_equal(pc.abs(column.cast(pa.float64())), exact_below))
     cause = "an id that was saved as a rounded number; export the column as text"
     return Parsed(composed(cells), {cause: rounded, **_too_long(cells, MAX_ID_LENGTH)})
+
+
+def joined_ids(parts: Sequence[pa.Array]) -> pa.Array:
+    """Return one id from several. A bar within a part is doubled, so that no two ids meet."""
+    doubled = (pc.replace_substring(part, "|", "||") for part in parts)
+    return pc.binary_join_element_wise(*doubled, " | ")
+
+
+def is_among(column: pa.Array, wanted: Sequence[str | None]) -> np.ndarray:
+    """Tell the cells that have one of these values in any letter case. None is a missing one."""
+
+    def compared(cells: pa.Array) -> pa.Array:
+        return pc.utf8_lower(composed(_without_zero_fraction(as_text(cells))))
+
+    return mask(pc.is_in(compared(column), compared(pa.array(wanted, pa.string()))))
 
 
 def parse_clicks(column: pa.Array) -> Parsed:

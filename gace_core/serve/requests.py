@@ -186,7 +186,7 @@ class Request:
     def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
         """Other keys are passed over, as a catalogue's other columns are."""
         source = self.models.trained.ads
-        stored = source.features() | {"ad_id": source.columns.ad_id, "booked_on": "booked_on"}
+        stored = source.features() | {"ad_id": source.id_name, "booked_on": "booked_on"}
         names = {header_key(name): own for own, column in stored.items() for name in (own, column)}
         keys = {key: header_key(str(key)) for key in ad}
         columns = {names[key]: ad[given] for given, key in keys.items() if key in names}

@@ -44,7 +44,8 @@ def backfill_history(target: Target, first: date) -> None:
         for day in nights:
             with step(f"Backfilling {day}"), ExitStack() as of_day:
                 eve, folder = day - timedelta(1), f"{scratch}/counts-{day}"
-                then = replace(history, target=replace(target, night=eve))
+                dawn = midnight(day, zone)
+                then = replace(history, target=replace(target, night=eve, cutoff=dawn))
                 statistics = cached(window_statistics(then.target), of_day)
                 counts = statistics.join(indices, "ad_id").withColumnRenamed("_counts", "counts")
                 write_shards(counts, folder)
@@ -57,7 +58,7 @@ def backfill_history(target: Target, first: date) -> None:
                 rows = changed_vectors(
                     then, before, statistics, of_day, neighbours_counts=folder
                 ).rows
-                rows, dawn = rows.where("_has_moved"), midnight(day, zone)
+                rows = rows.where("_has_moved")
                 written = then.changed_rows(
                     rows.where(F.col("is_warm") | F.lit(day != first)), DAILY, dawn
                 )

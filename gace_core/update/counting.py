@@ -29,7 +29,7 @@ from gace_core.training.ctr.examples import with_fields
 from gace_core.training.ctr.shards import LOG_COLUMNS
 from gace_core.update.log_changes import Changes, day_of
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import known_between
+from gace_core.warehouse.log_rows import clicked_between, clicks_before, known_between, log_rows
 from gace_core.warehouse.state import Position, State
 
 LAYER = "sums"
@@ -68,6 +68,7 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
 
     def term(rows: DataFrame, position: Position, sign: int, end: int) -> DataFrame:
         rows = rows.where(known_between(None, end, live.period, zone))
+        rows = rows.withColumn("click", clicks_before(end))
         if live.attributes:
             rows = with_fields(rows, changes.catalogue(position), source, "ad_id")
         return rows.withColumn("weight", sign * F.col("weight")).select(
@@ -84,15 +85,15 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
             since = local_day(first_shown, zone)
             rows = changes.log(before, {file for file in files if day_of(file) >= since}, edited)
             parts += [term(rows, before, -1, start), term(rows, after, 1, start)]
-    first, last = (local_day(end - live.period, zone) for end in (start, target.cutoff))
-    waiting = {
-        file for file in after.log_files if first <= day_of(file) <= last and target.cutoff > start
-    }
+    waiting = changes.waiting()
     if changes.altered or waiting:
         # A cap does not add up, so what a user has added to an ad in a day is replaced as a whole.
-        due = changes.stored(waiting).where(known_between(start, target.cutoff, live.period, zone))
+        is_due = known_between(start, target.cutoff, live.period, zone)
+        due = log_rows(changes.stored(waiting), target.config.impressions).where(
+            is_due | clicked_between(start, target.cutoff)
+        )
         key = ["user_id", "ad_id"] if target.config.has_users else ["ad_id", "page_id", "time"]
-        keys = changes.stored(changes.altered).union(due).select(*key)
+        keys = changes.stored(changes.altered).select(*key).union(due.select(*key))
         days = set(map(day_of, changes.altered | waiting))
         files = {file for file in files if day_of(file) in days}
         parts.append(term(changes.log(before, files, keys), after, -1, start))

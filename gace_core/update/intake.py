@@ -16,9 +16,8 @@ from gace_core.warehouse.state import HeldBack, State
 
 
 def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> Summary:
-    summary, log = Summary(), config.impressions
+    summary, logs = Summary(), config.logs()
     before, held = state.held_back, list[HeldBack]()
-
     blamed: dict[str, str] = {}
 
     def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
@@ -30,11 +29,8 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             return str(error)
         return None
 
-    try:
-        plan = plan_for(config, log)
-        files = {file.path: file.checksum for file in plan.read if not plan.is_whole}
-    except InputError:  # The log is refused as a whole below, with the cause.
-        files = {}
+    due = {log.table: _due_files(config, log) for log in logs}
+    files = {path: checksum for own in due.values() for path, checksum in own.items()}
     suspects = [own for own in before if own.checksum and files.get(own.path) == own.checksum]
     waiting = [own.path for own in suspects]
     if refusal(config.inputs(), waiting):
@@ -44,10 +40,11 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             if path in files
         ]
         waiting += [file.path for file in held]
-        fresh = [path for path in files if path not in waiting]
-        for source in config.inputs():
-            if source is log and fresh:
-                try_only = partial(_only, partial(refusal, [log]), list(files))
+        # Clicks go first, since impressions without their clicks would look like an outage.
+        for source in sorted(config.inputs(), key=lambda source: source is not config.clicks):
+            out = {*waiting, *(file.path for file in held)}
+            if fresh := [path for path in due.get(source.table, ()) if path not in out]:
+                try_only = partial(_only, partial(refusal, [source]), list(files))
                 held += [
                     HeldBack(path=path, checksum=files[path], reason=why)
                     for path, why in _refused(fresh, try_only)
@@ -55,11 +52,20 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             elif reason := refusal([source], waiting):
                 held.append(HeldBack(path=source.path, reason=reason))
     # What came since, or a mended setting, may let them pass. One try for all bounds the cost.
-    if suspects and refusal([log], [own.path for own in held]):
+    if suspects and refusal(logs, [own.path for own in held]):
         held += suspects
     state.held_back = held
     state.save()
     return summary
+
+
+def _due_files(config: Config, log: Input) -> dict[str, str]:
+    """Return the checksums of the files that can be refused one by one."""
+    try:
+        plan = plan_for(config, log)
+    except InputError:  # The input is refused as a whole later, with the cause.
+        return {}
+    return {file.path: file.checksum for file in plan.read if not plan.is_whole}
 
 
 def _only(

@@ -9,6 +9,8 @@ from typing import Self
 from pyspark.sql import DataFrame
 
 from gace_core import storage
+from gace_core.config.sections import seconds_in
+from gace_core.model.live.clock import SECOND
 from gace_core.model.live.layers import Counted
 from gace_core.readers.files import partition_values
 from gace_core.spark.timeline import days_from, local_day
@@ -77,6 +79,16 @@ class Changes:
     def first_day(self) -> date:
         """The earliest day whose rows may have changed."""
         return min(map(day_of, self.altered), default=date.max) if self.before else date.min
+
+    def waiting(self) -> set[str]:
+        """Return the files that may hold rows or clicks from between the two cutoffs."""
+        target, config = self.target, self.target.config
+        if not self.before or target.cutoff <= self.before.counted.cutoff:
+            return set()
+        click_window = seconds_in(config.clicks.window) * SECOND if config.clicks else 0
+        ends = (self.before.counted.cutoff - click_window, target.cutoff)
+        first, last = (local_day(end - target.manifest.period, config.timezone) for end in ends)
+        return {file for file in self.after.log_files if first <= day_of(file) <= last}
 
     def stored(self, files: Iterable[str]) -> DataFrame:
         """Return the rows of some of the log's present or former files."""

@@ -49,9 +49,13 @@ def apply_retention(spark: SparkSession, config: Config, state: State, day: date
         ).whenMatchedDelete().execute()
     if limits.impressions_days:
         kept_from = day - timedelta(limits.impressions_days - 1)
-        Ledger.load(warehouse, "impressions").changed(kept_from=kept_from).save(
-            warehouse, "impressions"
-        )
-        warehouse.table("impressions").delta(spark).delete(F.col("day") < kept_from)
+        for table in (warehouse.table(log.table) for log in config.logs()):
+            ledger = Ledger.load(warehouse, table.name)
+            unmatched = {day: n for day, n in ledger.unmatched_clicks.items() if day >= kept_from}
+            ledger.changed(kept_from=kept_from, unmatched_clicks=unmatched).save(
+                warehouse, table.name
+            )
+            if table.exists():
+                table.delta(spark).delete(F.col("day") < kept_from)
         summary.notes.append(f"The log is kept from {kept_from}, by retention.impressions_days.")
     return summary

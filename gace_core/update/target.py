@@ -11,7 +11,7 @@ from gace_core.config import Config
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
 from gace_core.spark.timeline import in_windows, midnight
-from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.log_rows import clicks_before, read_log
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -43,9 +43,8 @@ class Target:
 
     def counted_log(self) -> DataFrame:
         """Return the rows that count in the ads' statistics."""
-        return (
-            self.log().where("repeat = 0") if self.manifest.knowledge.caps_repeats else self.log()
-        )
+        rows = self.log().withColumn("click", clicks_before(max(self.cutoff, self.window_end)))
+        return rows.where("repeat = 0") if self.manifest.knowledge.caps_repeats else rows
 
     @property
     def window_end(self) -> int:

@@ -18,7 +18,7 @@ from gace_core.warehouse.versions import base_version_of, finished_versions
 
 TIDY_EVERY = timedelta(7)
 # The others are written whole each time.
-GROWING_TABLES = ("impressions", "text_vectors", "embedding_history", "served_scores")
+GROWING_TABLES = ("impressions", "clicks", "text_vectors", "embedding_history", "served_scores")
 
 
 def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summary:
@@ -43,7 +43,9 @@ def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summar
         since = state.tidied - timedelta(config.nightly.window_days)
         for table in warehouse.existing_tables():
             if table.name in GROWING_TABLES:
-                recent = f"day >= DATE '{since}'" if table.name == "impressions" else "true"
+                recent = (
+                    f"day >= DATE '{since}'" if table.name in ("impressions", "clicks") else "true"
+                )
                 table.delta(spark).optimize().where(recent).executeCompaction()
             # A table that has never changed has nothing to delete, and a vacuum takes seconds.
             if table.version():

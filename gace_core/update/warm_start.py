@@ -98,7 +98,8 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     changes = {
         "version": version,
         "fingerprint": wanted,
-        "table_versions": live.table_versions | scope.inputs.versions(["impressions"]),
+        "table_versions": live.table_versions
+        | scope.inputs.versions([log.table for log in config.logs()]),
         "ctr": live.require_ctr().model_copy(update={"training": history.model_dump()}),
         "warm_start": WarmStart(base_version=live.base_version, trained_until=until),
     }

@@ -13,9 +13,9 @@ from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
 from gace_core.training.features.statistics import ad_statistics, base_rates, total_of
-from gace_core.update.log_changes import Changes
+from gace_core.update.log_changes import Changes, day_of
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import known_between
+from gace_core.warehouse.log_rows import clicked_between, known_between
 from gace_core.warehouse.state import PageRate, State
 
 RATES = pa.schema({"page_id": pa.string(), "week": pa.date32(), "rate": pa.int64()})
@@ -32,13 +32,14 @@ def count_window(target: Target, state: State, changes: Changes) -> Summary:
         return fingerprint(manifest.base_version, str(target.night), settings, table.state())
 
     if changes.before and state.done.get("window") == window():
-        if changes.first_day > local_day(target.window_end - 1, config.timezone):
+        waiting = map(day_of, changes.waiting() if config.clicks else ())
+        if min([changes.first_day, *waiting]) > local_day(target.window_end - 1, config.timezone):
             return Summary()
         touched = _ads_with_other_rows(changes)
         if touched.isEmpty():
             return Summary()
     rows, rates, summary = target.counted_log().where(in_window), page_rates(target), Summary()
-    is_as_trained = not (target.night or manifest.warm_start) and all(
+    is_as_trained = not (target.night or manifest.warm_start or config.clicks) and all(
         warehouse.table(name).version() == manifest.table_versions.get(name)
         for name in ("impressions", "outages")
     )
@@ -117,9 +118,16 @@ def _ads_with_other_rows(changes: Changes) -> DataFrame:
         .withColumn("sign", F.lit(sign))
         for at, sign in ((changes.after, 1), (changes.before, -1))
     )
-    keys = ["ad_id", "user_id", "page_id", "time", "click", "impressions"]
+    keys = ["ad_id", "user_id", "page_id", "time", "click", "impressions", "clicked_at"]
     balance = added.union(gone).groupBy(*keys).agg(F.sum("sign").alias("sign"))
-    return balance.where("sign != 0").select("ad_id")
+    ads = balance.where("sign != 0").select("ad_id")
+    if not changes.target.config.clicks:
+        return ads
+    has_come = clicked_between(changes.before.counted.cutoff, changes.target.cutoff)
+    late = changes.log(changes.after, changes.waiting()).where(
+        changes.target.in_window() & has_come
+    )
+    return ads.union(late.select("ad_id"))
 
 
 def _as_ad_stats(statistics: DataFrame, target: Target) -> DataFrame:

@@ -12,7 +12,7 @@ from gace_core.model.live.outages import Outage
 from gace_core.readers.values import NO_USER
 from gace_core.spark.timeline import local_day
 from gace_core.warehouse.outages import in_any, standing, stored_outages
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import CLICKED_AT, Warehouse
 
 MOST_CLICKS, MOST_VIEWS = 3, 50
 
@@ -40,6 +40,7 @@ def log_rows(
 
     A row is `impressions` impressions with `click` clicks. `repeat` counts the earlier rows in
     which its user did the same with its ad on its day. Spark sorts for that only if it is read.
+    `clicked_at` is the time of a click that became known later than its row.
     """
     if marked := standing(outages):
         stored = stored.where(~in_any(marked))
@@ -48,7 +49,12 @@ def log_rows(
     fields = {field: name for field, name in field_columns(source).items() if name in present}
     # As text, the columns cost a tenth of the calls to the JVM, and every job reads the log often.
     rows = stored.selectExpr(
-        *("user_id", "ad_id", "page_id", "time", "day", "click", "baseline_score"),
+        *("user_id", "ad_id", "page_id", "time", "day", "baseline_score"),
+        # A platform may book a click on a later day than its impression.
+        "least(click, count) AS click" if source.has_totals else "click",
+        f"if({CLICKED_AT} > time, {CLICKED_AT}, null) AS clicked_at"
+        if CLICKED_AT in present
+        else "timestamp(null) AS clicked_at",
         f"{_identity(sorted(fields.values()))} AS identity",
         f"{impressions_of(source)} AS impressions",
         "coalesce(weight, 1D) AS weight",
@@ -71,6 +77,16 @@ def read_log(spark: SparkSession, config: Config, warehouse: Warehouse | None = 
     warehouse = warehouse or Warehouse(config.warehouse)
     stored = warehouse.table("impressions").read(spark)
     return log_rows(stored, config.impressions, stored_outages(warehouse))
+
+
+def clicks_before(end: int) -> Column:
+    """Return `click` as it was known before a time."""
+    return F.expr(f"if(unix_micros(clicked_at) >= {end}, 0, click)")
+
+
+def clicked_between(start: int, end: int) -> Column:
+    """Select the rows of `log_rows` whose click became known from `start` until before `end`."""
+    return F.expr(f"unix_micros(clicked_at) BETWEEN {start} AND {end - 1}")
 
 
 def known_between(start: int | None, end: int | None, period: int, zone: str) -> Column:

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.config.inputs import ImpressionsInput
-from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.log_rows import clicks_before, log_rows
 from gace_core.warehouse.outages import stored_outages
 from gace_core.warehouse.tables import Warehouse
 
@@ -62,6 +62,10 @@ class Scope:
             self.inputs.table("impressions").read(spark), self.log, stored_outages(self.inputs)
         )
         rows = rows.where(F.col("day") > self.after) if self.after else rows
+        if self.cutoff is not None:
+            # A training row's late click keeps its `clicked_at`, from which replay counts it.
+            known = F.when(self.before_cutoff(), clicks_before(self.cutoff))
+            rows = rows.withColumn("click", known.otherwise(F.col("click")))
         if not self.graph_per_page:
             return rows
         return rows.withColumn("ad_id", F.concat_ws(NODE_SEPARATOR, "page_id", "ad_id"))

@@ -20,9 +20,11 @@ from gace_core.storage.formats import (
     require_known_format,
 )
 
-INPUT_TABLES = ("impressions", "ads", "placements", "users")
+INPUT_TABLES = ("impressions", "clicks", "ads", "placements", "users")
 # The column of `impressions` with the rows of other files that are the same impression.
 REPEATS = "_repeats"
+# The column of `impressions` with the time of a click that came as an event of its own.
+CLICKED_AT = "_clicked_at"
 # Delta's reader runs Spark jobs over its log for each query, which pays only for many files.
 MOST_LISTED_FILES = 200
 

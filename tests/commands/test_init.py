@@ -1,3 +1,5 @@
+import re
+
 import pandas as pd
 import pytest
 
@@ -5,7 +7,7 @@ from gace_core import InputError, load_config
 from gace_core.cli import main
 from gace_core.commands.init.stage import init
 from gace_core.config.presets import PRESETS
-from tests.support.helpers import write_log
+from tests.support.helpers import validated, write_log
 
 
 def configured(folder, files):
@@ -70,8 +72,8 @@ def test_what_cannot_be_guessed_is_left_to_do(tmp_path):
 
 def test_refusals(tmp_path, capsys):
     pd.DataFrame({"ad_id": [1]}).to_parquet(tmp_path / "ads.parquet")
-    with pytest.raises(InputError, match="none of the files looks like `impressions`"):
-        configured(tmp_path, {})
+    with pytest.raises(InputError, match="no file at"):
+        init([str(tmp_path / "absent")], str(tmp_path / "gace.yaml"))
     assert main(["init", "anything", "--out", str(tmp_path / "ads.parquet")]) == 2
     assert "exists" in capsys.readouterr().err
 
@@ -89,3 +91,133 @@ def test_a_log_of_hours_a_catalogue_without_a_header_and_prices_in_euros(tmp_pat
     ads = config.ads
     assert (ads.header, ads.decimal) == (["column_1", "column_2", "column_3"], ",")
     assert [ads.columns.ad_id, *ads.text, *ads.numeric] == ads.header
+
+
+def report(header, line, title="", footer=""):
+    """Four ads on 20 days. `line` gets the fields of a row."""
+    words = ["Rote Schuhe für dich", "Warme Socken im Winter", "Zelte für zwei", "Karten der Küste"]
+    rows = [
+        line.format(
+            day=day, ad=7001 + ad, text=words[ad], group=f"Gruppe {ad // 2}", shown=shown,
+            grouped=f"{shown:,}".replace(",", "."), reach=shown - 90 - day, clicks=clicks,
+            rate=f"{100 * clicks / shown:.2f}".replace(".", ","), sales=clicks // 9,
+        )
+        for day in range(1, 21)
+        for ad in range(4)
+        for shown, clicks in [(900 + 173 * ad + 41 * day, 20 + (ad * 7 + day * 5) % 23)]
+    ]  # fmt: skip
+    return "\n".join([*title.splitlines(), header, *rows, footer])
+
+
+REPORTS = {
+    "Microsoft": (
+        report(
+            "TimePeriod,AccountId,AdGroupName,AdId,TitlePart1,Impressions,Clicks,DeviceType",
+            '3/{day}/2025,55,{group},{ad},{text},"{shown}","{clicks}",Computer',
+            title='"Report Name: Ads"\n"Report Time: 3/1/2025,3/20/2025"\n\n',
+            footer='\n"©2025 Microsoft Corporation. All rights reserved. "',
+        ),
+        ["AdId", "TimePeriod", "Impressions", "Clicks", "TitlePart1"],
+    ),
+    "Google's API": (
+        report(
+            "segments.date,ad_group.id,ad_group_ad.ad.id,headline,metrics.impressions,metrics.clicks",
+            "2025-03-{day:02},9,{ad},{text},{shown},{clicks}",
+        ),
+        ["ad_group_ad.ad.id", "segments.date", "metrics.impressions", "metrics.clicks", "headline"],
+    ),
+    "German, with a rate that tells the clicks from the cost": (
+        report(
+            "Tag;Anzeigen-ID;Anzeigentitel;Gruppe;Kosten;Einblendungen;Klicks;Klickrate",
+            "{day:02}.03.2025;{ad};{text};{group};{clicks}0;{grouped};{clicks};{rate} %",
+            title="Anzeigenbericht;;;;;;;\n1. März 2025, bis heute",
+            footer="20.03.2025; --;Gesamt: Konto;;1;9.000;150;1,67 %",
+        ),
+        ["Anzeigen-ID", "Tag", "Einblendungen", "Klicks", "Anzeigentitel"],
+    ),
+    "Chinese, with reach and conversions and without ids": (
+        report(
+            "日期,标题,覆盖人数,展现量,点击量,转化数",
+            "2025/3/{day},{text},{reach},{shown},{clicks},{sales}",
+        ),
+        ["标题", "日期", "展现量", "点击量", "标题"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_report_is_recognised_by_its_names_or_its_values(tmp_path, name):
+    content, expected = REPORTS[name]
+    said, path = configured(tmp_path, {"report.csv": content})
+    config = load_config(path)
+    columns = config.impressions.columns
+    assert [columns.ad_id, columns.time, columns.count, columns.click, *config.ads.text] == expected
+    assert (columns.user_id, "TO DO" in said) == (None, False)
+    rows = validated(tmp_path / "report.csv", config.impressions)
+    assert (len(rows), rows["reason"].count(), rows["count"].sum()) == (80, 0, 127_200)
+    assert (str(rows["day"].min()), str(rows["day"].max())) == ("2025-03-01", "2025-03-20")
+    header = next(line for line in content.splitlines() if expected[0] in line)
+    listed = " ".join(said.replace("#", "").split())
+    assert [column for column in re.split("[,;]", header) if column not in listed] == []
+
+
+def test_a_guess_between_two_columns_of_clicks_is_left_to_do(tmp_path):
+    content = report(
+        "Päivä,Mainos,Näytöt,Kulut,Klikit", "2025-03-{day:02},{ad},{shown},{clicks},{clicks}"
+    )
+    said, _ = configured(tmp_path, {"report.csv": content})
+    assert "any of ['Kulut', 'Klikit'] may be the clicks" in said
+
+
+def test_a_report_without_days_is_to_be_downloaded_again(tmp_path):
+    rows = "".join(f"Ad {n},100,{n},2025-03-01,2025-03-31\n" for n in range(4))
+    header = "Ad name,Impressions,Link clicks,Reporting starts,Reporting ends\n"
+    assert "download it again by day" in configured(tmp_path, {"meta.csv": header + rows})[0]
+
+
+def test_an_unknown_breakdown_is_named_and_left_to_check(tmp_path):
+    lines = report("Day,Ad ID,Impr.,Clicks,Shop", "2025-03-{day:02},{ad},{shown},{clicks},Oslo")
+    both = lines + lines.replace("Oslo", "Lima").partition("\n")[2]
+    said, path = configured(tmp_path, {"report.csv": both})
+    assert load_config(path).impressions.breakdown == ["Shop"]
+    assert "check that they add up" in said
+
+
+def test_a_configuration_is_written_whatever_is_found(tmp_path):
+    said, path = configured(tmp_path, {"log.csv": "wer,was\nanna,schuhe\nben,zelt\n"})
+    for role in ("ad_id", "time", "the click"):
+        assert f"TO DO: no column looks like {role}" in path.read_text()
+    assert "['wer', 'was']" in said
+
+
+def test_a_log_in_another_language_finds_its_ads_in_the_catalogue(tmp_path):
+    log = "".join(f"n{n % 7},A{n % 4},2025-03-01 10:{n:02},{int(n % 5 == 0)}\n" for n in range(40))
+    ads = "".join(f"Schuhe in Größe {n},A{n}\n" for n in range(5))
+    files = {"a.csv": f"Nutzer,Anzeige,Zeit,Klick\n{log}", "b.csv": f"Titel,Nummer\n{ads}"}
+    said, path = configured(tmp_path, files)
+    config = load_config(path)
+    columns = config.impressions.columns
+    assert (columns.ad_id, columns.time, columns.click) == ("Anzeige", "Zeit", "Klick")
+    assert (config.ads.columns.ad_id, config.ads.text) == ("Nummer", ["Titel"])
+    assert "['Nutzer']" in said
+
+
+def test_a_column_that_varies_only_near_the_end_is_not_called_constant(tmp_path):
+    ads = pd.DataFrame({"ad_id": range(100_000), "brand": "Acme", "shop": "Oslo"})
+    ads.loc[99_950, "brand"] = "Zenith"
+    log = "user_id,ad_id,time,click\nu,1,1700000000,0\n"
+    said, path = configured(tmp_path, {"ads.csv": ads.to_csv(index=False), "log.csv": log})
+    assert load_config(path).ads.categorical == ["brand"]
+    assert "the same in every row: ['shop']" in said
+
+
+def test_a_file_of_clicks_gets_its_own_section(tmp_path):
+    shown = "".join(f"i{n},u{n},a{n % 2},{1700000000 + n}\n" for n in range(9))
+    files = {
+        "shown.csv": f"impression_id,user_id,ad_id,time\n{shown}",
+        "clicks.csv": "imp_id,clicked_at\ni3,1700000009\n",
+    }
+    said, path = configured(tmp_path, files)
+    clicks = load_config(path).clicks
+    assert (clicks.columns.impression_id, clicks.columns.time) == ("imp_id", "clicked_at")
+    assert "TO DO" not in said

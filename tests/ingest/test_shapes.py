@@ -10,26 +10,14 @@ from gace_core.commands.forget import forget
 from gace_core.commands.init.stage import init
 from gace_core.config.inputs import ImpressionsInput
 from gace_core.evaluate.methods.base import Method
-from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.model.features.attributes import attribute_vectors
 from gace_core.model.features.space import FeatureSpace, TagField
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.readers.files import pieces_of
-from tests.support.helpers import ROOT, all_rows, configure, prepared_for, table
+from tests.support.helpers import ROOT, all_rows, configure, prepared_for, table, validated
 
 EBNERD = ROOT.parent / "shared/data/ebnerd"
 TOTALS = {"user_id": None, "page_id": None, "count": "shown", "click": "clicks"}
-
-
-def validated(path, source):
-    validator = Validator(source, "UTC")
-    batches = (
-        batch
-        for piece in pieces_of(str(path), validator.columns, source)
-        for batch in piece.batches()
-    )
-    return pa.Table.from_batches(validator.check(batch, "", "")[0] for batch in batches).to_pandas()
 
 
 def guessed(folder, *files):
@@ -83,7 +71,7 @@ def test_a_list_is_a_request_and_a_click_outside_it_is_rejected(tmp_path, shown)
 def test_counts_and_their_faults(tmp_path):
     lines = [
         'a,2025-03-01,"1,200",3',
-        "b,2025-03-01,2,3",
+        "b,2025-03-01,2,30",
         "c,2025-03-01,1.200,3",
         "d,2025-03-01,2.5,0",
         "Total,,9,9",
@@ -107,14 +95,14 @@ def test_a_later_report_replaces_the_totals_that_it_restates(spark, tmp_path):
 
     def deliver(**reports):
         for name, rows in reports.items():
-            lines = [f"{ad},2025-03-0{day},{shown},1,{name}\n" for ad, day, shown in rows]
+            lines = [f"{ad},2025-03-0{day},{shown},1,{name},d{shown}\n" for ad, day, shown in rows]
             (tmp_path / f"reports/{name}.csv").write_text(
-                "ad_id,time,shown,clicks,brand\n" + "".join(lines)
+                "ad_id,time,shown,clicks,brand,device\n" + "".join(lines)
             )
         ingest(spark, config)
         return table(spark, config, "impressions").groupby("ad_id")["count"].sum().to_dict()
 
-    # Two rows of one ad and day are a breakdown, as by device.
+    # Two rows of one ad and day add up over their devices.
     first = [("a", 1, 10), ("a", 1, 20), ("b", 1, 100)]
     assert deliver(first=first) == {"a": 30, "b": 100}
     assert deliver(second=[("a", 1, 35), ("a", 2, 5)]) == {"a": 40, "b": 100}

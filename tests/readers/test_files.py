@@ -1,10 +1,8 @@
 import bz2
 import gzip
-import io
 import json
 import lzma
 import unicodedata
-import zipfile
 
 import pandas as pd
 import pyarrow as pa
@@ -35,13 +33,6 @@ def read(path, columns=("ad_id", "title", "price", "reason"), **settings):
 def saved(folder, content, name="ads.csv"):
     (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return folder / name
-
-
-def zipped():
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("ads.csv"), CLEAN)
-    return content.getvalue()
 
 
 VARIANTS = {
@@ -186,9 +177,8 @@ def test_a_row_that_does_not_line_up_is_rejected_with_its_line(tmp_path):
         (CLEAN.encode("utf-16-le"), "a.csv", "set `encoding`"),
         pytest.param("x" * 2_000_000, "a.csv", "limit of 1,000,000", id="endless line"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz", "cannot be read"),
-        ('[\n{"ad_id": 1, "title": "", "price": 1}\n]', "a.json", "is not JSON Lines"),
-        (zipped(), "a.csv", r"\.zip files are not read. Export it as CSV or Parquet"),
-        (b"Obj\x01\x04\0", "a.csv", r"\.avro files are not read"),
+        ('{"ad_id": 1 "title": ""}\n{"ad_id"\n', "a.json", "neither one JSON document nor"),
+        (b"ARROW1\0\0", "a.csv", r"\.arrow files are not read. Export it as CSV or Parquet"),
         ('ad_id,title,price\n1,"Heat,2\n2,Cap,3\n3,27",4\n', "a.csv", "line 2.*swallow the next 2"),
         ('ad_id,title,price\n1,"a \\" b",2\n2,"c" d,3\n', "a.csv", "line 3: broken quoting"),
         ("101,Boots,9.5\n102,Cap,3\n", "a.csv", "If it has no header row"),

@@ -180,8 +180,8 @@ class InMemory:
             tallies[file] = Tally()
             for piece in pieces_of(file.path, validator.columns, validator.source):
                 for raw in piece.batches():
-                    rows, currencies = validator.check(raw, file.path, file.checksum)
-                    tallies[file] += tally_of(rows, validator, raw.open_line, currencies)
+                    rows, findings = validator.check(raw, file.path, file.checksum)
+                    tallies[file] += tally_of(rows, validator, raw.open_line, findings)
                     batches.append(rows.filter(rows["reason"].is_null()))
         if batches:
             new = pa.Table.from_batches(batches).drop(["record", "reason"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 
@@ -20,8 +21,10 @@ from gace_core.commands.demo.simulation import (
 )
 from gace_core.config.loading import load_config
 from gace_core.evaluate.grid import Grid
+from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.readers.files import pieces_of
 from gace_core.storage.listings import files_of
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.state import State
@@ -93,6 +96,16 @@ def prepared_for(spark, config):
 def all_rows(data, part, behaviour=False):
     shards = data.clicks.part(part, behaviour)
     return next(shards.batches(ProcessGroup(), shards.rows()))
+
+
+def validated(path, source):
+    validator = Validator(source, "UTC")
+    batches = (
+        batch
+        for piece in pieces_of(str(path), validator.columns, source)
+        for batch in piece.batches()
+    )
+    return pa.Table.from_batches(validator.check(batch, "", "")[0] for batch in batches).to_pandas()
 
 
 def table(spark, config, name):

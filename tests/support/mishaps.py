@@ -47,9 +47,9 @@ def hours_of(log, first, last):
     return log[log["time"].between(LIVE_FROM + first * HOUR, LIVE_FROM + last * HOUR, "left")]
 
 
-def deliver(folder, name, rows):
-    (folder / "log").mkdir(parents=True, exist_ok=True)
-    rows.to_parquet(folder / f"log/{name}.parquet", index=False, coerce_timestamps="us")
+def deliver(folder, name, rows, source="log"):
+    (folder / source).mkdir(parents=True, exist_ok=True)
+    rows.to_parquet(folder / source / f"{name}.parquet", index=False, coerce_timestamps="us")
 
 
 def prepare(spark, folder, log, *overrides):

@@ -77,7 +77,7 @@ def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
     clicks = random.random(size) < score / np.where((hours > 60) & (cell[:, 1] == 1), 2, 1)
     ones, (users, ads) = np.ones(size), random.integers(40, size=(2, size))
     rows, cutoffs = Scored(score, clicks, ones, ones, users, ones, ads), hours // 6 * 6
-    replayed = replayed_shifts(rows, cell, cutoffs + 6, cutoffs)
+    replayed = replayed_shifts(rows, cell, cutoffs + 6, cutoffs + 6, cutoffs)
 
     for cutoff in np.unique(cutoffs):
         known = pd.DataFrame(cell[hours < cutoff]).groupby([0, 1, 2]).indices
@@ -115,5 +115,5 @@ def test_a_replay_catches_up_with_a_sevenfold_jump_in_one_refresh():
     clicks = random.random(size) < np.where(hours < 72, 0.01, 0.07)
     rows = Scored(score, clicks, ones, ones, np.arange(size), ones, random.integers(50, size=size))
     cell, cutoffs = np.column_stack([hours // 24, 0 * hours, hours % 2]), hours // 24 * 24
-    scores = expit(logit(score) + replayed_shifts(rows, cell, cutoffs + 24, cutoffs))
+    scores = expit(logit(score) + replayed_shifts(rows, cell, cutoffs + 24, cutoffs + 24, cutoffs))
     assert scores[hours >= 96].sum() / clicks[hours >= 96].sum() == pytest.approx(1, abs=0.06)

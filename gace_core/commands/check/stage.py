@@ -33,9 +33,9 @@ def check(spark: SparkSession, config: Config) -> Summary:
     """It reads the files as they are now, and stores nothing."""
     summary, tables = Summary(), {}
     with ExitStack() as cleanup:
-        for source in config.inputs():
-            tables[source.table], lines = read_as_stored(spark, config, source, cleanup)
-            summary.notes.append(f"{source.table}: " + "\n  ".join(lines))
+        for name, update in read_as_stored(spark, config, config.inputs(), cleanup).items():
+            tables[name] = update.rows
+            summary.notes.append(f"{name}: " + "\n  ".join(update.lines))
         summary.notes += _findings(config, tables)
     return summary
 

@@ -1,48 +1,30 @@
-"""The first rows of an input that has no configuration yet, and what their names suggest."""
+"""Rows from all over an input that has no configuration yet, and what their names suggest."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gace_core import storage
-from gace_core.config.inputs import AdsInput, header_key
+from gace_core.commands.init.names import LIKELY_NAMES, USUAL_NAMES
+from gace_core.config.inputs import AdsInput
 from gace_core.errors import InputError
+from gace_core.ingest.report_lines import SUM_LABEL, is_footer
 from gace_core.ingest.sources import refuse_files_of_tables
+from gace_core.readers.batches import RawBatch
 from gace_core.readers.delimited import DelimitedFile
-from gace_core.readers.files import header_of, open_file, whole_file
-from gace_core.readers.values import as_text
+from gace_core.readers.files import Reader, header_of, open_file, whole_file
+from gace_core.readers.headers import letters_of
+from gace_core.readers.values import as_text, mask, matching
 from gace_core.warehouse.tables import last_commit
 
-SAMPLE_ROWS = 5000
-# The likelier name first.
-USUAL_NAMES = {
-    "user_id": "user_id user uid visitor_id visitor member_id account_id customer_id cookie_id "
-    "device_id client_id",
-    "ad_id": "ad_id ad adgroup_id creative_id creative banner_id banner item_id item video_id "
-    "product_id product article_id content_id movie_id offer_id sku asin",
-    "page_id": "page_id page slot_id slot placement_id placement pid scenario_id scenario tab "
-    "ad_unit ad_unit_id zone_id zone surface site_id",
-    "time": "time timestamp ts time_ms timestamp_ms event_time event_timestamp impression_time "
-    "shown_at served_at created_at datetime date_hour date day hour reporting_starts "
-    "date_start week",
-    "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks "
-    "link_clicks clicks_all",
-    "count": "impressions impr imps impression_count",
-    "request_id": "request_id ranking_id list_id slate_id auction_id test_id",
-}
-LIKELY_NAMES = " ".join([*USUAL_NAMES.values(), "id"]).split()
-
-
-def _lacks_header(file: DelimitedFile) -> bool:
-    is_named = set(map(_letters, file.header)) & set(map(_letters, LIKELY_NAMES))
-    return not is_named and any(map(file.is_value, range(len(file.header))))
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", header_key(name))
+MOST_ROWS, MOST_FILES = 40_000, 12
+# Rows are sampled in runs, so that those which repeat their neighbours still do.
+RUN_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -50,10 +32,13 @@ class Sample:
     path: str
     columns: dict[str, pa.Array]
     """As text, null where missing."""
+    rows_read: int
     header: list[str] | None = None
     """Made-up names, for a file without a header row."""
     lists: frozenset[str] = frozenset()
     """The columns that the file stores as lists."""
+    ambiguous: tuple[str, ...] = ()
+    """The names that several columns have."""
 
     @classmethod
     def of(cls, path: str, encoding: str) -> Self:
@@ -61,35 +46,106 @@ class Sample:
         if not files:
             raise InputError(f"no file at {path}")
         # Any file of a Delta table shows its columns, and `ingest` will read its snapshot.
-        if not any(map(last_commit, storage.matches(path))):
+        if any(map(last_commit, storage.matches(path))):
+            files = [max(files, key=storage.size)]
+        else:
             refuse_files_of_tables(files)
-        reading = AdsInput(path=path, encoding=encoding)
-        for file in files:
-            reader, names = open_file(file, LIKELY_NAMES, reading), None
-            if isinstance(reader, DelimitedFile) and _lacks_header(reader):
-                names = [f"column_{number + 1}" for number in range(len(reader.header))]
-                reader = DelimitedFile.of(reader.file, [], names)
-            header = [name for name in header_of(file, reader) if name.strip()]
-            once = [name for name in header if header.count(name) == 1]
-            if not any(map(str.strip, reader.header)):
-                continue
-            for batch in whole_file(file, reader, once).batches():
-                cells = {name.strip(): _text(batch.columns[name][:SAMPLE_ROWS]) for name in once}
-                lists = (
-                    n.strip()
-                    for n in once
-                    if isinstance(batch.columns[n].type, pa.ListType | pa.LargeListType)
-                )
-                return cls(path, cells, names, frozenset(lists))
-        raise InputError(f"{path} holds no rows")
+        spread = np.unique(np.linspace(0, len(files) - 1, MOST_FILES).round().astype(int))
+        lists, ambiguous, made_up = set[str](), set[str](), list[list[str]]()
 
-    def role(self, role: str, others: Sequence[str] = ()) -> str | None:
-        """The column with one of the role's usual names, or else of `others`."""
-        return self.named([*USUAL_NAMES[role].split(), *others])
+        def batches() -> Iterator[RawBatch]:
+            for file in (files[at] for at in spread):
+                reader = open_file(file, LIKELY_NAMES, AdsInput(path=path, encoding=encoding))
+                if isinstance(reader, DelimitedFile) and _lacks_header(reader):
+                    made_up.append([f"column_{at + 1}" for at in range(len(reader.header))])
+                    reader = DelimitedFile.of(reader.file, [], made_up[-1])
+                header = [name for name in header_of(file, reader) if name.strip()]
+                ambiguous.update(name for name in header if header.count(name) > 1)
+                for batch in _batches(file, reader, [n for n in header if n not in ambiguous]):
+                    lists.update(n.strip() for n, cells in batch.columns.items() if _is_list(cells))
+                    yield batch
+
+        table, rows_read = _thinned(batches())
+        if not len(table):
+            raise InputError(f"{path} holds no rows")
+        columns = {name: table[name].combine_chunks() for name in table.column_names}
+        header = made_up[0] if made_up else None
+        sample = cls(path, columns, rows_read, header, frozenset(lists), tuple(sorted(ambiguous)))
+        is_sum = np.any([matching(cells, SUM_LABEL) for cells in columns.values()], axis=0)
+        return sample.where(~is_sum) if is_sum.mean() < 0.8 else sample
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def where(self, is_kept: np.ndarray) -> Self:
+        columns = {name: cells.filter(pa.array(is_kept)) for name, cells in self.columns.items()}
+        return replace(self, columns=columns) if is_kept.any() else self
+
+    def frame(self, names: Iterable[str]) -> pd.DataFrame:
+        return pa.table({name: self.columns[name] for name in names}).to_pandas()
+
+    def repeats(self, key: Iterable[str]) -> int:
+        """Count the rows that equal an earlier one in these columns."""
+        return int(self.frame(key).duplicated().sum())
+
+    def role(self, *roles: str) -> str | None:
+        """Return the column with one of the roles' usual names."""
+        return self.named([name for role in roles for name in USUAL_NAMES[role].split()])
 
     def named(self, names: Sequence[str]) -> str | None:
-        own = {_letters(name): name for name in reversed(self.columns)}
-        return next((own[name] for name in map(_letters, names) if name in own), None)
+        """Google's API has its columns in groups, as in `metrics.clicks`."""
+        own = {
+            letters_of(name.removeprefix("metrics.").removeprefix("segments.")): name
+            for name in reversed(self.columns)
+        }
+        return next((own[name] for name in map(letters_of, names) if name in own), None)
+
+
+def _lacks_header(file: DelimitedFile) -> bool:
+    is_named = set(map(letters_of, file.header)) & set(map(letters_of, LIKELY_NAMES))
+    return not is_named and any(map(file.is_value, range(len(file.header))))
+
+
+def _batches(path: str, reader: Reader, names: list[str]) -> Iterator[RawBatch]:
+    for batch in whole_file(path, reader, names).batches() if reader.header and names else ():
+        everything = np.ones(len(batch.row_numbers), bool)
+        is_footnote = is_footer(batch, everything) & (len(names) > 1)
+        yield batch.filter(~batch.is_misaligned & ~is_footnote)
+
+
+def _thinned(batches: Iterable[RawBatch]) -> tuple[pa.Table, int]:
+    """Return evenly spaced runs of rows, and how many rows there were.
+
+    The rows with each column's first two values are among them, so that none looks constant.
+    """
+    kept, runs, stride, size = pa.table({}), np.empty(0, int), 1, 0
+    seen: dict[str, set[str]] = {}
+    for batch in batches:
+        run = (size + np.arange(len(batch.row_numbers))) // RUN_ROWS
+        size += len(run)
+        for name, column in batch.columns.items():
+            if len(known := seen.setdefault(name, set())) < 2:
+                cells = _text(column)
+                for value in cells.unique().drop_null()[:2].to_pylist():
+                    if value not in known:
+                        # The first run is never dropped.
+                        run[mask(pc.equal(cells, value)).argmax()] = 0
+                        known.add(value)
+        is_taken = run % stride == 0
+        taken = {
+            name.strip(): _text(own.filter(pa.array(is_taken)))
+            for name, own in batch.columns.items()
+        }
+        kept = pa.concat_tables([kept, pa.table(taken)], promote_options="default")
+        runs = np.r_[runs, run[is_taken]]
+        while len(kept) > MOST_ROWS:
+            stride *= 2
+            kept, runs = kept.filter(runs % stride == 0), runs[runs % stride == 0]
+    return kept, size
+
+
+def _is_list(column: pa.Array) -> bool:
+    return isinstance(column.type, pa.ListType | pa.LargeListType)
 
 
 def _text(column: pa.Array) -> pa.Array:

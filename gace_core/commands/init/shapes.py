@@ -1,15 +1,18 @@
-"""Recognises the logs that do not have one row per impression: lists and totals."""
+"""Recognises the logs that do not have one row per impression: lists, totals and events."""
 
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gace_core.commands.init.names import CLICK_EVENT, IMPRESSION_EVENT
 from gace_core.commands.init.samples import Sample
 from gace_core.ingest.lists import BETWEEN_IDS, LABELLED_ID
 from gace_core.readers import values
 
 MOST = 0.9
+ROWS_FOR_LISTS = 3000
+MOST_KINDS_OF_EVENT = 50
 # MIND's behaviors.tsv has no header row.
 MIND = {
     "header": ["impression_id", "user_id", "time", "history", "impressions"],
@@ -41,7 +44,10 @@ def is_mind(sample: Sample) -> bool:
 
 def list_columns(sample: Sample) -> dict[str, Any]:
     """ad_id and click, if one column lists labelled ids, or all the ids that another has."""
-    items = {name: values.split_cells(cells, BETWEEN_IDS) for name, cells in sample.columns.items()}
+    items = {
+        name: values.split_cells(cells[:ROWS_FOR_LISTS], BETWEEN_IDS)
+        for name, cells in sample.columns.items()
+    }
     pairs = {
         name: set(zip(rows, own.to_pylist(), strict=True)) for name, (rows, own) in items.items()
     }
@@ -68,24 +74,31 @@ def list_columns(sample: Sample) -> dict[str, Any]:
 
 
 def has_totals(sample: Sample) -> bool:
-    count, click = sample.role("count"), sample.role("click")
-    if not (count and click and sample.role("time")):
-        return False
-    return all(
-        share_matching(sample.columns[name], r"^\d[\d.,' \pZ]*$") > MOST for name in (count, click)
+    names = [sample.role("count"), sample.role("click")]
+    counts = [sample.columns[name].drop_null() for name in names if name]
+    return (
+        len(counts) == 2
+        and all(
+            share_matching(cells, r"^(\d[\d.,' \pZ]*|-)$") > MOST or not len(cells)
+            for cells in counts
+        )
+        and len(counts[0]) > 0
     )
 
 
-def describing_columns(sample: Sample, ad: str, names: list[str]) -> list[str]:
-    """Those of a report that say what an ad is, unlike its results and breakdowns."""
-    rows = pa.table(sample.columns).to_pandas()
-    varies = (rows.groupby(ad)[names].nunique() > 1).mean()
-    is_figure = {
-        name: share_matching(sample.columns[name], r"^\D{0,4}[\d.,' ]+\D{0,4}$") > MOST
-        for name in names
-    }
-    return [
-        name
-        for name in names
-        if varies[name] < 1 - MOST and (not is_figure[name] or name.lower().endswith("id"))
-    ]
+def has_labels(sample: Sample) -> bool:
+    click = sample.role("click")
+    return bool(click) and share_read(values.parse_clicks(sample.columns[str(click)])) > MOST
+
+
+def kinds_of_event(sample: Sample) -> tuple[str, list[str], list[str]] | None:
+    """Return the column that tells impressions from clicks, with its values for each."""
+    for name, cells in sample.columns.items():
+        if len(kinds := cells.unique().drop_null()) <= MOST_KINDS_OF_EVENT:
+            shown, clicked = (
+                kinds.filter(pc.match_substring_regex(kinds, pattern)).to_pylist()
+                for pattern in (IMPRESSION_EVENT, CLICK_EVENT)
+            )
+            if shown and clicked:
+                return name, shown, clicked
+    return None

@@ -11,14 +11,19 @@ from typing import Any
 import yaml
 
 from gace_core import storage
-from gace_core.commands.init.guesses import REPORT, ROLES, Guess, ads_of_report, guess, table_of
+from gace_core.commands.init.catalogues import ID_ROLES, catalogue_section
+from gace_core.commands.init.guesses import Guess
+from gace_core.commands.init.logs import log_sections
+from gace_core.commands.init.reports import ads_of_report
 from gace_core.commands.init.samples import Sample
+from gace_core.commands.init.sorting import by_input
 from gace_core.config.inputs import header_key
 from gace_core.config.presets import PRESETS
 from gace_core.errors import InputError
+from gace_core.readers.headers import usual_breakdowns
 
 HEAD = """\
-# Written by `gace init` from the first rows of each file. Check its guesses, then run `gace check`.
+# Written by `gace init` from a sample of each file. Check its guesses, then run `gace check`.
 warehouse: warehouse  # for all tables, models and reports; paths start at this file
 timezone: {timezone}  # of day boundaries, and of times that carry no zone
 """
@@ -32,34 +37,13 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     target = Path(out).resolve()
     if target.exists():
         raise InputError(f"{out} exists: delete it, or choose another name with --out")
-    samples: dict[str, list[Sample]] = {}
-    for path in dict.fromkeys(map(storage.canonical, files)):
-        sample = Sample.of(path, encoding)
-        samples.setdefault(table_of(sample), []).append(sample)
-    if reports := samples.pop(REPORT, None):
-        samples.setdefault("ads" if "impressions" in samples else "impressions", []).extend(reports)
-    if "impressions" not in samples:
-        raise InputError(_missing(samples))
-    found = [
-        guess(table, samples[table][0], _one_path(table, samples[table], target.parent))
-        for table in ROLES
-        if table in samples
-    ]
-    is_aliec = {one.table: _take_aliec(one, samples[one.table][0]) for one in found}
-    if encoding != "utf-8":
-        for one in found:
+    paths = dict.fromkeys(map(storage.canonical, files))
+    found = _sections(by_input([Sample.of(path, encoding) for path in paths]), target.parent)
+    is_aliec = {one.table: _take_aliec(one) for one in found}
+    for one in found:
+        if encoding != "utf-8" and "path" in one.settings:
             one.settings["encoding"] = encoding
-    log, sample = found[0], samples["impressions"][0]
-    if "ads" not in samples:
-        described = (
-            ads_of_report(log, sample) if "count" in log.settings["columns"] else Guess("ads", {})
-        )
-        if described.settings:
-            described.notes.insert(0, "without a path, the ads are read from the log's files")
-            log.notes = [note for note in log.notes if not note.startswith("not used")]
-            found.insert(1, described)
-        else:
-            log.notes.append("there is no catalogue, so an ad is known by its clicks alone")
+    _list_unused(found)
     head = HEAD.format(timezone=PRESETS["aliec"]["timezone"] if is_aliec["impressions"] else "UTC")
     content = "\n".join([head, *map(_section, found), TAIL])
     storage.write_bytes(str(target), content.encode())
@@ -68,14 +52,40 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     return "\n".join([content, f"Wrote {out}.", *advice, f"Next: gace check {out}"])
 
 
-def _missing(samples: dict[str, list[Sample]]) -> str:
-    needs = "an ad, a time and a click"
-    lines = [f"none of the files looks like `impressions`, which has {needs}. They were taken for:"]
-    for kind, alike in samples.items():
-        lines += [f"{kind}: {sample.path}, with {list(sample.columns)[:30]}" for sample in alike]
-    if bare := [sample.path for alike in samples.values() for sample in alike if sample.header]:
-        lines.append(f"{bare[0]} has no header row: add one, or name its columns under `header`")
-    return "\n  ".join(lines)
+def _sections(samples: dict[str, list[Sample]], home: Path) -> list[Guess]:
+    paths = {table: _one_path(table, alike, home) for table, alike in samples.items()}
+    first = {table: alike[0] for table, alike in samples.items()}
+    clicks = Guess.begun("clicks", first["clicks"], paths["clicks"]) if "clicks" in first else None
+    found = log_sections(first["impressions"], paths["impressions"], clicks, first.get("ads"))
+    log = found[0]
+    if "ads" not in first:
+        described = ads_of_report(log) if "count" in log.columns else None
+        if described and described.settings:
+            described.notes.insert(0, "without a path, the ads are read from the log's files")
+            found.append(described)
+        else:
+            log.notes.append("there is no catalogue, so an ad is known by its clicks alone")
+    tables = (table for table in ID_ROLES if table in first)
+    return found + [catalogue_section(table, first[table], paths[table], log) for table in tables]
+
+
+def _list_unused(found: list[Guess]) -> None:
+    """Every column is used or listed, once for all the sections that read its file."""
+    for one in found:
+        sharing = [other for other in found if other.sample.path == one.sample.path]
+        if sharing[0] is not one:
+            continue
+        unused = [name for name in one.unused() if all(name in own.unused() for own in sharing)]
+        if "count" in one.columns and (parts := usual_breakdowns(unused)):
+            one.notes.append(f"an ad's rows add up over {parts}")
+            unused = [name for name in unused if name not in parts]
+        if unused and one.table == "impressions":
+            one.notes.append(
+                f"not used: {unused}. List under `categorical` or `numeric` only those that are "
+                "known when the ad is shown."
+            )
+        else:
+            one.leave_out("as this input has no features", unused)
 
 
 def _one_path(table: str, samples: list[Sample], home: Path) -> str:
@@ -96,7 +106,7 @@ def _one_path(table: str, samples: list[Sample], home: Path) -> str:
     return str(Path(pattern).relative_to(home)) if is_near else pattern
 
 
-def _take_aliec(found: Guess, sample: Sample) -> bool:
+def _take_aliec(found: Guess) -> bool:
     """Its attributes are numbers that stand for categories, which no guess can tell."""
     preset = PRESETS["aliec"].get(found.table, {"columns": {"": ""}})
     names = [
@@ -104,16 +114,17 @@ def _take_aliec(found: Guess, sample: Sample) -> bool:
         *preset.get("categorical", []),
         *preset.get("numeric", []),
     ]
-    if not set(names) <= set(map(header_key, sample.columns)):
+    if not set(names) <= set(map(header_key, found.sample.columns)):
         return False
     found.settings = preset | {"path": found.settings["path"]}
-    found.notes, found.gaps = ["recognised as a file of AliEC"], []
+    found.notes, found.gaps, found.left_out = ["recognised as a file of AliEC"], [], {}
     return True
 
 
 def _section(found: Guess) -> str:
     lines = [f"{found.table}:", *(f"  {key}: {_flow(own)}" for key, own in found.settings.items())]
-    for remark in [*(f"TO DO: {gap}" for gap in found.gaps), *found.notes]:
+    left_out = (f"not used, {why}: {names}" for why, names in found.left_out.items())
+    for remark in [*(f"TO DO: {gap}" for gap in found.gaps), *found.notes, *left_out]:
         capitalised = remark[0].upper() + remark[1:]
         lines += textwrap.wrap(capitalised, 100, initial_indent="  # ", subsequent_indent="  # ")
     return "\n".join(lines) + "\n"
@@ -122,11 +133,11 @@ def _section(found: Guess) -> str:
 def _flow(value: Any) -> str:
     """One line of YAML, in which a column's name stays text whatever it looks like."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(own)}" for key, own in value.items()) + "}"
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(own)}" for key, own in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
     if value is None or isinstance(value, bool):
         return json.dumps(value)
-    if re.fullmatch(r"[A-Za-z/][\w./-]*", value) and yaml.safe_load(value) == value:
+    if re.fullmatch(r"[A-Za-z/_][\w./-]*", value) and yaml.safe_load(value) == value:
         return value
     return json.dumps(value, ensure_ascii=not value.isprintable())

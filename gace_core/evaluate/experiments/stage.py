@@ -87,11 +87,16 @@ def _read(
         "numeric": [],
     }
     source = source.model_copy(update=changes)
-    rows, lines = read_as_stored(spark, config, source, cleanup)
+    clicks = config.clicks
+    if clicks and clicks.path == config.impressions.path:
+        clicks = clicks.model_copy(update={"path": source.path})
+    with_arms = config.model_copy(update={"impressions": source, "clicks": clicks})
+    read = read_as_stored(spark, with_arms, with_arms.logs(), cleanup)["impressions"]
+    rows, lines = read.rows, read.lines
     (arm,) = source.features("categorical")
     earlier, stored = rows.select("ad_id", "time"), Warehouse(config.warehouse).table("impressions")
     if log:
-        ingest(spark, config, [config.impressions])
+        ingest(spark, config, config.logs())
     if stored.exists():
         earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
     return rows.withColumn("arm", F.lower(arm)), earlier, lines

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -64,14 +65,29 @@ def cell_sums(rows: Scored) -> np.ndarray:
 
 
 def replayed_shifts(
-    rows: Scored, cells: np.ndarray, counted_from: np.ndarray, cutoffs: np.ndarray
+    rows: Scored,
+    cells: np.ndarray,
+    counted_from: np.ndarray,
+    click_counted_from: np.ndarray,
+    cutoffs: np.ndarray,
 ) -> np.ndarray:
     """Return the shift that production would have given each row at its cutoff.
 
     `cells` is [rows, 3]: each row's day, page and age, all counted from 0.
     """
+    # A click that counts later than its row follows as a row of no impressions.
+    is_late = click_counted_from > counted_from
+    own = np.r_[np.arange(len(cells)), np.flatnonzero(is_late)]
+    is_added = np.arange(len(own)) >= len(cells)
+    rows = rows.take(own)
+    rows = replace(
+        rows,
+        click=rows.click * (is_added == is_late[own]),
+        impressions=rows.impressions * ~is_added,
+    )
+    counted_from = np.where(is_added, click_counted_from[own], counted_from[own])
     order, shape = np.argsort(counted_from, kind="stable"), tuple(cells.max(axis=0)[:2] + 1)
-    cell = np.ravel_multi_index(tuple(cells[order].T), (*shape, len(AGES)))
+    cell = np.ravel_multi_index(tuple(cells[own[order]].T), (*shape, len(AGES)))
     increments = _increments(rows.take(order), cell)
     totals = np.zeros((*shape, len(AGES), increments.shape[1]))
     flat_totals, counted_from = totals.reshape(-1, totals.shape[-1]), counted_from[order]

@@ -27,15 +27,38 @@ from gace_core.model.training.shards import Batch
 DRAWS = 2**20
 
 
+def with_late_clicks_apart(rows: pa.Table, period: int) -> tuple[pa.Table, np.ndarray]:
+    """Return the rows and when each became known. A late click is a row of its own, at the end."""
+    known = times_of(rows) + period
+    if rows["clicked_at"].null_count == len(rows):
+        return rows, known
+    is_late = to_numpy(rows["clicked_at"].is_valid())
+    both, late = pa.concat_tables([rows, rows.filter(is_late)]), np.ones(is_late.sum(), int)
+    counts = {
+        "impressions": np.r_[to_numpy(rows["impressions"]), 0 * late],
+        "click": np.r_[to_numpy(rows["click"]) * ~is_late, late],
+    }
+    for name, column in counts.items():
+        both = both.set_column(both.schema.get_field_index(name), name, [column])
+    return both, np.r_[known, clicks_known(rows, period)[is_late]]
+
+
+def clicks_known(rows: pa.Table, period: int) -> np.ndarray:
+    late = to_numpy(rows["clicked_at"].cast(pa.int64()).fill_null(0))
+    return np.maximum(times_of(rows) + period, late)
+
+
 def sums_in_time(live: LiveStatistics, replay: Replay, rows: pa.Table, side: str) -> Sums:
-    at = replay.counted_from(live.known(rows))
+    rows, known = with_late_clicks_apart(rows, live.period)
+    at = replay.counted_from(known)
     return live.sums_of(rows.filter(at != NOT_KNOWN), side, at[at != NOT_KNOWN])
 
 
 def past_of(rows: pa.Table, period: int) -> Past:
+    rows, known = with_late_clicks_apart(rows, period)
     users, ads = (hashed(to_numpy(rows[name])) for name in (USER, "ad_id"))
     columns = (to_numpy(rows[name]) for name in ("ad_index", "impressions", "click"))
-    return Past.of(users, times_of(rows) + period, ads, *columns)
+    return Past.of(users, known, ads, *columns)
 
 
 @dataclass(frozen=True)
@@ -94,6 +117,7 @@ class Replayer:
         return {
             "cutoff": cutoffs,
             "counted_from": replay.counted_from(live.known(rows)),
+            "click_counted_from": replay.counted_from(clicks_known(rows, live.period)),
             "ad_impressions": so_far.astype(np.float32),
             "is_warm": is_warm(in_window.round(2), self.config),
         }

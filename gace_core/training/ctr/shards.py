@@ -43,6 +43,7 @@ LOG_COLUMNS = (
     "weight",
     "baseline_score",
     "repeat",
+    "clicked_at",
 )
 # Rows with one identity can still differ in these, and must come in the same order in every run.
 TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat")

@@ -1,13 +1,16 @@
-"""Removes the impressions that one file alone delivered."""
+"""Removes the impressions and clicks that one file alone delivered."""
 
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config
+from gace_core.config.inputs import LogInput
 from gace_core.errors import InputError
+from gace_core.ingest.click_events import store_with_clicks
 from gace_core.ingest.ledger import Ledger
-from gace_core.ingest.log_change import LogChange, real_rows, without_sources
+from gace_core.ingest.log_change import LogChange, as_delivered, without_sources
+from gace_core.ingest.merging import IS_NEW
 from gace_core.ingest.rejects import of_files
 from gace_core.model.manifest import Manifest
 from gace_core.spark.progress import Summary, step
@@ -21,37 +24,57 @@ MOST_SHOWN = 10
 
 def forget_file(spark: SparkSession, config: Config, state: State, name: str) -> Summary:
     """`name` is a path, or the checksum of one of the contents that a path has had."""
-    warehouse, summary = Warehouse(config.warehouse), Summary()
-    ledger, table = Ledger.load(warehouse, "impressions"), warehouse.table("impressions")
-    path = storage.canonical(name)
-    named = {f.checksum: f.path for f in ledger.files if name == f.checksum or path == f.path}
-    if not named:
+    warehouse, path, summaries = Warehouse(config.warehouse), storage.canonical(name), []
+    for source in config.logs():
+        files = Ledger.load(warehouse, source.table).files
+        if named := {f.checksum: f.path for f in files if name == f.checksum or path == f.path}:
+            with step(f"Removing the file's {source.table}"):
+                summaries.append(_forget(spark, config, state, source, named))
+    if not summaries:
         raise InputError(f"--source: no impressions were read from {path}")
-    log = real_rows(table.read(spark), config.impressions)
-    with step("Removing the file's rows"):
-        contents = _contents(log, list(named))
-        if len(contents) > 1:
-            lines = [f"{own.source}: {min(own.days)} to {max(own.days)}" for own in contents]
-            heading = f"{path} has had {len(lines):,} contents. Give one's checksum as --source:"
-            raise InputError("\n  ".join([heading, *lines[:MOST_SHOWN]]))
-        if not contents:
-            return Summary(notes=[f"No row of {name} is stored."])
-        checksum, days = contents[0].source, sorted(contents[0].days)
-        # A copy under the same checksum is that same delivery, and stays out too.
-        ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, "impressions")
-        rows = log.where(on_days(days))
-        kept = without_sources(rows, [checksum])
-        had, left = (own.agg(F.count("*"), F.sum("click")).collect()[0] for own in (rows, kept))
-        removed, stored_at = had[0] - left[0], ledger.stored_at.get(checksum, 0)
-        tainted = [] if tuple(had) == tuple(left) else _taint(state, named[checksum], stored_at)
-        if (rejects := warehouse.table("rejects")).exists():
-            rejects.delta(spark).delete(of_files("impressions", [checksum]))
-        # A day whose scores have been deleted cannot be measured again, and must not stay as it is.
-        if (quality := warehouse.table("quality")).exists():
-            quality.delta(spark).delete(on_days(days))
-        state.discard_sums()
-        LogChange(kept, days).commit(table, config.impressions)
-    summary.wrote(table.path, f"{removed:,} rows removed, from {days[0]} to {days[-1]}")
+    summary = sum(summaries, Summary())
+    return summary if summary.outputs else Summary(notes=[f"No row of {name} is stored."])
+
+
+def _forget(
+    spark: SparkSession, config: Config, state: State, source: LogInput, paths: dict[str, str]
+) -> Summary:
+    """`paths` has the path of each checksum that may be meant."""
+    warehouse, summary = state.warehouse, Summary()
+    ledger, table = Ledger.load(warehouse, source.table), warehouse.table(source.table)
+    log = as_delivered(table.read(spark), source)
+    contents = _contents(log, list(paths))
+    if not contents:
+        return summary
+    checksum, days = contents[0].source, sorted(contents[0].days)
+    if len(contents) > 1:
+        lines = [f"{own.source}: {min(own.days)} to {max(own.days)}" for own in contents]
+        heading = (
+            f"{paths[checksum]} has had {len(lines):,} contents. Give one's checksum as --source:"
+        )
+        raise InputError("\n  ".join([heading, *lines[:MOST_SHOWN]]))
+    # A copy under the same checksum is that same delivery, and stays out too.
+    ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, source.table)
+    rows = log.where(on_days(days))
+    kept = without_sources(rows, [checksum])
+    sizes = [F.count("*"), *[F.sum("click")] * ("click" in rows.columns)]
+    had, left = (own.agg(*sizes).collect()[0] for own in (rows, kept))
+    stored_at = ledger.stored_at.get(checksum, 0)
+    tainted = (
+        _taint(state, table.name, paths[checksum], stored_at) if tuple(had) != tuple(left) else []
+    )
+    if (rejects := warehouse.table("rejects")).exists():
+        rejects.delta(spark).delete(of_files(table.name, [checksum]))
+    # A day whose scores have been deleted cannot be measured again, and must not stay as it is.
+    if (quality := warehouse.table("quality")).exists():
+        quality.delta(spark).delete(on_days(days))
+    state.discard_sums()
+    change = LogChange(kept.withColumn(IS_NEW, F.lit(False)), days)
+    if config.clicks:
+        store_with_clicks(spark, config, {table.name: change}, days)
+    else:
+        change.commit(table, source)
+    summary.wrote(table.path, f"{had[0] - left[0]:,} rows removed, from {days[0]} to {days[-1]}")
     if tainted:
         summary.notes.append(
             f"{len(tainted)} version(s) were trained on these rows, the newest being "
@@ -75,10 +98,10 @@ def _contents(log: DataFrame, checksums: list[str]) -> list[Row]:
     return sorted(found, key=lambda own: max(own.days), reverse=True)
 
 
-def _taint(state: State, path: str, stored_at: int) -> list[str]:
+def _taint(state: State, table: str, path: str, stored_at: int) -> list[str]:
     manifests = (
         Manifest.load(state.warehouse.model(v)) for v in finished_versions(state.warehouse)
     )
-    trained = [m.version for m in manifests if (m.table_versions["impressions"] or 0) >= stored_at]
+    trained = [m.version for m in manifests if (m.table_versions.get(table) or 0) >= stored_at]
     state.tainted = dict.fromkeys(trained, path) | state.tainted
     return trained

@@ -9,7 +9,9 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.config.inputs import UsersInput
+from gace_core.ingest.click_events import store_with_clicks
 from gace_core.ingest.forgotten import digest, without_forgotten
+from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.stage import read_every_row
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
@@ -47,17 +49,33 @@ def forget_users(spark: SparkSession, config: Config, state: State, path: str) -
     ]
     with step("Removing the users, and the tables' earlier files"):
         days = config.nightly.retention_days
+        _remove_clicks_by_id(spark, warehouse)
         counts = side_by_side(partial(_remove, spark, warehouse, table, days) for table in tables)
         for folder in (warehouse.scratch(""), warehouse.backtest("").root):
             storage.remove_folder(folder)
+        # Some of the clicks that were waiting may have been theirs.
+        if config.clicks and (waiting := Ledger.load(warehouse, "impressions").unmatched_clicks):
+            store_with_clicks(spark, config, {}, list(waiting))
     for table, count in zip(tables, counts, strict=True):
         summary.wrote(table.path, f"{count:,} rows removed")
     return summary
 
 
+def _remove_clicks_by_id(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Such a click names no user, so it must go while its impression still tells whose it is."""
+    clicks, log = warehouse.table("clicks"), warehouse.table("impressions")
+    if not (clicks.exists() and log.exists()):
+        return
+    rows = log.read(spark).where(F.isnotnull("impression_id")).select("impression_id", "user_id")
+    theirs = rows.exceptAll(without_forgotten(rows, warehouse)).select("impression_id").distinct()
+    clicks.delta(spark).alias("click").merge(
+        theirs.alias("theirs"), "click.impression_id = theirs.impression_id"
+    ).whenMatchedDelete().execute()
+
+
 def _remove(spark: SparkSession, warehouse: Warehouse, table: Table, retention_days: int) -> int:
     rows, where = table.read(spark), None
-    if table.name == "impressions":
+    if REPEATS in rows.columns:
         named = rows.select("day", "user_id").union(
             rows.select("day", F.explode(f"{REPEATS}.user_id"))
         )

@@ -21,7 +21,7 @@ from gace_core.warehouse.state import State
 
 # Of more, a sample is scored. One task measures a page's day.
 MOST_ROWS_PER_DAY = 5_000_000
-# A late click gives its impression its own time, which may lie on a later day.
+# A late click gives its impression its own time, which may lie on another day.
 MOST_DAYS_MOVED = timedelta(3)
 
 
@@ -57,5 +57,5 @@ def score_served(target: Target, state: State, end: int) -> None:
 
 
 def is_score_of(scores: DataFrame, rows: DataFrame) -> Column:
-    days_moved = F.date_diff(rows["day"], scores["day"])
-    return (scores["identity"] == rows["identity"]) & days_moved.between(0, MOST_DAYS_MOVED.days)
+    days_moved = F.abs(F.date_diff(rows["day"], scores["day"]))
+    return (scores["identity"] == rows["identity"]) & (days_moved <= MOST_DAYS_MOVED.days)

@@ -1,0 +1,113 @@
+"""Guesses which kind of feature each of a catalogue's columns is, or why it is none."""
+
+import re
+
+import pyarrow as pa
+
+from gace_core.commands.init.by_values import decimal_mark
+from gace_core.commands.init.guesses import Guess
+from gace_core.commands.init.names import GROUP_NAMES
+from gace_core.commands.init.samples import Sample
+from gace_core.commands.init.shapes import MOST, share_matching, share_read
+from gace_core.config.inputs import AdsInput, header_key
+from gace_core.readers import values
+
+TEXT_NAMES = r"title|name|headline|description|desc$|body|text|copy|summary|keywords|标题|描述"
+CODE_NAMES = r"(^|_)(id|code|type|status|level|category|brand|zip)$|(^|_)is_"
+OUTCOME_NAMES = (
+    r"(^|_)(click|clk|ctr|impression|view|conversion|cvr|spend|cost|revenue|vote|rating|"
+    r"popularity|like|sale)s?($|_)"
+)
+# With a fraction or grouped digits, and perhaps a currency or unit.
+AMOUNT = r"^\D{0,4}[\d,.' ]*\d[,.']\d+\D{0,4}$"
+TAG_NAMES = r"(^|_)(tags?|genres?|keywords|categories|topics|labels|interests)$"
+BETWEEN_TAGS = AdsInput(path="").tag_separators
+
+
+def add_features(found: Guess, sample: Sample, names: list[str], ads: int | None = None) -> None:
+    """`ads` is their number, where each has many rows."""
+    found.leave_out("as they are a connector's own", [n for n in names if n.startswith("_")])
+    filled = {name: sample.columns[name].drop_null() for name in names if not name.startswith("_")}
+    tags = [
+        n
+        for n, cells in filled.items()
+        if len(cells) and (n in sample.lists or _holds_tags(n, cells))
+    ]
+    spaced = [
+        n
+        for n, cells in filled.items()
+        if re.search(TAG_NAMES, header_key(n)) and _holds_words(cells)
+    ]
+    if spaced and not tags:
+        found.settings["tag_separators"] = f"{BETWEEN_TAGS} "
+    if tags := tags or spaced:
+        found.settings["tags"] = tags
+    filled = {name: cells for name, cells in filled.items() if name not in tags}
+    decimal = decimal_mark(filled.values())
+    if decimal:
+        found.settings["decimal"] = decimal
+    for name, cells in filled.items():
+        kind = _kind(header_key(name), cells, decimal, found.table == "ads", ads or len(cells))
+        if kind in ("text", "categorical", "numeric"):
+            found.settings.setdefault(kind, []).append(name)
+        else:
+            found.leave_out(kind, [name])
+    if found.settings.get("text"):
+        _add_group(found)
+
+
+def _add_group(found: Guess) -> None:
+    for wanted in GROUP_NAMES:
+        for name in found.settings.get("categorical", []):
+            if re.fullmatch(wanted, header_key(name)):
+                found.settings.setdefault("columns", {})["group"] = name
+                found.notes.append(f"ads with one {name!r} were taken for variants that compete")
+                return
+
+
+def _holds_tags(name: str, cells: pa.Array) -> bool:
+    several = share_matching(cells, values.separator_pattern(BETWEEN_TAGS))
+    if re.search(TAG_NAMES, header_key(name)):
+        return several > 0
+    if re.search(TEXT_NAMES, header_key(name)) or share_matching(cells, AMOUNT) > 0.1:
+        return False
+    return several > 0.2 and _are_reused(cells, BETWEEN_TAGS)
+
+
+def _holds_words(cells: pa.Array) -> bool:
+    return share_matching(cells, " ") > 0.2 and _are_reused(cells, " ")
+
+
+def _are_reused(cells: pa.Array, separators: str) -> bool:
+    """Tags combine in more ways than there are tags."""
+    return len(values.split_cells(cells, separators)[1].unique()) < len(cells.unique())
+
+
+def _kind(key: str, cells: pa.Array, decimal: str | None, has_text: bool, described: int) -> str:
+    """`text`, `categorical`, `numeric`, or why the column is left out."""
+    distinct = len(cells.unique())
+    # The next ad may have other words in a line that all of today's share.
+    is_line_of_ad = has_text and re.fullmatch(r"(headline|description|title_part)_?\d+", key)
+    if not distinct or (distinct == 1 and len(cells) > 20 and not is_line_of_ad):
+        return "as they are empty or the same in every row"
+    if any(re.fullmatch(group, key) for group in GROUP_NAMES) and distinct < len(cells):
+        return "categorical"
+    numbers = values.parse_numbers(cells, decimal)
+    is_number = share_read(numbers) > 0.99
+    if is_number and len(numbers.currencies) > 1:
+        return "as their amounts are in several currencies"
+    if is_number and re.search(OUTCOME_NAMES, key):
+        return "as they may count what happened later"
+    if is_number and not re.search(CODE_NAMES, key) and distinct > 2:
+        return "numeric"
+    if not is_number and share_matching(cells, AMOUNT) > 0.5:
+        return "as not all of their numbers are plain (see `decimal`)"
+    if share_matching(cells, r"^\W{0,2}(https?://|\d{4}-\d\d-\d\d)") > MOST:
+        return "as they hold addresses or dates"
+    is_varied = distinct > described / 2
+    has_words = share_matching(cells, r"\pL \S+ \S|[^\x00-\x7f]{4}") > 0.5
+    if has_text and not is_number and (re.search(TEXT_NAMES, key) or (is_varied and has_words)):
+        return "text"
+    if distinct > MOST * len(cells) > 50:
+        return "as nearly every row has its own value"
+    return "categorical"

@@ -1,0 +1,134 @@
+"""Guesses the sections of the log and of its click events."""
+
+from functools import partial
+
+from gace_core.commands.init import by_values
+from gace_core.commands.init.guesses import Guess
+from gace_core.commands.init.reports import report_columns
+from gace_core.commands.init.samples import Sample
+from gace_core.commands.init.shapes import (
+    MIND,
+    MOST,
+    has_labels,
+    is_mind,
+    kinds_of_event,
+    list_columns,
+)
+from gace_core.config import IngestConfig
+from gace_core.readers import values
+
+ROLES = ("user_id", "ad_id", "page_id", "time", "click")
+NO_CLICK = (
+    "no column looks like the click: name it under `columns`. If clicks are rows of their own, "
+    "add a section `clicks`. If every row is a click, add `negatives: 4` to have unclicked rows "
+    "made up."
+)
+
+
+def log_sections(
+    sample: Sample, path: str, clicks: Guess | None, ads: Sample | None
+) -> list[Guess]:
+    if is_mind(sample):
+        return [
+            Guess("impressions", sample, {"path": path} | MIND, ["recognised as a file of MIND"])
+        ]
+    found = Guess.begun("impressions", sample, path)
+    columns = found.columns
+    listed = list_columns(sample) if sample.role("time") else {}
+    if listed or not report_columns(found):
+        columns |= {role: sample.role(role) for role in ROLES}
+        columns["time"] = sample.role("time", "period")
+        if listed:
+            found.settings["lists"] = True
+            columns |= listed
+        elif not has_labels(sample):
+            clicks = clicks or _clicks_among_rows(found)
+        _add_ids(found, is_list=bool(listed))
+        _fill_by_values(found, needs_click=not (listed or clicks), ads=ads)
+    if request := sample.role("request_id"):
+        columns["request_id"] = request
+    _check_values(found)
+    found.require("ad_id")
+    found.require("time")
+    if not columns["page_id"]:
+        found.notes.append("no column looks like a page or slot, so the log counts as one page")
+    if not columns["user_id"]:
+        found.notes.append("no column looks like a user. If one is, name it as `user_id`.")
+    if not (columns["click"] or listed or clicks):
+        found.gaps.append(NO_CLICK)
+    if not clicks:
+        return [found]
+    _link(clicks, found)
+    return [found, clicks]
+
+
+def _clicks_among_rows(log: Guess) -> Guess | None:
+    if not (kinds := kinds_of_event(log.sample)):
+        return None
+    column, shown, clicked = kinds
+    log.settings["where"], log.columns["click"] = {column: shown[0]}, None
+    if len(shown) > 1:
+        log.gaps.append(f"any of {shown} may be an impression: check `where`")
+    every = log.sample.columns[column].unique().drop_null().to_pylist()
+    if others := [kind for kind in every if kind not in (shown[0], *clicked)]:
+        log.notes.append(f"the rows of other kinds are not used: {others}")
+    where = {column: clicked if len(clicked) > 1 else clicked[0]}
+    return Guess("clicks", log.sample, {"path": log.settings["path"], "where": where})
+
+
+def _add_ids(found: Guess, is_list: bool) -> None:
+    """A column such as `impression_id` that names several ads is the id of their request."""
+    sample, columns = found.sample, found.columns
+    name, ad = sample.role("impression_id"), columns["ad_id"]
+    if name and ad and not is_list and sample.columns[name].null_count < len(sample) * (1 - MOST):
+        rows = sample.frame([name, ad]).dropna()
+        has_several = rows.groupby(name)[ad].transform("nunique") > 1
+        is_list = has_several.mean() > IngestConfig().max_rejects
+        columns["request_id" if is_list else "impression_id"] = name
+    elif name and is_list:
+        columns["request_id"] = name
+    stamp, key = sample.role("sync"), [columns[role] for role in ROLES[:-1] if columns[role]]
+    is_synced_again = stamp and key and sample.repeats(key) > sample.repeats([*key, stamp])
+    if is_synced_again and "impression_id" not in columns:
+        found.settings["latest_by"] = stamp
+
+
+def _fill_by_values(found: Guess, needs_click: bool, ads: Sample | None) -> None:
+    sample, columns = found.sample, found.columns
+    if not columns["time"] and len(dated := by_values.time_columns(sample, [*found.used()])) == 1:
+        found.take_by_values("time", dated[0])
+    labels = by_values.label_columns(sample, [*found.used()])
+    if needs_click and not columns["click"] and len(labels) == 1:
+        found.take_by_values("click", labels[0])
+    if ads and not columns["ad_id"] and (pair := by_values.shared_ids(sample, found.unused(), ads)):
+        found.take_by_values("ad_id", pair[0])
+
+
+def _check_values(found: Guess) -> None:
+    counts = partial(values.parse_counts, decimal=found.settings.get("decimal"))
+    parsers = {"time": by_values.read_times}
+    if "count" in found.columns:
+        parsers |= {"count": counts, "click": counts}
+    elif "lists" not in found.settings:
+        parsers["click"] = values.parse_clicks
+    for role, parse in parsers.items():
+        if (name := found.columns[role]) in found.sample.columns:
+            faults = parse(found.sample.columns[name]).faults
+            causes = [
+                cause for cause, rows in faults.items() if rows.mean() > IngestConfig().max_rejects
+            ]
+            found.gaps += [f"column {name!r}: {cause}" for cause in causes[:1]]
+
+
+def _link(clicks: Guess, log: Guess) -> None:
+    """Clicks in the log's own file have its columns."""
+    is_by_id = log.columns.get("impression_id") and clicks.sample.role("impression_id")
+    roles = ["impression_id"] if is_by_id else ["user_id", "ad_id"]
+    if not (is_by_id or log.columns["user_id"]):
+        clicks.gaps.append("a click needs an impression_id or a user to find its impression by")
+    if clicks.sample is log.sample:
+        return
+    for role in (*roles, "time"):
+        own = log.columns[role]
+        clicks.columns[role] = clicks.sample.role(role) or clicks.sample.named([own] if own else [])
+        clicks.require(role)

@@ -1,0 +1,35 @@
+"""The names that logs, platforms and their connectors usually give to columns and events."""
+
+# The likelier name first. Letter case and punctuation do not count.
+USUAL_NAMES = {
+    "user_id": "user_id user uid visitor_id visitor member_id account_id customer_id cookie_id "
+    "device_id client_id",
+    "ad_id": "ad_id ad_group_ad.ad.id ad adgroup_id creative_id creative banner_id banner item_id "
+    "item video_id product_id product article_id content_id movie_id offer_id sku asin",
+    "page_id": "page_id page slot_id slot placement_id placement pid scenario_id scenario tab "
+    "ad_unit ad_unit_id zone_id zone surface site_id",
+    "time": "time timestamp ts time_ms timestamp_ms event_time event_timestamp impression_time "
+    "shown_at served_at clicked_at click_time created_at datetime date_hour date day hour",
+    "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks "
+    "link_clicks inline_link_clicks clicks_all",
+    "count": "impressions impr imps impression_count",
+    "request_id": "request_id ranking_id list_id slate_id auction_id test_id",
+    "impression_id": "impression_id imp_id bid_id",
+    # The rest are not roles of the configuration.
+    "period": "day date date_day gregorian_date time_period reporting_starts date_start week",
+    "period_end": "reporting_ends date_stop",
+    "ad_name": "ad_name headline ad_title headline_1 title_part_1",
+    "version": "updated_at updated_time modified_at modified_time last_modified _fivetran_start",
+    # Airbyte appends the rows of each sync, and Fivetran may keep a row for each change.
+    "sync": "_airbyte_extracted_at _airbyte_emitted_at _fivetran_synced",
+}
+LIKELY_NAMES = " ".join([*USUAL_NAMES.values(), "id"]).split()
+# The narrowest first.
+GROUP_NAMES = [
+    rf"{name}(_?(id|name))?" for name in ("test", "experiment", "ad_?group", "ad_?set", "campaign")
+]
+CLICK_EVENT = r"(?i)^(\w+[_ .])?(click(ed|s)?|clk|tap)$"
+IMPRESSION_EVENT = (
+    r"(?i)^(\w+[_ .])?(impressions?|imp|view(ed)?|read|shown?|display(ed)?|exposure|served)$"
+)
+FILE_OF_CLICKS = r"(?i)click|like"

@@ -1,0 +1,123 @@
+"""Joins the update of the clicks into that of the log, and says what became of the events."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import date
+from functools import partial
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.config.sections import SECONDS, seconds_in
+from gace_core.ingest.attaching import attach_clicks
+from gace_core.ingest.ledger import Ledger, Plan, reading_settings
+from gace_core.ingest.log_change import LogChange, as_delivered
+from gace_core.ingest.merging import IS_NEW
+from gace_core.ingest.rows import Validator
+from gace_core.ingest.update import Arriving, Update
+from gace_core.spark.timeline import on_days
+from gace_core.warehouse.tables import Warehouse, schema_of
+
+
+def with_click_events(
+    spark: SparkSession, config: Config, updates: Sequence[Update], cleanup: ExitStack
+) -> list[Update]:
+    """Return the updates. Clicks that arrive for a stored log bring one of that log with them."""
+    by_table, warehouse = {own.plan.table: own for own in updates}, Warehouse(config.warehouse)
+    log, clicks = by_table.get("impressions"), by_table.get("clicks")
+    if config.clicks and clicks and not log:
+        log = _unchanged_log(spark, config)
+    if not (config.clicks and log and log.arriving):
+        return list(updates)
+    table, events = warehouse.table("impressions"), clicks.arriving if clicks else None
+    arrivals = [own for own in (log.arriving, events) if own]
+    touched = sorted({day for own in arrivals for day in (*own.days, *(own.change.replaced or []))})
+    attached = attach_clicks(
+        log.arriving.change,
+        None if log.plan.is_whole else table.read(spark),
+        _events_after(spark, warehouse, events.change if events else None),
+        None if any(own.change.replaced is None for own in arrivals) else touched,
+        log.ledger.unmatched_clicks,
+        config,
+        cleanup,
+    )
+    change, lines = attached.change, list(log.lines)
+    if unmatched := sum(attached.unmatched.values()):
+        lines.append(
+            f"{unmatched:,} click(s) have no impression within clicks.window, "
+            f"{config.clicks.window}. Each counts once its impression is read."
+        )
+    days = sorted({*log.arriving.days, *(change.replaced or [])})
+    by_table["impressions"] = replace(
+        log,
+        rows=change.rows,
+        commit=partial(change.commit, table, config.impressions),
+        ledger=log.ledger.changed(unmatched_clicks=attached.unmatched),
+        lines=lines,
+        arriving=replace(log.arriving, change=change, days=days),
+    )
+    return list(by_table.values())
+
+
+def store_with_clicks(
+    spark: SparkSession, config: Config, changes: Mapping[str, LogChange], touched: list[date]
+) -> None:
+    """Commit changes that come from no file. The clicks go last, so that a rerun finds them."""
+    warehouse = Warehouse(config.warehouse)
+    table, ledger = warehouse.table("impressions"), Ledger.load(warehouse, "impressions")
+    with ExitStack() as cleanup:
+        attached = attach_clicks(
+            changes.get("impressions") or _no_change(table.read(spark), config),
+            table.read(spark),
+            _events_after(spark, warehouse, changes.get("clicks")),
+            touched,
+            ledger.unmatched_clicks,
+            config,
+            cleanup,
+        )
+        attached.change.commit(table, config.impressions)
+    ledger.changed(unmatched_clicks=attached.unmatched).save(warehouse, "impressions")
+    if config.clicks and "clicks" in changes:
+        changes["clicks"].commit(warehouse.table("clicks"), config.clicks)
+
+
+def _events_after(spark: SparkSession, warehouse: Warehouse, change: LogChange | None) -> DataFrame:
+    """Return the table `clicks` as it is once the change is stored."""
+    table = warehouse.table("clicks")
+    if change and change.replaced is None:
+        return change.rows
+    if not table.exists():
+        return spark.createDataFrame([], schema_of("clicks").ddl)
+    if not change:
+        return table.read(spark)
+    kept = table.read(spark).where(~on_days(change.replaced or []))
+    return kept.unionByName(change.rows.drop(IS_NEW))
+
+
+def _no_change(stored: DataFrame, config: Config) -> LogChange:
+    rows = as_delivered(stored, config.impressions).limit(0)
+    return LogChange(rows.withColumn(IS_NEW, F.lit(False)), [])
+
+
+def unmatched_clicks(ledger: Ledger, newest: date | None, config: Config) -> dict[str, int]:
+    """Count those whose window the log's newest day has not passed yet, and the others."""
+    assert config.clicks
+    days = -(-seconds_in(config.clicks.window) // SECONDS["d"])
+    counts = ledger.unmatched_clicks
+    waiting = sum(n for day, n in counts.items() if not newest or (newest - day).days <= days)
+    return {"waiting": waiting, "without_impression": sum(counts.values()) - waiting}
+
+
+def _unchanged_log(spark: SparkSession, config: Config) -> Update | None:
+    """A log that was stored with other settings gets its clicks once it is read anew."""
+    warehouse = Warehouse(config.warehouse)
+    ledger = Ledger.load(warehouse, "impressions")
+    validator = Validator(config.impressions, config.timezone, has_click_events=True)
+    if ledger.settings != reading_settings(validator):
+        return None
+    plan = Plan(validator, ledger, ledger.settings, present=[], read=[], is_whole=False)
+    change = _no_change(warehouse.table("impressions").read(spark), config)
+    commit = partial(change.commit, warehouse.table("impressions"), config.impressions)
+    return Update(plan, change.rows, None, commit, ledger, [], arriving=Arriving(change, [], []))
