@@ -49,7 +49,8 @@ def _records(path: str) -> Iterator[Record]:
     with open_unzipped(path) as file:
         try:
             for block in fastavro.block_reader(file):
-                require_small_block(block.bytes_.getbuffer().nbytes, path, first)
+                unpacked = block.bytes_.getbuffer()  # type: ignore[attr-defined]
+                require_small_block(unpacked.nbytes, path, first)
                 yield from (row if isinstance(row, dict) else {"value": row} for row in block)
                 first += block.num_records
         except InputError:

@@ -15,6 +15,7 @@ from gace_core.commands.init.shapes import (
     list_columns,
 )
 from gace_core.config import IngestConfig
+from gace_core.ingest.fields import Parser
 from gace_core.readers import values
 
 ROLES = ("user_id", "ad_id", "page_id", "time", "click")
@@ -106,7 +107,7 @@ def _fill_by_values(found: Guess, needs_click: bool, ads: Sample | None) -> None
 
 def _check_values(found: Guess) -> None:
     counts = partial(values.parse_counts, decimal=found.settings.get("decimal"))
-    parsers = {"time": by_values.read_times}
+    parsers: dict[str, Parser] = {"time": by_values.read_times}
     if "count" in found.columns:
         parsers |= {"count": counts, "click": counts}
     elif "lists" not in found.settings:
