@@ -27,7 +27,7 @@ def with_click_events(
     """Return the updates. Clicks that arrive for a stored log bring one of that log with them."""
     by_table, warehouse = {own.plan.table: own for own in updates}, Warehouse(config.warehouse)
     log, clicks = by_table.get("impressions"), by_table.get("clicks")
-    if config.clicks and clicks and not log:
+    if clicks and not log and has_click_events(config):
         log = _unchanged_log(spark, config)
     if not (config.clicks and log and log.arriving):
         return list(updates)
@@ -59,6 +59,16 @@ def with_click_events(
         arriving=replace(log.arriving, change=change, days=days),
     )
     return list(by_table.values())
+
+
+def has_click_events(config: Config) -> bool:
+    """Tell whether the log is stored with them. One that is not gets them when it is next read."""
+    ledger = Ledger.load(Warehouse(config.warehouse), "impressions")
+    return bool(config.clicks) and ledger.settings == reading_settings(_log_validator(config))
+
+
+def _log_validator(config: Config) -> Validator:
+    return Validator(config.impressions, config.timezone, has_click_events=True)
 
 
 def store_with_clicks(
@@ -110,14 +120,12 @@ def unmatched_clicks(ledger: Ledger, newest: date | None, config: Config) -> dic
     return {"waiting": waiting, "without_impression": sum(counts.values()) - waiting}
 
 
-def _unchanged_log(spark: SparkSession, config: Config) -> Update | None:
-    """A log that was stored with other settings gets its clicks once it is read anew."""
+def _unchanged_log(spark: SparkSession, config: Config) -> Update:
     warehouse = Warehouse(config.warehouse)
     ledger = Ledger.load(warehouse, "impressions")
-    validator = Validator(config.impressions, config.timezone, has_click_events=True)
-    if ledger.settings != reading_settings(validator):
-        return None
-    plan = Plan(validator, ledger, ledger.settings, present=[], read=[], is_whole=False)
+    plan = Plan(
+        _log_validator(config), ledger, ledger.settings, present=[], read=[], is_whole=False
+    )
     change = _no_change(warehouse.table("impressions").read(spark), config)
     commit = partial(change.commit, warehouse.table("impressions"), config.impressions)
     return Update(plan, change.rows, None, commit, ledger, [], arriving=Arriving(change, [], []))

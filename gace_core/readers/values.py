@@ -81,7 +81,10 @@ def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
 
 
 def is_blank(numbers: pa.Array) -> np.ndarray:
-    return mask(_without(as_text(numbers), NO_NUMBER).is_null())
+    """Tell the missing cells, except those that say that a number is not available."""
+    is_missing = mask(_without(as_text(numbers), NO_NUMBER).is_null())
+    is_text = pa.types.is_string(numbers.type)
+    return is_missing & ~matching(numbers, "(?i)n/a") if is_text else is_missing
 
 
 def _uuid(cell: bytes) -> str:

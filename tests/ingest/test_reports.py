@@ -95,6 +95,7 @@ def test_sums_and_footers_are_neither_ads_nor_bad_rows(tmp_path, added):
         ("2025-03-02,Tent,Spring,1,2", ("Tent", 1, 2)),
         ("2025-03-01,Total: comfort,Spring,900,1", ("Total: comfort", 900, 1)),
         ("2025-03-01,Total comfort,,9,1", ("Total comfort", 9, 1)),
+        ("2025-03-02,Tent,Spring,30,#N/A", "column 'Clicks': missing"),
         ("2025-03-02,Tent,Spring,,7", "column 'Shown': missing"),
         (
             "2025-03-02,Tent,Spring,2,70",

@@ -71,7 +71,7 @@ def _clicks_among_rows(log: Guess) -> Guess | None:
     if len(shown) > 1:
         log.gaps.append(f"any of {shown} may be an impression: check `where`")
     every = log.sample.columns[column].unique().drop_null().to_pylist()
-    if others := [kind for kind in every if kind not in (shown[0], *clicked)]:
+    if others := [kind for kind in every if kind.lower() not in (shown[0], *clicked)]:
         log.notes.append(f"the rows of other kinds are not used: {others}")
     where = {column: clicked if len(clicked) > 1 else clicked[0]}
     return Guess("clicks", log.sample, {"path": log.settings["path"], "where": where})

@@ -94,7 +94,7 @@ def has_labels(sample: Sample) -> bool:
 def kinds_of_event(sample: Sample) -> tuple[str, list[str], list[str]] | None:
     """Return the column that tells impressions from clicks, with its values for each."""
     for name, cells in sample.columns.items():
-        if len(kinds := cells.unique().drop_null()) <= MOST_KINDS_OF_EVENT:
+        if len(kinds := pc.utf8_lower(cells.unique()).unique().drop_null()) <= MOST_KINDS_OF_EVENT:
             shown, clicked = (
                 kinds.filter(pc.match_substring_regex(kinds, pattern)).to_pylist()
                 for pattern in (IMPRESSION_EVENT, CLICK_EVENT)

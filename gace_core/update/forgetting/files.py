@@ -7,7 +7,7 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.config.inputs import LogInput
 from gace_core.errors import InputError
-from gace_core.ingest.click_events import store_with_clicks
+from gace_core.ingest.click_events import has_click_events, store_with_clicks
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.log_change import LogChange, as_delivered, without_sources
 from gace_core.ingest.merging import IS_NEW
@@ -70,7 +70,7 @@ def _forget(
         quality.delta(spark).delete(on_days(days))
     state.discard_sums()
     change = LogChange(kept.withColumn(IS_NEW, F.lit(False)), days)
-    if config.clicks:
+    if has_click_events(config):
         store_with_clicks(spark, config, {table.name: change}, days)
     else:
         change.commit(table, source)

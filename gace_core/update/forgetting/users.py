@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.config.inputs import UsersInput
-from gace_core.ingest.click_events import store_with_clicks
+from gace_core.ingest.click_events import has_click_events, store_with_clicks
 from gace_core.ingest.forgotten import digest, without_forgotten
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.stage import read_every_row
@@ -54,7 +54,8 @@ def forget_users(spark: SparkSession, config: Config, state: State, path: str) -
         for folder in (warehouse.scratch(""), warehouse.backtest("").root):
             storage.remove_folder(folder)
         # Some of the clicks that were waiting may have been theirs.
-        if config.clicks and (waiting := Ledger.load(warehouse, "impressions").unmatched_clicks):
+        waiting = Ledger.load(warehouse, "impressions").unmatched_clicks
+        if waiting and has_click_events(config):
             store_with_clicks(spark, config, {}, list(waiting))
     for table, count in zip(tables, counts, strict=True):
         summary.wrote(table.path, f"{count:,} rows removed")
