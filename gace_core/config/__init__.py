@@ -31,6 +31,7 @@ from gace_core.config.inputs import (
 )
 from gace_core.config.sections import (
     SECONDS,
+    Duration,
     FolderName,
     Positive,
     PositiveFloat,
@@ -182,7 +183,7 @@ class EvaluationConfig(Section):
 class RefreshConfig(Section):
     every: str = "1d"
     """How often clicks reach the models, from `1d` to `1m`. `never` keeps the models frozen."""
-    delay: str = "0"
+    delay: Duration = "0"
     """How long it takes until a row and its click can be read, such as `10m`."""
 
     @field_validator("every")
@@ -192,12 +193,6 @@ class RefreshConfig(Section):
         if every != NEVER and not 60 <= seconds_in(every) <= SECONDS["d"]:
             raise ValueError(f"{every!r} is not from 1m to 1d, or never")
         return every
-
-    @field_validator("delay")
-    @classmethod
-    def _is_duration(cls, delay: str) -> str:
-        seconds_in(delay)
-        return delay
 
     @property
     def is_live(self) -> bool:
@@ -311,18 +306,18 @@ class Config(Section):
         clicks, log = settings.get("clicks"), settings.get("impressions")
         if not (isinstance(clicks, dict) and isinstance(log, dict)):
             return settings
-        own, named = clicks.get("columns", {}), log.get("columns", {})
-        if not (isinstance(own, dict) and isinstance(named, dict)):
+        given, named = clicks.get("columns", {}), log.get("columns", {})
+        if not (isinstance(given, dict) and isinstance(named, dict)):
             return settings
         of_log = ImpressionColumns().model_dump() | named
-        names_user = own.get("user_id") or own.get("ad_id")
-        is_by_id = own.get("impression_id", None if names_user else of_log["impression_id"])
+        names_user = given.get("user_id") or given.get("ad_id")
+        is_by_id = given.get("impression_id", None if names_user else of_log["impression_id"])
         roles = ["time", "impression_id"] if is_by_id else ["time", "user_id", "ad_id"]
         is_same_file = clicks.get("path") == log.get("path")
         shared = {key: log[key] for key in READING_KEYS if key in log and is_same_file}
         return settings | {
             "impressions": log | {"columns": {"click": None} | named},
-            "clicks": shared | clicks | {"columns": {role: of_log[role] for role in roles} | own},
+            "clicks": shared | clicks | {"columns": {role: of_log[role] for role in roles} | given},
         }
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from gace_core.config.sections import Section, seconds_in
+from gace_core.config.sections import Duration, Section
 from gace_core.storage import TABLE_PREFIX
 
 # With the input's name, the path under which `train` and `backtest` read a DataFrame.
@@ -260,14 +260,8 @@ class ImpressionsInput(InputWithFeatures):
 class ClicksInput(Input):
     table = "clicks"
     columns: ClickColumns = ClickColumns()
-    window: str = "1d"
+    window: Duration = "1d"
     """How long after its impression a click may be stamped, or before it."""
-
-    @field_validator("window")
-    @classmethod
-    def _is_duration(cls, window: str) -> str:
-        seconds_in(window)
-        return window
 
     @property
     def link(self) -> list[str]:

@@ -1,9 +1,10 @@
-"""What all sections of the configuration share: their base class and their kinds of value."""
+"""The base class and the kinds of value that all sections of the configuration share."""
 
 import re
 from typing import Annotated
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -22,6 +23,14 @@ def seconds_in(duration: str) -> int:
     if not found:
         raise ValueError(f"{duration!r} is not a duration such as 30s, 5m, 1h or 1d")
     return int(found[1]) * SECONDS[found[2]] if found[1] else 0
+
+
+def _as_duration(text: str) -> str:
+    seconds_in(text)
+    return text
+
+
+Duration = Annotated[str, AfterValidator(_as_duration)]
 
 
 class Section(BaseModel):

@@ -78,7 +78,7 @@ def attach_clicks(
         return Attached(LogChange(_labelled(log, links, link), None, change.outcome), unmatched)
 
     had = stored.where(F.isnotnull(CLICKED_AT)).withColumn("click", F.lit(0))
-    both = (own.select(*link, *PLACE, CLICKED_AT) for own in (had, links.where(IS_STORED)))
+    both = (side.select(*link, *PLACE, CLICKED_AT) for side in (had, links.where(IS_STORED)))
     differing = (
         reduce(DataFrame.union, both).where(_on(log_days)).groupBy(*link, *PLACE, CLICKED_AT)
     )
@@ -110,12 +110,12 @@ def _matches(log: DataFrame, events: DataFrame, link: list[str], window: int) ->
     def if_near(row: Column) -> Column:
         return F.when(F.abs(F.unix_micros(row["time"]) - F.unix_micros("time")) <= window, row)
 
-    found = timeline.withColumn("shown", F.coalesce(if_near(before), if_near(after)))
-    return found.where(F.isnull("row")).drop("row")
+    matched = timeline.withColumn("shown", F.coalesce(if_near(before), if_near(after)))
+    return matched.where(F.isnull("row")).drop("row")
 
 
 def _labelled(log: DataFrame, links: DataFrame, link: list[str]) -> DataFrame:
-    """Of rows that nothing tells apart, as a table may have them, one gets the click."""
+    """Give the rows their clicks. A table may hold equal rows, and then one of them gets it."""
     key = [*link, *PLACE, IS_STORED]
     is_first = F.row_number().over(Window.partitionBy(*key).orderBy("time")) == 1
     clicked = log.join(links, key).withColumn(CLICKED_AT, F.when(is_first, F.col(CLICKED_AT)))
@@ -127,11 +127,11 @@ def _labelled(log: DataFrame, links: DataFrame, link: list[str]) -> DataFrame:
 def _around(days: Iterable[date] | None, window: int, zone: str) -> list[date] | None:
     if days is None:
         return None
-    found: set[date] = set()
+    widened: set[date] = set()
     for day in days:
         first, last = midnight(day, zone) - window, midnight(day + timedelta(1), zone) - 1 + window
-        found.update(days_from(local_day(first, zone), local_day(last, zone)))
-    return sorted(found)
+        widened.update(days_from(local_day(first, zone), local_day(last, zone)))
+    return sorted(widened)
 
 
 def _on(days: list[date] | None) -> Column:

@@ -25,20 +25,25 @@ def with_click_events(
     spark: SparkSession, config: Config, updates: Sequence[Update], cleanup: ExitStack
 ) -> list[Update]:
     """Return the updates. Clicks that arrive for a stored log bring one of that log with them."""
-    by_table, warehouse = {own.plan.table: own for own in updates}, Warehouse(config.warehouse)
+    by_table, warehouse = (
+        {update.plan.table: update for update in updates},
+        Warehouse(config.warehouse),
+    )
     log, clicks = by_table.get("impressions"), by_table.get("clicks")
     if clicks and not log and has_click_events(config):
         log = _unchanged_log(spark, config)
     if not (config.clicks and log and log.arriving):
         return list(updates)
     table, events = warehouse.table("impressions"), clicks.arriving if clicks else None
-    arrivals = [own for own in (log.arriving, events) if own]
-    touched = sorted({day for own in arrivals for day in (*own.days, *(own.change.replaced or []))})
+    arrivals = [arrival for arrival in (log.arriving, events) if arrival]
+    touched = sorted(
+        {day for arrival in arrivals for day in (*arrival.days, *(arrival.change.replaced or []))}
+    )
     attached = attach_clicks(
         log.arriving.change,
         None if log.plan.is_whole else table.read(spark),
         _events_after(spark, warehouse, events.change if events else None),
-        None if any(own.change.replaced is None for own in arrivals) else touched,
+        None if any(arrival.change.replaced is None for arrival in arrivals) else touched,
         log.ledger.unmatched_clicks,
         config,
         cleanup,

@@ -40,8 +40,10 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
         counts = partial(values.parse_counts, decimal=source.decimal)
         roles |= {"count": (pa.int32(), counts), "click": (pa.int32(), counts)}
     fields = [
-        Field(name, as_list(own), *roles.get(name, (pa.string(), values.parse_ids)), required=True)
-        for name, own in source.roles.items()
+        Field(
+            name, as_list(columns), *roles.get(name, (pa.string(), values.parse_ids)), required=True
+        )
+        for name, columns in source.roles.items()
     ]
     for name, column in source.features(*TEXT_KINDS).items():
         fields.append(Field(name, [column], pa.string(), values.parse_text, required=False))
@@ -65,7 +67,7 @@ def _within(numbers: Parser, low: float, high: float, column: pa.Array) -> value
 def _as_rank(numbers: Parser, clocks: list[Parser], column: pa.Array) -> values.Parsed:
     """A number stands for itself, and a time for its microseconds."""
     as_times = [parse(column) for parse in clocks]
-    micros = (own.values.cast(pa.int64()).cast(pa.float64(), safe=False) for own in as_times)
+    micros = (parsed.values.cast(pa.int64()).cast(pa.float64(), safe=False) for parsed in as_times)
     ranks = pc.coalesce(numbers(column).values, *micros)
     is_unread = values.mask(ranks.is_null())
     faults = {cause: rows & is_unread for cause, rows in as_times[0].faults.items()}

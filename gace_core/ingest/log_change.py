@@ -55,7 +55,10 @@ class LogChange:
             stored = table.read(spark) if self.replaced is not None else None
             rest = stored and stored.where(~on_days(self.replaced or []))
             rows = with_negatives(rows, rest, source.negatives)
-        further = [*further_columns(source), REPEATS, *[CLICKED_AT] * (CLICKED_AT in rows.columns)]
+        further = [
+            *further_columns(source),
+            *(n for n in (REPEATS, CLICKED_AT) if n in rows.columns),
+        ]
         if self.replaced == []:
             table.append(rows, further)
         else:

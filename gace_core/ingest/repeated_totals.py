@@ -15,7 +15,7 @@ def key_of_totals(source: ImpressionsInput) -> list[str]:
 
 
 def require_told_apart(staged: Staged, source: ImpressionsInput) -> None:
-    """They may be a breakdown, a sync that came again or two ads, and each has another sum."""
+    """Equal keys may mean a breakdown, a repeated sync or two ads, and each has another sum."""
     # The parts of one export are one report.
     report = F.regexp_replace("source_file", f"^{PART_NAME.pattern}$", "$1$2")
     rows = staged.rows.where("reason IS NULL AND (count > 0 OR click > 0)")

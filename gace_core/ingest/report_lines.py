@@ -33,17 +33,17 @@ def is_sum(batch: RawBatch, rows: dict[str, pa.Array], ignored: Collection[pa.Ar
     """Tell the rows that add up others. They may fill the `ignored` columns, such as a day."""
     ads, has_no_time = rows["ad_id"], values.mask(rows["time"].is_null())
     has_no_ad, is_named_total = values.mask(ads.is_null()), values.matching(ads, SUM_LABEL)
-    found = has_no_time & (has_no_ad | values.matching(ads, SUM_WORD))
-    is_ordinary = ~(found | has_no_ad | is_named_total)
-    if (is_ordinary | found).all():
-        return found
+    adds_up = has_no_time & (has_no_ad | values.matching(ads, SUM_WORD))
+    is_ordinary = ~(adds_up | has_no_ad | is_named_total)
+    if (is_ordinary | adds_up).all():
+        return adds_up
     sheet = [
         values.as_text(cells)
         for cells in batch.sheet or batch.columns.values()
         if pa.types.is_string(cells.type)
     ]
     has_label = np.any([values.matching(cells, SUM_LABEL) for cells in sheet], axis=0)
-    found |= has_no_ad & (has_label | _covers_others(rows, is_ordinary))
+    adds_up |= has_no_ad & (has_label | _covers_others(rows, is_ordinary))
     # An ad may be called `Total: comfort`, but then has its campaign and all else that ads have.
     passed_over = [ads, *map(values.as_text, ignored)]
     descriptions = [
@@ -53,7 +53,7 @@ def is_sum(batch: RawBatch, rows: dict[str, pa.Array], ignored: Collection[pa.Ar
         and not any(map(cells.equals, passed_over))
     ]
     is_described = np.all(descriptions, axis=0) & bool(descriptions) & is_ordinary.any()
-    return found | (is_named_total & (~is_described | values.matching(ads, TOTAL)))
+    return adds_up | (is_named_total & (~is_described | values.matching(ads, TOTAL)))
 
 
 def _covers_others(rows: dict[str, pa.Array], is_ordinary: np.ndarray) -> np.ndarray:

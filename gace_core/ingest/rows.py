@@ -44,7 +44,7 @@ PROVENANCE = pa.schema(
 
 @dataclass
 class Findings:
-    """What a file shows beside its rows."""
+    """The facts that a file shows beside its rows."""
 
     currencies: set[tuple[str, str]] = field(default_factory=set)
     """Each column with each currency that occurs in it."""
@@ -83,11 +83,11 @@ class Validator:
         batch = self._chosen(batch)
         parents, findings = np.arange(len(batch.row_numbers)), Findings()
         findings.not_chosen = delivered - len(parents)
-        own: dict[str, pa.Array] = {}
+        listed: dict[str, pa.Array] = {}
         faults: dict[str, np.ndarray] = {}
         is_list = isinstance(source, ImpressionsInput) and source.lists
         if isinstance(source, ImpressionsInput) and is_list:
-            parents, own, faults = one_row_each(batch, source.columns, self.has_click_events)
+            parents, listed, faults = one_row_each(batch, source.columns, self.has_click_events)
         size = len(parents)
         reasons = np.full(len(batch.row_numbers), None, object)
         for position, (cause, _) in batch.misaligned.items():
@@ -105,13 +105,13 @@ class Validator:
             parts = []
             for column in item.columns:
                 cells = raw[column].take(parents) if is_list else raw[column]
-                parsed = _parse(item, column, own.get(item.name, cells), path)
+                parsed = _parse(item, column, listed.get(item.name, cells), path)
                 parts.append(parsed.values)
                 findings.currencies |= {(column, currency) for currency in parsed.currencies}
                 findings.date_orders |= parsed.date_orders
                 reject(parsed.faults, f"column {column!r}: ")
             if not parts:
-                parts = [own.get(item.name, pa.repeat(self._without_column(item), size))]
+                parts = [listed.get(item.name, pa.repeat(self._without_column(item), size))]
             out[item.name] = parts[0] if len(parts) == 1 else values.joined_ids(parts)
         reject(self._misplaced(out))
         if is_list and not source.roles["request_id"]:
@@ -137,7 +137,9 @@ class Validator:
 
     def _chosen(self, batch: RawBatch) -> RawBatch:
         """A row whose cells do not line up may be one of ours, and so stays to be rejected."""
-        fits = [values.is_among(batch.columns[n], own) for n, own in self.source.where.items()]
+        fits = [
+            values.is_among(batch.columns[n], wanted) for n, wanted in self.source.where.items()
+        ]
         return batch.filter(np.all(fits, axis=0) | batch.is_misaligned) if fits else batch
 
     def _without_column(self, item: Field) -> pa.Scalar:
@@ -166,13 +168,13 @@ class Validator:
     def _is_report_line(
         self, batch: RawBatch, rows: dict[str, pa.Array], is_unusable: np.ndarray
     ) -> np.ndarray:
-        found = report_lines.is_footer(batch, is_unusable)
+        is_added = report_lines.is_footer(batch, is_unusable)
         if self.source.has_totals or isinstance(self.source, ReportedAdsInput):
             roles = [self.source.roles.get(role) for role in ("time", "page_id")]
             names = [*self._breakdown_columns(batch), *map(str, filter(None, roles))]
             ignored = [batch.columns[name] for name in names]
-            found = found | (report_lines.is_sum(batch, rows, ignored) & ~batch.is_misaligned)
-        return found
+            is_added = is_added | (report_lines.is_sum(batch, rows, ignored) & ~batch.is_misaligned)
+        return is_added
 
     def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
         """For each cause, the readable rows that are no record of this input."""
@@ -183,17 +185,17 @@ class Validator:
                 is_total = is_total & values.mask(columns[name].is_null())
             return {f"column {source.roles[key.name]!r}: a row of totals; delete it": is_total}
         ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
-        found = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
+        faults = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
         if source.has_totals:
             count, click = source.roles["count"], source.roles["click"]
             surplus = pc.subtract(columns["click"], columns["count"])
-            found[f"column {click!r}: more clicks than {count!r} has impressions"] = values.mask(
+            faults[f"column {click!r}: more clicks than {count!r} has impressions"] = values.mask(
                 pc.and_(pc.greater(surplus, MOST_LATE_CLICKS), pc.greater(columns["count"], 0))
             )
         if isinstance(source, ImpressionsInput) and source.negatives:
             cause = "an unclicked row, though impressions.negatives says that all are clicks"
-            found[cause] = values.mask(pc.equal(columns["click"], 0))
-        return found
+            faults[cause] = values.mask(pc.equal(columns["click"], 0))
+        return faults
 
 
 def _parse(item: Field, name: str, column: pa.Array, path: str) -> values.Parsed:

@@ -70,7 +70,7 @@ def store_inputs(
         updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
         alarms = list(_alarms(spark, config, updates, due))
         updates = with_click_events(spark, config, updates, cleanup)
-        of_log = (own.arriving for own in updates if own.plan.table == "impressions")
+        of_log = (update.arriving for update in updates if update.plan.table == "impressions")
         is_dataframe = config.impressions.path.startswith(DATAFRAME_VIEW)
         reviewed = review(spark, config, None if is_dataframe else next(of_log, None))
         try:
@@ -116,7 +116,9 @@ def read_as_stored(
     """Return what an empty warehouse would store, by table. It stores nothing."""
     plans = (_plan(config, source, Ledger()) for source in sources)
     updates = [_update(spark, config, plan, NO_DAYS, cleanup) for plan in plans]
-    return {own.plan.table: own for own in with_click_events(spark, config, updates, cleanup)}
+    return {
+        update.plan.table: update for update in with_click_events(spark, config, updates, cleanup)
+    }
 
 
 def read_every_row(
@@ -188,8 +190,8 @@ def _commit(warehouse: Warehouse, updates: Sequence[Update]) -> None:
         settings = "" if plan.is_whole else plan.settings
         noted = plan.before.with_files(plan.read).changed(unfinished=begun, settings=settings)
         noted.save(warehouse, plan.table)
-    rejects = [rejects_of(own.plan.table, own.read) for own in updates if own.read]
-    outdated = [of_files(own.plan.table, own.outdated) for own in updates if own.read]
+    rejects = [rejects_of(update.plan.table, update.read) for update in updates if update.read]
+    outdated = [of_files(update.plan.table, update.outdated) for update in updates if update.read]
     commits = [update.commit for update in updates]
     commits.append(partial(write_rejects, warehouse, rejects, outdated))
     side_by_side(commits)

@@ -241,12 +241,12 @@ def _write(
 
 
 def tally_of(
-    rows: pa.RecordBatch, validator: Validator, open_line: int | None, found: Findings
+    rows: pa.RecordBatch, validator: Validator, open_line: int | None, findings: Findings
 ) -> Tally:
     rejected = len(rows) - rows["reason"].null_count
     usable = rows.filter(rows["reason"].is_null()) if rejected else rows
     filled = {item.name: len(usable) - usable[item.name].null_count for item in validator.fields}
-    tally = Tally(len(rows), rejected, open_line, Counter(filled), found)
+    tally = Tally(len(rows), rejected, open_line, Counter(filled), findings)
     if isinstance(validator.source, LogInput):
         times = pa.table({"day": usable["day"], "time": usable["time"].cast(pa.int64())})
         days = times.group_by("day").aggregate([("time", how) for how in ("count", "min", "max")])

@@ -16,7 +16,7 @@ from gace_core.ingest.staging import Staged, Tally
 
 @dataclass(frozen=True)
 class Arriving:
-    """What files would change in a log, and on which days."""
+    """The change that files would make to a log, and their days."""
 
     change: LogChange
     days: list[date]

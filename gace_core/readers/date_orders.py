@@ -15,8 +15,8 @@ PARTS = r"^(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)(?:,?([ T].*))?$"
 MONTHS = 12
 
 
-def settled_order(found: Collection[str]) -> str | None:
-    shown = set(found) - {EITHER}
+def settled_order(orders: Collection[str]) -> str | None:
+    shown = set(orders) - {EITHER}
     return shown.pop() if len(shown) == 1 else None
 
 
@@ -28,7 +28,7 @@ def with_year_first(spellings: pa.Array, order: str | None) -> tuple[pa.Array, s
     if not pc.any(pc.match_substring_regex(spellings, BEGINNING)).as_py():
         return spellings, set()
     text = spellings.to_pandas()
-    first, _, second, year, clock = (own for _, own in text.str.extract(PARTS).items())
+    first, _, second, year, clock = (part for _, part in text.str.extract(PARTS).items())
     left, right = pd.to_numeric(first), pd.to_numeric(second)
     # 25/03/13 may begin with its year, so a short year is read only where the month is first.
     has_century = year.str.len() == 4
@@ -37,14 +37,14 @@ def with_year_first(spellings: pa.Array, order: str | None) -> tuple[pa.Array, s
         MONTH_FIRST: (right > MONTHS) & (left <= MONTHS),
         EITHER: (left <= MONTHS) & (right <= MONTHS) & ((left != right) | ~has_century),
     }
-    found = {name for name, rows in shows.items() if rows.any()}
-    order = order or settled_order(found)
+    orders = {name for name, rows in shows.items() if rows.any()}
+    order = order or settled_order(orders)
     is_day_first = shows[DAY_FIRST] | (has_century & ((left == right) | (order == DAY_FIRST)))
     is_month_first = shows[MONTH_FIRST] | (shows[EITHER] & (order == MONTH_FIRST))
     month, day = first.where(is_month_first, second), second.where(is_month_first, first)
     year = year.where(has_century, "20" + year)
     respelt = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + clock.fillna("")
-    return pa.array(respelt.where(is_day_first | is_month_first, text), pa.string()), found
+    return pa.array(respelt.where(is_day_first | is_month_first, text), pa.string()), orders
 
 
 def advice_for(value: str) -> str:

@@ -57,7 +57,7 @@ class JsonDocument:
 
 
 def is_json_document(file: TextFile, likely: Sequence[str]) -> bool:
-    """It is JSON Lines instead if its first line is one whole row."""
+    """Tell a document from JSON Lines, whose first line is one whole row."""
     beginning = file.beginning(MAX_LINE_LENGTH).lstrip()
     if not START.match(beginning):
         return False
@@ -101,8 +101,12 @@ def _lists_in(records: list[Record], above: Keys) -> Iterator[Keys]:
     """Yield the keys of every list of objects. An empty one may be a reply without rows."""
     for key in dict.fromkeys(key for record in records for key in record):
         inner = _rows(records, (key,))[:100]
-        is_empty_reply = key in ("data", "results") and any(own.get(key) == [] for own in records)
-        if is_empty_reply or (inner and any(isinstance(own.get(key), list) for own in records)):
+        is_empty_reply = key in ("data", "results") and any(
+            record.get(key) == [] for record in records
+        )
+        if is_empty_reply or (
+            inner and any(isinstance(record.get(key), list) for record in records)
+        ):
             yield (*above, key)
         if len(above) + 1 < DEEPEST_ROWS:
             yield from _lists_in(inner, (*above, key))

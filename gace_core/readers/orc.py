@@ -38,14 +38,14 @@ class OrcFile:
             stored = [
                 field
                 for field in file.physical_schema.names
-                if any(f"{own}.".startswith(f"{field}.") for own in own_names.values())
+                if any(f"{path}.".startswith(f"{field}.") for path in own_names.values())
             ]
             for batch in file.to_batches(
                 columns=stored, batch_size=BATCH_ROWS, batch_readahead=0, use_threads=False
             ):
                 require_small_block(batch.nbytes, self.path, first)
                 flat = flattened(pa.Table.from_batches([batch]))
-                columns = {name: flat[own].combine_chunks() for name, own in own_names.items()}
+                columns = {name: flat[path].combine_chunks() for name, path in own_names.items()}
                 yield RawBatch(columns, np.arange(first, first + len(batch)))
                 first += len(batch)
 

@@ -30,9 +30,9 @@ def columns_of_records(
     as_array: Callable[[list[Any]], pa.Array],
 ) -> dict[str, pa.Array]:
     own_names = {name: header[position] for name, position in positions.items()}
-    found = _cells(records, set(map(header_key, own_names.values())))
+    by_key = _cells(records, set(map(header_key, own_names.values())))
     return {
-        name: as_array(_in_any_case(found, own, len(records))) for name, own in own_names.items()
+        name: as_array(_in_any_case(by_key, path, len(records))) for name, path in own_names.items()
     }
 
 
@@ -44,12 +44,12 @@ def text_array(cells: list[Any]) -> pa.Array:
         return pa.array(texts, pa.string())
 
 
-def _in_any_case(found: dict[str, list[Any]], name: str, size: int) -> list[Any]:
+def _in_any_case(by_key: dict[str, list[Any]], name: str, size: int) -> list[Any]:
     """A record may spell the key in another letter case."""
-    cells = found.get(name, [NO_KEYS] * size)
-    for other in found:
+    cells = by_key.get(name, [NO_KEYS] * size)
+    for other in by_key:
         if other != name and header_key(other) == header_key(name):
-            pairs = zip(cells, found[other], strict=True)
+            pairs = zip(cells, by_key[other], strict=True)
             cells = [second if first is NO_KEYS else first for first, second in pairs]
     return cells
 
@@ -66,7 +66,7 @@ def _cells(records: Sequence[Record], wanted: set[str], prefix: str = "") -> dic
         name = prefix + key
         if header_key(name) in wanted:
             columns[name] = [record.get(key, NO_KEYS) for record in records]
-        if any(own.startswith(f"{header_key(name)}.") for own in wanted):
+        if any(path.startswith(f"{header_key(name)}.") for path in wanted):
             inner = (record.get(key) for record in records)
             nested = [value if isinstance(value, dict) else NO_KEYS for value in inner]
             columns |= _cells(nested, wanted, f"{name}.")

@@ -38,9 +38,9 @@ class Workbook:
     @classmethod
     def of(cls, path: str, wanted: Sequence[str], reading: Input) -> Self:
         """The header is the first row that names the most wanted columns, on any visible sheet."""
-        found = []
+        best_rows = []
         with _opened(path) as book:
-            for sheet in (own for own in book.worksheets if own.sheet_state == "visible"):
+            for sheet in (tab for tab in book.worksheets if tab.sheet_state == "visible"):
                 top = [
                     (number, [_text(cell, ".") for cell in row])
                     for number, row in islice(_filled_rows(sheet), HEADER_WITHIN_LINES)
@@ -49,11 +49,11 @@ class Workbook:
                     (fit_as_header(cells, below, wanted), -number, sheet.title, cells)
                     for (number, cells), (_, below) in pairwise([*top, (0, [])])
                 ]
-                found += [max(fits)] if fits else []
-        if not found:
+                best_rows += [max(fits)] if fits else []
+        if not best_rows:
             return cls(path, "", [], 0, ".")
-        fit, minus_row, title, header = max(found, key=lambda own: own[0])
-        if len(rivals := [own[2] for own in found if own[0] == fit]) > 1:
+        fit, minus_row, title, header = max(best_rows, key=lambda best: best[0])
+        if len(rivals := [best[2] for best in best_rows if best[0] == fit]) > 1:
             raise InputError(
                 f"{path}: the sheets {rivals[:5]} fit the columns equally well. Hide all but one, "
                 "or save each as a file of its own."
@@ -75,7 +75,9 @@ class Workbook:
             while chunk := list(islice(below, BATCH_ROWS)):
                 numbers, rows = zip(*chunk, strict=True)
                 cells = list(zip(*rows, strict=True))
-                sheet = [pa.array([_text(cell, self.decimal) for cell in own]) for own in cells]
+                sheet = [
+                    pa.array([_text(cell, self.decimal) for cell in column]) for column in cells
+                ]
                 columns = {
                     name: pa.array(cells[at]) if _are_times(cells[at]) else sheet[at]
                     for name, at in positions.items()

@@ -57,7 +57,7 @@ def require_within(archive: zipfile.ZipFile, most_bytes: int, path: str, advice:
 
 
 def _only_file(archive: zipfile.ZipFile, path: str) -> str:
-    """As in a folder, hidden names are passed over. macOS adds some to every archive."""
+    """Pass over hidden names, as in a folder. macOS adds some to every archive."""
     names = [
         member.filename
         for member in archive.infolist()

@@ -30,7 +30,7 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
         return None
 
     due = {log.table: _due_files(config, log) for log in logs}
-    files = {path: checksum for own in due.values() for path, checksum in own.items()}
+    files = {path: checksum for of_log in due.values() for path, checksum in of_log.items()}
     suspects = [own for own in before if own.checksum and files.get(own.path) == own.checksum]
     waiting = [own.path for own in suspects]
     if refusal(config.inputs(), waiting):

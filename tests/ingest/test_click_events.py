@@ -14,6 +14,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import all_rows, configure, files_that_hold, prepared_for, table
+from tests.support.kills import counting_commits
 
 START = datetime(2025, 3, 1, tzinfo=UTC)
 
@@ -58,14 +59,18 @@ class Site:
         return list(json.loads(status(self.config, as_json=True))["clicks"].values())
 
 
-def test_a_click_goes_to_the_users_last_impression_whenever_either_arrives(spark, tmp_path):
-    site = Site(
+def by_user_and_ad(spark, tmp_path):
+    return Site(
         spark,
         tmp_path,
         dict.fromkeys(["shown", "clicks"], "user_id,ad_id,time"),
         impressions={"path": "shown", "columns": {"page_id": None}},
         clicks={"path": "clicks"},
     )
+
+
+def test_a_click_goes_to_the_users_last_impression_whenever_either_arrives(spark, tmp_path):
+    site = by_user_and_ad(spark, tmp_path)
     shown = [("ann", "a", 1), ("ann", "a", 20), ("ann", "b", 22), ("bo", "a", 23), ("cy", "a", 2)]
     # Cy's is too late for its impression, and Di's impression has not come yet.
     clicks = [("ann", "a", 25), ("ann", "a", 26), ("cy", "a", 27), ("di", "a", 47.999)]
@@ -106,6 +111,16 @@ def test_clicks_by_id_are_corrected_by_their_own_file_and_forgotten_with_their_u
     (tmp_path / "gone.csv").write_text("user_id\nu3\n")
     forget(spark, site.config, users=str(tmp_path / "gone.csv"))
     assert not files_that_hold("view-3", tmp_path / "warehouse")
+
+
+@pytest.mark.parametrize("commit", ["append clicks", "replace impressions"])
+def test_a_killed_ingest_of_late_clicks_is_finished_by_its_rerun(spark, tmp_path, commit):
+    site = by_user_and_ad(spark, tmp_path)
+    site.deliver(shown_1=[("ann", "a", 1), ("bo", "a", 30)], clicks_1=[("bo", "a", 31)])
+    with counting_commits(after=commit):
+        site.deliver(clicks_2=[("ann", "a", 2), ("cy", "a", 32)])
+    assert site.deliver() == ([("ann", 1), ("bo", 30)], 2)
+    assert site.unmatched() == [1, 0]
 
 
 @pytest.mark.parametrize("latest_by", [None, "time"])

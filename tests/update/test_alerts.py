@@ -117,3 +117,14 @@ def test_a_replay_catches_up_with_a_sevenfold_jump_in_one_refresh():
     cell, cutoffs = np.column_stack([hours // 24, 0 * hours, hours % 2]), hours // 24 * 24
     scores = expit(logit(score) + replayed_shifts(rows, cell, cutoffs + 24, cutoffs + 24, cutoffs))
     assert scores[hours >= 96].sum() / clicks[hours >= 96].sum() == pytest.approx(1, abs=0.06)
+
+
+def test_a_replayed_calibration_knows_a_click_only_from_its_own_time():
+    size, ones = 20_000, np.ones(20_000)
+    rows = Scored(
+        0.1 * ones, np.arange(size) % 10 == 0, ones, ones, np.arange(size), ones, np.arange(size)
+    )
+    cutoffs, cell = np.arange(size) // 10 % 3, np.zeros((size, 3), int)
+    shifts = replayed_shifts(rows, cell, ones, 1 + (np.arange(size) % 20 == 0), cutoffs)
+    # At the second cutoff half of the clicks are still to come, and at the third none.
+    assert expit(logit(0.1) + shifts[[0, 10, 20]]) == pytest.approx([0.1, 0.05, 0.1], rel=0.03)

@@ -27,20 +27,24 @@ def read_times(cells: pa.Array) -> values.Parsed:
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """Return the comma if the numbers need it. A point before three digits may group them."""
     filled = [cells.drop_null() for cells in columns]
-    has_commas = any(share_matching(own, rf"^{MARK}[\d.]+,\d\d?{MARK}$") > 0.3 for own in filled)
-    has_points = any(share_matching(own, rf"^{MARK}\d+\.(\d\d?|\d{{4,}}){MARK}$") for own in filled)
+    has_commas = any(
+        share_matching(cells, rf"^{MARK}[\d.]+,\d\d?{MARK}$") > 0.3 for cells in filled
+    )
+    has_points = any(
+        share_matching(cells, rf"^{MARK}\d+\.(\d\d?|\d{{4,}}){MARK}$") for cells in filled
+    )
     return "," if has_commas and not has_points else None
 
 
 def time_columns(sample: Sample, taken: Iterable[str]) -> list[str]:
     """Return those that hold times, the most varied first. Written dates go before numbers."""
-    found = [
+    dated = [
         name
         for name in sample.columns
         if name not in taken and not name.startswith("_") and holds_times(sample.columns[name])
     ]
-    written = [name for name in found if share_matching(sample.columns[name], r"^\d+$") < MOST]
-    return sorted(written or found, key=lambda name: -len(sample.columns[name].unique()))
+    written = [name for name in dated if share_matching(sample.columns[name], r"^\d+$") < MOST]
+    return sorted(written or dated, key=lambda name: -len(sample.columns[name].unique()))
 
 
 def holds_times(cells: pa.Array) -> bool:
@@ -109,7 +113,9 @@ def totals_of_report(sample: Sample, ad: str, decimal: str | None) -> tuple[str,
         return None
     shown, likeliest = pairs[0]
     least = counts[likeliest].sum() / CLEARLY_FEWER
-    return shown, [own for of, own in pairs if of == shown and counts[own].sum() > least]
+    return shown, [
+        clicked for of, clicked in pairs if of == shown and counts[clicked].sum() > least
+    ]
 
 
 def _grouping_mark(cells: pa.Array) -> str:
@@ -130,6 +136,6 @@ def shared_ids(log: Sample, names: Iterable[str], catalogue: Sample) -> tuple[st
         count = pc.is_in(used, listed).true_count
         return count if count > max(1, len(used) / 2) else 0
 
-    pairs = [(own, other) for own in names for other in catalogue.columns]
+    pairs = [(name, other) for name in names for other in catalogue.columns]
     best = max(pairs, key=shared, default=None)
     return best if best and shared(best) else None

@@ -9,7 +9,7 @@ ID_ROLES = {"ads": "ad_id", "placements": "ad_id", "users": "user_id"}
 
 
 def catalogue_section(table: str, sample: Sample, path: str, log: Guess) -> Guess:
-    found, role = Guess.begun(table, sample, path), ID_ROLES[table]
+    section, role = Guess.begun(table, sample, path), ID_ROLES[table]
     # The values go first, since a table may name its own id `id` beside its parent's.
     of_log = [log.columns[role]] if isinstance(log.columns.get(role), str) else []
     shared = by_values.shared_ids(log.sample, set(of_log) & log.sample.columns.keys(), sample)
@@ -17,19 +17,19 @@ def catalogue_section(table: str, sample: Sample, path: str, log: Guess) -> Gues
         sample.header[0] if sample.header else sample.role(role) or sample.named(["id", *of_log])
     )
     is_right = shared and named and sample.columns[named].equals(sample.columns[shared[1]])
-    found.columns[role] = shared[1] if shared and not is_right else named
-    found.require(role)
+    section.columns[role] = shared[1] if shared and not is_right else named
+    section.require(role)
     if table == "placements":
-        found.columns["page_id"] = sample.role("page_id")
-        return found
-    if (name := found.columns[role]) in sample.columns:
-        _choose_versions(found, name)
-    add_features(found, sample, found.unused())
-    return found
+        section.columns["page_id"] = sample.role("page_id")
+        return section
+    if (name := section.columns[role]) in sample.columns:
+        _choose_versions(section, name)
+    add_features(section, sample, section.unused())
+    return section
 
 
-def _choose_versions(found: Guess, id_column: str) -> None:
-    sample = found.sample
+def _choose_versions(section: Guess, id_column: str) -> None:
+    sample = section.sample
     if sample.repeats([id_column]) == sample.repeats(sample.columns):
         return
     stamps = [
@@ -39,7 +39,7 @@ def _choose_versions(found: Guess, id_column: str) -> None:
     ]
     for stamp in filter(None, stamps):
         if sample.repeats([id_column, stamp]) < sample.repeats([id_column]):
-            found.settings["latest_by"] = stamp
-            found.notes.append(f"of the rows of one id, that with the latest {stamp!r} counts")
+            section.settings["latest_by"] = stamp
+            section.notes.append(f"of the rows of one id, that with the latest {stamp!r} counts")
             return
-    found.gaps.append("rows with one id differ: name the column of their versions as `latest_by`")
+    section.gaps.append("rows with one id differ: name the column of their versions as `latest_by`")

@@ -24,9 +24,9 @@ TAG_NAMES = r"(^|_)(tags?|genres?|keywords|categories|topics|labels|interests)$"
 BETWEEN_TAGS = AdsInput(path="").tag_separators
 
 
-def add_features(found: Guess, sample: Sample, names: list[str], ads: int | None = None) -> None:
+def add_features(section: Guess, sample: Sample, names: list[str], ads: int | None = None) -> None:
     """`ads` is their number, where each has many rows."""
-    found.leave_out("as they are a connector's own", [n for n in names if n.startswith("_")])
+    section.leave_out("as they are a connector's own", [n for n in names if n.startswith("_")])
     filled = {name: sample.columns[name].drop_null() for name in names if not name.startswith("_")}
     tags = [
         n
@@ -39,29 +39,29 @@ def add_features(found: Guess, sample: Sample, names: list[str], ads: int | None
         if re.search(TAG_NAMES, header_key(n)) and _holds_words(cells)
     ]
     if spaced and not tags:
-        found.settings["tag_separators"] = f"{BETWEEN_TAGS} "
+        section.settings["tag_separators"] = f"{BETWEEN_TAGS} "
     if tags := tags or spaced:
-        found.settings["tags"] = tags
+        section.settings["tags"] = tags
     filled = {name: cells for name, cells in filled.items() if name not in tags}
     decimal = decimal_mark(filled.values())
     if decimal:
-        found.settings["decimal"] = decimal
+        section.settings["decimal"] = decimal
     for name, cells in filled.items():
-        kind = _kind(header_key(name), cells, decimal, found.table == "ads", ads or len(cells))
+        kind = _kind(header_key(name), cells, decimal, section.table == "ads", ads or len(cells))
         if kind in ("text", "categorical", "numeric"):
-            found.settings.setdefault(kind, []).append(name)
+            section.settings.setdefault(kind, []).append(name)
         else:
-            found.leave_out(kind, [name])
-    if found.settings.get("text"):
-        _add_group(found)
+            section.leave_out(kind, [name])
+    if section.settings.get("text"):
+        _add_group(section)
 
 
-def _add_group(found: Guess) -> None:
+def _add_group(section: Guess) -> None:
     for wanted in GROUP_NAMES:
-        for name in found.settings.get("categorical", []):
+        for name in section.settings.get("categorical", []):
             if re.fullmatch(wanted, header_key(name)):
-                found.settings.setdefault("columns", {})["group"] = name
-                found.notes.append(f"ads with one {name!r} were taken for variants that compete")
+                section.settings.setdefault("columns", {})["group"] = name
+                section.notes.append(f"ads with one {name!r} were taken for variants that compete")
                 return
 
 

@@ -21,14 +21,14 @@ class Guess:
 
     @classmethod
     def begun(cls, table: str, sample: Sample, path: str) -> "Guess":
-        found = cls(table, sample, {"path": path, "columns": {}})
+        section = cls(table, sample, {"path": path, "columns": {}})
         if sample.header:
-            found.settings["header"] = sample.header
-            found.gaps.append(
+            section.settings["header"] = sample.header
+            section.gaps.append(
                 "the file has no header row, so `header` names its columns: check them"
             )
-        found.leave_out("as several columns have this name", sample.ambiguous)
-        return found
+        section.leave_out("as several columns have this name", sample.ambiguous)
+        return section
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -33,34 +33,34 @@ def log_sections(
         return [
             Guess("impressions", sample, {"path": path} | MIND, ["recognised as a file of MIND"])
         ]
-    found = Guess.begun("impressions", sample, path)
-    columns = found.columns
+    section = Guess.begun("impressions", sample, path)
+    columns = section.columns
     listed = list_columns(sample) if sample.role("time") else {}
-    if listed or not report_columns(found):
+    if listed or not report_columns(section):
         columns |= {role: sample.role(role) for role in ROLES}
         columns["time"] = sample.role("time", "period")
         if listed:
-            found.settings["lists"] = True
+            section.settings["lists"] = True
             columns |= listed
         elif not has_labels(sample):
-            clicks = clicks or _clicks_among_rows(found)
-        _add_ids(found, is_list=bool(listed))
-        _fill_by_values(found, needs_click=not (listed or clicks), ads=ads)
+            clicks = clicks or _clicks_among_rows(section)
+        _add_ids(section, is_list=bool(listed))
+        _fill_by_values(section, needs_click=not (listed or clicks), ads=ads)
     if request := sample.role("request_id"):
         columns["request_id"] = request
-    _check_values(found)
-    found.require("ad_id")
-    found.require("time")
+    _check_values(section)
+    section.require("ad_id")
+    section.require("time")
     if not columns["page_id"]:
-        found.notes.append("no column looks like a page or slot, so the log counts as one page")
+        section.notes.append("no column looks like a page or slot, so the log counts as one page")
     if not columns["user_id"]:
-        found.notes.append("no column looks like a user. If one is, name it as `user_id`.")
+        section.notes.append("no column looks like a user. If one is, name it as `user_id`.")
     if not (columns["click"] or listed or clicks):
-        found.gaps.append(NO_CLICK)
+        section.gaps.append(NO_CLICK)
     if not clicks:
-        return [found]
-    _link(clicks, found)
-    return [found, clicks]
+        return [section]
+    _link(clicks, section)
+    return [section, clicks]
 
 
 def _clicks_among_rows(log: Guess) -> Guess | None:
@@ -77,9 +77,9 @@ def _clicks_among_rows(log: Guess) -> Guess | None:
     return Guess("clicks", log.sample, {"path": log.settings["path"], "where": where})
 
 
-def _add_ids(found: Guess, is_list: bool) -> None:
+def _add_ids(section: Guess, is_list: bool) -> None:
     """A column such as `impression_id` that names several ads is the id of their request."""
-    sample, columns = found.sample, found.columns
+    sample, columns = section.sample, section.columns
     name, ad = sample.role("impression_id"), columns["ad_id"]
     if name and ad and not is_list and sample.columns[name].null_count < len(sample) * (1 - MOST):
         rows = sample.frame([name, ad]).dropna()
@@ -91,34 +91,38 @@ def _add_ids(found: Guess, is_list: bool) -> None:
     stamp, key = sample.role("sync"), [columns[role] for role in ROLES[:-1] if columns[role]]
     is_synced_again = stamp and key and sample.repeats(key) > sample.repeats([*key, stamp])
     if is_synced_again and "impression_id" not in columns:
-        found.settings["latest_by"] = stamp
+        section.settings["latest_by"] = stamp
 
 
-def _fill_by_values(found: Guess, needs_click: bool, ads: Sample | None) -> None:
-    sample, columns = found.sample, found.columns
-    if not columns["time"] and len(dated := by_values.time_columns(sample, [*found.used()])) == 1:
-        found.take_by_values("time", dated[0])
-    labels = by_values.label_columns(sample, [*found.used()])
+def _fill_by_values(section: Guess, needs_click: bool, ads: Sample | None) -> None:
+    sample, columns = section.sample, section.columns
+    if not columns["time"] and len(dated := by_values.time_columns(sample, [*section.used()])) == 1:
+        section.take_by_values("time", dated[0])
+    labels = by_values.label_columns(sample, [*section.used()])
     if needs_click and not columns["click"] and len(labels) == 1:
-        found.take_by_values("click", labels[0])
-    if ads and not columns["ad_id"] and (pair := by_values.shared_ids(sample, found.unused(), ads)):
-        found.take_by_values("ad_id", pair[0])
+        section.take_by_values("click", labels[0])
+    if (
+        ads
+        and not columns["ad_id"]
+        and (pair := by_values.shared_ids(sample, section.unused(), ads))
+    ):
+        section.take_by_values("ad_id", pair[0])
 
 
-def _check_values(found: Guess) -> None:
-    counts = partial(values.parse_counts, decimal=found.settings.get("decimal"))
+def _check_values(section: Guess) -> None:
+    counts = partial(values.parse_counts, decimal=section.settings.get("decimal"))
     parsers: dict[str, Parser] = {"time": by_values.read_times}
-    if "count" in found.columns:
+    if "count" in section.columns:
         parsers |= {"count": counts, "click": counts}
-    elif "lists" not in found.settings:
+    elif "lists" not in section.settings:
         parsers["click"] = values.parse_clicks
     for role, parse in parsers.items():
-        if (name := found.columns[role]) in found.sample.columns:
-            faults = parse(found.sample.columns[name]).faults
+        if (name := section.columns[role]) in section.sample.columns:
+            faults = parse(section.sample.columns[name]).faults
             causes = [
                 cause for cause, rows in faults.items() if rows.mean() > IngestConfig().max_rejects
             ]
-            found.gaps += [f"column {name!r}: {cause}" for cause in causes[:1]]
+            section.gaps += [f"column {name!r}: {cause}" for cause in causes[:1]]
 
 
 def _link(clicks: Guess, log: Guess) -> None:
@@ -130,6 +134,8 @@ def _link(clicks: Guess, log: Guess) -> None:
     if clicks.sample is log.sample:
         return
     for role in (*roles, "time"):
-        own = log.columns[role]
-        clicks.columns[role] = clicks.sample.role(role) or clicks.sample.named([own] if own else [])
+        of_log = log.columns[role]
+        clicks.columns[role] = clicks.sample.role(role) or clicks.sample.named(
+            [of_log] if of_log else []
+        )
         clicks.require(role)

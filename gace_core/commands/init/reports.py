@@ -18,9 +18,9 @@ VERDICT_NAMES = r"status|strength|delivery|ranking|result"
 MOST_BREAKDOWNS = 3
 
 
-def report_columns(found: Guess) -> bool:
+def report_columns(section: Guess) -> bool:
     """Name the columns of a log of totals, and return whether it is one."""
-    sample = found.sample
+    sample = section.sample
     # In a report this name is that of the ad's group.
     ids = [name for name in USUAL_NAMES["ad_id"].split() if name != "adgroup_id"]
     time, ad = sample.role("period", "time"), sample.named(ids) or sample.role("ad_name")
@@ -37,10 +37,12 @@ def report_columns(found: Guess) -> bool:
         totals = by_values.totals_of_report(sample, ad, decimal) if ad and not is_labelled else None
         if not totals:
             return False
-        count, clicks = totals
-        guessed |= {"count": count, "click": clicks[0]}
+        if not count:
+            count = guessed["count"] = totals[0]
+        if not clicks:
+            clicks, guessed["click"] = totals[1], totals[1][0]
     user = sample.role("user_id")
-    found.columns.update(
+    section.columns.update(
         # In a report these name the advertiser.
         user_id=None if re.search("(?i)account|customer|client", user or "") else user,
         ad_id=ad,
@@ -50,17 +52,17 @@ def report_columns(found: Guess) -> bool:
         count=count,
     )
     for role, name in guessed.items():
-        found.take_by_values(role, name)
+        section.take_by_values(role, name)
     if len(clicks) > 1:
-        found.gaps.append(f"any of {clicks} may be the clicks: check `click`")
+        section.gaps.append(f"any of {clicks} may be the clicks: check `click`")
     if decimal:
-        found.settings["decimal"] = decimal
+        section.settings["decimal"] = decimal
     if not time or _is_one_period(sample, time):
-        found.columns["time"] = time or "time"
-        found.gaps.append(f"the report has no days. {BY_DAY}")
+        section.columns["time"] = time or "time"
+        section.gaps.append(f"the report has no days. {BY_DAY}")
     elif ad:
-        found.sample = sample.where(values.mask(sample.columns[ad].is_valid()))
-        _tell_rows_apart(found, ad)
+        section.sample = sample.where(values.mask(sample.columns[ad].is_valid()))
+        _tell_rows_apart(section, ad)
     return True
 
 
@@ -71,8 +73,8 @@ def _is_one_period(sample: Sample, time: str) -> bool:
     return not sample.columns[time].equals(sample.columns[end])
 
 
-def _tell_rows_apart(found: Guess, ad: str) -> None:
-    sample, columns = found.sample, found.columns
+def _tell_rows_apart(section: Guess, ad: str) -> None:
+    sample, columns = section.sample, section.columns
     places = [columns["time"], columns["user_id"], columns["page_id"], sample.role("request_id")]
     key = [*filter(None, places), *usual_breakdowns(sample.columns)]
     ids, rows = [ad], sample.frame(sample.columns)
@@ -82,11 +84,11 @@ def _tell_rows_apart(found: Guess, ad: str) -> None:
             ids.insert(0, group)
     if len(ids) > 1:
         columns["ad_id"] = ids
-        found.notes.append(f"several ads have one {ad!r}, so an ad's id is made of {ids}")
+        section.notes.append(f"several ads have one {ad!r}, so an ad's id is made of {ids}")
     key += ids
     wordy = [
         name
-        for name in found.unused()
+        for name in section.unused()
         if not (name.startswith("_") or _is_figure(sample, name))
         and len(sample.columns[name].unique()) < len(sample) / 2
         and not by_values.holds_times(sample.columns[name])
@@ -103,19 +105,21 @@ def _tell_rows_apart(found: Guess, ad: str) -> None:
         parts.append(best)
     stamp = sample.role("sync")
     if parts:
-        found.settings["breakdown"] = parts
-        found.gaps.append(f"an ad's rows of one day differ in {parts}: check that they add up")
+        section.settings["breakdown"] = parts
+        section.gaps.append(f"an ad's rows of one day differ in {parts}: check that they add up")
     if stamp and (repeats(parts) or stamp.startswith("_airbyte")):
-        found.settings["latest_by"] = stamp
+        section.settings["latest_by"] = stamp
     elif repeats(parts):
-        found.gaps.append(
+        section.gaps.append(
             "an ad has several rows for one day: name `breakdown`, `latest_by` or an id of "
             "several columns"
         )
 
 
 def _groups(sample: Sample) -> list[str]:
-    return [n for own in GROUP_NAMES for n in sample.columns if re.fullmatch(own, header_key(n))]
+    return [
+        n for pattern in GROUP_NAMES for n in sample.columns if re.fullmatch(pattern, header_key(n))
+    ]
 
 
 def _is_figure(sample: Sample, name: str) -> bool:
@@ -126,9 +130,9 @@ def _is_figure(sample: Sample, name: str) -> bool:
 def ads_of_report(log: Guess) -> Guess:
     """Return the section of the columns that say what an ad is, unlike its results."""
     sample, ids = log.sample, as_list(log.columns["ad_id"])
-    found = Guess("ads", sample, {})
+    section = Guess("ads", sample, {})
     if not set(ids) <= sample.columns.keys():
-        return found
+        return section
     free = log.unused()
     varies = (sample.frame([*ids, *free]).groupby(ids)[free].nunique() > 1).mean()
     names = [
@@ -147,8 +151,10 @@ def ads_of_report(log: Guess) -> Guess:
         or share_matching(sample.columns[name], " ") > 0.5
     ]
     in_order = [name for name in sample.columns if name in (*names, *worded)]
-    add_features(found, sample, in_order, ads=len(sample) - sample.repeats(ids))
-    found.settings.pop("decimal", None)
+    add_features(section, sample, in_order, ads=len(sample) - sample.repeats(ids))
+    section.settings.pop("decimal", None)
     # The first text column is taken for the headline.
-    found.settings.get("text", []).sort(key=lambda name: not re.search("(?i)headline|title", name))
-    return found
+    section.settings.get("text", []).sort(
+        key=lambda name: not re.search("(?i)headline|title", name)
+    )
+    return section

@@ -94,11 +94,13 @@ class Sample:
 
     def named(self, names: Sequence[str]) -> str | None:
         """Google's API has its columns in groups, as in `metrics.clicks`."""
-        own = {
+        by_letters = {
             letters_of(name.removeprefix("metrics.").removeprefix("segments.")): name
             for name in reversed(self.columns)
         }
-        return next((own[name] for name in map(letters_of, names) if name in own), None)
+        return next(
+            (by_letters[name] for name in map(letters_of, names) if name in by_letters), None
+        )
 
 
 def _lacks_header(file: DelimitedFile) -> bool:
@@ -133,8 +135,8 @@ def _thinned(batches: Iterable[RawBatch]) -> tuple[pa.Table, int]:
                         known.add(value)
         is_taken = run % stride == 0
         taken = {
-            name.strip(): _text(own.filter(pa.array(is_taken)))
-            for name, own in batch.columns.items()
+            name.strip(): _text(column.filter(pa.array(is_taken)))
+            for name, column in batch.columns.items()
         }
         kept = pa.concat_tables([kept, pa.table(taken)], promote_options="default")
         runs = np.r_[runs, run[is_taken]]

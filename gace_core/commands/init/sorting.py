@@ -20,17 +20,24 @@ REPORT = "report"
 def by_input(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     """One of them is the log in any case: if none looks like it, the longest."""
     clicks = [sample for sample in samples if _holds_clicks(sample)]
-    others = [sample for sample in samples if not any(sample is own for own in clicks)]
-    found: dict[str, list[Sample]] = {}
+    others = [sample for sample in samples if not any(sample is events for events in clicks)]
+    by_table: dict[str, list[Sample]] = {}
     for sample in others:
-        found.setdefault(_input_of(sample), []).append(sample)
-    if reports := found.pop(REPORT, None):
-        found.setdefault("ads" if "impressions" in found else "impressions", []).extend(reports)
-    if "impressions" in found:
-        return found | ({"clicks": clicks} if clicks else {})
+        by_table.setdefault(_input_of(sample), []).append(sample)
+    if reports := by_table.pop(REPORT, None):
+        by_table.setdefault("ads" if "impressions" in by_table else "impressions", []).extend(
+            reports
+        )
+    if "impressions" in by_table:
+        return by_table | ({"clicks": clicks} if clicks else {})
     longest = max(clicks or samples, key=lambda sample: sample.rows_read)
-    rest = {table: [own for own in alike if own is not longest] for table, alike in found.items()}
-    return {"impressions": clicks or [longest]} | {table: own for table, own in rest.items() if own}
+    rest = {
+        table: [other for other in alike if other is not longest]
+        for table, alike in by_table.items()
+    }
+    return {"impressions": clicks or [longest]} | {
+        table: alike for table, alike in rest.items() if alike
+    }
 
 
 def _holds_clicks(sample: Sample) -> bool:

@@ -38,16 +38,16 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
     if target.exists():
         raise InputError(f"{out} exists: delete it, or choose another name with --out")
     paths = dict.fromkeys(map(storage.canonical, files))
-    found = _sections(by_input([Sample.of(path, encoding) for path in paths]), target.parent)
-    is_aliec = {one.table: _take_aliec(one) for one in found}
-    for one in found:
+    sections = _sections(by_input([Sample.of(path, encoding) for path in paths]), target.parent)
+    is_aliec = {one.table: _take_aliec(one) for one in sections}
+    for one in sections:
         if encoding != "utf-8" and "path" in one.settings:
             one.settings["encoding"] = encoding
-    _list_unused(found)
+    _list_unused(sections)
     head = HEAD.format(timezone=PRESETS["aliec"]["timezone"] if is_aliec["impressions"] else "UTC")
-    content = "\n".join([head, *map(_section, found), TAIL])
+    content = "\n".join([head, *map(_section, sections), TAIL])
     storage.write_bytes(str(target), content.encode())
-    gaps = [f"  {one.table}: {gap}" for one in found for gap in one.gaps]
+    gaps = [f"  {one.table}: {gap}" for one in sections for gap in one.gaps]
     advice = ["First settle, where it says TO DO:", *gaps] if gaps else []
     return "\n".join([content, f"Wrote {out}.", *advice, f"Next: gace check {out}"])
 
@@ -56,26 +56,28 @@ def _sections(samples: dict[str, list[Sample]], home: Path) -> list[Guess]:
     paths = {table: _one_path(table, alike, home) for table, alike in samples.items()}
     first = {table: alike[0] for table, alike in samples.items()}
     clicks = Guess.begun("clicks", first["clicks"], paths["clicks"]) if "clicks" in first else None
-    found = log_sections(first["impressions"], paths["impressions"], clicks, first.get("ads"))
-    log = found[0]
+    sections = log_sections(first["impressions"], paths["impressions"], clicks, first.get("ads"))
+    log = sections[0]
     if "ads" not in first:
         described = ads_of_report(log) if "count" in log.columns else None
         if described and described.settings:
             described.notes.insert(0, "without a path, the ads are read from the log's files")
-            found.append(described)
+            sections.append(described)
         else:
             log.notes.append("there is no catalogue, so an ad is known by its clicks alone")
     tables = (table for table in ID_ROLES if table in first)
-    return found + [catalogue_section(table, first[table], paths[table], log) for table in tables]
+    return sections + [
+        catalogue_section(table, first[table], paths[table], log) for table in tables
+    ]
 
 
-def _list_unused(found: list[Guess]) -> None:
+def _list_unused(sections: list[Guess]) -> None:
     """Every column is used or listed, once for all the sections that read its file."""
-    for one in found:
-        sharing = [other for other in found if other.sample.path == one.sample.path]
+    for one in sections:
+        sharing = [other for other in sections if other.sample.path == one.sample.path]
         if sharing[0] is not one:
             continue
-        unused = [name for name in one.unused() if all(name in own.unused() for own in sharing)]
+        unused = [name for name in one.unused() if all(name in other.unused() for other in sharing)]
         if "count" in one.columns and (parts := usual_breakdowns(unused)):
             one.notes.append(f"an ad's rows add up over {parts}")
             unused = [name for name in unused if name not in parts]
@@ -106,25 +108,28 @@ def _one_path(table: str, samples: list[Sample], home: Path) -> str:
     return str(Path(pattern).relative_to(home)) if is_near else pattern
 
 
-def _take_aliec(found: Guess) -> bool:
+def _take_aliec(section: Guess) -> bool:
     """Its attributes are numbers that stand for categories, which no guess can tell."""
-    preset = PRESETS["aliec"].get(found.table, {"columns": {"": ""}})
+    preset = PRESETS["aliec"].get(section.table, {"columns": {"": ""}})
     names = [
         *preset["columns"].values(),
         *preset.get("categorical", []),
         *preset.get("numeric", []),
     ]
-    if not set(names) <= set(map(header_key, found.sample.columns)):
+    if not set(names) <= set(map(header_key, section.sample.columns)):
         return False
-    found.settings = preset | {"path": found.settings["path"]}
-    found.notes, found.gaps, found.left_out = ["recognised as a file of AliEC"], [], {}
+    section.settings = preset | {"path": section.settings["path"]}
+    section.notes, section.gaps, section.left_out = ["recognised as a file of AliEC"], [], {}
     return True
 
 
-def _section(found: Guess) -> str:
-    lines = [f"{found.table}:", *(f"  {key}: {_flow(own)}" for key, own in found.settings.items())]
-    left_out = (f"not used, {why}: {names}" for why, names in found.left_out.items())
-    for remark in [*(f"TO DO: {gap}" for gap in found.gaps), *found.notes, *left_out]:
+def _section(section: Guess) -> str:
+    lines = [
+        f"{section.table}:",
+        *(f"  {key}: {_flow(own)}" for key, own in section.settings.items()),
+    ]
+    left_out = (f"not used, {why}: {names}" for why, names in section.left_out.items())
+    for remark in [*(f"TO DO: {gap}" for gap in section.gaps), *section.notes, *left_out]:
         capitalised = remark[0].upper() + remark[1:]
         lines += textwrap.wrap(capitalised, 100, initial_indent="  # ", subsequent_indent="  # ")
     return "\n".join(lines) + "\n"
@@ -133,7 +138,7 @@ def _section(found: Guess) -> str:
 def _flow(value: Any) -> str:
     """One line of YAML, in which a column's name stays text whatever it looks like."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(own)}" for key, own in value.items()) + "}"
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
     if value is None or isinstance(value, bool):

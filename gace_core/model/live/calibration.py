@@ -77,17 +77,17 @@ def replayed_shifts(
     """
     # A click that counts later than its row follows as a row of no impressions.
     is_late = click_counted_from > counted_from
-    own = np.r_[np.arange(len(cells)), np.flatnonzero(is_late)]
-    is_added = np.arange(len(own)) >= len(cells)
-    rows = rows.take(own)
+    origins = np.r_[np.arange(len(cells)), np.flatnonzero(is_late)]
+    is_added = np.arange(len(origins)) >= len(cells)
+    rows = rows.take(origins)
     rows = replace(
         rows,
-        click=rows.click * (is_added == is_late[own]),
+        click=rows.click * (is_added == is_late[origins]),
         impressions=rows.impressions * ~is_added,
     )
-    counted_from = np.where(is_added, click_counted_from[own], counted_from[own])
+    counted_from = np.where(is_added, click_counted_from[origins], counted_from[origins])
     order, shape = np.argsort(counted_from, kind="stable"), tuple(cells.max(axis=0)[:2] + 1)
-    cell = np.ravel_multi_index(tuple(cells[own[order]].T), (*shape, len(AGES)))
+    cell = np.ravel_multi_index(tuple(cells[origins[order]].T), (*shape, len(AGES)))
     increments = _increments(rows.take(order), cell)
     totals = np.zeros((*shape, len(AGES), increments.shape[1]))
     flat_totals, counted_from = totals.reshape(-1, totals.shape[-1]), counted_from[order]

@@ -48,7 +48,9 @@ def _forget(
         return summary
     checksum, days = contents[0].source, sorted(contents[0].days)
     if len(contents) > 1:
-        lines = [f"{own.source}: {min(own.days)} to {max(own.days)}" for own in contents]
+        lines = [
+            f"{content.source}: {min(content.days)} to {max(content.days)}" for content in contents
+        ]
         heading = (
             f"{paths[checksum]} has had {len(lines):,} contents. Give one's checksum as --source:"
         )
@@ -57,8 +59,8 @@ def _forget(
     ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, source.table)
     rows = log.where(on_days(days))
     kept = without_sources(rows, [checksum])
-    sizes = [F.count("*"), *[F.sum("click")] * ("click" in rows.columns)]
-    had, left = (own.agg(*sizes).collect()[0] for own in (rows, kept))
+    sizes = [F.count("*"), F.sum("click")] if "click" in rows.columns else [F.count("*")]
+    had, left = (part.agg(*sizes).collect()[0] for part in (rows, kept))
     stored_at = ledger.stored_at.get(checksum, 0)
     tainted = (
         _taint(state, table.name, paths[checksum], stored_at) if tuple(had) != tuple(left) else []
