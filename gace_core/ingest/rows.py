@@ -1,7 +1,7 @@
 """Validates a batch of raw rows: each comes out typed, or with the reason why it is unusable."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -173,6 +173,8 @@ class Validator:
             roles = [self.source.roles.get(role) for role in ("time", "page_id")]
             names = [*self._breakdown_columns(batch), *map(str, filter(None, roles))]
             ignored = [batch.columns[name] for name in names]
+            # The ads' section does not know the log's breakdown, and so goes by its own columns.
+            batch = batch if self.source.has_totals else replace(batch, sheet=[])
             is_added = is_added | (report_lines.is_sum(batch, rows, ignored) & ~batch.is_misaligned)
         return is_added
 

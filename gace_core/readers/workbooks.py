@@ -17,10 +17,11 @@ from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.headers import HEADER_WITHIN_LINES, fit_as_header
+from gace_core.readers.text import MAX_LINE_LENGTH
 from gace_core.readers.zipped import open_unzipped, require_within
 
 MOST_WORKBOOK_BYTES = 100_000_000
-BATCH_ROWS = 5000
+BATCH_ROWS = 1000
 # A spreadsheet keeps 15 digits of a number.
 EXACT_BELOW = 1e15
 
@@ -42,11 +43,17 @@ class Workbook:
         with _opened(path) as book:
             for sheet in (tab for tab in book.worksheets if tab.sheet_state == "visible"):
                 top = [
-                    (number, [_text(cell, ".") for cell in row])
+                    (number, _up_to_last_value([_text(cell, ".") for cell in row]))
                     for number, row in islice(_filled_rows(sheet), HEADER_WITHIN_LINES)
                 ]
+                # A row ends with its last value, so a shorter one below is filled up.
                 fits = [
-                    (fit_as_header(cells, below, wanted), -number, sheet.title, cells)
+                    (
+                        fit_as_header(cells, below + cells[len(below) :], wanted),
+                        -number,
+                        sheet.title,
+                        cells,
+                    )
                     for (number, cells), (_, below) in pairwise([*top, (0, [])])
                 ]
                 best_rows += [max(fits)] if fits else []
@@ -107,8 +114,16 @@ def _opened(path: str) -> Iterator[Any]:
 def _filled_rows(sheet: Any, width: int | None = None) -> Iterator[tuple[int, Sequence[Any]]]:
     # Some writers declare a sheet smaller than it is, and the library would stop there.
     sheet.reset_dimensions()
-    rows = enumerate(sheet.iter_rows(max_col=width, values_only=True), start=1)
-    return ((number, row) for number, row in rows if any(cell not in (None, "") for cell in row))
+    for number, row in enumerate(sheet.iter_rows(max_col=width, values_only=True), start=1):
+        # A workbook stores a text once, however many cells have it.
+        if sum(len(cell) for cell in row if isinstance(cell, str)) >= MAX_LINE_LENGTH:
+            raise ValueError(f"row {number} reaches the limit of {MAX_LINE_LENGTH:,} characters")
+        if any(cell not in (None, "") for cell in row):
+            yield number, row
+
+
+def _up_to_last_value(cells: list[str]) -> list[str]:
+    return cells[: max(at for at, cell in enumerate(cells) if cell) + 1]
 
 
 def _are_times(cells: Sequence[Any]) -> bool:

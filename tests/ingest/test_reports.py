@@ -109,6 +109,20 @@ def test_a_platforms_conventions_are_read_and_real_faults_are_not(tmp_path, line
     assert rows_of(tmp_path, [line, *ROWS]) == [expected, *rows_of(tmp_path, ROWS)]
 
 
+def test_a_sum_by_device_is_no_ad_in_the_log_or_in_the_ads_that_it_describes(tmp_path):
+    lines = [
+        "Day,Ad,Device,Shown,Clicks",
+        "2025-03-01,Tent,Phone,9,1",
+        "2025-03-01,Total: Search,Phone,9,1",
+    ]
+    (tmp_path / "report.csv").write_text("\n".join(lines))
+    config = configure(
+        tmp_path, impressions={"path": "report.csv", "columns": COLUMNS}, ads={"text": ["Ad"]}
+    )
+    for source in config.inputs():
+        assert validated(source.path, source)["ad_id"].tolist() == ["Tent"]
+
+
 def test_where_chooses_rows_and_an_id_may_have_several_columns(tmp_path):
     lines = ["2025-03-01,a|,b,1,0,TRUE", "2025-03-01,a,|b,2,0,true", "never,a,b,3,0,false"]
     (tmp_path / "report.csv").write_text("\n".join([f"{HEADER},live", *lines]))

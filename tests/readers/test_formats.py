@@ -17,7 +17,7 @@ import pytest
 from gace_core import InputError
 from gace_core.config.inputs import ImpressionsInput
 from gace_core.readers import batches, json_documents, workbooks
-from gace_core.readers.files import pieces_of
+from gace_core.readers.files import open_file, pieces_of
 from tests.support.helpers import validated
 
 COLUMNS = {"user_id": None, "page_id": None, "ad_id": "ad.id"}
@@ -56,7 +56,7 @@ def zipped(files, method=zipfile.ZIP_DEFLATED):
 
 def workbook(*sheets):
     book = openpyxl.Workbook()
-    book.active.append(["Made for", "the shop"])
+    book.active.append(["Made for the shop"])
     for rows in sheets:
         sheet = book.create_sheet()
         for row in rows:
@@ -147,6 +147,7 @@ REFUSED = {
     "holds 2 files": zipped({"a.csv": CSV, "b.csv": CSV}),
     "not packed with Deflate": zipped({"log.csv": CSV}, zipfile.ZIP_BZIP2),
     "cannot be read as a zip archive": workbook(SHEET)[:-50],
+    "row 1 reaches the limit": workbook([["x" * 30_000] * 40]),
     "fit the columns equally well": workbook(SHEET, SHEET),
     "is not valid JSON.*line 10": as_json(ROWS, indent=2)[:120],
     "cannot be read as Avro": avro("deflate")[:-25],
@@ -179,3 +180,9 @@ def test_each_form_has_a_limit(tmp_path, monkeypatch, module, limit, form):
 def test_a_reply_without_rows_is_an_empty_file(tmp_path, content):
     (tmp_path / "log").write_text(content)
     assert pieces_of(str(tmp_path / "log"), ["ad_id"], ImpressionsInput(path="")) == []
+
+
+def test_a_header_of_unknown_names_is_found_above_a_shorter_row(tmp_path):
+    rows = [["Bericht", "März"], ["Tag", "Anzeige", "Klicks"], [1, "a"], [2, "b", 3], [3, "b", 3]]
+    (tmp_path / "log").write_bytes(workbook(rows))
+    assert open_file(str(tmp_path / "log"), ["day"], ImpressionsInput(path="")).header == rows[1]
