@@ -24,7 +24,7 @@ from gace_core.warehouse.tables import Warehouse
 from tests.support.mishaps import HOUR, deliver, settings
 from tests.support.recounts import miscount
 
-MEDIAN_DELAY, LONGEST_DELAY = pd.Timedelta(seconds=100), 2 * HOUR
+MEDIAN_SECONDS, MOST_SECONDS = 100, 7200
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -49,8 +49,8 @@ def ebnerd(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.Da
     log = log[log["time"] < dawn + 27 * HOUR].assign(id=lambda rows: rows.index.astype(str))
     log.loc[log["time"] >= dawn + 24 * HOUR, "click"] = 0
     clicks = log.loc[log["click"] == 1, ["id", "time"]]
-    delays = (random.lognormal(0, 2, len(clicks)) * MEDIAN_DELAY).clip(max=LONGEST_DELAY)
-    clicks["time"] = (clicks["time"] + delays).dt.floor("s")
+    delays = (random.lognormal(0, 2, len(clicks)) * MEDIAN_SECONDS).clip(max=MOST_SECONDS)
+    clicks["time"] = clicks["time"] + pd.to_timedelta(delays.round(), "s")
     hours = (clicks["time"] - dawn) // HOUR
     arrivals = hours + (hours >= 0) * random.integers(-1, 2, 27)[hours.clip(0, 26)]
     keys = ["clicks.path=clicks", "impressions.columns.impression_id=id", "refresh.every=1h"]
