@@ -45,20 +45,21 @@ def deskdrop(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.
 def ebnerd(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.DataFrame]:
     log, random = read(data / "impressions.parquet"), np.random.default_rng(0)
     dawn = log["time"].max().floor("D") - 24 * HOUR
-    # The last hours bring only impressions, and move the cutoff past the last click.
-    log = log[log["time"] < dawn + 27 * HOUR].assign(id=lambda rows: rows.index.astype(str))
-    log.loc[log["time"] >= dawn + 24 * HOUR, "click"] = 0
+    dusk = dawn + 24 * HOUR
+    log = log[log["time"] < dusk].assign(id=lambda rows: rows.index.astype(str))
     clicks = log.loc[log["click"] == 1, ["id", "time"]]
     delays = (random.lognormal(0, 2, len(clicks)) * MEDIAN_SECONDS).clip(max=MOST_SECONDS)
-    clicks["time"] = clicks["time"] + pd.to_timedelta(delays.round(), "s")
+    clicks["time"] += pd.to_timedelta(delays.round(), "s")
+    # By the last refresh, every click has happened and has arrived.
+    clicks["time"] = clicks["time"].clip(upper=dusk - pd.Timedelta(seconds=1))
     hours = (clicks["time"] - dawn) // HOUR
-    arrivals = hours + (hours >= 0) * random.integers(-1, 2, 27)[hours.clip(0, 26)]
+    arrivals = (hours + (hours >= 0) * random.integers(-1, 2, 24)[hours.clip(0)]).clip(upper=23)
     keys = ["clicks.path=clicks", "impressions.columns.impression_id=id", "refresh.every=1h"]
     shown, seconds = log.drop(columns="click"), []
     deliver(folder, "first", shown[shown["time"] < dawn])
     deliver(folder, "first", clicks[arrivals < 0], "clicks")
     train_ctr(spark, config := settings(folder, *keys))
-    for hour in range(27):
+    for hour in range(24):
         deliver(folder, str(hour), shown[(shown["time"] - dawn) // HOUR == hour])
         deliver(folder, str(hour), clicks[arrivals == hour], "clicks")
         started, until = time.monotonic(), (dawn + (hour + 1) * HOUR).to_pydatetime()

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pytest
 
 import gace_core
 from tests.support.helpers import command
@@ -25,6 +26,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_spark_connect_embeds_and_joins_and_is_told_what_training_needs(spark, nights):
     query = (
         "SELECT 'ad-00020' ad_id, 'Tents for two' title, 'pets' category, 3 price, "

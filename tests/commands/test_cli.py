@@ -45,6 +45,7 @@ def test_bad_input_is_one_message_with_status_2(tmp_path):
     assert "WARN" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
     """benchmarks/cluster.py does so for the whole pipeline."""
     write_log(tmp_path, ads=60, impressions=3000)
@@ -61,6 +62,7 @@ def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
     assert len(table(spark, config, "embeddings")) == 63
 
 
+@pytest.mark.slow
 def test_the_demo(spark, tmp_path):
     summary = str(
         demo(

@@ -50,6 +50,8 @@ def test_rejects_are_kept_and_counted_and_too_many_change_nothing(spark, folder)
     assert "id" not in impressions
     assert len(table(spark, config, "ads")) == 301
     rejects = table(spark, config, "rejects").sort_values(["input", "row"])
+    assert "`latest_by`" in rejects["reason"].iloc[0]
+    rejects["reason"] = rejects["reason"].str.split(".").str[0]
     assert rejects[["row", "reason"]].to_numpy().tolist() == [
         [4, "column 'ad_id': rows with this id differ"],
         [5, "column 'ad_id': rows with this id differ"],
@@ -248,7 +250,7 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
 
     is_number = rows[["user_id", "ad_id", "time"]].apply(lambda cells: cells.str.isdigit())
     usable = rows[is_number.all(axis=1) & rows["click"].isin(["0", "1"])]
-    latest = usable.sort_values("time").drop_duplicates("id", keep="last")
+    latest = usable.sort_values(["click", "time"]).drop_duplicates("id", keep="last")
     rejected, replaced = size - len(usable), len(usable) - len(latest)
     assert f"3,000 rows read, {rejected} rejected, {replaced:,} that are stored once" in summary
     assert len(table(spark, config, "rejects")) == rejected

@@ -35,6 +35,8 @@ def nights(spark, finished, tmp_path_factory):
     days = {day: day_like(log, day - 4, day) for day in range(11, 15)}
     days[11].loc[:7, ["ad_id", "click"]] = ["fresh", 1]
     days[11].loc[8:9, ["ad_id", "click"]] = ["quiet", 1]
+    # One user's repeats would count once.
+    days[11].loc[:9, "user_id"] = log["user_id"].unique()[:10]
     ads = pd.read_csv(folder / "ads.csv").set_index("ad_id")
     ads.loc["fresh"] = ads.loc["quiet"] = ads.loc["unshown-copy"]
     ads.to_csv(folder / "ads.csv")

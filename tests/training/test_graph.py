@@ -49,6 +49,7 @@ def test_edges_equal_brute_force_over_nodes(spark, config):
 
 
 @pytest.mark.parametrize("block_size", [13, 50])
+@pytest.mark.slow
 def test_the_block_size_changes_no_edge(spark, config, tmp_path, block_size):
     # The backtest's graph, because many of its ads have no history.
     nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)

@@ -8,6 +8,7 @@ from gace_core.model.features.interaction import by_fold, page_appeal
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
 from tests.support.helpers import TEXT_MODEL, matrix, table
+from tests.support.recounts import is_first
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,8 @@ def nodes(spark, config):
 
 
 def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, finished, nodes):
-    log = pd.read_csv(finished / "impressions.csv")
+    log = pd.read_csv(finished / "impressions.csv", parse_dates=["time"])
+    log = log[is_first(log)].copy()
     appeal = Graph.load(Scope.production(config)).knowledge.page_appeal
     weeks = pd.to_datetime(log["time"]).dt.strftime("%G-%V")
     usual, week = (
@@ -24,7 +26,7 @@ def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, fini
         log.groupby(["page_id", weeks])["click"],
     )
     rate = (week.transform("sum") + 100) / (week.transform("size") + 100 / usual)
-    log["expected"] = rate / log["page_id"].map(appeal)
+    log["expected"] = np.exp(np.log(rate / log["page_id"].map(appeal)).round(2))
     ads = log.groupby("ad_id").agg(
         shown=("click", "size"),
         clicks=("click", "sum"),
