@@ -1,9 +1,9 @@
 """Gives a real log its clicks as events, and holds what is stored against its column of clicks.
 
-    python -m benchmarks.click_events deskdrop|ebnerd DATA_FOLDER EMPTY_FOLDER
+    python -m benchmarks.click_events deskdrop|ebnerd DATA_FOLDER EMPTY_FOLDER [HOURS]
 
 Deskdrop has real events, which go by user and ad. EB-NeRD's are made from its labels, with
-log-normal delays and by `impression_id`. Its last whole day arrives hour by hour, and each hour's
+log-normal delays and by `impression_id`. Its last 24 HOURS arrive one by one, and each hour's
 clicks come with their impressions, an hour before them or an hour after them.
 """
 
@@ -44,8 +44,8 @@ def deskdrop(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.
 
 def ebnerd(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.DataFrame]:
     log, random = read(data / "impressions.parquet"), np.random.default_rng(0)
-    dawn = log["time"].max().floor("D") - 24 * HOUR
-    dusk = dawn + 24 * HOUR
+    count, dusk = int(sys.argv[4]) if sys.argv[4:] else 24, log["time"].max().floor("D") - 4 * HOUR
+    dawn = dusk - count * HOUR
     log = log[log["time"] < dusk].assign(id=lambda rows: rows.index.astype(str))
     clicks = log.loc[log["click"] == 1, ["id", "time"]]
     delays = (random.lognormal(0, 2, len(clicks)) * MEDIAN_SECONDS).clip(max=MOST_SECONDS)
@@ -53,13 +53,15 @@ def ebnerd(spark: SparkSession, data: Path, folder: Path) -> tuple[Config, pd.Da
     # By the last refresh, every click has happened and has arrived.
     clicks["time"] = clicks["time"].clip(upper=dusk - pd.Timedelta(seconds=1))
     hours = (clicks["time"] - dawn) // HOUR
-    arrivals = (hours + (hours >= 0) * random.integers(-1, 2, 24)[hours.clip(0)]).clip(upper=23)
+    arrivals = (hours + (hours >= 0) * random.integers(-1, 2, count)[hours.clip(0)]).clip(
+        upper=count - 1
+    )
     keys = ["clicks.path=clicks", "impressions.columns.impression_id=id", "refresh.every=1h"]
     shown, seconds = log.drop(columns="click"), []
     deliver(folder, "first", shown[shown["time"] < dawn])
     deliver(folder, "first", clicks[arrivals < 0], "clicks")
     train_ctr(spark, config := settings(folder, *keys))
-    for hour in range(24):
+    for hour in range(count):
         deliver(folder, str(hour), shown[(shown["time"] - dawn) // HOUR == hour])
         deliver(folder, str(hour), clicks[arrivals == hour], "clicks")
         started, until = time.monotonic(), (dawn + (hour + 1) * HOUR).to_pydatetime()

@@ -150,7 +150,7 @@ def _embedded(ads: DataFrame, history: VectorHistory, neighbours_counts: str | N
     """An unedited ad keeps its edges, and the prior that the CTR model has learnt from."""
     target, key, ids = history.target, ["ad_id", "_content_hash"], ids_of(ads)
     trained = trained_rows(target.spark, target.warehouse, target.manifest)
-    placed = history.edges().withColumn("prior", F.lit(None))
+    placed = history.edges().withColumn("prior", F.lit(None).cast("array<float>"))
     known = trained.select(*placed.columns).union(placed).join(ids, "ad_id", "semi")
     # An ad that was edited back to its trained content has both rows.
     first = F.row_number().over(

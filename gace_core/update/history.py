@@ -85,4 +85,7 @@ class VectorHistory:
 
 
 def without_edges(vectors: DataFrame) -> DataFrame:
-    return vectors.withColumns(dict.fromkeys(["neighbours", "weights"], F.lit(None)))
+    # Parquet cannot store a null without a type.
+    columns = schema_of("embedding_history").columns
+    edges = {name: F.lit(None).cast(columns[name][0]) for name in ("neighbours", "weights")}
+    return vectors.withColumns(edges)

@@ -33,10 +33,10 @@ def nights(spark, finished, tmp_path_factory):
     folder = shutil.copytree(finished, tmp_path_factory.mktemp("nights") / "copy")
     config, log = full_config(folder, SETTINGS), pd.read_csv(folder / "impressions.csv")
     days = {day: day_like(log, day - 4, day) for day in range(11, 15)}
-    days[11].loc[:7, ["ad_id", "click"]] = ["fresh", 1]
-    days[11].loc[8:9, ["ad_id", "click"]] = ["quiet", 1]
-    # One user's repeats would count once.
-    days[11].loc[:9, "user_id"] = log["user_id"].unique()[:10]
+    # Their clicks lie apart, since ten in a row would be an outage.
+    spread = days[11].index[::60][:10]
+    days[11].loc[spread[:8], ["ad_id", "click"]] = ["fresh", 1]
+    days[11].loc[spread[8:], ["ad_id", "click"]] = ["quiet", 1]
     ads = pd.read_csv(folder / "ads.csv").set_index("ad_id")
     ads.loc["fresh"] = ads.loc["quiet"] = ads.loc["unshown-copy"]
     ads.to_csv(folder / "ads.csv")
