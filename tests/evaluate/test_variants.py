@@ -52,7 +52,7 @@ def test_the_better_wording_is_picked_although_the_click_rate_drifts(spark, tmp_
             "cross_page": False,
         },
     )
-    assert "Of two new variants, gace picks the better in" in str(evaluate(spark, config))
+    assert "Of two new variants, it picks the better in" in str(evaluate(spark, config))
     warehouse = Warehouse(config.warehouse)
     found = {
         name: matching(Results.load(warehouse).variants, embedding=name)[0]

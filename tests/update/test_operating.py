@@ -43,7 +43,8 @@ def rows_of(day):
     random = np.random.default_rng(day)
     visits = pd.DataFrame(
         {
-            "user_id": random.integers(50, size=VISITS).astype(str),
+            # Each user comes once a day, so that all rows count.
+            "user_id": random.permutation(VISITS).astype(str),
             "page_id": np.resize(["home", SHOP], VISITS),
             "time": pd.Timestamp(2025, 3, day, tz="UTC")
             + pd.to_timedelta(np.arange(VISITS) * 420, "s"),
