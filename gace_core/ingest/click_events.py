@@ -82,10 +82,11 @@ def store_with_clicks(
     """Commit changes that come from no file. The clicks go last, so that a rerun finds them."""
     warehouse = Warehouse(config.warehouse)
     table, ledger = warehouse.table("impressions"), Ledger.load(warehouse, "impressions")
+    stored = table.read(spark)
     with ExitStack() as cleanup:
         attached = attach_clicks(
-            changes.get("impressions") or _no_change(table.read(spark), config),
-            table.read(spark),
+            changes.get("impressions") or _no_change(stored, config),
+            stored,
             _events_after(spark, warehouse, changes.get("clicks")),
             touched,
             ledger.unmatched_clicks,

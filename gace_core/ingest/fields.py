@@ -52,7 +52,7 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
     if source.latest_by:
         # A tool's own stamp seldom has the format of the platform's dates.
         plain = partial(instants, source=source.model_copy(update={"time_format": None}))
-        parse = partial(_as_rank, numbers, [plain, instants])
+        parse = partial(_as_rank, numbers, [plain, instants] if source.time_format else [instants])
         fields.append(Field(LATEST, [source.latest_by], pa.float64(), parse, required=False))
     return fields
 

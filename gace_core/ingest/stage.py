@@ -59,7 +59,7 @@ def store_inputs(
     due: DueDays,
     without: Sequence[str] = (),
 ) -> Summary:
-    """For the holder of the commit lock. The logs' files in `without` are passed over."""
+    """Store all but the logs' files in `without`. The caller holds the lock for commits."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     with ExitStack() as cleanup:
         plans = [
@@ -86,11 +86,11 @@ def store_inputs(
         for update in updates:
             summary.wrote(warehouse.table(update.plan.table).path, *update.lines)
             summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
-        for plan in plans:
+        for plan in (plan for plan in plans if plan not in stale):
             stored = Ledger.load(warehouse, plan.table)
             # Clicks may just have changed the ledger of a log that has no new file.
             noted = plan.after.changed(unmatched_clicks=stored.unmatched_clicks)
-            if plan not in stale and noted != stored:
+            if noted != stored:
                 noted.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))

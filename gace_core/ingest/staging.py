@@ -203,8 +203,8 @@ def _stage_table(
         result = write((table, batch) for batch in raw)
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
-    found = chosen_columns(spark, table.path, columns).mapInArrow(read, "result binary")
-    return [pickle.loads(row.result) for row in found.collect()]
+    results = chosen_columns(spark, table.path, columns).mapInArrow(read, "result binary")
+    return [pickle.loads(row.result) for row in results.collect()]
 
 
 def _write(

@@ -52,7 +52,7 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             elif reason := refusal([source], waiting):
                 held.append(HeldBack(path=source.path, reason=reason))
     # What came since, or a mended setting, may let them pass. One try for all bounds the cost.
-    if suspects and refusal(logs, [own.path for own in held]):
+    if suspects and refusal(logs, [file.path for file in held]):
         held += suspects
     state.held_back = held
     state.save()

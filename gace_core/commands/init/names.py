@@ -32,4 +32,6 @@ CLICK_EVENT = r"(?i)^(\w+[_ .])?(click(ed|s)?|clk|tap)$"
 IMPRESSION_EVENT = (
     r"(?i)^(\w+[_ .])?(impressions?|imp|view(ed)?|read|shown?|display(ed)?|exposure|served)$"
 )
+# In a platform's tables, a column that looks like a user and has such a name is the advertiser.
+ADVERTISER = r"(?i)account|customer|client"
 FILE_OF_CLICKS = r"(?i)click|like"

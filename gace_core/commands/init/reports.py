@@ -5,7 +5,7 @@ import re
 from gace_core.commands.init import by_values
 from gace_core.commands.init.features import add_features
 from gace_core.commands.init.guesses import Guess
-from gace_core.commands.init.names import GROUP_NAMES, USUAL_NAMES
+from gace_core.commands.init.names import ADVERTISER, GROUP_NAMES, USUAL_NAMES
 from gace_core.commands.init.samples import Sample
 from gace_core.commands.init.shapes import MOST, has_totals, share_matching
 from gace_core.config.inputs import as_list, header_key
@@ -43,8 +43,7 @@ def report_columns(section: Guess) -> bool:
             clicks, guessed["click"] = totals[1], totals[1][0]
     user = sample.role("user_id")
     section.columns.update(
-        # In a report these name the advertiser.
-        user_id=None if re.search("(?i)account|customer|client", user or "") else user,
+        user_id=None if re.search(ADVERTISER, user or "") else user,
         ad_id=ad,
         page_id=sample.role("page_id"),
         time=time,

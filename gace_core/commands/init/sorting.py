@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gace_core.commands.init.names import FILE_OF_CLICKS
+from gace_core.commands.init.names import ADVERTISER, FILE_OF_CLICKS
 from gace_core.commands.init.samples import Sample
 from gace_core.commands.init.shapes import (
     has_labels,
@@ -54,9 +54,7 @@ def _input_of(sample: Sample) -> str:
     if has_totals(sample):
         return REPORT
     # A catalogue too may name an account, a date and a number of clicks, but each ad only once.
-    is_account = re.search("(?i)account|customer|client", user or "") and sample.role(
-        "version", "sync"
-    )
+    is_account = re.search(ADVERTISER, user or "") and sample.role("version", "sync")
     if user and ad and not is_account and (sample.repeats([ad]) or "user" in user.lower()):
         return "impressions"
     if (time or user) and (has_labels(sample) or (ad and kinds_of_event(sample))):

@@ -126,7 +126,7 @@ def _take_aliec(section: Guess) -> bool:
 def _section(section: Guess) -> str:
     lines = [
         f"{section.table}:",
-        *(f"  {key}: {_flow(own)}" for key, own in section.settings.items()),
+        *(f"  {key}: {_flow(value)}" for key, value in section.settings.items()),
     ]
     left_out = (f"not used, {why}: {names}" for why, names in section.left_out.items())
     for remark in [*(f"TO DO: {gap}" for gap in section.gaps), *section.notes, *left_out]:
