@@ -42,7 +42,8 @@ def train(
     """Build the graph, train the encoder, and return its rows of `embeddings`.
 
     `settings` has a configuration's keys, without the inputs' paths. The further inputs are
-    `clicks`, `placements` and `users`. Each call takes the whole log, which replaces the last.
+    `clicks`, `conversions`, `placements` and `users`. Each call takes the whole log, which
+    replaces the last.
     """
     spark = impressions.sparkSession
     with _configured(settings, impressions=impressions, ads=ads, **inputs) as config:

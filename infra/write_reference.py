@@ -36,8 +36,8 @@ def configuration() -> str:
         "Relative paths start at the file, also in `--set key.path=value`, which overrides a key.",
         "An unknown key is refused, with the nearest known one.",
         *("", "## Keys of every input", ""),
-        "These go under `impressions`, `clicks`, `ads`, `placements`, `users` and",
-        "`evaluation.vectors.NAME`.",
+        "These go under `impressions`, `clicks`, `conversions`, `ads`, `placements`, `users`",
+        "and `evaluation.vectors.NAME`.",
         *("", *head, *key_rows(Input, skip=False)),
         *("", "## All other keys", "", *head, *key_rows(Config)),
     ]

@@ -13,5 +13,6 @@ columns:
   style: [array<float>, "The length, punctuation and figures of its first text column."]
   cohort: [int, "The lowest `ad_index` among the up to 32 ads of its group that arrived with it; without a group, its own."]
   arrival: [float, The share of the ads with history whose cohort was first shown before its own; 1 without history.]
+  conversions: [array<float>, "As one fold of `counts`, with the trials that its clicks have been for impressions, and conversions for clicks. Zeros without conversions."]
   shown_on: [array<string>, The pages it was shown on.]
   content_hash: [string, "Checksum of its text, attributes and bookings."]

@@ -6,3 +6,4 @@ columns:
   click_rate: [double, Its click rate when it was found.]
   usual_rate: [double, The click rate of the week before.]
   is_accepted: [boolean, "`--accept` has declared the change real, so its rows count."]
+  label: [string, "`click`, or `conversion` for a period in which conversions went unrecorded or were too many. Its rates are then the conversions over those that the clicks let expect, in hundredths."]

@@ -14,4 +14,5 @@ columns:
   request: [bigint, Equal for the rows that were ranked together; null if that is unknown.]
   ad_impressions: [bigint, The ad's impressions as of the last refresh before the row.]
   weight: [double, "The configured weight, or 1."]
-  score: [double, The predicted click probability.]
+  score: [double, The predicted click probability in the top slot.]
+  exposure: [double, "The clicks that the row's slot gets, over those of the top slot; 1 without positions."]

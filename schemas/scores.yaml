@@ -1,4 +1,7 @@
-about: One row for each row of the last `score --pairs`.
+about: >-
+  One row for each row of the last `score --pairs`. With a conversion model, three columns follow:
+  `conversion` (the conversions for each click), `conversion_uncertainty`, and `conversion_value`
+  (what one is expected to be worth).
 columns:
   user_id: [string, As given.]
   ad_id: [string, As given.]

@@ -1,8 +1,8 @@
-about: What the live version gave each row before its click was counted. Nights keep one to two weeks.
+about: What the live version gave each row before its click was counted. Nights keep one to two weeks. With a conversion model, `conversion` follows, as in `scores`.
 columns:
   identity: [bigint, "The row's id: a hash of its `impression_id` and ad, or else of its user, ad, page, time, baseline score and features."]
   day: [date, As in `impressions`.]
   is_warm: [boolean, As `embeddings` had it.]
-  score: [double, The predicted click probability.]
+  score: [double, The predicted click probability in the top slot.]
   shift: [double, What calibration added to its logit.]
   model_version: [string, The version that was live.]

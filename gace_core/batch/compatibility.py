@@ -2,6 +2,7 @@
 
 from gace_core.config import Config
 from gace_core.config.inputs import FIELD_KINDS, KINDS
+from gace_core.config.sections import seconds_in
 from gace_core.errors import InputError
 from gace_core.model.features.space import field_columns
 from gace_core.model.manifest import Manifest
@@ -23,7 +24,7 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
         ):
             columns = getattr(trained.users, kind)
             raise InputError(f"users.{kind}: the CTR model reads {columns}. Name them {retrain}")
-    for role in ("user_id", "page_id", "click"):
+    for role in ("user_id", "page_id", "click", "position"):
         column = getattr(trained.impressions.columns, role)
         is_event = role == "click" and config.clicks
         if column and not (getattr(config.impressions.columns, role) or is_event):
@@ -31,6 +32,12 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
                 f"impressions.columns.{role} is null, and the encoder was trained with "
                 f"{column!r}. Name it {retrain}"
             )
+    window = config.has_conversions and seconds_in(config.conversion_window)
+    if manifest.conversions and window != seconds_in(trained.conversion_window):
+        raise InputError(
+            f"conversions: the version was trained with them, and with a window of "
+            f"{trained.conversion_window}. Name both {retrain}"
+        )
     if trained.placements and not config.placements:
         raise InputError(f"placements: the encoder was trained with them. Name them {retrain}")
     if manifest.knowledge.text_model:

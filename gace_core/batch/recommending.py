@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
@@ -180,7 +180,9 @@ def _candidates(
         )
         allowed = allowed.join(ads, "ad_id", "semi").join(served, "page_id", "semi")
         slots = allowed.unionByName(ads.join(booked, "ad_id", "anti").crossJoin(served))
-    scored = scorer.scored(slots.withColumn("user_id", F.lit(NO_USER)), ["page_id", "ad_id"])
+    scored = replace(scorer, further=()).scored(
+        slots.withColumn("user_id", F.lit(NO_USER)), ["page_id", "ad_id"]
+    )
     merit, most = F.col("score"), chooser.settings.candidates
     if chooser.settings.explore:
         # The logistic curve stands in for the normal one, which Spark cannot invert.

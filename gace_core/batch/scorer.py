@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,12 +15,13 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.batch.embedding import of_warm_ads, stored_statistics, with_ad_index
 from gace_core.batch.histories import with_histories
-from gace_core.batch.task_model import Model, ad_vector
+from gace_core.batch.task_model import RESULTS, Model, ad_vector
 from gace_core.config import Config
 from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import FOLDS, Count
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import Replay, Schedule, now
 from gace_core.model.live.examples import Replayer
@@ -34,12 +35,12 @@ from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
 from gace_core.training.ctr.examples import with_fields, with_profiles
 from gace_core.training.ctr.shards import LogReplay
-from gace_core.warehouse.log_rows import known_between, read_log
+from gace_core.warehouse.log_rows import known_between, read_log, with_exposure
+from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
 # The columns that rows may have beside the model's fields.
 OPTIONAL_COLUMNS = ("ad_index", "is_warm", "ad_counts", "instant", *BEHAVIOUR_COLUMNS)
-RESULTS = ("score", "uncertainty", "shift")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Scorer:
     model: Model
     ads: DataFrame
     """The rows of `embeddings`, with ad_index."""
+    further: tuple[Model, ...] = ()
+    """The models whose results `scored` also gives."""
 
     @classmethod
     def of(
@@ -70,7 +73,9 @@ class Scorer:
         folder = warehouse.scratch(f"scoring-{uuid.uuid4().hex}")
         cleanup.callback(storage.remove_folder, folder)
         ads = ads.withColumn("ad_index", F.coalesce("ad_index", "added"))
-        kept = [ad_vector(space)] if counted else ["embedding", "prior"]
+        kept = (
+            [ad_vector(space)] if counted and not manifest.conversions else ["embedding", "prior"]
+        )
         ads = ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept)
         write_shards(ads, folder)
         model = Model(
@@ -86,6 +91,9 @@ class Scorer:
             config, manifest, model, read_parquet(ads.sparkSession, folder, schema=ads.schema)
         )
 
+    def conversion_model(self, counted: Counted) -> Model:
+        return replace(self.model, label=CONVERSION, counted=counted, calibration=Calibration())
+
     @property
     def trained(self) -> Config:
         return self.manifest.configuration
@@ -96,11 +104,12 @@ class Scorer:
 
     @property
     def space(self) -> FeatureSpace:
-        return self.manifest.require_ctr().features
+        return self.manifest.space_of(self.model.label)
 
     @property
     def history(self) -> int:
-        return self.trained.ctr.history * reads_behaviour(self.trained.ctr.model)
+        reads_history = self.model.label == CLICK and reads_behaviour(self.trained.ctr.model)
+        return self.trained.ctr.history * reads_history
 
     def with_ads(self, rows: DataFrame) -> DataFrame:
         """Add ad_index and is_warm, null for an ad without a vector, and the ad's fields."""
@@ -131,8 +140,9 @@ class Scorer:
 
     def scored(self, rows: DataFrame, keep: Sequence[str], end: int | None = None) -> DataFrame:
         """`keep` and what `Model.score` gives, from user_id, ad_id, page_id and any context."""
-        model, rows = self.model, self.with_users(self.with_ads(rows), end)
-        kept = rows.select(*keep, *(F.lit(0.0).alias(name) for name in RESULTS))
+        models, rows = [self.model, *self.further], self.with_users(self.with_ads(rows), end)
+        names = [name for model in models for name in RESULTS[model.label]]
+        kept = rows.select(*keep, *(F.lit(0.0).alias(name) for name in names))
         rows = rows.withColumns({"is_unknown": F.isnull("ad_index"), "kept": F.struct(*keep)})
         rows = rows.fillna({"ad_index": 0, "is_warm": False})
         if not self.space.live:
@@ -146,10 +156,14 @@ class Scorer:
 
         def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                found, is_unknown = model.score(model.encoded(batch)), to_numpy(batch["is_unknown"])
-                results = (pa.array(found[name], mask=is_unknown) for name in RESULTS)
+                is_unknown = to_numpy(batch["is_unknown"])
+                results = (
+                    pa.array(column, mask=is_unknown | np.isnan(column))
+                    for model in models
+                    for column in model.score(model.encoded(batch)).values()
+                )
                 yield pa.RecordBatch.from_arrays(
-                    [*batch["kept"].flatten(), *results], [*keep, *RESULTS]
+                    [*batch["kept"].flatten(), *results], [*keep, *names]
                 )
 
         slim = rows.select(*self.model_columns(rows), "is_unknown", "kept")
@@ -161,6 +175,10 @@ class Scorer:
         """Return all of the log that the rows after the CTR model's need, and their replay."""
         live, period, earlier = self.space.live, self.manifest.period, None
         deployed, folder = self.manifest.ctr_trained_until + period + 1, self.model.sums_folder
+        if conversions := self.space.conversions:  # A warm start leaves their model as it is.
+            deployed = self.manifest.trained_until + conversions.period + 1
+        else:
+            log = with_exposure(log, self.manifest.knowledge.positions)
         if live and not self.history and trained_sums and trained_sums.is_whole_in(folder):
             earlier = trained_sums.stores(trained_sums.paths_in(folder), live.sides)
         if earlier or not (live or self.history):
@@ -187,7 +205,12 @@ class Scorer:
         trained_sums: Counted | None = None,
     ) -> DataFrame:
         """Return identity and score of those later rows, each as of the last refresh before it."""
-        model, log = self.model, read_log(self.ads.sparkSession, self.config)
+        model, spark = self.model, self.ads.sparkSession
+        if conversions := self.space.conversions:
+            clicks = read_outcomes(spark, self.config, self.warehouse)
+            log = known_before(clicks, now(), conversions.terms).drop("seen")
+        else:
+            log = read_log(spark, self.config)
         rows, replay = self.replay(log, shifts, trained_sums)
 
         def score(table: pa.Table, replayer: Replayer) -> Iterator[pa.RecordBatch]:

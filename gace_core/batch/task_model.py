@@ -12,6 +12,7 @@ from gace_core.model.exploration import uncertainties
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.inputs import encoded, model_inputs
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import Stores
@@ -20,6 +21,12 @@ from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.stored_ranker import effect_variance, load_network
 from gace_core.model.training.shards import Batch, map_by_ad
+
+# `shift` is what the calibration has added to the logit.
+RESULTS: dict[Label, tuple[str, ...]] = {
+    CLICK: ("score", "uncertainty", "shift"),
+    CONVERSION: ("conversion", "conversion_uncertainty", "conversion_value"),
+}
 
 
 def ad_vector(space: FeatureSpace) -> str:
@@ -45,6 +52,7 @@ class Model:
     calibration: Calibration = field(compare=False)
     time: int = field(compare=False)
     """When the scores hold, unless a row has an `instant` of its own."""
+    label: Label = CLICK
 
     @property
     def network(self) -> ClickNetwork:
@@ -58,7 +66,7 @@ class Model:
         return encoded(_loaded(self).space, rows) | further | {"shift": shift}
 
     def score(self, rows: Batch) -> Batch:
-        """Return `score`, its `uncertainty`, and the `shift` of its logit by the calibration."""
+        """Return the label's RESULTS."""
         loaded, size = _loaded(self), len(rows["shift"])
         cutoffs, times = (
             np.full(size, self.counted.cutoff),
@@ -71,20 +79,23 @@ class Model:
             counts = (
                 click_counts(rows["ad_counts"]) if "ad_counts" in rows else np.zeros((size, COUNTS))
             )
-        return {
-            "score": loaded.network.score(inputs | {"view": np.full(size, FULL_VIEW)}),
-            "uncertainty": uncertainties(counts, loaded.effect_variance),
-            "shift": rows["shift"].astype(float),
-        }
+        score = loaded.network.score(inputs | {"view": np.full(size, FULL_VIEW)})
+        uncertainty = uncertainties(counts, loaded.effect_variance)
+        if conversions := loaded.space.conversions:
+            value = inputs.get("conversion_value", np.full(size, np.nan)).astype(float)
+            results = (score * conversions.terms.chances, uncertainty, value)
+        else:
+            results = (score, uncertainty, rows["shift"].astype(float))
+        return dict(zip(RESULTS[self.label], results, strict=True))
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=len(RESULTS))
 def _loaded(model: Model) -> Loaded:
     """Load the model once in each worker process."""
-    space, counted = Manifest.load(model.folder).require_ctr().features, model.counted
+    space, counted = Manifest.load(model.folder).space_of(model.label), model.counted
     vectors = map_by_ad(model.vectors_folder, [ad_vector(space)], model.ads)[ad_vector(space)]
     stores = counted.stores(
         counted.paths_in(model.sums_folder), space.live.sides if space.live else []
     )
-    network = load_network(model.folder, vectors[:, None])
-    return Loaded(network, space, stores, effect_variance(model.folder))
+    network = load_network(model.folder, vectors[:, None], label=model.label)
+    return Loaded(network, space, stores, effect_variance(model.folder, model.label))

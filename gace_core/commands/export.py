@@ -10,7 +10,7 @@ from gace_core.config import Config
 from gace_core.spark.progress import Summary
 from gace_core.update.advance import advance
 from gace_core.update.changed_vectors import changed_vectors
-from gace_core.update.counting import count
+from gace_core.update.counting import count, count_conversions
 from gace_core.update.export import write_export
 from gace_core.update.history import VectorHistory
 from gace_core.update.log_changes import Changes
@@ -32,6 +32,7 @@ def export(spark: SparkSession, config: Config, version: str | None = None) -> S
         else:
             require_same_inputs(config, manifest)
             state.positions[base] = count(Changes.since(state.positions.get(base), target))
+            state.conversion_positions |= count_conversions(target, state)
             history, summary = VectorHistory.of(target), Summary()
             statistics, before = (
                 stored_statistics(spark, state.warehouse, manifest),

@@ -10,16 +10,19 @@ from gace_core import storage
 from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
 from gace_core.batch.scorer import Scorer
+from gace_core.batch.task_model import RESULTS
 from gace_core.config import Config
 from gace_core.config.inputs import ImpressionsInput, PairColumns, PairsInput, as_list, header_key
 from gace_core.errors import InputError
 from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
 from gace_core.model.features.space import field_columns
+from gace_core.model.labels import CONVERSION
 from gace_core.spark.progress import Summary, step
 from gace_core.update.export import known_pages
 from gace_core.update.scorers import served_scorer
 from gace_core.update.target import Target
+from gace_core.warehouse.log_rows import with_exposure
 from gace_core.warehouse.writing import writing
 
 
@@ -52,15 +55,23 @@ def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str
             if wanted[name] in stored
         }
         keep = ["user_id", "ad_id", "page_id", "source_file", "source_row"]
-        scored = scorer.scored(rows.withColumns(context), keep)
+        has_positions = source.columns.position and live.knowledge.positions
+        rows = with_exposure(rows, live.knowledge.positions) if has_positions else rows
+        exposure = F.expr("if(isnull(position), 1, exposure)" if has_positions else "1")
+        scored = scorer.scored(
+            rows.withColumns(context | {"_exposure": exposure}), [*keep, "_exposure"]
+        )
+        scored = scored.withColumn("score", F.expr("score * least(_exposure, 1 / score)"))
+        further = RESULTS[CONVERSION] if live.conversions else ()
         known = spark.createDataFrame(
             pa.table({"page_id": pages, "_is_known": [True] * len(pages)})
         )
         results = {
-            name: F.when(F.col("_is_known"), F.col(name)) for name in ("score", "uncertainty")
+            name: F.when(F.col("_is_known"), F.col(name))
+            for name in ("score", "uncertainty", *further)
         }
         scored = scored.join(F.broadcast(known), "page_id", "left").withColumns(results)
-        table.replace(scored.withColumn("model_version", F.lit(live.version)))
+        table.replace(scored.withColumn("model_version", F.lit(live.version)), further)
     if absent := [name for name in wanted.values() if name not in stored]:
         lines.append(f"the rows lack {absent}, which were scored as unknown")
     if unknown := table.read(spark).where(F.isnull("score")).count():
@@ -79,6 +90,8 @@ def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
         role: role if role in header and not set(map(header_key, as_list(name))) <= header else name
         for role, name in own.items()
     }
+    # Without a position, rows are scored for the top slot.
+    names["position"] = names["position"] if header_key(names["position"] or "") in header else None
     context = {
         kind: [name for name in getattr(log, kind) if header_key(name) in header]
         for kind in ("categorical", "numeric")

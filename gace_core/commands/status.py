@@ -12,19 +12,25 @@ from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.ingest.click_events import unmatched_clicks
 from gace_core.ingest.ledger import Ledger
+from gace_core.ingest.nearest_rows import unmatched_events
+from gace_core.ingest.outcomes import Attribution
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
 from gace_core.serve.pointer import LIVE_POINTER
 from gace_core.spark.timeline import local_day, local_time
 from gace_core.storage.delta_files import as_frame, read_batches, snapshot_of
-from gace_core.update.log_changes import day_of
-from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality, trend
+from gace_core.update.monitoring.alerts import (
+    alerts_in,
+    conversion_alerts,
+    outage_alerts,
+    recent_quality,
+    trend,
+)
 from gace_core.warehouse.migrations.old_state import with_flags
 from gace_core.warehouse.outages import in_words, standing, stored_outages
 from gace_core.warehouse.state import State
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, day_of
 from gace_core.warehouse.versions import finished_versions
 
 Facts = dict[str, Any]
@@ -66,7 +72,11 @@ def status(config: Config, as_json: bool = False) -> str:
         },
     }
     if config.clicks:
-        facts["clicks"] = unmatched_clicks(Ledger.load(warehouse, "impressions"), newest, config)
+        counts = Ledger.load(warehouse, "impressions").unmatched_clicks
+        waiting, lost = unmatched_events(counts, newest, config.clicks.window)
+        facts["clicks"] = {"waiting": waiting, "without_impression": lost}
+    if config.has_conversions:
+        facts["conversions"] = _conversions(config, warehouse, newest)
     if as_json:
         return json.dumps(facts, indent=1)
     days = facts["quality"].pop("days")
@@ -95,11 +105,23 @@ def _quality(config: Config, state: State) -> Facts:
     days = (
         trend(cells).join(unused, on="day").tail(TREND_DAYS).astype({"day": str}).set_index("day")
     )
-    alerts = [*outage_alerts(state, config.timezone), *alerts_in(cells)]
+    alerts = [
+        *outage_alerts(state, config.timezone),
+        *alerts_in(cells),
+        *conversion_alerts(state.warehouse),
+    ]
     return {
         "alerts": [alert._asdict() for alert in alerts],
         "days": json.loads(days.round(4).to_json(orient="index")),
     }
+
+
+def _conversions(config: Config, warehouse: Warehouse, newest: date | None) -> Facts:
+    counts = Attribution.load(warehouse).unmatched
+    waiting, lost = unmatched_events(counts, newest, config.conversion_window)
+    cells = recent_quality(warehouse, "conversion_quality")
+    measured = {name: round(float(cells[name].sum()), 1) for name in ("conversions", "predicted")}
+    return {"waiting": waiting, "without_click": lost, "last_28_days": measured}
 
 
 def _newest_day(warehouse: Warehouse) -> date | None:

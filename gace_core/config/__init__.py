@@ -20,6 +20,8 @@ from gace_core.config.inputs import (
     ROW_CHOOSING_KEYS,
     AdsInput,
     ClicksInput,
+    ConversionsInput,
+    EventsInput,
     ImpressionColumns,
     ImpressionsInput,
     Input,
@@ -252,6 +254,29 @@ class ExperimentConfig(Section):
     """Each arm's planned share of users, if not equal."""
 
 
+def _with_defaults_of_log(events: dict[str, Any], log: dict[str, Any]) -> dict[str, Any]:
+    given = events.get("columns", {})
+    of_log = ImpressionColumns().model_dump() | log.get("columns", {})
+    names_user = given.get("user_id") or given.get("ad_id")
+    is_by_id = given.get("impression_id", None if names_user else of_log["impression_id"])
+    roles = ["time", "impression_id"] if is_by_id else ["time", "user_id", "ad_id"]
+    is_same_file = events.get("path") == log.get("path")
+    shared = {key: log[key] for key in READING_KEYS if key in log and is_same_file}
+    return shared | events | {"columns": {role: of_log[role] for role in roles} | given}
+
+
+def _require_link(events: EventsInput, log: ImpressionsInput) -> None:
+    if log.has_totals or log.negatives:
+        raise ValueError(
+            f"{events.table}: totals and made-up negatives have no impressions for an event to find"
+        )
+    if lacking := [role for role in events.link if not (log.roles[role] and events.roles[role])]:
+        raise ValueError(
+            f"{events.table}: an event finds its impression by impression_id, or by user_id and "
+            f"ad_id. Name {lacking[0]} under the columns of both."
+        )
+
+
 class Config(Section):
     warehouse: str
     """The folder or `s3://` URI that holds all tables, models and results."""
@@ -263,6 +288,7 @@ class Config(Section):
     """Seeds weights, sampling and hold-outs."""
     impressions: ImpressionsInput
     clicks: ClicksInput | None = None
+    conversions: ConversionsInput | None = None
     ads: AdsInput = AdsInput(path="")
     placements: PlacementsInput | None = None
     users: UsersInput | None = None
@@ -301,46 +327,47 @@ class Config(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _clicks_of_the_log(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        """Clicks go by the log's names unless they have their own, and replace its label."""
-        clicks, log = settings.get("clicks"), settings.get("impressions")
-        if not (isinstance(clicks, dict) and isinstance(log, dict)):
+    def _events_of_the_log(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """Events go by the log's names unless they have their own. Clicks replace its label."""
+        log = settings.get("impressions")
+        if not (isinstance(log, dict) and isinstance(named := log.get("columns", {}), dict)):
             return settings
-        given, named = clicks.get("columns", {}), log.get("columns", {})
-        if not (isinstance(given, dict) and isinstance(named, dict)):
-            return settings
-        of_log = ImpressionColumns().model_dump() | named
-        names_user = given.get("user_id") or given.get("ad_id")
-        is_by_id = given.get("impression_id", None if names_user else of_log["impression_id"])
-        roles = ["time", "impression_id"] if is_by_id else ["time", "user_id", "ad_id"]
-        is_same_file = clicks.get("path") == log.get("path")
-        shared = {key: log[key] for key in READING_KEYS if key in log and is_same_file}
-        return settings | {
-            "impressions": log | {"columns": {"click": None} | named},
-            "clicks": shared | clicks | {"columns": {role: of_log[role] for role in roles} | given},
-        }
+        for key in ("clicks", "conversions"):
+            events = settings.get(key)
+            if isinstance(events, dict) and isinstance(events.get("columns", {}), dict):
+                settings = settings | {key: _with_defaults_of_log(events, log)}
+        if isinstance(settings.get("clicks"), dict):
+            return settings | {"impressions": log | {"columns": {"click": None} | named}}
+        return settings
 
     @model_validator(mode="after")
     def _has_labels(self) -> Self:
         log, clicks = self.impressions, self.clicks
-        if not clicks:
-            if not (log.columns.click or log.negatives or log.lists):
-                raise ValueError(f"impressions.columns.click is null. {ONLY_CLICKS}")
-            return self
-        if log.has_totals or log.negatives:
-            raise ValueError("clicks: totals and made-up negatives have no impressions to click")
-        if lacking := [
-            role for role in clicks.link if not (log.roles[role] and clicks.roles[role])
-        ]:
-            raise ValueError(
-                "clicks: a click finds its impression by impression_id, or by user_id and ad_id. "
-                f"Name {lacking[0]} under the columns of both."
-            )
-        if clicks.path == log.path and not (clicks.where and log.where):
+        if not (clicks or log.columns.click or log.negatives or log.lists):
+            raise ValueError(f"impressions.columns.click is null. {ONLY_CLICKS}")
+        if clicks:
+            _require_link(clicks, log)
+        if clicks and clicks.path == log.path and not (clicks.where and log.where):
             raise ValueError(
                 "clicks and impressions are read from the same files, so each needs a `where`, "
                 "such as {event: click} and {event: view}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_source_of_conversions(self) -> Self:
+        log, events = self.impressions, self.conversions
+        if events and bool(events.path) == bool(log.columns.conversions):
+            raise ValueError("give either conversions.path or impressions.columns.conversions")
+        if events and events.path:
+            _require_link(events, log)
+            if events.path == log.path and not events.where:
+                raise ValueError(
+                    "conversions and impressions are read from the same files, so conversions "
+                    "need a `where`, such as {event: purchase}"
+                )
+        if self.has_conversions and self.vgae.width < 3:
+            raise ValueError("with conversions, vgae.width must be at least 3")
         return self
 
     @field_validator("ads")
@@ -389,16 +416,25 @@ class Config(Section):
     def has_users(self) -> bool:
         return self.impressions.columns.user_id is not None
 
+    @property
+    def has_conversions(self) -> bool:
+        return bool(self.conversions or self.impressions.columns.conversions)
+
+    @property
+    def conversion_window(self) -> str:
+        return (self.conversions or ConversionsInput()).window
+
     def inputs(self) -> list[Input]:
         ads, log = self.ads, self.impressions
         if ads.path == log.path:
             columns = ads.columns.model_dump() | {"time": log.columns.time}
             ads = ReportedAdsInput.model_validate(ads.model_dump() | {"columns": columns})
-        parts = (log, self.clicks, ads, self.placements, self.users)
+        parts = (log, self.clicks, self.conversions, ads, self.placements, self.users)
         return [part for part in parts if part and part.path]
 
     def logs(self) -> list[LogInput]:
-        return [part for part in (self.impressions, self.clicks) if part]
+        logs = (self.impressions, self.clicks, self.conversions)
+        return [part for part in logs if part and part.path]
 
     def require_users(self, purpose: str) -> None:
         if not self.has_users:

@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from gace_core.config.sections import Duration, Section
+from gace_core.config.sections import SECONDS, Duration, Section, seconds_in
 from gace_core.storage import TABLE_PREFIX
 
 # With the input's name, the path under which `train` and `backtest` read a DataFrame.
@@ -27,7 +27,9 @@ KINDS = ("text", "categorical", "tags", "numeric")
 # The kinds that are stored as text, and those that are fields of a CTR model.
 TEXT_KINDS, FIELD_KINDS = KINDS[:-1], KINDS[1:]
 # The log has these columns only where it needs them, so that a feature may have their name.
-OPTIONAL_ROLES = ("count", "request_id")
+OPTIONAL_ROLES = ("count", "request_id", "position", "cost", "conversions", "value")
+# A model cannot know these when it ranks, so none of them may be a feature too.
+UNKNOWN_IN_ADVANCE = ("position", "cost", "conversions", "value")
 # Another input that is read from the log's files takes these keys from the log.
 READING_KEYS = ("encoding", "header", "decimal", "time_unit", "time_format")
 ROW_CHOOSING_KEYS = ("where", "latest_by")
@@ -85,6 +87,14 @@ class ImpressionColumns(Section):
     """If named, a row is the totals of so many impressions, and `click` is its number of clicks."""
     request_id: str | None = None
     """If named, which rows were ranked together. Otherwise those with one user and time were."""
+    position: str | None = None
+    """If named, the number of the slot in which the ad stood. The lowest is the top."""
+    conversions: str | None = None
+    """If named, the conversions that the row led to. Totals may have fractions."""
+    value: str | None = None
+    """If named, what those conversions were worth together."""
+    cost: str | None = None
+    """If named, what the row's impressions and clicks cost."""
 
 
 class ClickColumns(Section):
@@ -96,6 +106,19 @@ class ClickColumns(Section):
     """Without `impression_id`, the ad that was clicked. By default the log's column."""
     time: str = "time"
     """When the click happened. By default the log's column."""
+
+
+class ConversionColumns(Section):
+    impression_id: str | None = None
+    """The impression whose click led to it. By default the log's column, if the log has one."""
+    user_id: str | None = None
+    """Without `impression_id`, who converted. By default the log's column."""
+    ad_id: IdColumns | None = None
+    """Without `impression_id`, the ad that they had clicked. By default the log's column."""
+    time: str = "time"
+    """When the conversion happened. By default the log's column."""
+    value: str | None = None
+    """If named, what the conversion was worth."""
 
 
 class AdColumns(Section):
@@ -128,6 +151,7 @@ class PairColumns(Section):
     ad_id: IdColumns
     page_id: str | None
     baseline_score: str | None
+    position: str | None = None
 
 
 class VectorColumns(Section):
@@ -243,6 +267,14 @@ class ImpressionsInput(InputWithFeatures):
         click, columns = self.columns.click, self.columns
         if click and header_key(click) in map(header_key, self.categorical + self.numeric):
             raise ValueError(f"column {click!r} is the label and cannot be a feature")
+        features = list(map(header_key, self.categorical + self.numeric))
+        for role in UNKNOWN_IN_ADVANCE:
+            if (column := getattr(columns, role)) and header_key(column) in features:
+                raise ValueError(f"column {column!r} is columns.{role} and cannot be a feature")
+            if column and (self.lists or self.negatives):
+                raise ValueError(f"lists and made-up negatives can have no columns.{role}")
+        if columns.value and not columns.conversions:
+            raise ValueError("columns.value is that of the conversions: name columns.conversions")
         shapes = {"lists": self.lists, "columns.count": columns.count, "negatives": self.negatives}
         if len(chosen := [key for key, is_set in shapes.items() if is_set]) > 1:
             raise ValueError(f"{chosen[0]} and {chosen[1]} describe different logs: remove one")
@@ -257,20 +289,41 @@ class ImpressionsInput(InputWithFeatures):
         return self
 
 
-class ClicksInput(Input):
+class EventsInput(Input):
+    """Rows that each tell of something that an impression led to."""
+
+    window: Duration
+
+    @property
+    def link(self) -> list[str]:
+        """Return the columns that an event shares with its impression."""
+        return ["impression_id"] if self.roles["impression_id"] else ["user_id", "ad_id"]
+
+
+class ClicksInput(EventsInput):
     table = "clicks"
     columns: ClickColumns = ClickColumns()
     window: Duration = "1d"
     """How long after its impression a click may be stamped, or before it."""
 
-    @property
-    def link(self) -> list[str]:
-        """Return the columns that a click shares with its impression."""
-        return ["impression_id"] if self.columns.impression_id else ["user_id", "ad_id"]
+
+class ConversionsInput(EventsInput):
+    table = "conversions"
+    path: str = ""
+    columns: ConversionColumns = ConversionColumns()
+    window: Duration = "7d"
+    """How long after its click a conversion counts, from `1h` to `90d`."""
+
+    @field_validator("window")
+    @classmethod
+    def _of_usual_length(cls, window: str) -> str:
+        if not SECONDS["h"] <= seconds_in(window) <= 90 * SECONDS["d"]:
+            raise ValueError(f"{window!r} is not from 1h to 90d")
+        return window
 
 
 # The tables of these grow with their files. The others mirror theirs.
-LogInput = ImpressionsInput | ClicksInput
+LogInput = ImpressionsInput | ClicksInput | ConversionsInput
 
 
 class CatalogueInput(InputWithFeatures):
@@ -324,6 +377,10 @@ class PairsInput(InputWithFeatures):
 
     table = "--pairs"
     columns: PairColumns
+
+    @property
+    def roles(self) -> dict[str, IdColumns | None]:
+        return self.columns.model_dump(exclude=set() if self.columns.position else {"position"})
 
 
 class VectorsInput(Input):

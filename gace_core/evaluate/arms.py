@@ -10,7 +10,7 @@ from gace_core import storage
 from gace_core.config import CtrConfig, RefreshConfig
 from gace_core.evaluate.counters import Counters
 from gace_core.evaluate.methods.base import Method
-from gace_core.evaluate.results import COUNTERS
+from gace_core.evaluate.results import TREES
 from gace_core.logs import log
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
@@ -86,7 +86,7 @@ def fitted_network(
 def _fit_arm(process_group: ProcessGroup, method: Method, arm: Arm) -> History:
     clicks, behaviour = method.data.clicks, False
     score: Callable[[Batch], np.ndarray]
-    if arm.embedding == COUNTERS:
+    if arm.embedding in TREES:
         clicks, history = method.data.counted, History()
         parts = (clicks.part(name, extra=["is_stale"]) for name in ("training", "validation"))
         score = Counters(clicks.space, next(parts), next(parts), method.data.seed).score

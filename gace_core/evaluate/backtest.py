@@ -26,7 +26,8 @@ from gace_core.storage.formats import fingerprint
 BASELINE = "baseline"
 SCORED_ROWS = (
     "row bigint, user_id string, ad_id string, page_id string, time timestamp, click int, "
-    "impressions int, weight double, baseline_score double, request bigint, ad_impressions float"
+    "impressions int, weight double, baseline_score double, request bigint, ad_impressions float, "
+    "exposure float"
 )
 
 
@@ -80,11 +81,11 @@ class Backtest:
     def all_arms(self) -> list[Arm]:
         return [*self.arms, *self.intervals[1:]]
 
-    def prepared(self, spark: SparkSession) -> Prepared:
-        """Its graph and shards, fit for any model."""
-        return prepare(spark, self.config, self.split, self.folder, self.text_model)[
-            self.config.refresh
-        ]
+    def prepared(self, spark: SparkSession, with_histories: bool = True) -> Prepared:
+        """Its graph and shards, by default fit for any model."""
+        config = self.config
+        data = prepare(spark, config, self.split, self.folder, self.text_model, with_histories)
+        return data[config.refresh]
 
     def unfinished(self, spark: SparkSession) -> list[Fit]:
         """Prepares the shared data, and lists the fits that are still to make."""

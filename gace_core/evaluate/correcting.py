@@ -16,7 +16,7 @@ SCORES = "row bigint, score double, model string, embedding string"
 SERVED_ROWS = (
     "row bigint, user_id string, ad_id string, page_id string, day date, click int, "
     "impressions int, sample_weight float, is_warm boolean, cutoff bigint, counted_from bigint, "
-    "click_counted_from bigint"
+    "click_counted_from bigint, exposure float"
 )
 
 

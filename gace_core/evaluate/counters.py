@@ -43,14 +43,17 @@ class Counters:
             if column == PAGE_COLUMN or len(space.vocabularies[name]) <= MOST_VALUES
         }
         self.tags = np.empty(0, int)
-        learnt, held = (_joined(_sample(part, seed)) for part in (training, validation))
+        learnt = _joined(_sample(training, seed))
+        # A log with few clicks may have none in its validation part.
+        held = _joined(_sample(validation, seed)) if validation.rows() else learnt
+        self.reads_exposure = bool((learnt["exposure"] != 1).any())
         if "tags" in learnt:
             self.tags = 1 + np.argsort(-np.bincount(learnt["tags"].ravel())[1:])[:COMMONEST_TAGS]
         scale = learnt["sample_weight"].mean() or 1
         data = [
             lightgbm.Dataset(
                 self.features(rows),
-                rows["label"],
+                rows["label"].clip(max=1),
                 weight=rows["sample_weight"] / scale,
                 init_score=rows["offset"],
                 categorical_feature=list(range(len(self.fields))),
@@ -66,6 +69,8 @@ class Counters:
         )
 
     def score(self, rows: Batch) -> np.ndarray:
+        """The slot is a feature in training, and the top one here."""
+        rows = rows | {"exposure": np.ones_like(rows["exposure"])}
         logits = self.trees.predict(self.features(rows), raw_score=True, num_threads=1)
         return 1 / (1 + np.exp(-rows["offset"] - logits))
 
@@ -78,6 +83,7 @@ class Counters:
         parts += [shown, (clicks + PRIOR_CLICKS) / (shown + PRIOR_CLICKS / self.live.click_rate)]
         parts += [rows["times"][:, 1], rows.get("numbers", shown[:, :0])]
         parts += [(rows["tags"] == tag).any(axis=1) for tag in self.tags]
+        parts += [rows["exposure"]] if self.reads_exposure else []
         return np.column_stack(parts).astype(np.float32)
 
 

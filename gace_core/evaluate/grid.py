@@ -7,8 +7,9 @@ from itertools import product
 from pyspark.sql import DataFrame, SparkSession
 
 from gace_core.config import NEVER, Config
-from gace_core.evaluate.arms import Fit, history_in
+from gace_core.evaluate.arms import Arm, Fit, history_in
 from gace_core.evaluate.backtest import BASELINE, Backtest
+from gace_core.evaluate.conversions import ConversionStudy, delay_of_whole_log
 from gace_core.evaluate.cross_page import CrossPageStudy
 from gace_core.evaluate.methods import METHODS
 from gace_core.evaluate.methods.base import Method
@@ -19,11 +20,14 @@ from gace_core.evaluate.samples import sample_neighbours
 from gace_core.evaluate.split import splits
 from gace_core.evaluate.variants import winners_picked
 from gace_core.logs import log
+from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
+from gace_core.model.live.delays import Delay
 from gace_core.spark.launch import launch_many
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_time
+from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
 
 INTERVALS = (NEVER, "1d", "1h", "5m")
@@ -34,6 +38,7 @@ class Grid:
     config: Config
     seeds: list[Backtest]
     study: CrossPageStudy | None
+    conversions: list[ConversionStudy]
 
     @classmethod
     def plan(cls, spark: SparkSession, config: Config, scope: Scope) -> "Grid":
@@ -54,7 +59,11 @@ class Grid:
             if settings.cross_page
             else None
         )
-        return cls(config, seeds, study)
+        served = next((n for n in (config.vgae.method, *EMBEDDERS, "id") if n in methods), None)
+        conversions = [
+            ConversionStudy(one, served) for one in seeds if served and config.has_conversions
+        ]
+        return cls(config, seeds, study, conversions)
 
     @property
     def backtests(self) -> list[Backtest]:
@@ -62,11 +71,16 @@ class Grid:
 
     @property
     def arm_folders(self) -> list[str]:
-        return [arm.folder for backtest in self.backtests for arm in backtest.all_arms]
+        return [arm.folder for arm in self.arms]
+
+    @property
+    def arms(self) -> list[Arm]:
+        of_clicks = [arm for backtest in self.backtests for arm in backtest.all_arms]
+        return of_clicks + [arm for study in self.conversions for arm in study.arms]
 
     def announce(self) -> None:
         settings = self.config.evaluation
-        done = [arm.is_done for backtest in self.backtests for arm in backtest.all_arms]
+        done = [arm.is_done for arm in self.arms]
         models, embeddings = len(settings.models), len(settings.all_embeddings)
         shape = f"{models} model(s) × {embeddings} embedding(s) × {settings.seeds} seed(s)"
         extra = len(done) - models * embeddings * settings.seeds
@@ -80,6 +94,8 @@ class Grid:
         fits = first.unfinished(spark)
         for more in side_by_side((partial(other.unfinished, spark) for other in others), at_once):
             fits += more
+        for study in self.conversions:
+            fits += study.unfinished(spark)
         vectors, arms = [fit for fit in fits if not fit.arm], [fit for fit in fits if fit.arm]
         with step(f"Making {len(vectors)} embedding(s) and {len(arms)} CTR model(s)"):
             side_by_side((partial(fit.method.prepare, spark) for fit in vectors), at_once)
@@ -92,6 +108,10 @@ class Grid:
 
     def predictions(self, spark: SparkSession, part: str = "test") -> DataFrame:
         return reduce(DataFrame.union, (backtest.scored(spark, part) for backtest in self.seeds))
+
+    def conversions_scored(self, spark: SparkSession, delay: Delay) -> DataFrame | None:
+        scored = [rows for study in self.conversions if (rows := study.scored(spark, delay))]
+        return reduce(DataFrame.union, scored) if scored else None
 
     def results(self, spark: SparkSession, predictions: DataFrame) -> Results:
         config, settings, first = self.config, self.config.evaluation, self.seeds[0].split
@@ -114,6 +134,8 @@ class Grid:
             ]
         )
         test.metrics += _empty_groups(test.metrics, arms)
+        delay = delay_of_whole_log(spark, config, first.scope) if self.conversions else None
+        clicks = delay and self.conversions_scored(spark, delay)
         return Results(
             models=settings.models,
             embeddings=embeddings,
@@ -146,6 +168,9 @@ class Grid:
             else None,
             served=(config.ctr.model, config.vgae.method),
             sampled_negatives=config.impressions.negatives,
+            conversions=(compare(by_age(clicks)) if clicks else Comparison()) if delay else None,
+            delay=delay,
+            positions=Graph.load(first.scope).knowledge.positions,
         )
 
 

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from scipy.special import stdtrit
 
-from gace_core.evaluate.results import COUNTERS, MODEL, Comparison, Record
+from gace_core.evaluate.results import MODEL, TREES, Comparison, Record
 from gace_core.model.arrays import to_numpy
 from gace_core.model.measures import NO_GROUP, Scored, influences, measure
 from gace_core.readers.values import NO_USER
@@ -96,7 +96,7 @@ def _gains(slices: DataFrame) -> list[Record]:
         F.sum("share").alias("part"),
     )
     models = F.lit(sorted({model for model, _, _ in means})).cast("array<string>")
-    paired_with = F.when(F.col("embedding") == COUNTERS, models).otherwise(F.array("model"))
+    paired_with = F.when(F.col("embedding").isin(*TREES), models).otherwise(F.array("model"))
     other = summed.select(
         F.explode(paired_with).alias("model"),
         "ads",
@@ -111,7 +111,7 @@ def _gains(slices: DataFrame) -> list[Record]:
     records = []
     for model, ads, embedding, versus, deviation, even_ads, units in pairs:
         mean, seeds = means[model, ads, embedding]
-        gain = mean - means[MODEL if versus == COUNTERS else model, ads, versus][0]
+        gain = mean - means[MODEL if versus in TREES else model, ads, versus][0]
         low = high = None
         if units >= FEWEST_ADS and deviation is not None:
             margin = float(stdtrit(max(1, even_ads - 1), 0.975)) * deviation / seeds
@@ -125,14 +125,15 @@ def _gains(slices: DataFrame) -> list[Record]:
 
 def calibration(rows: DataFrame) -> list[Record]:
     """Predicted and real click rate in bins of the score, over all seeds."""
-    logit = F.log(F.col("score") + 1e-9) - F.log(1 + 1e-9 - F.col("score"))
+    chance = F.expr("least(score * exposure, 1)")
+    logit = F.log(chance + 1e-9) - F.log(1 + 1e-9 - chance)
     bins = rows.where("weight > 0").groupBy(
         "model",
         "embedding",
         F.when(F.col("is_new"), "new").otherwise("old").alias("ads"),
         F.floor(logit * CALIBRATION_BINS_PER_LOGIT).alias("bin"),
     )
-    means = {"predicted": "score * impressions", "real": "click"}
+    means = {"predicted": "least(score * exposure, 1) * impressions", "real": "click"}
     found = bins.agg(
         F.sum("impressions").alias("rows"),
         *(
@@ -159,7 +160,7 @@ def _per_slice(
         )
 
     slim = rows.select(
-        *(*ARM, "page_id", "score", "click", "impressions", "weight"),
+        *(*ARM, "page_id", "score", "click", "impressions", "weight", "exposure"),
         F.when(F.col("user_id") == NO_USER, NO_GROUP)
         .otherwise(F.xxhash64("user_id"))
         .alias("user"),

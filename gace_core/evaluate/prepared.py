@@ -21,9 +21,10 @@ from gace_core.training.ctr.examples import examples, feature_space, profiles
 from gace_core.training.ctr.shards import LOG_COLUMNS, ClickShards, LogReplay
 from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.stage import Graph, build_scope, graph_fingerprint
+from gace_core.warehouse.log_rows import with_exposure
 
 # Kept beside the indices in the parts that are scored.
-ROW_COLUMNS = [*LOG_COLUMNS, "request", "day"]
+ROW_COLUMNS = [*(name for name in LOG_COLUMNS if name != "exposure"), "request", "day"]
 
 
 def split_folder(config: Config, split: Split, text_model: TextModel | None) -> str:
@@ -75,7 +76,8 @@ def prepare(
 
     if missing:
         with step("Writing training shards"), ExitStack() as cleanup:
-            rows = cached(examples(spark, config, scope, graph.graph.graph_size.ads), cleanup)
+            log = with_exposure(scope.impressions(spark), graph.graph.knowledge.positions)
+            rows = cached(examples(log, config, scope, graph.graph.graph_size.ads), cleanup)
             users = profiles(spark, config, scope)
             if not stored["space"]:
                 # What older inputs or settings left for this seed is of no more use.

@@ -10,11 +10,16 @@ from pydantic import BaseModel
 from gace_core import storage
 from gace_core.config import NEVER, RefreshConfig
 from gace_core.config.sections import seconds_in
+from gace_core.model.live.delays import Delay
+from gace_core.model.positions import PositionEffect
 from gace_core.warehouse.tables import Warehouse
 
 Record = dict[str, Any]
 # The baseline in every report.
 MODEL, COUNTERS = "lightgbm", "counters"
+# For conversions it takes young clicks for failures, and this one waits for them.
+WAITING = "counters-waiting"
+TREES = (COUNTERS, WAITING)
 METRICS_FILE = "metrics.json"
 DETAILS_FILE = "details.json"
 
@@ -57,6 +62,10 @@ class Results(BaseModel):
     """The model and the embedding that training makes live with these settings."""
     sampled_negatives: int = 0
     """Per click, where the log had no unclicked rows of its own."""
+    conversions: Comparison | None = None
+    """Of the test's clicks, where the log has conversions. `clicks` in it are conversions."""
+    delay: Delay | None = None
+    positions: PositionEffect | None = None
 
     @property
     def by_age(self) -> list[Record]:

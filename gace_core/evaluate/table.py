@@ -4,7 +4,14 @@ from itertools import product
 
 from tabulate import tabulate
 
-from gace_core.evaluate.results import COUNTERS, Results, gain_text
+from gace_core.evaluate.results import (
+    COUNTERS,
+    TREES,
+    WAITING,
+    Comparison,
+    Results,
+    gain_text,
+)
 from gace_core.evaluate.verdict import marked, protocol
 
 FIGURES = {
@@ -13,6 +20,19 @@ FIGURES = {
     "log_loss": "log loss",
     "calibration": "pred/real",
 }
+
+
+CONVERSION_HEADERS = [
+    "ads",
+    "model",
+    "conversions",
+    "AUC",
+    "log loss",
+    "pred/real",
+    "AUC over counters",
+]
+CONVERSION_ARMS = {COUNTERS: "counters, young clicks fail", WAITING: "counters, waiting for clicks"}
+NO_CONVERSIONS = "Not measured: the training part has no conversion, or the test no click."
 
 
 def result_table(results: Results) -> str:
@@ -26,4 +46,26 @@ def result_table(results: Results) -> str:
     headers = ["ads", "model", "embedding", "rows", *FIGURES.values()]
     headers += ["AUC over id [95%]", "over counters"]
     table = tabulate(lines, headers, floatfmt=".4f", missingval="–", disable_numparse=[2, 3, 8, 9])
-    return f"Test period, mean of {results.seeds} seed(s). {protocol(results)}\n\n{table}"
+    return f"Test period, mean of {results.seeds} seed(s). {protocol(results)}\n\n{table}" + (
+        f"\n\nConversions for each click:\n\n{conversion_table(results.conversions)}"
+        if results.conversions
+        else ""
+    )
+
+
+def conversion_rows(figures: Comparison) -> list[list[str]]:
+    """Return the lines under CONVERSION_HEADERS, with the network before the trees."""
+    names, lines = {row["embedding"] for row in figures.metrics}, []
+    for ads, name in product(("new", "old"), sorted(names, key=lambda name: (name in TREES, name))):
+        arm = {"ads": ads, "embedding": name}
+        if (count := figures.mean("clicks", **arm)) is not None:
+            means = (figures.mean(figure, **arm) for figure in ("auc", "log_loss", "calibration"))
+            texts = ["–" if mean is None else f"{mean:.4f}" for mean in means]
+            gain = "" if name in TREES else gain_text(figures.gain(COUNTERS, **arm))
+            lines.append([ads, CONVERSION_ARMS.get(name, name), f"{count:,.0f}", *texts, gain])
+    return lines
+
+
+def conversion_table(figures: Comparison) -> str:
+    lines = conversion_rows(figures)
+    return tabulate(lines, CONVERSION_HEADERS, disable_numparse=True) if lines else NO_CONVERSIONS

@@ -12,18 +12,23 @@ from gace_core.batch.compatibility import require_same_inputs
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluate.metrics import compare
+from gace_core.evaluate.results import Comparison
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import MOST_MISCALIBRATION
-from gace_core.model.manifest import HELD_OUT_FOLDER, Manifest
+from gace_core.model.manifest import HELD_OUT_FOLDERS, Manifest
 from gace_core.spark.caching import cached
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
 from gace_core.update.monitoring.quality import daily_shifts
 from gace_core.update.scorers import replaying_scorer
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.log_rows import read_log, with_exposure
+from gace_core.warehouse.outcome_rows import end_of_outcomes, known_before, read_outcomes
 from gace_core.warehouse.state import State
 
-FEWEST_ROWS = 200
+FEWEST_ROWS, FEWEST_CONVERSIONS = 200, 30
+# Over the root of the conversions, this is about two standard errors of a difference in AUC.
+AUC_LEEWAY = 0.4
 # One task measures an arm.
 MOST_ROWS = 2_000_000
 # In standard errors of the number of clicks.
@@ -38,11 +43,45 @@ class NotComparable(InputError):
 
 def validate(spark: SparkSession, config: Config, state: State, candidate: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
-    log, live = read_log(spark, config).drop("repeat"), state.require_live()
-    with step("Validating the candidate"), ExitStack() as cleanup:
-        is_related = candidate.base_version == live.base_version
+    live, log = state.require_live(), read_log(spark, config).drop("repeat")
+    found = _compared(config, state, candidate, CLICK, log)
+    if (count := round(found.mean("rows") or 0)) < FEWEST_ROWS or found.mean("auc") is None:
+        cause = f"only {count:,} rows are new to both CTR models"
+        raise NotComparable(candidate.version, cause, "after the next night, or ")
+    figures, is_worse = _judged(found, config, CLICK)
+
+    if live.conversions and config.has_conversions and not candidate.conversions:
+        figures, is_worse = f"{figures}. It has no conversion model", True
+    elif live.conversions and candidate.conversions:
+        terms, clicks = (
+            candidate.conversions.statistics.terms,
+            read_outcomes(spark, config, state.warehouse),
+        )
+        clicks = known_before(clicks, end_of_outcomes(clicks) + terms.period + 1, terms)
+        trials = {"impressions": F.expr("impressions * exposure"), "exposure": F.lit(1.0)}
+        found = _compared(config, state, candidate, CONVERSION, clicks.withColumns(trials))
+        if (found.mean("clicks") or 0) < FEWEST_CONVERSIONS or found.mean("auc") is None:
+            figures += ". Too few conversions are new to both to compare those"
+        else:
+            of_conversions, converts_worse = _judged(found, config, CONVERSION)
+            figures += f". In conversions, {of_conversions}"
+            is_worse |= converts_worse
+    if is_worse:
+        raise InputError(
+            f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
+            "--force replaces it all the same."
+        )
+    return f"Version {candidate.version} passes validation: {figures}."
+
+
+def _compared(
+    config: Config, state: State, candidate: Manifest, label: Label, log: DataFrame
+) -> Comparison:
+    spark, live = log.sparkSession, state.require_live()
+    with step(f"Validating the candidate's {label}s"), ExitStack() as cleanup:
+        is_related = label == CLICK and candidate.base_version == live.base_version
         shifts = daily_shifts(Target.of(spark, config, state, live)) if is_related else None
-        scores_of = partial(_unfitted_scores, config, state, cleanup, shifts)
+        scores_of = partial(_unfitted_scores, config, state, cleanup, shifts, label)
         new = cached(scores_of(log, candidate), cleanup)
         rows = log.join(new.withColumnRenamed("score", "candidate"), "identity")
         rows = cached(rows.sample(min(1.0, MOST_ROWS / max(new.count(), 1)), seed=0), cleanup)
@@ -51,17 +90,25 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
         except InputError as error:
             cause = f"the live version cannot read today's inputs ({str(error).partition('. ')[0]})"
             raise NotComparable(candidate.version, cause, "") from None
-        kept = ["user_id", "ad_id", "page_id", "click", "impressions", "weight", "request"]
-        arms = rows.join(old, "identity").unpivot(
-            [*kept], ["candidate", "live"], "embedding", "score"
-        )
+        rows, arms = rows.join(old, "identity"), []
+        for name, version in {"candidate": candidate, "live": live}.items():
+            if label == CLICK:
+                scored = with_exposure(rows, version.knowledge.positions).withColumn(
+                    "score", F.col(name)
+                )
+            else:
+                ours, theirs = (
+                    one.require_conversions().terms.chances for one in (candidate, version)
+                )
+                scored = rows.withColumn("score", F.least(F.col(name) * theirs / ours, F.lit(1)))
+            arms.append(scored.withColumn("embedding", F.lit(name)))
         labels = {"model": F.lit(""), "seed": F.lit(0), "groups": F.lit(["all"])}
-        clicks = rows.agg(F.sum("click")).collect()[0][0]
-        found = compare(arms.withColumns(labels), paired=False)
-    count = round(found.mean("rows") or 0)
-    if count < FEWEST_ROWS or found.mean("auc") is None:
-        cause = f"only {count:,} rows are new to both CTR models"
-        raise NotComparable(candidate.version, cause, "after the next night, or ")
+        return compare(arms[0].union(arms[1]).withColumns(labels), paired=False)
+
+
+def _judged(found: Comparison, config: Config, label: Label) -> tuple[str, bool]:
+    """Return the figures in words, and whether they show the candidate to be worse."""
+    count, clicks = round(found.mean("rows") or 0), found.mean("clicks") or 1
     auc, live_auc, loss, live_loss = (
         found.mean(figure, embedding=arm) or 0
         for figure in ("auc", "log_loss")
@@ -72,22 +119,18 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
         f"against the live version's {live_auc:.4f} and {live_loss:.4f}"
     )
     limits = config.promotion
-    is_worse = auc < live_auc - limits.max_auc_loss or loss > live_loss * (
-        1 + limits.max_log_loss_rise
-    )
+    # On a few hundred conversions, chance alone moves an AUC by more than the limit.
+    leeway = 0 if label == CLICK else AUC_LEEWAY / math.sqrt(clicks)
+    is_worse = auc < live_auc - limits.max_auc_loss - leeway
+    is_worse |= loss > live_loss * (1 + limits.max_log_loss_rise + leeway)
     if not config.impressions.negatives:
         ratio, live_ratio = (
             found.mean("calibration", embedding=arm) or 1 for arm in ("candidate", "live")
         )
-        figures += f". It predicts {ratio:.2f} times the real clicks, against {live_ratio:.2f}"
+        figures += f". It predicts {ratio:.2f} times the real {label}s, against {live_ratio:.2f}"
         allowed = max(MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks), abs(live_ratio - 1))
         is_worse |= abs(ratio - 1) > allowed
-    if is_worse:
-        raise InputError(
-            f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
-            "--force replaces it all the same."
-        )
-    return f"Version {candidate.version} passes validation: {figures}."
+    return figures, is_worse
 
 
 def _unfitted_scores(
@@ -95,19 +138,23 @@ def _unfitted_scores(
     state: State,
     cleanup: ExitStack,
     shifts: DataFrame | None,
+    label: Label,
     rows: DataFrame,
     manifest: Manifest,
 ) -> DataFrame:
     """identity and score, of the rows held out while the version trained and of all later ones."""
     spark, warehouse = rows.sparkSession, state.warehouse
     require_same_inputs(config, manifest)
-    later = rows.where(F.unix_micros("time") > manifest.ctr_trained_until)
+    trained_until = manifest.ctr_trained_until if label == CLICK else manifest.trained_until
+    later = rows.where(F.unix_micros("time") > trained_until)
     scores = later.select("identity", F.lit(0.0).alias("score"))
     if first := later.agg(F.unix_micros(F.min("time"))).collect()[0][0]:
-        scorer = replaying_scorer(Target.of(spark, config, state, manifest), state, later, cleanup)
-        trained_sums = state.trained_sums.get(manifest.version)
+        scorer = replaying_scorer(
+            Target.of(spark, config, state, manifest), state, later, cleanup, label
+        )
+        trained_sums = state.trained_sums.get(manifest.version) if label == CLICK else None
         scores = scorer.replayed(F.unix_micros("time") >= first, shifts, trained_sums)
-    folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDER}"
+    folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDERS[label]}"
     if storage.files_under(folder):
         scores = scores.unionByName(read_parquet(spark, folder))
     # Rows that share an id are alike in all that a model reads.

@@ -12,6 +12,8 @@ from gace_core.config.sections import seconds_in
 from gace_core.evaluate.backtest import BASELINE
 from gace_core.evaluate.results import (
     COUNTERS,
+    TREES,
+    WAITING,
     Record,
     Results,
     gain_sign,
@@ -198,10 +200,32 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
         ratio, clicks = (
             test.mean(figure, ads=group, **arm) for figure in ("calibration", "clicks")
         )
-        if ratio and abs(ratio - 1) > max(
-            MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks or 1)
-        ):
+        if _is_miscalibrated(ratio, clicks):
             found.append(
                 f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
             )
+    return found + _conversion_warnings(results, ads)
+
+
+def _conversion_warnings(results: Results, ads: str) -> list[str]:
+    figures, found = results.conversions, []
+    names = {row["embedding"] for row in figures.metrics} - {*TREES} if figures else ()
+    for group, name in product(dict.fromkeys([ads, "old"]), names):
+        assert figures
+        arm = {"ads": group, "embedding": name}
+        for other in TREES:
+            if gain_sign(gain := figures.gain(other, **arm)) < 0:
+                trees = PLAIN_COUNTERS + (" that waits" if other == WAITING else "")
+                found.append(
+                    f"In conversions of {group} ads it LOSES to {trees}: {gain_text(gain)}."
+                )
+        ratio, count = (figures.mean(figure, **arm) for figure in ("calibration", "clicks"))
+        if _is_miscalibrated(ratio, count):
+            found.append(
+                f"NOT CALIBRATED: it predicts {ratio:.2f} times the conversions of {group} ads."
+            )
     return found
+
+
+def _is_miscalibrated(ratio: float | None, count: float | None) -> bool:
+    return abs((ratio or 1) - 1) > max(MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(count or 1))

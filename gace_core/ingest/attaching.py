@@ -1,20 +1,20 @@
 """Gives each click event to its impression. What is stored is a function of the two logs alone."""
 
-from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from functools import reduce
 
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.config.sections import seconds_in
 from gace_core.ingest.log_change import LogChange, as_delivered
 from gace_core.ingest.merging import IS_NEW
+from gace_core.ingest.nearest_rows import among, days_around, with_nearest_row
 from gace_core.spark.caching import cached
-from gace_core.spark.timeline import MICROSECONDS, days_from, local_day, midnight, on_days
+from gace_core.spark.timeline import MICROSECONDS, on_days
 from gace_core.warehouse.tables import CLICKED_AT
 
 # With the columns that link it to a click, these tell an impression from any other.
@@ -46,11 +46,11 @@ def attach_clicks(
     assert config.clicks
     link, window = config.clicks.link, seconds_in(config.clicks.window) * MICROSECONDS
     # A click may move from one impression to another, each within the window of it.
-    event_days = _around(touched, window, config.timezone)
-    log_days = _around(event_days, window, config.timezone)
+    event_days = days_around(touched, window, window, config.timezone)
+    log_days = days_around(event_days, window, window, config.timezone)
     # Whoever is on those days may also have a click from further away.
-    read_event_days = _around(log_days, window, config.timezone)
-    read_log_days = _around(read_event_days, window, config.timezone)
+    read_event_days = days_around(log_days, window, window, config.timezone)
+    read_log_days = days_around(read_event_days, window, window, config.timezone)
     log = change.rows.withColumn(IS_STORED, F.lit(False))
     if stored is None or change.replaced is None:
         stored = None
@@ -58,11 +58,15 @@ def attach_clicks(
         stored = stored.where(~on_days(change.replaced))
         kept = as_delivered(stored, config.impressions).withColumn(IS_NEW, F.lit(False))
         log = log.unionByName(kept.withColumn(IS_STORED, F.lit(True)))
-    matches = _matches(
-        log.where(_on(read_log_days)), events.where(_on(read_event_days)), link, window
+    shown = log.where(among(read_log_days)).select(
+        *link, "time", F.struct(*PLACE, IS_STORED).alias("row")
+    )
+    clicks = events.where(among(read_event_days)).select(*link, "time", "day")
+    matches = with_nearest_row(clicks, shown, link, window, window).withColumnRenamed(
+        "row", "shown"
     )
     matches = cached(matches, cleanup)
-    lost = matches.where(F.isnull("shown") & _on(event_days)).groupBy("day").count().collect()
+    lost = matches.where(F.isnull("shown") & among(event_days)).groupBy("day").count().collect()
     earlier = {
         day: n for day, n in unmatched.items() if event_days is not None and day not in event_days
     }
@@ -80,7 +84,7 @@ def attach_clicks(
     had = stored.where(F.isnotnull(CLICKED_AT)).withColumn("click", F.lit(0))
     both = (side.select(*link, *PLACE, CLICKED_AT) for side in (had, links.where(IS_STORED)))
     differing = (
-        reduce(DataFrame.union, both).where(_on(log_days)).groupBy(*link, *PLACE, CLICKED_AT)
+        reduce(DataFrame.union, both).where(among(log_days)).groupBy(*link, *PLACE, CLICKED_AT)
     )
     changed = differing.count().where("count = 1").select("day")
     replaced = change.replaced or []
@@ -92,28 +96,6 @@ def attach_clicks(
     return Attached(LogChange(rows, replaced, change.outcome), unmatched)
 
 
-def _matches(log: DataFrame, events: DataFrame, link: list[str], window: int) -> DataFrame:
-    """Return each event with `shown`: the last impression before it, or else the first after it."""
-    impressions = log.join(events.select(*link).distinct(), link, "semi").select(
-        *link, "time", F.struct(*PLACE, IS_STORED).alias("row")
-    )
-    timeline = impressions.unionByName(
-        events.select(*link, "time", "day"), allowMissingColumns=True
-    )
-    by_link = Window.partitionBy(*link).rowsBetween(Window.unboundedPreceding, Window.currentRow)
-    # At one time, impressions come before events. Either way round, the latest of them is nearest.
-    before, after = (
-        F.last("row", ignorenulls=True).over(by_link.orderBy(order, F.asc_nulls_last("row")))
-        for order in (F.asc("time"), F.desc("time"))
-    )
-
-    def if_near(row: Column) -> Column:
-        return F.when(F.abs(F.unix_micros(row["time"]) - F.unix_micros("time")) <= window, row)
-
-    matched = timeline.withColumn("shown", F.coalesce(if_near(before), if_near(after)))
-    return matched.where(F.isnull("row")).drop("row")
-
-
 def _labelled(log: DataFrame, links: DataFrame, link: list[str]) -> DataFrame:
     """Give the rows their clicks. A table may hold equal rows, and then one of them gets it."""
     key = [*link, *PLACE, IS_STORED]
@@ -122,17 +104,3 @@ def _labelled(log: DataFrame, links: DataFrame, link: list[str]) -> DataFrame:
     clicked = clicked.withColumn("click", F.isnotnull(CLICKED_AT).cast("int"))
     rows = log.join(links, key, "anti").unionByName(clicked, allowMissingColumns=True)
     return rows.drop(IS_STORED)
-
-
-def _around(days: Iterable[date] | None, window: int, zone: str) -> list[date] | None:
-    if days is None:
-        return None
-    widened: set[date] = set()
-    for day in days:
-        first, last = midnight(day, zone) - window, midnight(day + timedelta(1), zone) - 1 + window
-        widened.update(days_from(local_day(first, zone), local_day(last, zone)))
-    return sorted(widened)
-
-
-def _on(days: list[date] | None) -> Column:
-    return F.lit(True) if days is None else on_days(days)

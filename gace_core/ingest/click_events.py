@@ -10,7 +10,6 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.sections import SECONDS, seconds_in
 from gace_core.ingest.attaching import attach_clicks
 from gace_core.ingest.ledger import Ledger, Plan, reading_settings
 from gace_core.ingest.log_change import LogChange, as_delivered
@@ -115,15 +114,6 @@ def _events_after(spark: SparkSession, warehouse: Warehouse, change: LogChange |
 def _no_change(stored: DataFrame, config: Config) -> LogChange:
     rows = as_delivered(stored, config.impressions).limit(0)
     return LogChange(rows.withColumn(IS_NEW, F.lit(False)), [])
-
-
-def unmatched_clicks(ledger: Ledger, newest: date | None, config: Config) -> dict[str, int]:
-    """Count those whose window the log's newest day has not passed yet, and the others."""
-    assert config.clicks
-    days = -(-seconds_in(config.clicks.window) // SECONDS["d"])
-    counts = ledger.unmatched_clicks
-    waiting = sum(n for day, n in counts.items() if not newest or (newest - day).days <= days)
-    return {"waiting": waiting, "without_impression": sum(counts.values()) - waiting}
 
 
 def _unchanged_log(spark: SparkSession, config: Config) -> Update:

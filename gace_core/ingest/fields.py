@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config.inputs import TEXT_KINDS, Input, as_list
+from gace_core.config.inputs import TEXT_KINDS, UNKNOWN_IN_ADVANCE, Input, as_list
 from gace_core.readers import times, values
 
 # The values of `latest_by`, and those of the columns that break totals down.
@@ -35,13 +35,20 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
         "embedding": (pa.list_(pa.float32()), values.parse_vectors),
         "weight": (pa.float64(), partial(_within, numbers, 0, 1e9)),
         "baseline_score": (pa.float64(), partial(_within, numbers, 0, 1)),
+        "position": (pa.float64(), partial(_within, numbers, 0, 1e6)),
+        "conversions": (pa.float64(), partial(_within, partial(_as_amount, numbers), 0, 1e9)),
+        "value": (pa.float64(), numbers),
+        "cost": (pa.float64(), numbers),
     }
     if source.has_totals:
         counts = partial(values.parse_counts, decimal=source.decimal)
         roles |= {"count": (pa.int32(), counts), "click": (pa.int32(), counts)}
     fields = [
         Field(
-            name, as_list(columns), *roles.get(name, (pa.string(), values.parse_ids)), required=True
+            name,
+            as_list(columns),
+            *roles.get(name, (pa.string(), values.parse_ids)),
+            required=name not in UNKNOWN_IN_ADVANCE,
         )
         for name, columns in source.roles.items()
     ]
@@ -62,6 +69,14 @@ def _within(numbers: Parser, low: float, high: float, column: pa.Array) -> value
     outside = pc.or_(pc.less(parsed.values, low), pc.greater(parsed.values, high))
     parsed.faults[f"not between {low:g} and {high:g}"] = values.mask(outside)
     return parsed
+
+
+def _as_amount(numbers: Parser, column: pa.Array) -> values.Parsed:
+    """A yes stands for one, and a no for none."""
+    parsed, flags = numbers(column), values.parse_clicks(column).values.cast(pa.float64())
+    is_flag = values.mask(flags.is_valid())
+    faults = {cause: rows & ~is_flag for cause, rows in parsed.faults.items()}
+    return values.Parsed(pc.coalesce(parsed.values, flags), faults)
 
 
 def _as_rank(numbers: Parser, clocks: list[Parser], column: pa.Array) -> values.Parsed:

@@ -13,12 +13,12 @@ from typing import Self
 from pydantic import BaseModel
 
 from gace_core import storage
-from gace_core.config.inputs import KINDS, LogInput, ReportedAdsInput
+from gace_core.config.inputs import KINDS, ConversionsInput, LogInput, ReportedAdsInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.sources import SourceFile, list_files
 from gace_core.storage.formats import fingerprint
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import LOG_TABLES, Warehouse
 
 # The other inputs' tables mirror their files.
 GROWING = LogInput | ReportedAdsInput
@@ -56,7 +56,7 @@ class Ledger(BaseModel):
         if not warehouse.table(table).exists():
             return cls()
         stored = storage.read_json(cls.path(warehouse, table))
-        if table in ("impressions", "clicks") and not stored:
+        if table in LOG_TABLES and not stored:
             raise InputError(
                 f"{cls.path(warehouse, table)} is missing, so it is unknown how the {table} "
                 "table was read. Restore it, or delete the table to read the files anew."
@@ -159,6 +159,8 @@ def reading_settings(validator: Validator) -> str:
     features = {k: sorted(source.features(k)) for k in KINDS if k != "tags" or source.features(k)}
     reading = source.model_dump(include={"encoding", "decimal", "time_unit", "time_format"})
     later_keys = {"negatives", "header", "lists", "where", "latest_by", "window"}
+    # A conversion's window decides nothing that its table stores.
+    later_keys -= {"window"} if isinstance(source, ConversionsInput) else set()
     # Only `latest_by` stores the breakdown.
     later_keys |= {"breakdown"} if source.latest_by else set()
     reading |= source.model_dump(include=later_keys, exclude_defaults=True)

@@ -14,7 +14,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config.inputs import OPTIONAL_ROLES, ClicksInput, ImpressionsInput, LogInput
+from gace_core.config.inputs import OPTIONAL_ROLES, EventsInput, ImpressionsInput, LogInput
 from gace_core.errors import InputError
 from gace_core.ingest.fields import BREAKDOWN, LATEST
 from gace_core.ingest.ledger import Ledger
@@ -66,7 +66,8 @@ class LogChange:
 
 
 def further_columns(source: LogInput) -> list[str]:
-    roles = [role for role in OPTIONAL_ROLES if role in source.roles]
+    optional = OPTIONAL_ROLES if isinstance(source, ImpressionsInput) else ()
+    roles = [role for role in optional if role in source.roles]
     versions = [LATEST, *[BREAKDOWN] * source.has_totals] if source.latest_by else []
     return [*roles, *source.features(), *versions]
 
@@ -144,7 +145,7 @@ def log_change(
 
 
 def _key(source: LogInput) -> list[str] | None:
-    if isinstance(source, ClicksInput):
+    if isinstance(source, EventsInput):
         return [*source.link, "time"]
     if source.columns.impression_id:
         return IDENTITY_WITH_IDS

@@ -23,7 +23,7 @@ IDENTITY = ["user_id", "ad_id", "page_id", "time"]
 IDENTITY_WITH_IDS = ["impression_id", "ad_id"]
 # Of an impression's rows, the greatest in this order is the one that the table shows. Two servers'
 # clocks differ, so a later row without a click is no correction of one with a click.
-PRECEDENCE = [LATEST, "click", "time", "source_file", "source_row"]
+PRECEDENCE = [LATEST, "click", "conversions", "time", "source_file", "source_row"]
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from gace_core.config import Config
 from gace_core.ingest.alarms import Alarm
 from gace_core.ingest.update import Arriving
 from gace_core.model.arrays import to_numpy
+from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import (
     LONGEST_RUN,
     SLOT,
@@ -28,6 +29,7 @@ from gace_core.warehouse.outages import (
     in_any,
     in_order,
     in_words,
+    of_label,
     standing,
     store_outages,
     stored_outages,
@@ -79,7 +81,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         config.timezone,
         config.nightly.max_change,
     )
-    known, live = stored_outages(warehouse), State.load(warehouse).live_version()
+    known, live = of_label(stored_outages(warehouse), CLICK), State.load(warehouse).live_version()
     if not (arriving and arriving.days and live) or config.impressions.negatives:
         return Review(known, known)
     change, since = arriving.change, midnight(min(arriving.days), zone)

@@ -6,22 +6,24 @@ from gace_core.config.inputs import ImpressionsInput
 from gace_core.errors import InputError
 from gace_core.ingest.fields import BREAKDOWN, LATEST
 from gace_core.ingest.merging import IDENTITY, PART_NAME
+from gace_core.ingest.restating import FIGURES
 from gace_core.ingest.staging import Staged
 
 
 def key_of_totals(source: ImpressionsInput) -> list[str]:
-    request = ["request_id"] if source.columns.request_id else []
-    return [*IDENTITY, *request, *source.features(), BREAKDOWN]
+    places = [role for role in ("request_id", "position") if role in source.roles]
+    return [*IDENTITY, *places, *source.features(), BREAKDOWN]
 
 
 def require_told_apart(staged: Staged, source: ImpressionsInput) -> None:
     """Equal keys may mean a breakdown, a repeated sync or two ads, and each has another sum."""
     # The parts of one export are one report.
     report = F.regexp_replace("source_file", f"^{PART_NAME.pattern}$", "$1$2")
-    rows = staged.rows.where("reason IS NULL AND (count > 0 OR click > 0)")
+    figures = [name for name in FIGURES if name in source.roles]
+    rows = staged.rows.where(f"reason IS NULL AND ({' OR '.join(f'{n} > 0' for n in figures)})")
     key, rivals = key_of_totals(source), F.count("*")
     if source.latest_by:
-        key, rivals = [*key, LATEST], F.count_distinct("count", "click")
+        key, rivals = [*key, LATEST], F.count_distinct(F.struct(*figures))
     place = F.struct("source_file", "source_row", "day", "ad_id")
     groups = rows.groupBy(report, *key).agg(
         rivals.alias("rivals"), F.min(place).alias("first"), F.max(place).alias("last")

@@ -1,7 +1,7 @@
 """Merges arriving totals with the stored ones: for each ad, page and time, one report counts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ from gace_core.ingest import merging
 from gace_core.ingest.matching import Source
 from gace_core.ingest.merging import IDENTITY, IS_NEW, MergeRules, Outcome
 
-FIGURES = ["count", "click"]
+# The columns of a total that add up. Every report has the first two.
+FIGURES = ["count", "click", "conversions", "value", "cost"]
+# Sums of the same fractions in another order differ by less.
+ROUNDING = 1e-6
 
 
 def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
@@ -20,7 +23,7 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     table, impression = merging.delivered(rows)
     is_new = rows[IS_NEW].to_numpy()
     sources, source = merging.sources_of(table, is_new[impression], rules)
-    found = table.select([*FIGURES, "source_row"]).to_pandas()
+    found = table.select([*_figures_in(table.column_names), "source_row"]).to_pandas()
     found = found.assign(
         source=source,
         report=pd.factorize(np.array([own.export or own.checksum for own in sources]))[0][source],
@@ -53,9 +56,9 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         settled = pd.concat([settled.drop(gone.index), report])
     settled = _in_slots(settled)
     kept = table.take(settled.index.to_numpy())
-    for name in FIGURES:
+    for name in _figures_in(kept.column_names):
         at = kept.schema.get_field_index(name)
-        kept = kept.set_column(at, name, pa.array(settled[name], pa.int32()))
+        kept = kept.set_column(at, name, pa.array(settled[name], kept[name].type))
     slot = settled.groupby(["cell", "slot"]).ngroup().to_numpy()
     is_added = np.bincount(slot, settled["cell"].isin(stored["cell"])) == 0
     merged = merging.impressions(kept, slot, np.arange(len(slot)), is_added, rows.schema)
@@ -69,17 +72,23 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     )
 
 
+def _figures_in(columns: Collection[str]) -> list[str]:
+    return [name for name in FIGURES if name in columns]
+
+
 def _reach(report: pd.DataFrame, sources: Sequence[Source]) -> int:
     return max(sources[number].last for number in report["source"].unique())
 
 
 def _agreement(report: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
     """For each other report and cell that both have: its rank, and whether their figures agree."""
-    own = report.groupby("cell")[FIGURES].sum()
-    sums = dict.fromkeys(FIGURES, "sum") | {"rank": "max", "source": "min"}
+    figures = _figures_in(report.columns)
+    own = report.groupby("cell")[figures].sum()
+    sums = dict.fromkeys(figures, "sum") | {"rank": "max", "source": "min"}
     theirs = others.groupby(["report", "cell"], as_index=False).agg(sums)
     both = theirs.merge(own.reset_index(), on="cell", suffixes=("", "_own"))
-    return both.assign(agrees=both.eval("count == count_own and click == click_own"))
+    differences = [abs(both[name] - both[f"{name}_own"]) for name in figures]
+    return both.assign(agrees=np.max(differences, axis=0) < ROUNDING)
 
 
 def _ranks(report: pd.DataFrame, settled: pd.DataFrame, newest: int) -> pd.Series:
@@ -131,7 +140,8 @@ def _in_slots(rows: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(slot=in_report.cumcount(), rank=in_report["rank"].transform("max"))
     last = rows.drop_duplicates(["cell", "report"], keep="last")
     lacking = last.groupby("cell")["slot"].transform("max") - last["slot"]
-    zeros = last.loc[last.index.repeat(lacking)].assign(count=0, click=0)
+    zeros = last.loc[last.index.repeat(lacking)]
+    zeros = zeros.assign(**dict.fromkeys(_figures_in(rows.columns), 0))
     zeros["slot"] += 1 + zeros.groupby(level=0).cumcount()
     order = ["cell", "slot", "rank", "report"]
     return pd.concat([rows, zeros]).sort_values(order, ascending=[True, True, False, True])

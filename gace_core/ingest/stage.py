@@ -18,6 +18,7 @@ from gace_core.ingest.forgotten import without_forgotten
 from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.outages import review
+from gace_core.ingest.outcomes import update_outcomes
 from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged, stage, staging_folder
@@ -94,7 +95,7 @@ def store_inputs(
                 noted.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
-    return summary
+    return summary + update_outcomes(spark, config, accept)
 
 
 @contextmanager

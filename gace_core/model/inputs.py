@@ -36,6 +36,8 @@ def model_inputs(
     The offset holds the rows' `baseline_score` and the calibration's `shift`, if they have them.
     """
     inputs, live = dict(rows), space.live
+    if space.conversions:  # Those two tell of clicks alone.
+        inputs = {name: rows[name] for name in rows.keys() - {"baseline_score", "shift"}}
     offsets = space.offsets(inputs.pop("baseline_score", np.full(len(times), np.nan)))
     inputs["offset"] = (offsets + inputs.pop("shift", 0)).astype(np.float32)
     if live:

@@ -10,6 +10,8 @@ from gace_core.config import Config, CtrConfig
 from gace_core.errors import InputError
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.labels import CLICK, CONVERSION, Label
+from gace_core.model.live.conversions import ConversionStatistics
 from gace_core.model.live.statistics import LiveStatistics
 from gace_core.model.old_formats.manifests import in_current_form
 from gace_core.storage.formats import FORMAT_VERSION, require_known_format
@@ -17,7 +19,7 @@ from gace_core.storage.formats import FORMAT_VERSION, require_known_format
 MANIFEST_FILE = "manifest.json"
 NODES_FOLDER = "nodes"
 VECTORS_FOLDER = "vectors"
-HELD_OUT_FOLDER = "held-out"
+HELD_OUT_FOLDERS: dict[Label, str] = {CLICK: "held-out", CONVERSION: "held-out-conversions"}
 
 
 class WarmStart(BaseModel):
@@ -29,6 +31,11 @@ class WarmStart(BaseModel):
 class TrainedCtr(BaseModel):
     features: SerializeAsAny[FeatureSpace]
     settings: CtrConfig
+    training: dict[str, Any]
+
+
+class TrainedConversions(BaseModel):
+    statistics: ConversionStatistics
     training: dict[str, Any]
 
 
@@ -56,6 +63,7 @@ class Manifest(BaseModel):
     """The currency of each of the catalogue's columns that holds amounts."""
     encoder_training: dict[str, Any]
     ctr: TrainedCtr | None = None
+    conversions: TrainedConversions | None = None
     warm_start: WarmStart | None = None
 
     @property
@@ -70,6 +78,27 @@ class Manifest(BaseModel):
     @property
     def live_statistics(self) -> LiveStatistics | None:
         return self.ctr.features.live if self.ctr else None
+
+    @property
+    def labels(self) -> list[Label]:
+        return [CLICK, CONVERSION] if self.conversions else [CLICK]
+
+    def statistics_of(self, label: Label) -> LiveStatistics | None:
+        if label == CLICK:
+            return self.live_statistics
+        return self.conversions.statistics if self.conversions else None
+
+    def space_of(self, label: Label) -> FeatureSpace:
+        space = self.require_ctr().features
+        return space if label == CLICK else space.of_conversions(self.require_conversions())
+
+    def require_conversions(self) -> ConversionStatistics:
+        if self.conversions is None:
+            raise InputError(
+                f"version {self.version} has no conversion model: name the conversions in the "
+                "configuration, and run `gace train-ctr`"
+            )
+        return self.conversions.statistics
 
     @property
     def period(self) -> int:

@@ -20,9 +20,16 @@ class Scored:
     """Like `request`, NO_GROUP where the log has none."""
     request: np.ndarray
     ad: np.ndarray
+    exposure: np.ndarray
+    """The clicks that a row's slot gets, over those of the top slot, for which `score` holds."""
 
     def take(self, rows: np.ndarray) -> "Scored":
         return Scored(**{name: column[rows] for name, column in vars(self).items()})
+
+    @property
+    def chance(self) -> np.ndarray:
+        """Return the predicted chance of a click in the row's own slot."""
+        return np.minimum(self.score * self.exposure, 1)
 
     @property
     def clicks(self) -> np.ndarray:
@@ -63,7 +70,7 @@ def measure(rows: Scored) -> dict[str, float | None]:
     `normalised_entropy` is the log loss over that of predicting these rows' own click rate.
     """
     clicks, skips = rows.clicks.sum(), rows.skips.sum()
-    hit, miss = (np.log(own.clip(min=SCORE_MARGIN)) for own in (rows.score, 1 - rows.score))
+    hit, miss = (np.log(own.clip(min=SCORE_MARGIN)) for own in (rows.chance, 1 - rows.chance))
     loss, weight = -float(rows.clicks @ hit + rows.skips @ miss), clicks + skips
     entropy = -float(xlogy([clicks, skips], np.array([clicks, skips]) / (weight or 1)).sum())
     request_auc, requests = mean_auc(rows, rows.request)
@@ -76,7 +83,7 @@ def measure(rows: Scored) -> dict[str, float | None]:
         "request_auc": request_auc,
         "log_loss": loss / weight if weight else None,
         "normalised_entropy": loss / entropy if entropy else None,
-        "calibration": float((rows.clicks + rows.skips) @ rows.score / clicks) if clicks else None,
+        "calibration": float((rows.clicks + rows.skips) @ rows.chance / clicks) if clicks else None,
     }
 
 

@@ -39,7 +39,7 @@ class EmbedRequest(BaseModel):
         return ads
 
 
-class ScoreRequest(EmbedRequest):
+class VisitRequest(EmbedRequest):
     user_id: Id | None = Field(None, description="Left out for a log without users")
     page_id: Id | None = Field(None, description="Left out for a log without pages")
     context: dict[str, Value] | None = Field(None, description="The log's features, by column")
@@ -50,9 +50,22 @@ class ScoreRequest(EmbedRequest):
     unknown: Literal["refuse", "new"] = Field(
         "refuse", description="With `new`, an unknown page or ad id is scored as a new one"
     )
+    position: StrictInt | None = Field(None, description="The slot; by default the top one")
 
 
-class RankRequest(ScoreRequest):
+class ScoreRequest(VisitRequest):
+    target: Literal["click", "conversion", "value"] = Field(
+        "click",
+        description="Clicks for each impression, conversions for each click, or their value",
+    )
+
+
+class RankRequest(VisitRequest):
+    bids: Annotated[list[dict[str, StrictFloat]], Field(max_length=MOST_ADS)] | None = Field(
+        None,
+        description="One for each ad, to rank by what an impression is expected to earn",
+        examples=[[{"cpc": 0.4}, {"cpa": 20}]],
+    )
     top: Annotated[StrictInt, Field(ge=0, le=MOST_ADS)] | None = Field(
         None, description="By default all"
     )
@@ -69,7 +82,7 @@ class Embeddings(Answer):
 
 
 class Scores(Answer):
-    scores: list[float] = Field(description="Click probabilities, in the order of `ads`")
+    scores: list[float] = Field(description="Of the `target`, in the order of `ads`")
 
 
 class RankedAd(BaseModel):
@@ -79,6 +92,9 @@ class RankedAd(BaseModel):
     uncertainty: float = Field(description="The deviation of the ad's effect on the logit")
     is_explored: bool = Field(description="A draw has put it ahead of an ad with a higher score")
     is_unknown: bool = Field(description="Its page or its id is unknown, so it was scored as new")
+    value: float | None = Field(description="With bids, what its impression is expected to earn")
+    conversion: float | None = Field(description="With a `cpa` bid, the conversions for each click")
+    conversion_uncertainty: float | None = Field(description="As `uncertainty`, for those")
 
 
 class Ranking(Answer):

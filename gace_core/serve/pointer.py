@@ -5,5 +5,7 @@ LIVE_POINTER, VERSION_POINTER = "live.json", "export.json"
 FILE_LIST = "files"
 # With a number, these keys name the layers of the live statistics.
 SUMS = "sums_"
+# This comes before the keys of the conversion model and of its statistics.
+OF_CONVERSIONS = "conversion_"
 # This column keeps a user's history valid however the ads are numbered.
 AD_KEY = "ad_key"

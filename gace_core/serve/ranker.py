@@ -11,14 +11,16 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from gace_core import storage
-from gace_core.errors import InputError
+from gace_core.errors import InputError, require_known
 from gace_core.logs import log
 from gace_core.model.embedders.explanation import Explanation
-from gace_core.model.exploration import best_places, sampled
+from gace_core.model.exploration import best_places
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.statistics import hashed
 from gace_core.model.training.shards import Batch
+from gace_core.serve.bids import Bid, Bids
 from gace_core.serve.pointer import LIVE_POINTER, VERSION_POINTER
-from gace_core.serve.requests import Ad, Request, plain_id
+from gace_core.serve.requests import Ad, Prediction, Request, Visit, plain_id
 from gace_core.serve.served_set import ServedSet, read_whole_json
 
 
@@ -33,6 +35,11 @@ class Ranked(NamedTuple):
     """A draw has put it ahead of an ad with a higher score."""
     is_unknown: bool
     """The export knows no such page or ad id, so it was scored as a new one."""
+    value: float | None = None
+    """With bids, what its impression is expected to earn."""
+    conversion: float | None = None
+    """Where a bid is for conversions, those that a click is expected to bring."""
+    conversion_uncertainty: float | None = None
 
 
 class Ranker:
@@ -100,15 +107,29 @@ class Ranker:
         baseline_scores: Sequence[float] | None = None,
         time: datetime | None = None,
         unknown: Literal["refuse", "new"] = "refuse",
+        position: int | None = None,
+        target: Literal["click", "conversion", "value"] = "click",
     ) -> np.ndarray:
         """Each ad's click probability. `context` has the log's features, which are else unknown.
 
         `time` is when the ads are shown, by default now. It tells how old the statistics are.
         With `unknown="new"`, a page or an ad id that the export lacks is scored as a new one.
+        `position` is the slot, by default the top one. The `target` "conversion" gives the
+        conversions for each click instead, and "value" what one conversion is expected to be worth.
         """
+        require_known("target", [str(target)], [CLICK, CONVERSION, "value"])
         request = self._scoring(ads, unknown)
-        visit = request.visit(user_id, page_id, time)
-        return _scores(request, request.model_inputs(visit, context or {}, baseline_scores))
+        visit, exposure = request.visit(user_id, page_id, time), request.exposure(position)
+        rows = request.encoded_rows(visit, context or {}, baseline_scores, target == CLICK)
+        if target == CLICK:
+            return _clicks(request, rows, visit, exposure).scores()
+        request.models.manifest.require_conversions()
+        conversions = request.predicted(CONVERSION, rows, visit)
+        if target == CONVERSION:
+            return conversions.scores()
+        if conversions.conversion_value is None:
+            raise InputError("target: the conversions that the model was trained on had no values")
+        return conversions.conversion_value
 
     def rank(
         self,
@@ -122,20 +143,40 @@ class Ranker:
         baseline_scores: Sequence[float] | None = None,
         time: datetime | None = None,
         unknown: Literal["refuse", "new"] = "refuse",
+        position: int | None = None,
+        bids: Sequence[Bid] | None = None,
     ) -> list[Ranked]:
         """The `top` ads, or all, the best first. Of equal scores, the one given first leads.
 
+        With `bids`, one for each ad as `{"cpc": 0.4}`, `{"cpa": 20}` or `{"cpm": 3}`, the best
+        is the one whose impression is expected to earn most.
         With `explore`, they are ranked by a draw from what each score may truly be.
         """
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
         request = self._scoring(ads, unknown)
-        visit = request.visit(user_id, page_id, time)
-        inputs = request.model_inputs(visit, context or {}, baseline_scores)
-        scores, uncertainty = _scores(request, inputs), request.uncertainties(inputs)
-        merits = sampled(scores, uncertainty, request.draws(visit)) if explore else scores
-        (best,), (is_explored,) = best_places(scores[None], merits[None], top)
-        fields = (scores[best], best, uncertainty[best], is_explored, request.is_unknown[best])
+        visit, exposure = request.visit(user_id, page_id, time), request.exposure(position)
+        offered = None if bids is None else Bids.of(bids, len(request.ids))
+        rows = request.encoded_rows(visit, context or {}, baseline_scores)
+        predictions: dict[Label, Prediction] = {CLICK: _clicks(request, rows, visit, exposure)}
+        if offered and offered.per_conversion.any():
+            request.models.manifest.require_conversions()
+            predictions[CONVERSION] = request.predicted(CONVERSION, rows, visit)
+
+        def merits(is_drawn: bool) -> np.ndarray:
+            clicks, *conversions = (
+                prediction.scores(request.draws(visit, label) if is_drawn else None)
+                for label, prediction in predictions.items()
+            )
+            return offered.values(clicks, *conversions) if offered else clicks
+
+        expected, clicks = merits(is_drawn=False), predictions[CLICK]
+        order = merits(is_drawn=True) if explore else expected
+        (best,), (is_explored,) = best_places(expected[None], order[None], top)
+        fields = [clicks.scores()[best], best, clicks.uncertainty[best], is_explored]
+        fields += [request.is_unknown[best], *([expected[best]] if offered else [])]
+        if conversions := predictions.get(CONVERSION):
+            fields += [conversions.scores()[best], conversions.uncertainty[best]]
         columns = (field.tolist() for field in fields)
         return list(map(Ranked, (request.ids[at] for at in best), *columns))
 
@@ -181,12 +222,13 @@ class Ranker:
 
     def _scoring(self, ads: Iterable[Ad], unknown: str) -> Request:
         served = self._current()
-        if served.models.session is None:
+        if not served.models.predictors:
             version = served.models.manifest.version
             raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
         return Request(served, ads, unknown)
 
 
-def _scores(request: Request, inputs: Batch) -> np.ndarray:
-    assert request.models.session
-    return request.models.session.run(None, inputs)[0] if request.ids else np.empty(0, np.float32)
+def _clicks(request: Request, rows: Batch, visit: Visit, exposure: float) -> Prediction:
+    clicks = request.predicted(CLICK, rows, visit)
+    # A slot may get more clicks than the top one, and a probability must stay one.
+    return clicks._replace(chance=np.minimum(clicks.chance, 1 / exposure), scale=exposure)

@@ -5,18 +5,21 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import compress
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy.special import expit
 
 from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError, nearest, require_known
 from gace_core.model.embedders.explanation import Explanation
-from gace_core.model.exploration import draws, uncertainties, visit_keys
+from gace_core.model.exploration import draws, sampled, uncertainties, visit_keys
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.inputs import combined, encoded, model_inputs
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.live.clock import SECOND, now
 from gace_core.model.live.statistics import PAGE, USER, hashed
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS, BEHAVIOUR_COLUMNS
@@ -36,6 +39,21 @@ class Visit(NamedTuple):
     user: str
     page: str
     instant: int
+
+
+class Prediction(NamedTuple):
+    chance: np.ndarray
+    uncertainty: np.ndarray
+    scale: float
+    """A score is the chance times this: the slot's exposure, or a click's chances to convert."""
+    conversion_value: np.ndarray | None
+
+    def scores(self, drawn: np.ndarray | None = None) -> np.ndarray:
+        """With standard normal numbers, return a draw from what each score may truly be."""
+        chance = (
+            self.chance if drawn is None else expit(sampled(self.chance, self.uncertainty, drawn))
+        )
+        return chance if self.scale == 1 else chance * self.scale
 
 
 class Request:
@@ -63,9 +81,10 @@ class Request:
         if content:
             embedder, space = self.models.embedder, self.models.space
             placed = embedder.place(pd.DataFrame(content.to_pydict(), dtype=object))
-            inputs["embedding"][rows] = inputs["ad_embedding"][rows] = embedder.encode(*placed)
-            if space and space.live and placed[0].counts.any():
-                inputs["ad_embedding"][rows] = embedder.priors(*placed)
+            inputs["embedding"][rows] = vectors = embedder.encode(*placed)
+            if "prior" in inputs:
+                has_history = placed[0].counts.any()
+                inputs["prior"][rows] = embedder.priors(*placed) if has_history else vectors
             inputs["ad_row"][positions < 0], inputs["is_warm"][positions < 0] = UNKNOWN, False
             for name, own in (
                 ad_fields(content, space, self.models.trained) if space else {}
@@ -94,25 +113,51 @@ class Request:
             self.is_unknown[:] = True
         return Visit(user, page, self._instant(time))
 
-    def uncertainties(self, inputs: Batch) -> np.ndarray:
-        live = self.models.space and self.models.space.live
-        counts = (
-            live.ad_counts(inputs["sums"]) if live else self.served.warm.click_counts(self.hashes)
+    def predicted(self, label: Label, rows: Batch, visit: Visit) -> Prediction:
+        """Run one label's model on the request's `encoded_rows`."""
+        predictor, statistics = self.models.predictors[label], self.served.statistics[label]
+        space, count = predictor.space, len(self.ids)
+        cutoffs, times = np.full(count, statistics.cutoff), np.full(count, visit.instant)
+        inputs = model_inputs(space, rows, statistics.stores, cutoffs, times)
+        inputs["ad_embedding"] = rows[predictor.ad_vector]
+        given = {name: inputs[name] for name in predictor.inputs}
+        scores = predictor.session.run(None, given)[0] if count else np.empty(0, np.float32)
+        live, warm = space.live, self.served.warm
+        counts = live.ad_counts(inputs["sums"]) if live else warm.click_counts(self.hashes)
+        return Prediction(
+            scores,
+            uncertainties(counts, predictor.effect_variance),
+            space.conversions.terms.chances if space.conversions else 1,
+            inputs.get("conversion_value"),
         )
-        return uncertainties(counts, self.models.effect_variance)
 
-    def draws(self, visit: Visit) -> np.ndarray:
+    def exposure(self, position: object) -> float:
+        """Return the clicks that a slot gets, over those of the top slot."""
+        if position is None:
+            return 1
+        if not (effect := self.models.manifest.knowledge.positions):
+            raise InputError("position: the model was trained without impressions.columns.position")
+        if (
+            isinstance(position, bool)
+            or not isinstance(position, Integral)
+            or position < effect.top
+        ):
+            raise InputError(f"position: {position!r:.60} is no slot; the top one is {effect.top}")
+        return effect.of(int(position))
+
+    def draws(self, visit: Visit, label: Label) -> np.ndarray:
         """Without users, each moment has its own, or all visitors would get one order."""
         who = str(visit.instant) if visit.user == values.NO_USER else visit.user
         refresh = self.served.cutoff or zlib.crc32(self.served.pointer["counts"].encode())
         keys = visit_keys(np.array([who], object), visit.page, refresh, self.models.trained.seed)
-        return draws(keys, self.hashes)[0]
+        return draws(keys if label == CLICK else ~keys, self.hashes)[0]
 
-    def model_inputs(
+    def encoded_rows(
         self,
         visit: Visit,
         context: Mapping[str, Any],
         baseline: Any,
+        is_for_clicks: bool = True,
     ) -> Batch:
         space, log, count = self.models.space, self.models.trained.impressions, len(self.ids)
         assert space is not None
@@ -136,13 +181,10 @@ class Request:
         )
         rows |= {name: row.repeat(count, 0) for name, row in self._behaviour(visit.user).items()}
         rows["shift"] = self.served.calibration.on([visit.page])[0, rows.pop("is_warm").astype(int)]
-        rows |= self._baseline_scores(baseline, count)
-        cutoffs, times = np.full(count, self.served.cutoff), np.full(count, visit.instant)
-        inputs = model_inputs(space, rows, self.served.stores, cutoffs, times)
-        inputs |= {
-            name: inputs[name].astype(np.int64) for name in inputs.keys() & {"categories", "tags"}
+        rows |= self._baseline_scores(baseline, count) if is_for_clicks else {}
+        return rows | {
+            name: rows[name].astype(np.int64) for name in rows.keys() & {"categories", "tags"}
         }
-        return {name: rows for name, rows in inputs.items() if name not in ("embedding", "history")}
 
     def _instant(self, time: object) -> int:
         if time is None:
@@ -296,7 +338,7 @@ class Request:
         return {
             "history": history,
             "history_rows": np.where(history < 0, -1, ads["ad_row"][history]),
-            "history_embeddings": ads["ad_embedding"][history],
+            "history_embeddings": ads[self.models.predictors[CLICK].ad_vector][history],
             "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),
             "activity": profile.get("activity", np.zeros((1, ACTIVITY_NUMBERS), np.float32)),
         }

@@ -20,16 +20,17 @@ from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import text_encoder
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.inputs import encoded
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import USER, Stores, hashed
-from gace_core.model.live.sums import COUNTS, Layer
+from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.exports import listings_of_old_export
 from gace_core.model.stored_ranker import effect_variance
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.readers.values import composed
-from gace_core.serve.pointer import AD_KEY, FILE_LIST, SUMS
+from gace_core.serve.pointer import AD_KEY, FILE_LIST, OF_CONVERSIONS, SUMS
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import ListedFile
 from gace_core.storage.private_copies import PrivateCopy, require_whole
@@ -40,14 +41,35 @@ NO_COUNTS = pa.RecordBatch.from_pydict(
 
 
 @dataclass(frozen=True)
+class Predictor:
+    """The model of one label."""
+
+    space: FeatureSpace
+    session: onnxruntime.InferenceSession
+    effect_variance: float
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return [given.name for given in self.session.get_inputs()]
+
+    @property
+    def ad_vector(self) -> str:
+        return "prior" if self.space.live else "embedding"
+
+
+@dataclass(frozen=True)
 class Models:
     """What belongs to a version, and so serves each of its sets."""
 
     manifest: Manifest
     embedder: VersionEmbedder
-    space: FeatureSpace | None
-    session: onnxruntime.InferenceSession | None
-    effect_variance: float
+    predictors: dict[Label, Predictor]
+
+    @cached_property
+    def space(self) -> FeatureSpace | None:
+        """Return one that encodes rows for all predictors, which share their fields."""
+        spaces = [predictor.space for predictor in self.predictors.values()]
+        return max(spaces, key=lambda space: bool(space.live), default=None)
 
     @property
     def trained(self) -> Config:
@@ -65,18 +87,21 @@ class Models:
 
     @classmethod
     def load(cls, paths: Mapping[str, str], threads: int) -> Self:
-        manifest, space, session = Manifest.load(paths["encoder"]), None, None
+        manifest, predictors = Manifest.load(paths["encoder"]), {}
         embedder = VersionEmbedder(paths["encoder"])
         if "text_model" in paths:
             encode = text_encoder(Path(paths["text_model"]), threads)
             embedder.encode_texts = lambda _, texts: encode(texts)
         embedder.hold_in_memory()
-        if manifest.ctr:
-            space, options = manifest.ctr.features, onnxruntime.SessionOptions()
+        for label in manifest.labels if manifest.ctr else ():
+            space, options = manifest.space_of(label), onnxruntime.SessionOptions()
             options.intra_op_num_threads, options.log_severity_level = threads, 3
-            file = paths["live_model" if space.live else "model"]
-            session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
-        return cls(manifest, embedder, space, session, effect_variance(paths["encoder"]))
+            kind = OF_CONVERSIONS if label == CONVERSION else "live_" if space.live else ""
+            session = onnxruntime.InferenceSession(
+                paths[f"{kind}model"], options, ["CPUExecutionProvider"]
+            )
+            predictors[label] = Predictor(space, session, effect_variance(paths["encoder"], label))
+        return cls(manifest, embedder, predictors)
 
 
 @dataclass(frozen=True)
@@ -128,7 +153,6 @@ class KnownAds:
                 inputs[name][rows] = own
         if embedded_ads != len(index.rows):
             raise InputError("the embeddings lack some ads, so the export is not whole")
-        inputs["ad_embedding"] = inputs.pop("prior", inputs["embedding"])
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
 
 
@@ -185,6 +209,26 @@ class KnownUsers:
 
 
 @dataclass(frozen=True)
+class Statistics:
+    cutoff: int
+    stores: Stores
+
+    @classmethod
+    def load(cls, root: str, paths: Mapping[str, str], manifest: Manifest, label: Label) -> Self:
+        if not (live := manifest.statistics_of(label)):
+            return cls(0, {})
+        prefix = OF_CONVERSIONS if label == CONVERSION else ""
+        counted = Counted.model_validate(storage.read_json(paths[f"{prefix}statistics"]))
+        layers = [paths[f"{prefix}{SUMS}{number}"] for number in range(len(counted.layers))]
+        stores = counted.stores(layers, live.sides)
+        for side, opened in stores.items():
+            mapped = [sums for layer in opened for sums in layer.mapped.values()]
+            if sum(map(len, mapped)) != sum(layer.entries[side] for layer in counted.layers):
+                raise InputError(f"{root} lacks a file of sums, so the export is not whole")
+        return cls(counted.cutoff, stores)
+
+
+@dataclass(frozen=True)
 class ServedSet:
     pointer: dict[str, str]
     copies: dict[str, PrivateCopy]
@@ -193,11 +237,14 @@ class ServedSet:
     ads: KnownAds
     warm: WarmAds
     users: KnownUsers
-    cutoff: int
-    stores: Stores
+    statistics: dict[Label, Statistics]
     calibration: Calibration
     pages: frozenset[str] | None
     """The pages that may be asked for, if the export lists them."""
+
+    @property
+    def cutoff(self) -> int:
+        return self.statistics[CLICK].cutoff
 
     @cached_property
     def name(self) -> str:
@@ -218,16 +265,10 @@ class ServedSet:
         models = former.models if former and is_same(*keys) else Models.load(paths, threads)
         has_same_ads = former and is_same(*keys, "embeddings", "ads")
         ads = former.ads if former and has_same_ads else KnownAds.load(paths, models)
-        cutoff = 0
-        stores: dict[str, list[Layer]] = {}
-        if live := models.manifest.live_statistics:
-            counted = Counted.model_validate(storage.read_json(paths["statistics"]))
-            layers = [paths[f"{SUMS}{number}"] for number in range(len(counted.layers))]
-            cutoff, stores = counted.cutoff, counted.stores(layers, live.sides)
-            for side, opened in stores.items():
-                mapped = [sums for layer in opened for sums in layer.mapped.values()]
-                if sum(map(len, mapped)) != sum(layer.entries[side] for layer in counted.layers):
-                    raise InputError(f"{root} lacks a file of sums, so the export is not whole")
+        manifest = models.manifest
+        statistics = {
+            label: Statistics.load(root, paths, manifest, label) for label in manifest.labels
+        }
         warm = former.warm if former and is_same("counts") else WarmAds.load(paths["counts"])
         # A history names ads by their position.
         if former and is_same(*keys, "users") and "history" not in former.users.inputs:
@@ -237,7 +278,7 @@ class ServedSet:
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
         pages = frozenset(storage.read_json(paths["pages"])) if "pages" in paths else None
         return cls(
-            pointer, copies, models, ads, warm, users, cutoff, stores, Calibration(**stored), pages
+            pointer, copies, models, ads, warm, users, statistics, Calibration(**stored), pages
         )
 
 

@@ -121,7 +121,7 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
 
     @app.post("/score", response_model=Scores, responses=refusals)
     async def score(body: ScoreRequest) -> Any:
-        """Each ad's click probability."""
+        """Each ad's click probability, or another `target`."""
         return await answer(body, lambda own: {"scores": own.score(**dict(body)).tolist()})
 
     @app.post("/rank", response_model=Ranking, responses=refusals)

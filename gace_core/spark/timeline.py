@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
+from gace_core.model.live.clock import DAY, HOUR
+
 MICROSECONDS = 10**6
 # Of a usual day's rows.
 STRAY_SHARE = 0.01
@@ -62,6 +64,17 @@ def end_of(log: DataFrame) -> tuple[date, int]:
 
 def last_instant(log: DataFrame) -> int:
     return end_of(log)[1]
+
+
+def period_of(totals: DataFrame) -> int:
+    """Whole hours or days, by the least gap between two times; a day if they are on no grid."""
+    instants = totals.select(F.unix_micros("time").alias("instant")).distinct()
+    gaps = instants.select(F.col("instant") - F.lag("instant").over(Window.orderBy("instant")))
+    least = gaps.toDF("gap").agg(F.min("gap")).collect()[0][0] or 0
+    # A day may have 23 hours.
+    return (
+        least if least % HOUR == 0 and 0 < least < DAY - HOUR else max(1, round(least / DAY)) * DAY
+    )
 
 
 def on_days(days: Sequence[date]) -> Column:

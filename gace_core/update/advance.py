@@ -10,15 +10,17 @@ from functools import partial
 
 from gace_core.batch.compatibility import require_same_inputs
 from gace_core.batch.recommending import recommend, why_no_recommendations
+from gace_core.ingest.outcomes import update_outcomes
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_time
 from gace_core.storage.delta_files import label_of
 from gace_core.storage.formats import fingerprint
 from gace_core.training.features.statistics import MAX_PAGES
-from gace_core.update.counting import count
+from gace_core.update.counting import count, count_conversions
 from gace_core.update.export import write_export
 from gace_core.update.exported_sets import delete_unused, publish
 from gace_core.update.log_changes import Changes
+from gace_core.update.monitoring.conversions import update_conversion_quality
 from gace_core.update.monitoring.quality import update_quality
 from gace_core.update.monitoring.served import score_served
 from gace_core.update.scorers import served_scorer
@@ -42,20 +44,24 @@ def advance(
     """
     manifest, config, base = target.manifest, target.config, target.manifest.base_version
     require_same_inputs(config, manifest)
+    attributed = update_outcomes(target.spark, config)
     if measures and manifest.ctr:
         score_served(target, state, target.cutoff if config.refresh.is_live else target.until)
     changes = Changes.since(state.positions.get(base), target)
     # Embedding may take the lock, which only this thread can do.
-    with ThreadPoolExecutor(2) as beside:
+    with ThreadPoolExecutor(3) as beside:
         measuring = beside.submit(update_quality, target, state, changes.first_day)
         counting = beside.submit(count, changes)
+        converting = beside.submit(count_conversions, target, state)
+        measuring_conversions = beside.submit(update_conversion_quality, target, state)
         summary = count_window(target, state, changes) + update_vectors(target, state, forgets)
-    summary = measuring.result() + summary
+    summary = attributed + measuring.result() + measuring_conversions.result() + summary
     if manifest.live_statistics and state.positions.get(base) != counting.result():
         summary.notes.append(f"Clicks count until {local_time(target.cutoff, config.timezone)}.")
     state.pages = _pages(changes, state.pages)
     is_switch = manifest.version != state.live
     state.positions[base] = counting.result()
+    state.conversion_positions |= converting.result()
     state.live, state.cutoff, state.night = manifest.version, target.cutoff, target.night
     summary += _update_recommendations(target, state, recommends or is_switch)
     pointer, exported = write_export(

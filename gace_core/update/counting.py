@@ -12,6 +12,8 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.model.features.space import field_columns
+from gace_core.model.labels import CLICK, CONVERSION, Label
+from gace_core.model.live.conversions import ConversionStatistics
 from gace_core.model.live.layers import Counted, StoredLayer
 from gace_core.model.live.statistics import SIDES, LiveStatistics
 from gace_core.model.live.sums import NOT_SEEN, Layer, Sums, mapped_sums
@@ -27,10 +29,12 @@ from gace_core.spark.sums import (
 from gace_core.spark.timeline import local_day
 from gace_core.training.ctr.examples import with_fields
 from gace_core.training.ctr.shards import LOG_COLUMNS
-from gace_core.update.log_changes import Changes, day_of
+from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicked_between, clicks_before, known_between, log_rows
+from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.state import Position, State
+from gace_core.warehouse.tables import day_of
 
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
@@ -42,7 +46,10 @@ ROUNDING = 1e-6
 def count(changes: Changes) -> Position:
     """Write the layers of the position that the changes lead to. They count once it is saved."""
     target, before = changes.target, changes.before
-    live, layers = target.manifest.live_statistics, before.counted.layers if before else []
+    live, layers = (
+        target.manifest.statistics_of(changes.label),
+        before.counted.layers if before else [],
+    )
     counted = Counted(cutoff=target.cutoff, layers=layers)
     if live and (parts := _changed_rows(changes, live)):
         with step("Updating the live statistics"):
@@ -51,14 +58,22 @@ def count(changes: Changes) -> Position:
     return changes.after.model_copy(update={"counted": counted})
 
 
-def served_sums(target: Target, state: State) -> Counted:
+def count_conversions(target: Target, state: State) -> dict[str, Position]:
+    """Return the version's entry of `conversion_positions`, if it has a conversion model."""
+    if not target.manifest.conversions:
+        return {}
+    base = target.manifest.base_version
+    return {base: count(Changes.since(state.conversion_positions.get(base), target, CONVERSION))}
+
+
+def served_sums(target: Target, state: State, label: Label = CLICK) -> Counted:
     """Return the sums of the state's own cutoff, counted anew if they are lost."""
     base = target.manifest.base_version
-    position = state.positions.get(base)
+    position = state.positions_of(label).get(base)
     if position and position.counted.is_whole_in(target.warehouse.export(base)):
         return position.counted
     cutoff = Target.of(target.spark, target.config, state, target.manifest).cutoff
-    return count(Changes.since(None, replace(target, cutoff=cutoff))).counted
+    return count(Changes.since(None, replace(target, cutoff=cutoff), label)).counted
 
 
 def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
@@ -67,16 +82,26 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
     zone, source = target.config.timezone, target.manifest.configuration.ads
 
     def term(rows: DataFrame, position: Position, sign: int, end: int) -> DataFrame:
-        rows = rows.where(known_between(None, end, live.period, zone))
-        rows = rows.withColumn("click", clicks_before(end))
+        columns = [*LOG_COLUMNS, *live.attributes]
+        if isinstance(live, ConversionStatistics):
+            # Its sums take a click's maturity from its age, so a mere lapse of time changes no row.
+            rows = known_before(rows, end, live.terms).where("exposure > 0")
+            rows, columns = rows.withColumn("exposure", F.lit(1.0)), [*columns, "value", "watched"]
+        else:
+            rows = rows.where(known_between(None, end, live.period, zone))
+            rows = rows.withColumn("click", clicks_before(end))
         if live.attributes:
             rows = with_fields(rows, changes.catalogue(position), source, "ad_id")
-        return rows.withColumn("weight", sign * F.col("weight")).select(
-            *LOG_COLUMNS, *live.attributes
-        )
+        return rows.withColumn("weight", sign * F.col("weight")).select(*columns)
 
     if before is None:
-        return [term(target.log(), after, 1, target.cutoff)]
+        is_click = changes.label == CLICK
+        log = (
+            target.log()
+            if is_click
+            else read_outcomes(target.spark, target.config, target.warehouse)
+        )
+        return [term(log, after, 1, target.cutoff)]
     start, parts, files = before.counted.cutoff, [], {*before.log_files, *after.log_files}
     if before.ad_files != after.ad_files:
         # An edit moves the ad's earlier rows from its old attributes' sums to its new ones'.
@@ -86,7 +111,17 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
             rows = changes.log(before, {file for file in files if day_of(file) >= since}, edited)
             parts += [term(rows, before, -1, start), term(rows, after, 1, start)]
     waiting = changes.waiting()
-    if changes.altered or waiting:
+    days = set(map(day_of, changes.altered | waiting))
+    files = {file for file in files if day_of(file) in days}
+    if files and changes.label == CONVERSION:
+        # Of the clicks that are still waiting, most are as they were, and cancel out.
+        both = term(changes.log(before, files), after, -1, start).union(
+            term(changes.log(after, files), after, 1, target.cutoff)
+        )
+        alike = both.groupBy(*(name for name in both.columns if name != "weight"))
+        balance = alike.agg(F.sum("weight").alias("weight"))
+        parts.append(balance.where(F.abs("weight") > ROUNDING).select(*both.columns))
+    elif files:
         # A cap does not add up, so what a user has added to an ad in a day is replaced as a whole.
         is_due = known_between(start, target.cutoff, live.period, zone)
         due = log_rows(changes.stored(waiting), target.config.impressions).where(
@@ -94,8 +129,6 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
         )
         key = ["user_id", "ad_id"] if target.config.has_users else ["ad_id", "page_id", "time"]
         keys = changes.stored(changes.altered).select(*key).union(due.select(*key))
-        days = set(map(day_of, changes.altered | waiting))
-        files = {file for file in files if day_of(file) in days}
         parts.append(term(changes.log(before, files, keys), after, -1, start))
         parts.append(term(changes.log(after, files, keys), after, 1, target.cutoff))
     return parts

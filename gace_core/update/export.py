@@ -10,11 +10,12 @@ from gace_core.batch.embedding import of_warm_ads, stored_statistics
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.rankers.onnx_model import write_onnx
 from gace_core.model.stored_ranker import load_network
-from gace_core.serve.pointer import FILE_LIST, SUMS, VERSION_POINTER
+from gace_core.serve.pointer import FILE_LIST, OF_CONVERSIONS, SUMS, VERSION_POINTER
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.delta_files import read_batches
@@ -27,6 +28,7 @@ from gace_core.warehouse.state import Pointer, State
 from gace_core.warehouse.versions import base_version_of
 
 Writer = Callable[[str], None]
+MODEL_KEYS = ("model", "live_model", f"{OF_CONVERSIONS}model")
 
 
 def write_export(
@@ -42,7 +44,7 @@ def write_export(
         with step(f"Exporting version {version}"):
             calls = {key: partial(writers[key], warehouse.export(pointer[key])) for key in due}
             # torch's exporter cannot run in two threads.
-            models = [calls.pop(key) for key in ("model", "live_model") if key in calls]
+            models = [calls.pop(key) for key in MODEL_KEYS if key in calls]
             side_by_side([lambda: [call() for call in models], *calls.values()])
         summary.wrote(warehouse.export(version), ", ".join(due))
         sizes = storage.sizes_under(root)
@@ -76,6 +78,16 @@ def _contents(
     def add_rows(key: str, rows: Callable[[], DataFrame], *made_from: object) -> None:
         add(key, lambda path: rows().write.mode("overwrite").parquet(storage.url(path)), *made_from)
 
+    def add_sums(label: Label, prefix: str) -> None:
+        counted = state.positions_of(label)[manifest.base_version].counted
+        add(
+            f"{prefix}statistics",
+            partial(storage.write_json, content=counted.model_dump()),
+            counted,
+        )
+        for number, path in enumerate(counted.paths_in(manifest.base_version)):
+            pointer[f"{prefix}{SUMS}{number}"] = path
+
     catalogue, folder = warehouse.states("ads", "placements"), warehouse.model(manifest.version)
     embeddings = (
         warehouse.states("embeddings") if is_live else [catalogue, warehouse.vector_tables()]
@@ -97,7 +109,7 @@ def _contents(
         pointer["text_model"] = f"{TEXT_MODELS}/{fingerprint(text_model)[:12]}"
         writers["text_model"] = partial(_write_text_model, text_model)
     if manifest.ctr:
-        add("model", partial(_write_model, manifest, folder, True), name="ctr.onnx")
+        add("model", partial(_write_model, manifest, folder, CLICK, True), name="ctr.onnx")
         add(
             "pages",
             lambda path: storage.write_json(path, known_pages(target, state)),
@@ -106,16 +118,21 @@ def _contents(
         )
         add("vocabularies", partial(_write_vocabularies, manifest), name="vocabularies.json")
     if manifest.live_statistics:
-        counted = state.positions[manifest.base_version].counted
+        add_sums(CLICK, "")
         is_calibrated = (
             state.live and base_version_of(warehouse, state.live) == manifest.base_version
         )
         calibration = state.calibration if is_live or is_calibrated else Calibration()
-        add("live_model", partial(_write_model, manifest, folder, False), name="live.onnx")
-        for key, record in {"statistics": counted, "calibration": calibration}.items():
-            add(key, partial(storage.write_json, content=record.model_dump()), record)
-        paths = counted.paths_in(manifest.base_version)
-        pointer |= {f"{SUMS}{number}": path for number, path in enumerate(paths)}
+        add("live_model", partial(_write_model, manifest, folder, CLICK, False), name="live.onnx")
+        add(
+            "calibration",
+            partial(storage.write_json, content=calibration.model_dump()),
+            calibration,
+        )
+    if manifest.conversions:
+        add_sums(CONVERSION, OF_CONVERSIONS)
+        write_model = partial(_write_model, manifest, folder, CONVERSION, False)
+        add(f"{OF_CONVERSIONS}model", write_model, name="conversion.onnx")
     return pointer, writers
 
 
@@ -135,10 +152,10 @@ def _write_encoder(manifest: Manifest, folder: str, path: str) -> None:
     manifest.save(path)
 
 
-def _write_model(manifest: Manifest, folder: str, frozen: bool, path: str) -> None:
-    space = manifest.require_ctr().features
+def _write_model(manifest: Manifest, folder: str, label: Label, frozen: bool, path: str) -> None:
+    space = manifest.space_of(label)
     write_onnx(
-        load_network(folder, frozen=frozen),
+        load_network(folder, frozen=frozen, label=label),
         space.frozen() if frozen else space,
         manifest.width,
         path,

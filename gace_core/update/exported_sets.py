@@ -60,6 +60,7 @@ def delete_unused(state: State) -> None:
         for counted in [
             *record.trained_sums.values(),
             *(at.counted for at in record.positions.values()),
+            *(at.counted for at in record.conversion_positions.values()),
         ]
         for layer in counted.layers
     }

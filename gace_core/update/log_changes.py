@@ -10,16 +10,20 @@ from pyspark.sql import DataFrame
 
 from gace_core import storage
 from gace_core.config.sections import seconds_in
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.clock import SECOND
 from gace_core.model.live.layers import Counted
-from gace_core.readers.files import partition_values
 from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import log_rows
-from gace_core.warehouse.outages import standing, stored_outages
+from gace_core.warehouse.log_rows import log_rows, with_exposure
+from gace_core.warehouse.outages import of_label, standing, stored_outages
+from gace_core.warehouse.outcome_rows import longest_lag, outcome_rows
 from gace_core.warehouse.state import Position
+from gace_core.warehouse.tables import day_of
+
+LOGS: dict[Label, str] = {CLICK: "impressions", CONVERSION: "outcomes"}
 
 
 @dataclass(frozen=True)
@@ -30,11 +34,13 @@ class Changes:
     after: Position
     """The position to be, as yet without its sums."""
     snapshots: dict[str, Snapshot]
+    label: Label
 
     @classmethod
-    def since(cls, before: Position | None, target: Target) -> Self:
-        warehouse, live = target.warehouse, target.manifest.live_statistics
-        paths = {name: warehouse.table(name).path for name in ("impressions", "ads")}
+    def since(cls, before: Position | None, target: Target, label: Label = CLICK) -> Self:
+        warehouse, live = target.warehouse, target.manifest.statistics_of(label)
+        outages, log = standing(stored_outages(warehouse)), LOGS[label]
+        paths = {name: warehouse.table(name).path for name in (log, "ads")}
         snapshots = {name: snapshot_of(path) for name, path in paths.items()}
         log_files, ad_files = (
             [file.removeprefix(f"{path}/") for file in snapshots[name].files]
@@ -44,11 +50,11 @@ class Changes:
             counted=Counted(cutoff=target.cutoff),
             log_files=log_files,
             ad_files=ad_files if live and live.attributes else [],
-            outages=standing(stored_outages(warehouse)),
+            outages=of_label(outages, CLICK) if label == CLICK else outages,
             reading=fingerprint([one.schema for one in snapshots.values()], target.config.timezone),
         )
         if before:
-            gone = [f"{paths['impressions']}/{name}" for name in {*before.log_files} - {*log_files}]
+            gone = [f"{paths[log]}/{name}" for name in {*before.log_files} - {*log_files}]
             gone += [f"{paths['ads']}/{name}" for name in {*before.ad_files} - {*ad_files}]
             can_go_on = (
                 all(snapshot.is_plain for snapshot in snapshots.values())
@@ -57,7 +63,7 @@ class Changes:
                 and all(map(storage.exists, gone))
             )
             before = before if can_go_on else None
-        return cls(target, before, after, snapshots)
+        return cls(target, before, after, snapshots, label)
 
     @cached_property
     def altered(self) -> set[str]:
@@ -68,10 +74,12 @@ class Changes:
             self.target.config.timezone,
             (set(at.log_files) for at in (self.before, self.after)),
         )
+        # An outage of conversions also bears on the clicks that were waiting when it began.
+        lag = longest_lag(self.target.config) if self.label == CONVERSION else 0
         days = {
             day
             for outage in set(self.before.outages) ^ set(self.after.outages)
-            for day in days_from(local_day(outage.start, zone), local_day(outage.end, zone))
+            for day in days_from(local_day(outage.start - lag, zone), local_day(outage.end, zone))
         }
         return (had ^ has) | {file for file in has if day_of(file) in days}
 
@@ -85,20 +93,28 @@ class Changes:
         target, config = self.target, self.target.config
         if not self.before or target.cutoff <= self.before.counted.cutoff:
             return set()
-        click_window = seconds_in(config.clicks.window) * SECOND if config.clicks else 0
-        ends = (self.before.counted.cutoff - click_window, target.cutoff)
+        lag = seconds_in(config.clicks.window) * SECOND if config.clicks else 0
+        if self.label == CONVERSION:
+            # A report may restate any earlier day.
+            lag = (
+                self.before.counted.cutoff if config.impressions.has_totals else longest_lag(config)
+            )
+        ends = (self.before.counted.cutoff - lag, target.cutoff)
         first, last = (local_day(end - target.manifest.period, config.timezone) for end in ends)
         return {file for file in self.after.log_files if first <= day_of(file) <= last}
 
     def stored(self, files: Iterable[str]) -> DataFrame:
         """Return the rows of some of the log's present or former files."""
-        return self._read("impressions", files)
+        return self._read(LOGS[self.label], files)
 
     def log(self, position: Position, files: set[str], keys: DataFrame | None = None) -> DataFrame:
-        """Return `log_rows` of those of the files that a position has, or only of some keys."""
+        """Return what counts in those of the files that a position has, or only for some keys."""
         rows = self.stored(files.intersection(position.log_files))
         rows = rows if keys is None else rows.join(keys, keys.columns, "semi")
-        return log_rows(rows, self.target.config.impressions, position.outages)
+        if self.label == CONVERSION:
+            return outcome_rows(rows, self.target.config, position.outages)
+        rows = log_rows(rows, self.target.config.impressions, position.outages)
+        return with_exposure(rows, self.target.manifest.knowledge.positions)
 
     def catalogue(self, position: Position) -> DataFrame:
         if position.ad_files == self.after.ad_files:
@@ -109,7 +125,3 @@ class Changes:
         table = self.target.warehouse.table(name)
         paths = sorted(f"{table.path}/{file}" for file in files)
         return table.read_files(self.target.spark, replace(self.snapshots[name], files=paths))
-
-
-def day_of(log_file: str) -> date:
-    return date.fromisoformat(partition_values(f"/{log_file}")["day"])

@@ -11,7 +11,7 @@ from gace_core.config import Config
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
 from gace_core.spark.timeline import in_windows, midnight
-from gace_core.warehouse.log_rows import clicks_before, read_log
+from gace_core.warehouse.log_rows import clicks_before, read_log, with_exposure
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -39,7 +39,7 @@ class Target:
         return Warehouse(self.config.warehouse)
 
     def log(self) -> DataFrame:
-        return read_log(self.spark, self.config)
+        return with_exposure(read_log(self.spark, self.config), self.manifest.knowledge.positions)
 
     def counted_log(self) -> DataFrame:
         """Return the rows that count in the ads' statistics."""

@@ -13,12 +13,13 @@ from gace_core.spark.progress import Summary, step
 from gace_core.training.features.text_vectors import keep_vectors_of
 from gace_core.update.retention import apply_retention
 from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import LOG_TABLES
 from gace_core.warehouse.vacuuming import keep_replaced_files
 from gace_core.warehouse.versions import base_version_of, finished_versions
 
 TIDY_EVERY = timedelta(7)
 # The others are written whole each time.
-GROWING_TABLES = ("impressions", "clicks", "text_vectors", "embedding_history", "served_scores")
+GROWING_TABLES = (*LOG_TABLES, "text_vectors", "embedding_history", "served_scores")
 
 
 def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summary:
@@ -43,9 +44,7 @@ def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summar
         since = state.tidied - timedelta(config.nightly.window_days)
         for table in warehouse.existing_tables():
             if table.name in GROWING_TABLES:
-                recent = (
-                    f"day >= DATE '{since}'" if table.name in ("impressions", "clicks") else "true"
-                )
+                recent = f"day >= DATE '{since}'" if table.name in LOG_TABLES else "true"
                 table.delta(spark).optimize().where(recent).executeCompaction()
             # A table that has never changed has nothing to delete, and a vacuum takes seconds.
             if table.version():
@@ -60,7 +59,9 @@ def _remove_what_can_be_made_again(state: State) -> None:
     warehouse, versions = state.warehouse, finished_versions(state.warehouse)
     kept = {state.live, state.replaced.get(str(state.live)), *versions[-1:]} & set(versions)
     bases = {base_version_of(warehouse, str(name)) for name in kept}
-    state.positions = {name: at for name, at in state.positions.items() if name in bases}
+    for positions in (state.positions, state.conversion_positions):
+        for name in positions.keys() - bases:
+            del positions[name]
     state.trained_sums = {name: sums for name, sums in state.trained_sums.items() if name in kept}
     folders = [
         warehouse.export(f"{name}/{VERSION_POINTER}") for name in versions if name not in kept

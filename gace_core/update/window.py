@@ -13,10 +13,11 @@ from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
 from gace_core.training.features.statistics import ad_statistics, base_rates, total_of
-from gace_core.update.log_changes import Changes, day_of
+from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicked_between, known_between
 from gace_core.warehouse.state import PageRate, State
+from gace_core.warehouse.tables import day_of
 
 RATES = pa.schema({"page_id": pa.string(), "week": pa.date32(), "rate": pa.int64()})
 ANY_MONDAY = date(2024, 1, 1)

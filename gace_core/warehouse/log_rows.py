@@ -8,10 +8,12 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.config.inputs import ImpressionsInput
 from gace_core.model.features.space import field_columns
+from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import Outage
+from gace_core.model.positions import PositionEffect
 from gace_core.readers.values import NO_USER
 from gace_core.spark.timeline import local_day
-from gace_core.warehouse.outages import in_any, standing, stored_outages
+from gace_core.warehouse.outages import in_any, of_label, standing, stored_outages
 from gace_core.warehouse.tables import CLICKED_AT, Warehouse
 
 MOST_CLICKS, MOST_VIEWS = 3, 50
@@ -34,15 +36,19 @@ def _identity(features: list[str]) -> str:
 
 
 def log_rows(
-    stored: DataFrame, source: ImpressionsInput, outages: Sequence[Outage] = ()
+    stored: DataFrame,
+    source: ImpressionsInput,
+    outages: Sequence[Outage] = (),
+    keep: Sequence[str] = (),
 ) -> DataFrame:
     """Return the rows outside the standing outages, with features under their fields' names.
 
     A row is `impressions` impressions with `click` clicks. `repeat` counts the earlier rows in
     which its user did the same with its ad on its day. Spark sorts for that only if it is read.
-    `clicked_at` is the time of a click that became known later than its row.
+    `clicked_at` is the time of a click that became known later than its row. `exposure` is 1
+    until `with_exposure` sets it. `keep` are further columns, or SQL that makes them.
     """
-    if marked := standing(outages):
+    if marked := standing(of_label(outages, CLICK)):
         stored = stored.where(~in_any(marked))
     request = f"if(user_id = '{NO_USER}', null, xxhash64(user_id, time))"
     present = stored.columns
@@ -58,6 +64,11 @@ def log_rows(
         f"{_identity(sorted(fields.values()))} AS identity",
         f"{impressions_of(source)} AS impressions",
         "coalesce(weight, 1D) AS weight",
+        "position"
+        if source.columns.position and "position" in present
+        else "double(null) position",
+        "1D AS exposure",
+        *keep,
         f"{'xxhash64(request_id)' if 'request_id' in source.roles else request} AS request",
         *(f"`{name}` AS `{field}`" for field, name in fields.items()),
     ).where("impressions > 0")
@@ -66,6 +77,15 @@ def log_rows(
     return rows.selectExpr(
         "*", f"row_number() OVER ({alike}) - 1 AS repeat" if is_capped else "0 AS repeat"
     )
+
+
+def with_exposure(rows: DataFrame, effect: PositionEffect | None) -> DataFrame:
+    """Set `exposure`: the clicks that a row's slot gets, over those of the top slot."""
+    if effect is None:
+        return rows
+    slot = f"int(least(greatest(round(position) - {effect.top}, 0), {len(effect.exposures) - 1}))"
+    of_slot = f"array({', '.join(f'{share!r}D' for share in effect.exposures)})[{slot}]"
+    return rows.withColumn("exposure", F.expr(f"if(isnull(position), {effect.mean!r}D, {of_slot})"))
 
 
 def is_excess() -> Column:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.outages import SLOT, Outage
 from gace_core.spark.timeline import local_time
 from gace_core.storage.delta_files import read_batches
@@ -27,8 +28,13 @@ def stored_outages(warehouse: Warehouse) -> list[Outage]:
     return in_order(outages)
 
 
-def store_outages(spark: SparkSession, warehouse: Warehouse, outages: Sequence[Outage]) -> None:
-    if in_order(outages) != stored_outages(warehouse):
+def store_outages(
+    spark: SparkSession, warehouse: Warehouse, outages: Sequence[Outage], label: Label = CLICK
+) -> None:
+    """Replace the outages of one label."""
+    stored = stored_outages(warehouse)
+    outages = [*outages, *(outage for outage in stored if outage.label != label)]
+    if in_order(outages) != stored:
         schema = schema_of("outages").ddl.replace("timestamp", "bigint")
         rows = spark.createDataFrame(list(map(astuple, outages)), schema).coalesce(1)
         warehouse.table("outages").replace(
@@ -37,11 +43,15 @@ def store_outages(spark: SparkSession, warehouse: Warehouse, outages: Sequence[O
 
 
 def in_order(outages: Iterable[Outage]) -> list[Outage]:
-    return sorted(outages, key=lambda outage: (outage.start, outage.page_id or ""))
+    return sorted(outages, key=lambda outage: (outage.start, outage.page_id or "", outage.label))
 
 
 def standing(outages: Iterable[Outage]) -> list[Outage]:
     return [outage for outage in outages if not outage.is_accepted]
+
+
+def of_label(outages: Iterable[Outage], label: Label) -> list[Outage]:
+    return [outage for outage in outages if outage.label == label]
 
 
 def in_any(outages: Sequence[Outage]) -> Column:
@@ -62,6 +72,9 @@ def in_words(outage: Outage, zone: str) -> str:
     start, end = (local_time(at, zone)[:16] for at in (outage.start, outage.end))
     # A day's totals all lie in its first slot.
     period = f"at {start}" if outage.end - outage.start == SLOT else f"from {start} to {end}"
+    if outage.label == CONVERSION:
+        share = outage.click_rate / outage.usual_rate
+        return f"{period}, conversions came at {share:.0%} of their usual rate"
     return (
         f"{period}, {pages} has a CTR of {outage.click_rate:.3%} (usually {outage.usual_rate:.3%})"
     )

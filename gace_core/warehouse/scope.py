@@ -10,6 +10,7 @@ from gace_core.config import Config
 from gace_core.config.inputs import ImpressionsInput
 from gace_core.warehouse.log_rows import clicks_before, log_rows
 from gace_core.warehouse.outages import stored_outages
+from gace_core.warehouse.outcome_rows import read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
 DRAW_RESOLUTION = 2**24
@@ -66,6 +67,14 @@ class Scope:
             # A training row's late click keeps its `clicked_at`, from which replay counts it.
             known = F.when(self.before_cutoff(), clicks_before(self.cutoff))
             rows = rows.withColumn("click", known.otherwise(F.col("click")))
+        return self._on_nodes(rows)
+
+    def outcomes(self, spark: SparkSession, config: Config) -> DataFrame:
+        """Return all clicks as `outcome_rows`. `known_before` gives them their labels."""
+        rows = read_outcomes(spark, config, self.inputs)
+        return self._on_nodes(rows.where(F.col("day") > self.after) if self.after else rows)
+
+    def _on_nodes(self, rows: DataFrame) -> DataFrame:
         if not self.graph_per_page:
             return rows
         return rows.withColumn("ad_id", F.concat_ws(NODE_SEPARATOR, "page_id", "ad_id"))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from gace_core import storage
 from gace_core.errors import InputError, require_known
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.outages import Outage
@@ -55,6 +56,8 @@ class State(BaseModel):
     """The last day of the window over which ads' statistics are counted."""
     positions: dict[str, Position] = {}
     """How far each base version has counted the log."""
+    conversion_positions: dict[str, Position] = {}
+    """The same for `outcomes`."""
     page_rates: list[PageRate] = []
     """The rates from which the ads' expected clicks in the window come."""
     calibration: Calibration = Calibration()
@@ -94,9 +97,12 @@ class State(BaseModel):
         if storage.read_json(path) != record:
             storage.write_json(path, record)
 
+    def positions_of(self, label: Label) -> dict[str, Position]:
+        return self.positions if label == CLICK else self.conversion_positions
+
     def discard_sums(self) -> None:
         """Have every version count the log anew, so that no trace of a removed row stays."""
-        self.positions, self.trained_sums = {}, {}
+        self.positions, self.conversion_positions, self.trained_sums = {}, {}, {}
         self.save()
 
     def live_version(self) -> Manifest | None:

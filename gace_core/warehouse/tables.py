@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cache
 from importlib import resources
 
@@ -13,6 +14,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
+from gace_core.readers.files import partition_values
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import (
     INDEX_FOLDER,
@@ -20,7 +22,8 @@ from gace_core.storage.formats import (
     require_known_format,
 )
 
-INPUT_TABLES = ("impressions", "clicks", "ads", "placements", "users")
+LOG_TABLES = ("impressions", "clicks", "conversions")
+INPUT_TABLES = (*LOG_TABLES, "ads", "placements", "users")
 # The column of `impressions` with the rows of other files that are the same impression.
 REPEATS = "_repeats"
 # The column of `impressions` with the time of a click that came as an event of its own.
@@ -50,6 +53,11 @@ def schema_of(table: str) -> Schema:
 def table_names() -> list[str]:
     files = (file.name for file in resources.files("gace_schemas").iterdir())
     return sorted(name.removesuffix(".yaml") for name in files if name.endswith(".yaml"))
+
+
+def day_of(file: str) -> date:
+    """Return the partition of a file, in a table that is partitioned by day."""
+    return date.fromisoformat(partition_values(f"/{file}")["day"])
 
 
 def repeats_type(log: DataFrame) -> ArrayType:
@@ -110,6 +118,15 @@ class Table:
     def alter(self, spark: SparkSession, change: str) -> None:
         spark.sql(f"ALTER TABLE delta.`{self.url.replace('`', '``')}` {change}")
 
+    def files(self) -> list[str]:
+        """Return the names of its data files. These never change, so they tell what it holds."""
+        paths = snapshot_of(self.path, self.version()).files if self.exists() else []
+        return [path.removeprefix(f"{self.path}/") for path in paths]
+
+    def column_names(self) -> list[str]:
+        schema = json.loads(snapshot_of(self.path, self.version()).schema)
+        return [column["name"] for column in schema["fields"]]
+
     def conform(self, rows: DataFrame, features: Sequence[str] = ()) -> DataFrame:
         columns = schema_of(self.name).columns
         # As text, each column costs one call to the JVM and not six.
@@ -131,7 +148,8 @@ class Table:
 
     def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:
         if self.exists():
-            self.conform(rows, features).write.format("delta").mode("append").save(self.url)
+            writer = self.conform(rows, features).write.format("delta").mode("append")
+            writer.option("mergeSchema", "true").save(self.url)
         else:
             self.replace(rows, features)
 
@@ -143,7 +161,7 @@ class Warehouse:
 
     def pinned(self) -> "Warehouse":
         """With its input tables as they are now, whatever a refresh adds to them."""
-        return Warehouse(self.root, self.versions([*INPUT_TABLES, "outages"]))
+        return Warehouse(self.root, self.versions([*INPUT_TABLES, "outcomes", "outages"]))
 
     def format_version(self) -> int:
         """Refuses one that is too new."""

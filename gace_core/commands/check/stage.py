@@ -12,6 +12,7 @@ from gace_core.config import Config
 from gace_core.config.inputs import FIELD_KINDS
 from gace_core.evaluate.split import cuts_of
 from gace_core.ingest.merging import IDENTITY
+from gace_core.ingest.outcomes import outcomes_of, unmatched_lines
 from gace_core.ingest.stage import read_as_stored
 from gace_core.logs import printable
 from gace_core.model.features.space import field_columns
@@ -36,6 +37,7 @@ def check(spark: SparkSession, config: Config) -> Summary:
         for name, update in read_as_stored(spark, config, config.inputs(), cleanup).items():
             tables[name] = update.rows
             summary.notes.append(f"{name}: " + "\n  ".join(update.lines))
+        summary.notes += _conversions(config, tables)
         summary.notes += _findings(config, tables)
     return summary
 
@@ -72,6 +74,21 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
             "\n".join(f"WARNING: {warning}." for warning in warnings)
             or "No configured feature gives the label away.",
         ]
+
+
+def _conversions(config: Config, tables: dict[str, DataFrame]) -> list[str]:
+    if not config.has_conversions:
+        return []
+    rows, unmatched = outcomes_of(config, tables["impressions"], tables.get("conversions"))
+    last = F.expr("coalesce(try_element_at(readings, -1).conversions, 0)")
+    clicks, conversions = rows.agg(F.sum("clicks"), F.sum(last)).collect()[0]
+    found = (
+        f"{clicks:,} clicks have led to {conversions:,.0f} conversions so far "
+        f"({conversions / clicks:.2%})."
+        if conversions
+        else "WARNING: no click has a conversion, so no model can learn from them."
+    )
+    return ["\n".join([found, *unmatched_lines(unmatched, config)])]
 
 
 def _excess(log: DataFrame) -> Iterator[str]:

@@ -37,6 +37,13 @@ LATE_SHARE = 0.3
 FADING = 0.4
 
 
+# The clicks of each slot, over those of the top one.
+EXPOSURES = np.array([1, 0.7, 0.5])
+# An offer that draws clicks sells to fewer of them: its logit falls by this share of the offer's.
+BARGAIN_HUNTING = 1.5
+CONVERSION_LOGIT, DELAY_SECONDS = -1.8, (900, 100_000)
+
+
 def simulate_ads(count: int, seed: int, first_number: int = 0) -> pd.DataFrame:
     """ad_id, title, category and price, with the hidden `appeal` and `launch_day`."""
     random = np.random.default_rng([seed, first_number])
@@ -103,3 +110,24 @@ def simulate_impressions(
             "click": (random.random(count) < 1 / (1 + np.exp(-logit))).astype(int),
         }
     )
+
+
+def in_slots(log: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Give each impression a `position`, and take away the clicks that its slot would have cost."""
+    random = np.random.default_rng([seed, len(log)])
+    slot = random.choice(len(EXPOSURES), len(log), p=EXPOSURES / EXPOSURES.sum())
+    is_seen = random.random(len(log)) < EXPOSURES[slot]
+    return log.assign(position=1 + slot, click=log["click"] * is_seen)
+
+
+def simulate_orders(log: pd.DataFrame, ads: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Return user_id, ad_id, time and revenue. Half of the orders come in minutes, half in days."""
+    random, clicks = np.random.default_rng([seed, len(log)]), log.query("click == 1")
+    clicks = clicks.merge(ads, on="ad_id")
+    offers = clicks["title"].str.rpartition(", ")[2].map(OFFERS)
+    logit = CONVERSION_LOGIT - BARGAIN_HUNTING * offers
+    orders = clicks[random.random(len(clicks)) < 1 / (1 + np.exp(-logit))]
+    delays = pd.to_timedelta(random.exponential(random.choice(DELAY_SECONDS, len(orders))), "s")
+    times = (pd.to_datetime(orders["time"]) + delays).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    revenue = orders["price"] * random.integers(1, 4, len(orders))
+    return orders[["user_id", "ad_id"]].assign(time=times, revenue=revenue.round(2))

@@ -9,8 +9,11 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.commands.demo.simulation import (
     DAYS,
+    START,
+    in_slots,
     simulate_ads,
     simulate_impressions,
+    simulate_orders,
     simulate_placements,
 )
 from gace_core.commands.refresh import refresh
@@ -32,8 +35,10 @@ warehouse: warehouse
 timezone: UTC
 impressions:
   path: impressions*.csv
-  # Only needed where your names differ.
-  columns: {user_id: user_id, ad_id: ad_id, page_id: page_id, time: time, click: click}
+  columns: {user_id: user_id, ad_id: ad_id, page_id: page_id, time: time, position: position}
+conversions:
+  path: orders*.csv
+  columns: {value: revenue}
 ads:
   path: ads/*.csv
   text: [title]
@@ -83,16 +88,29 @@ def _is_demo(config_path: str) -> bool:
 
 def _deliver(folder: str, number: int) -> None:
     """The first DAYS days as number 0, and then one day at a time."""
-    catalogues = [_ads_of(own) for own in range(number + 1)]
+    catalogues = [_ads_of(delivery) for delivery in range(number + 1)]
     bookings = [simulate_placements(ads, SEED) for ads in catalogues]
-    name, (start, end) = f"day-{number}" if number else "catalogue", _days_of(number)
+    logs = [_log_of(catalogues[:count], bookings[:count]) for count in range(1, number + 2)]
+    # Some of these days' orders come from the clicks of earlier ones.
+    orders = pd.concat(simulate_orders(log, pd.concat(catalogues), SEED) for log in logs)
+    day = (pd.to_datetime(orders["time"]) - START).dt.days
+    name = f"day-{number}" if number else "catalogue"
+    suffix = f"-{name}" if number else ""
+    _write_csv(catalogues[-1][["ad_id", "title", "category", "price"]], f"{folder}/ads/{name}.csv")
+    _write_csv(bookings[-1], f"{folder}/placements/{name}.csv")
+    _write_csv(logs[-1], f"{folder}/impressions{suffix}.csv")
+    _write_csv(orders[day.between(*_days_of(number), "left")], f"{folder}/orders{suffix}.csv")
+
+
+def _log_of(catalogues: list[pd.DataFrame], bookings: list[pd.DataFrame]) -> pd.DataFrame:
+    """Return the impressions that are delivered with the last of these catalogues."""
+    number = len(catalogues) - 1
+    start, end = _days_of(number)
     rows = round(IMPRESSIONS * (end - start) / DAYS) + number
     log = simulate_impressions(
         pd.concat(catalogues), pd.concat(bookings), rows, USERS, SEED, (start, end), LIFE_DAYS
     )
-    _write_csv(catalogues[-1][["ad_id", "title", "category", "price"]], f"{folder}/ads/{name}.csv")
-    _write_csv(bookings[-1], f"{folder}/placements/{name}.csv")
-    _write_csv(log, f"{folder}/impressions{f'-{name}' * bool(number)}.csv")
+    return in_slots(log, SEED)
 
 
 def _days_of(number: int) -> tuple[int, int]:

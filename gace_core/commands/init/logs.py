@@ -1,9 +1,12 @@
-"""Guesses the sections of the log and of its click events."""
+"""Guesses the sections of the log and of its events."""
 
+import re
 from functools import partial
 
 from gace_core.commands.init import by_values
 from gace_core.commands.init.guesses import Guess
+from gace_core.commands.init.money import add_outcome_columns, add_value, conversions_among_rows
+from gace_core.commands.init.names import CONVERSION_EVENT
 from gace_core.commands.init.reports import report_columns
 from gace_core.commands.init.samples import Sample
 from gace_core.commands.init.shapes import (
@@ -27,8 +30,9 @@ NO_CLICK = (
 
 
 def log_sections(
-    sample: Sample, path: str, clicks: Guess | None, ads: Sample | None
+    sample: Sample, path: str, events: dict[str, Guess], ads: Sample | None
 ) -> list[Guess]:
+    clicks, conversions = events.get("clicks"), events.get("conversions")
     if is_mind(sample):
         return [
             Guess("impressions", sample, {"path": path} | MIND, ["recognised as a file of MIND"])
@@ -44,6 +48,7 @@ def log_sections(
             columns |= listed
         elif not has_labels(sample):
             clicks = clicks or _clicks_among_rows(section)
+            conversions = conversions or conversions_among_rows(section)
         _add_ids(section, is_list=bool(listed))
         _fill_by_values(section, needs_click=not (listed or clicks), ads=ads)
     if request := sample.role("request_id"):
@@ -57,10 +62,13 @@ def log_sections(
         section.notes.append("no column looks like a user. If one is, name it as `user_id`.")
     if not (columns["click"] or listed or clicks):
         section.gaps.append(NO_CLICK)
-    if not clicks:
-        return [section]
-    _link(clicks, section)
-    return [section, clicks]
+    if not listed:
+        add_outcome_columns(section, has_events=bool(conversions))
+    for linked in filter(None, (clicks, conversions)):
+        _link(linked, section)
+    if conversions:
+        add_value(conversions)
+    return [section, *filter(None, (clicks, conversions))]
 
 
 def _clicks_among_rows(log: Guess) -> Guess | None:
@@ -71,7 +79,8 @@ def _clicks_among_rows(log: Guess) -> Guess | None:
     if len(shown) > 1:
         log.gaps.append(f"any of {shown} may be an impression: check `where`")
     every = log.sample.columns[column].unique().drop_null().to_pylist()
-    if others := [kind for kind in every if kind.lower() not in (shown[0], *clicked)]:
+    unused = (kind for kind in every if kind.lower() not in (shown[0], *clicked))
+    if others := [kind for kind in unused if not re.search(CONVERSION_EVENT, kind)]:
         log.notes.append(f"the rows of other kinds are not used: {others}")
     where = {column: clicked if len(clicked) > 1 else clicked[0]}
     return Guess("clicks", log.sample, {"path": log.settings["path"], "where": where})
@@ -125,17 +134,19 @@ def _check_values(section: Guess) -> None:
             section.gaps += [f"column {name!r}: {cause}" for cause in causes[:1]]
 
 
-def _link(clicks: Guess, log: Guess) -> None:
-    """Clicks in the log's own file have its columns."""
-    is_by_id = log.columns.get("impression_id") and clicks.sample.role("impression_id")
+def _link(events: Guess, log: Guess) -> None:
+    """Events in the log's own file have its columns."""
+    sample = events.sample
+    is_by_id = log.columns.get("impression_id") and sample.role("impression_id")
     roles = ["impression_id"] if is_by_id else ["user_id", "ad_id"]
     if not (is_by_id or log.columns["user_id"]):
-        clicks.gaps.append("a click needs an impression_id or a user to find its impression by")
-    if clicks.sample is log.sample:
+        events.gaps.append("an event needs an impression_id or a user to find its impression by")
+    if sample is log.sample:
         return
     for role in (*roles, "time"):
-        of_log = log.columns[role]
-        clicks.columns[role] = clicks.sample.role(role) or clicks.sample.named(
-            [of_log] if of_log else []
+        usual = (
+            ("converted_at", role) if (events.table, role) == ("conversions", "time") else (role,)
         )
-        clicks.require(role)
+        of_log = [name] if isinstance(name := log.columns[role], str) else []
+        events.columns[role] = sample.role(*usual) or sample.named(of_log)
+        events.require(role)

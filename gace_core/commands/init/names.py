@@ -12,10 +12,19 @@ USUAL_NAMES = {
     "shown_at served_at clicked_at click_time created_at datetime date_hour date day hour",
     "click": "click clicked is_click is_clicked was_clicked has_click clk label clicks "
     "link_clicks inline_link_clicks clicks_all",
-    "count": "impressions impr imps impression_count",
+    "count": "impressions impr imps impression_count displays",
     "request_id": "request_id ranking_id list_id slate_id auction_id test_id",
-    "impression_id": "impression_id imp_id bid_id",
+    "impression_id": "impression_id imp_id bid_id click_id",
+    "position": "position slot_position ad_position pos rank",
+    "conversions": "conversions conv converted conversion is_conversion is_converted purchases "
+    "post_click_conversions orders results",
+    "value": "conv_value conversion_value conversions_value total_conv_value purchase_value "
+    "purchases_conversion_value post_click_sales_amount order_value sales",
+    "cost": "cost spend amount_spent paying_price",
+    "weight": "weight sample_weight",
     # The rest are not roles of the configuration.
+    "amount": "value revenue amount total order_total price",
+    "converted_at": "converted_at conversion_time ordered_at order_time purchased_at purchase_time",
     "period": "day date date_day gregorian_date time_period reporting_starts date_start week",
     "period_end": "reporting_ends date_stop",
     "ad_name": "ad_name headline ad_title headline_1 title_part_1",
@@ -23,15 +32,22 @@ USUAL_NAMES = {
     # Airbyte appends the rows of each sync, and Fivetran may keep a row for each change.
     "sync": "_airbyte_extracted_at _airbyte_emitted_at _fivetran_synced",
 }
-LIKELY_NAMES = " ".join([*USUAL_NAMES.values(), "id"]).split()
+# These are common words, and so do not tell a header from a title above it.
+WORDS = ("position", "conversions", "value", "cost", "weight", "amount")
+LIKELY_NAMES = " ".join([*(USUAL_NAMES[role] for role in USUAL_NAMES.keys() - WORDS), "id"]).split()
 # The narrowest first.
 GROUP_NAMES = [
     rf"{name}(_?(id|name))?" for name in ("test", "experiment", "ad_?group", "ad_?set", "campaign")
 ]
 CLICK_EVENT = r"(?i)^(\w+[_ .])?(click(ed|s)?|clk|tap)$"
+CONVERSION_EVENT = r"(?i)^(\w+[_ .])?(conversions?|purchased?|orders?|ordered|sale)$"
 IMPRESSION_EVENT = (
     r"(?i)^(\w+[_ .])?(impressions?|imp|view(ed)?|read|shown?|display(ed)?|exposure|served)$"
 )
 # In a platform's tables, a column that looks like a user and has such a name is the advertiser.
 ADVERTISER = r"(?i)account|customer|client"
-FILE_OF_CLICKS = r"(?i)click|like"
+# The names of files of events, for each input.
+FILES_OF_EVENTS = {
+    "conversions": r"(?i)conversion|order|purchase|sale",
+    "clicks": r"(?i)click|like",
+}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from gace_core.commands.init.names import ADVERTISER, FILE_OF_CLICKS
+from gace_core.commands.init.names import ADVERTISER, FILES_OF_EVENTS
 from gace_core.commands.init.samples import Sample
 from gace_core.commands.init.shapes import (
     has_labels,
@@ -19,17 +19,16 @@ REPORT = "report"
 
 def by_input(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     """One of them is the log in any case: if none looks like it, the longest."""
-    clicks = [sample for sample in samples if _holds_clicks(sample)]
-    others = [sample for sample in samples if not any(sample is events for events in clicks)]
     by_table: dict[str, list[Sample]] = {}
-    for sample in others:
-        by_table.setdefault(_input_of(sample), []).append(sample)
+    for sample in samples:
+        by_table.setdefault(_events_in(sample) or _input_of(sample), []).append(sample)
     if reports := by_table.pop(REPORT, None):
         by_table.setdefault("ads" if "impressions" in by_table else "impressions", []).extend(
             reports
         )
     if "impressions" in by_table:
-        return by_table | ({"clicks": clicks} if clicks else {})
+        return by_table
+    clicks = by_table.pop("clicks", [])
     longest = max(clicks or samples, key=lambda sample: sample.rows_read)
     rest = {
         table: [other for other in alike if other is not longest]
@@ -40,11 +39,14 @@ def by_input(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     }
 
 
-def _holds_clicks(sample: Sample) -> bool:
+def _events_in(sample: Sample) -> str | None:
+    """Return the input of a file of events, which only its name tells from a log without labels."""
     is_linked = sample.role("impression_id") or (sample.role("user_id") and sample.role("ad_id"))
-    is_named = re.search(FILE_OF_CLICKS, sample.path.rpartition("/")[2])
     is_unlabelled = not (sample.role("click") or kinds_of_event(sample) or list_columns(sample))
-    return bool(is_named and is_linked and sample.role("time") and is_unlabelled)
+    if not (is_linked and sample.role("time", "converted_at") and is_unlabelled):
+        return None
+    name = sample.path.rpartition("/")[2]
+    return next((table for table, named in FILES_OF_EVENTS.items() if re.search(named, name)), None)
 
 
 def _input_of(sample: Sample) -> str:

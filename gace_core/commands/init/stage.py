@@ -55,8 +55,12 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
 def _sections(samples: dict[str, list[Sample]], home: Path) -> list[Guess]:
     paths = {table: _one_path(table, alike, home) for table, alike in samples.items()}
     first = {table: alike[0] for table, alike in samples.items()}
-    clicks = Guess.begun("clicks", first["clicks"], paths["clicks"]) if "clicks" in first else None
-    sections = log_sections(first["impressions"], paths["impressions"], clicks, first.get("ads"))
+    events = {
+        table: Guess.begun(table, first[table], paths[table])
+        for table in ("clicks", "conversions")
+        if table in first
+    }
+    sections = log_sections(first["impressions"], paths["impressions"], events, first.get("ads"))
     log = sections[0]
     if "ads" not in first:
         described = ads_of_report(log) if "count" in log.columns else None

@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config, ExperimentConfig
+from gace_core.config.inputs import UNKNOWN_IN_ADVANCE
 from gace_core.errors import InputError, require_known
 from gace_core.evaluate.experiments.chart import cumulative_chart
 from gace_core.evaluate.experiments.lift import Rate, rates, relative_lift
@@ -82,7 +83,9 @@ def _read(
     source = config.impressions
     changes = {
         "path": storage.canonical(log) if log else source.path,
-        "columns": source.columns.model_copy(update={"baseline_score": None}),
+        "columns": source.columns.model_copy(
+            update=dict.fromkeys(["baseline_score", *UNKNOWN_IN_ADVANCE])
+        ),
         "categorical": [config.experiment.arm],
         "numeric": [],
     }
@@ -90,7 +93,9 @@ def _read(
     clicks = config.clicks
     if clicks and clicks.path == config.impressions.path:
         clicks = clicks.model_copy(update={"path": source.path})
-    with_arms = config.model_copy(update={"impressions": source, "clicks": clicks})
+    with_arms = config.model_copy(
+        update={"impressions": source, "clicks": clicks, "conversions": None}
+    )
     read = read_as_stored(spark, with_arms, with_arms.logs(), cleanup)["impressions"]
     rows, lines = read.rows, read.lines
     (arm,) = source.features("categorical")

@@ -33,7 +33,8 @@ class Prepared:
 
     @property
     def clicks(self) -> ClickShards:
-        return self.counted if self.config.refresh.is_live else self.counted.frozen()
+        is_live = self.config.refresh.is_live or self.counted.space.conversions
+        return self.counted if is_live else self.counted.frozen()
 
     @property
     def graph_size(self) -> GraphSize:

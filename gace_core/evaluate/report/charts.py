@@ -9,6 +9,9 @@ from matplotlib.ticker import MaxNLocator
 from gace_core.drawing import GREY, as_address, new_figure
 from gace_core.evaluate.metrics import SO_FAR
 from gace_core.evaluate.results import COUNTERS, MODEL, Results, matching
+from gace_core.model.live.clock import HOUR
+from gace_core.model.live.delays import Delay
+from gace_core.model.positions import PositionEffect
 
 PALETTE = matplotlib.colormaps["tab10"].colors  # type: ignore[attr-defined]
 # A bin with fewer rows is noise.
@@ -74,6 +77,23 @@ def calibration_chart(results: Results, model: str, names: Sequence[str]) -> str
             title=f"{ads.capitalize()} ads", xlabel="Predicted click rate", ylabel="Real click rate"
         )
     return as_address(figure, legend=panels[0])
+
+
+def position_chart(effect: PositionEffect) -> str:
+    figure, (axes,) = new_figure(1, height=2.6)
+    axes.bar(effect.top + np.arange(len(effect.exposures)), effect.exposures, color=PALETTE[0])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Position", ylabel="Clicks, against the top slot")
+    return as_address(figure)
+
+
+def delay_chart(delay: Delay) -> str:
+    figure, (axes,) = new_figure(1, height=2.6)
+    lags = np.geomspace(delay.window / 5000, delay.window, 200)
+    axes.semilogx(lags / HOUR, delay.maturity(lags), color=PALETTE[0])
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="Hours since the impression", ylabel="Share that has come", ylim=(0, 1.05))
+    return as_address(figure)
 
 
 def loss_chart(results: Results, model: str) -> str:

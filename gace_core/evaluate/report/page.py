@@ -17,6 +17,7 @@ from gace_core.evaluate.results import (
     gain_text,
     picked_text,
 )
+from gace_core.evaluate.table import CONVERSION_HEADERS, NO_CONVERSIONS, conversion_rows
 from gace_core.evaluate.verdict import marked, protocol, verdict
 from gace_core.warehouse.scope import THINNED_SHARE
 
@@ -58,6 +59,11 @@ def render_report(results: Results) -> str:
         warm_up_chart=charts.warm_up_chart(results, choice.model),
         intervals_chart=charts.intervals_chart(results),
         calibration_chart=charts.calibration_chart(results, choice.model, compared),
+        position_chart=results.positions and charts.position_chart(results.positions),
+        delay_chart=results.delay and charts.delay_chart(results.delay),
+        conversion_headers=CONVERSION_HEADERS,
+        conversion_rows=results.conversions and conversion_rows(results.conversions),
+        no_conversions=NO_CONVERSIONS,
         loss_chart=charts.loss_chart(results, choice.model),
     )
 

@@ -18,6 +18,7 @@ from gace_core.model.embedders.neighbourhoods import (
 from gace_core.model.embedders.ridge import LATER, USUAL_VARIANCE, EffectRidge, Evidence
 from gace_core.model.embedders.trust import trust_in
 from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.training.process_group import ProcessGroup
 
 # The logarithms of: sharpness, the weight of "no neighbour", their weight, and τ².
@@ -37,9 +38,9 @@ class Estimates:
 
 
 class EffectHead(nn.Module):
-    def __init__(self, knowledge: KnowledgeBase) -> None:
+    def __init__(self, knowledge: KnowledgeBase, label: Label = CLICK) -> None:
         super().__init__()
-        self.ridge = EffectRidge(knowledge)
+        self.label, self.ridge = label, EffectRidge(knowledge, label)
         self.hyperparameters = nn.Buffer(torch.tensor(USUAL_HYPERPARAMETERS))
         self.typical_weight = nn.Buffer(torch.tensor(1.0))
         # The part of τ² that an ad does not share with its cohort.
@@ -59,7 +60,7 @@ class EffectHead(nn.Module):
         content, neighbours = self.terms(ads, estimates, fold)
         prior, own = (
             content + neighbours.sum(dim=1),
-            Evidence.of(visible_counts(ads.own, fold, cold)),
+            Evidence.of(visible_counts(ads.own, fold, cold, self.label)),
         )
         return prior + own.correction(prior, self.variance)
 
@@ -89,7 +90,9 @@ class EffectHead(nn.Module):
     ) -> Tensor:
         """[ads, k]: what each neighbour tells that the ridge has missed."""
         sharpness, nobody, weight, variance = hyperparameters.exp()
-        theirs = Evidence.of(visible_counts(ads.pool, fold)).take(torch.from_numpy(ads.neighbours))
+        theirs = Evidence.of(visible_counts(ads.pool, fold, label=self.label)).take(
+            torch.from_numpy(ads.neighbours)
+        )
         gamma = self.attention(ads, sharpness, nobody)
         return weight * gamma * theirs.correction(estimates.theirs, variance)
 
@@ -114,7 +117,10 @@ class EffectHead(nn.Module):
 
     def _likeliest(self, ads: Neighbourhoods, estimates: Estimates) -> Tensor:
         """The hyperparameters make each ad's clicks most likely under a prior without them."""
-        own, cohorts = Evidence.of(visible_counts(ads.own, FULL_VIEW)), Cohorts.of(ads.own)
+        own, cohorts = (
+            Evidence.of(visible_counts(ads.own, FULL_VIEW, label=self.label)),
+            Cohorts.of(ads.own),
+        )
         # The last is the logit of the share of τ² that lies between cohorts.
         usual = torch.tensor([*USUAL_HYPERPARAMETERS, 0])
         tried = usual.clone().requires_grad_()
@@ -147,7 +153,9 @@ class EffectHead(nn.Module):
         earlier = replace(ads, weights=ads.weights * is_earlier)
         forecasts = self._prior(earlier, estimates, self.hyperparameters)
         of_their_time = own.gather(1, self.ridge.fit_for(ads.own))[:, 0]
-        return trust_in(ads.own, priors, forecasts, of_their_time, self.ridge.cohort_variance)
+        return trust_in(
+            ads.own, priors, forecasts, of_their_time, self.ridge.cohort_variance, self.label
+        )
 
 
 def _is_sampled(cohorts: np.ndarray, most: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.attention import WeightedAttention
 from gace_core.model.embedders.base import ENCODER_FILE, Embedder, Training
 from gace_core.model.embedders.neighbourhoods import (
+    COLD_VIEW,
     FULL_VIEW,
     Neighbourhoods,
     Parts,
@@ -19,6 +20,7 @@ from gace_core.model.embedders.neighbourhoods import (
 from gace_core.model.embedders.node_vectors import Numbers, interaction_scale
 from gace_core.model.embedders.objective import VgaeObjective
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
+from gace_core.model.labels import CONVERSION
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, ProportionalEmbedding
 from gace_core.model.training.loop import History, fit
 from gace_core.model.training.process_group import ProcessGroup
@@ -111,7 +113,10 @@ class PaperEncoder(Encoder):
 
 
 class GaceEncoder(Encoder):
-    """The ad effect, then the paper's layer over [s, b], which reads no clicks."""
+    """The ad effect, then the paper's layer over [s, b], which reads no clicks.
+
+    With conversions, the ad's prior effect on those comes second.
+    """
 
     reads_views = False
     ad_embedding = ProportionalEmbedding
@@ -119,8 +124,11 @@ class GaceEncoder(Encoder):
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
         inputs = knowledge.semantic_width + knowledge.booking_width
-        self.attention = WeightedAttention(inputs, 2 * (width - 1))
+        self.attention = WeightedAttention(inputs, 2 * (width - 1 - bool(knowledge.conversions)))
         self.effect = EffectHead(knowledge)
+        self.conversion_effect = (
+            EffectHead(knowledge, CONVERSION) if knowledge.conversions else None
+        )
         self.content_scale = nn.Buffer(torch.tensor(1.0))
         # A CTR model learns from content across groups, which blurs the order within one. That
         # pays only if it has users' tastes to match.
@@ -136,6 +144,8 @@ class GaceEncoder(Encoder):
 
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         self.effect.fit(graph, process_group)
+        if self.conversion_effect:
+            self.conversion_effect.fit(graph, process_group)
         self.content_trust.mul_(self.effect.trust)
         content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
@@ -144,6 +154,9 @@ class GaceEncoder(Encoder):
     @torch.no_grad()
     def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
         content, estimates = self.content_scale * self._content(ads), self.effect.estimates(ads)
+        if head := self.conversion_effect:
+            prior = head(ads, head.estimates(ads), *hidden_by(COLD_VIEW, len(content)))
+            content = torch.column_stack([prior, content])
         effects = (self.effect(ads, estimates, *hidden_by(view, len(content))) for view in views)
         return torch.stack(
             [torch.column_stack([effect, content]) for effect in effects], dim=1

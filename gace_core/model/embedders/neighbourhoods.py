@@ -8,6 +8,7 @@ import numpy as np
 from gace_core.model.arrays import distinct_indices
 from gace_core.model.features.interaction import FOLDS, by_fold
 from gace_core.model.features.knowledge import Nodes
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.training.process_group import ProcessGroup
 
 # Views 0 to FOLDS - 1 leave out the counts of that fold of users.
@@ -23,10 +24,20 @@ def hidden_by(view: int, ads: int) -> tuple[int, np.ndarray]:
     return min(view, FULL_VIEW), np.full(ads, view == COLD_VIEW)
 
 
-def visible_counts(nodes: Nodes, fold: int, cold: np.ndarray | bool = False) -> np.ndarray:
-    """[ads, counts] without those of `fold`, and zero for the `cold` ads."""
+def visible_counts(
+    nodes: Nodes, fold: int, cold: np.ndarray | bool = False, label: Label = CLICK
+) -> np.ndarray:
+    """[ads, counts] without those of `fold`, and zero for the `cold` ads.
+
+    Conversions have no folds, since no vector holds an ad's own.
+    """
     visible = (np.arange(FOLDS) != fold).astype(np.float32)
-    return np.einsum("afc,f->ac", by_fold(nodes.counts), visible) * ~np.reshape(cold, (-1, 1))
+    counts = (
+        np.einsum("afc,f->ac", by_fold(nodes.counts), visible)
+        if label == CLICK
+        else nodes.conversions
+    )
+    return counts * ~np.reshape(cold, (-1, 1))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from gace_core.model.embedders.node_vectors import Numbers
 from gace_core.model.features import style
 from gace_core.model.features.interaction import Count, shrunk_rate
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.training.process_group import ProcessGroup
 
 AD_FOLDS = 10
@@ -68,9 +69,9 @@ class EffectRidge(nn.Module):
     An old ad's estimate thus knows as little of its clicks as a new ad's does.
     """
 
-    def __init__(self, knowledge: KnowledgeBase) -> None:
+    def __init__(self, knowledge: KnowledgeBase, label: Label = CLICK) -> None:
         super().__init__()
-        self.numbers = Numbers(knowledge)
+        self.label, self.numbers = label, Numbers(knowledge)
         self.parts = [knowledge.semantic_width, knowledge.booking_width]
         self.parts.append(len(knowledge.page_maxima) + 1)
         self.parts += [style.WIDTH] * knowledge.has_style
@@ -144,7 +145,7 @@ class EffectRidge(nn.Module):
         for key in np.unique(keys[keys >= 0]):
             nodes = graph.nodes.take(np.flatnonzero(keys == key))
             inputs = self.inputs(nodes).double()
-            seen = Evidence.of(visible_counts(nodes, FULL_VIEW)).damped()
+            seen = Evidence.of(visible_counts(nodes, FULL_VIEW, label=self.label)).damped()
             weights = seen.precision.double()
             weighted = torch.column_stack([inputs * weights[:, None], seen.weighted.double()])
             if self.cohort_variance:

@@ -8,6 +8,7 @@ from gace_core.model.embedders.cohorts import Cohorts
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW, visible_counts
 from gace_core.model.embedders.ridge import LATER, Evidence
 from gace_core.model.features.knowledge import Nodes
+from gace_core.model.labels import CLICK, Label
 
 # In standard errors.
 CLEAR, LIKELY = 2, 1
@@ -21,8 +22,10 @@ TINY = 1e-12
 class Outcomes:
     """The effects of some ads, to hold estimates against. Standard errors are over cohorts."""
 
-    def __init__(self, ads: Nodes, chosen: np.ndarray | bool, cohort_variance: float) -> None:
-        seen = Evidence.of(visible_counts(ads, FULL_VIEW, np.logical_not(chosen))).damped()
+    def __init__(
+        self, ads: Nodes, chosen: np.ndarray | bool, cohort_variance: float, label: Label
+    ) -> None:
+        seen = Evidence.of(visible_counts(ads, FULL_VIEW, np.logical_not(chosen), label)).damped()
         self.weights, self.cohorts, self.variance = seen.precision, Cohorts.of(ads), cohort_variance
         self.effects = seen.weighted / (seen.precision + TINY)
 
@@ -45,15 +48,20 @@ class Outcomes:
 
 
 def trust_in(
-    ads: Nodes, priors: Tensor, forecasts: Tensor, of_their_time: Tensor, cohort_variance: float
+    ads: Nodes,
+    priors: Tensor,
+    forecasts: Tensor,
+    of_their_time: Tensor,
+    cohort_variance: float,
+    label: Label = CLICK,
 ) -> Tensor:
     """From 0 to 1. None of the three estimates has seen an ad's cohort.
 
     `priors` come from all other ads, `forecasts` from the earlier ones, and `of_their_time` from
     the later ones.
     """
-    slope, error = Outcomes(ads, True, cohort_variance).slope(priors)
-    later = Outcomes(ads, ads.arrival >= LATER, cohort_variance)
+    slope, error = Outcomes(ads, True, cohort_variance, label).slope(priors)
+    later = Outcomes(ads, ads.arrival >= LATER, cohort_variance, label)
     later_slope, later_error = later.slope(forecasts)
     lasting, passing = later.gains(forecasts), later.gains(of_their_time)
     lost = passing - lasting

@@ -13,6 +13,8 @@ from gace_core.model.arrays import unit_length
 from gace_core.model.features import attributes, style
 from gace_core.model.features.interaction import FOLDS, Count, Priors, by_fold, interaction_vectors
 from gace_core.model.features.text_model import TextModel
+from gace_core.model.live.conversions import ConversionTerms
+from gace_core.model.positions import PositionEffect
 
 # The part of α that comes from attributes, between two ads that also have text.
 ATTRIBUTE_SHARE = 0.25
@@ -33,6 +35,7 @@ class Nodes:
     style: np.ndarray
     cohort: np.ndarray
     arrival: np.ndarray
+    conversions: np.ndarray
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -68,6 +71,8 @@ class KnowledgeBase(BaseModel, frozen=True):
     """Whether a user adds at most one click and one unclicked view a day to an ad's counts."""
     group: str | None = None
     """The one of `categorical` that names an ad's group. It is no part of what the ad says."""
+    positions: PositionEffect | None = None
+    conversions: ConversionTerms | None = None
 
     @property
     def features(self) -> dict[str, str]:
@@ -110,6 +115,7 @@ class KnowledgeBase(BaseModel, frozen=True):
             style=self._style(ads),
             cohort=ads["_cohort"].to_numpy(np.int32),
             arrival=ads["_arrival"].to_numpy(np.float32),
+            conversions=_stacked(ads.get("_conversions", [None] * len(ads)), len(Count)),
         )
 
     def recounted(self, nodes: Nodes, counts: np.ndarray) -> Nodes:

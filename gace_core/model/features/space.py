@@ -1,5 +1,6 @@
 """The ordinary fields of a CTR model, and how a row's values become indices and numbers."""
 
+import math
 import zlib
 from functools import cached_property, partial
 from itertools import count
@@ -13,6 +14,7 @@ from gace_core.config.inputs import FIELD_KINDS, InputWithFeatures
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.attributes import standardize
 from gace_core.model.features.tags import tag_matrix
+from gace_core.model.live.conversions import ConversionStatistics
 from gace_core.model.live.statistics import LiveStatistics
 
 UNKNOWN = 0
@@ -47,11 +49,21 @@ class FeatureSpace(BaseModel, frozen=True):
     tags: dict[str, TagField] = {}
     tag_slots: int = 0
     """How many of a cell's known tags a model reads."""
-    live: SerializeAsAny[LiveStatistics] | None = None
+    live: ConversionStatistics | SerializeAsAny[LiveStatistics] | None = None
 
     def frozen(self) -> Self:
         """That of a model without live statistics."""
         return self.model_copy(update={"live": None})
+
+    def of_conversions(self, live: ConversionStatistics) -> Self:
+        """Return that of the conversion model. It shares the fields, which are encoded once."""
+        base_logit = round(math.log(live.click_rate / (1 - live.click_rate)), 6)
+        return self.model_copy(update={"live": live, "base_logit": base_logit})
+
+    @property
+    def conversions(self) -> ConversionStatistics | None:
+        """Return the statistics, if this is the space of a conversion model."""
+        return self.live if isinstance(self.live, ConversionStatistics) else None
 
     @property
     def field_types(self) -> dict[str, str]:

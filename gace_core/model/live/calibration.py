@@ -109,7 +109,7 @@ def _increments(rows: Scored, cell: np.ndarray) -> np.ndarray:
     real and predicted clicks of one user or ad, the sums of c², c p and p² tell by how much.
     """
     weights = rows.weight * rows.impressions
-    predicted, spread = weights * rows.score, weights * rows.score * (1 - rows.score)
+    predicted, spread = weights * rows.chance, weights * rows.chance * (1 - rows.chance)
     columns = [rows.impressions, weights, rows.clicks, predicted, spread, rows.weight * spread]
     added = np.column_stack([rows.clicks, predicted])
     for key in (rows.user, rows.ad):

@@ -16,8 +16,10 @@ from gace_core.model.live.statistics import (
     USER,
     LiveStatistics,
     Stores,
+    clicks_known,
     hashed,
     times_of,
+    with_late_clicks_apart,
 )
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.model.live.warmth import is_warm
@@ -27,29 +29,8 @@ from gace_core.model.training.shards import Batch
 DRAWS = 2**20
 
 
-def with_late_clicks_apart(rows: pa.Table, period: int) -> tuple[pa.Table, np.ndarray]:
-    """Return the rows and when each became known. A late click is a row of its own, at the end."""
-    known = times_of(rows) + period
-    if rows["clicked_at"].null_count == len(rows):
-        return rows, known
-    is_late = to_numpy(rows["clicked_at"].is_valid())
-    both, late = pa.concat_tables([rows, rows.filter(is_late)]), np.ones(is_late.sum(), int)
-    counts = {
-        "impressions": np.r_[to_numpy(rows["impressions"]), 0 * late],
-        "click": np.r_[to_numpy(rows["click"]) * ~is_late, late],
-    }
-    for name, column in counts.items():
-        both = both.set_column(both.schema.get_field_index(name), name, [column])
-    return both, np.r_[known, clicks_known(rows, period)[is_late]]
-
-
-def clicks_known(rows: pa.Table, period: int) -> np.ndarray:
-    late = to_numpy(rows["clicked_at"].cast(pa.int64()).fill_null(0))
-    return np.maximum(times_of(rows) + period, late)
-
-
 def sums_in_time(live: LiveStatistics, replay: Replay, rows: pa.Table, side: str) -> Sums:
-    rows, known = with_late_clicks_apart(rows, live.period)
+    rows, known = live.in_time(rows)
     at = replay.counted_from(known)
     return live.sums_of(rows.filter(at != NOT_KNOWN), side, at[at != NOT_KNOWN])
 

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from scipy.special import xlogy
 
+from gace_core.model.labels import CLICK, Label
 from gace_core.model.live.clock import DAY, HOUR, SECOND
 
 SLOT = 300 * SECOND
@@ -38,6 +39,7 @@ class Outage:
     click_rate: float
     usual_rate: float
     is_accepted: bool = False
+    label: Label = CLICK
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -58,9 +59,16 @@ class LiveStatistics(BaseModel, frozen=True):
     span: int
     """Of the training rows. A longer wait or age than training has seen counts as that long."""
 
+    stored_counts: ClassVar[int] = COUNTS
+
     @cached_property
     def lives(self) -> np.ndarray:
         return np.array([*self.half_lives, np.inf]) * SECOND
+
+    @cached_property
+    def width(self) -> int:
+        """Return how many sums are stored for a key."""
+        return len(self.lives) * self.stored_counts
 
     @cached_property
     def keys(self) -> dict[str, list[tuple[str, ...]]]:
@@ -98,21 +106,34 @@ class LiveStatistics(BaseModel, frozen=True):
     def known(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
         return times_of(rows) + self.period
 
+    def in_time(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        """Return rows that add up to the given ones, and when each became known."""
+        return with_late_clicks_apart(rows, self.period)
+
     def sums_of(self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray) -> Sums:
         """What the rows of the log add, each from its cutoff in `at` on."""
-        pages, page = distinct_values(rows[PAGE])
-        capped_rates = self.capped_page_rates if side == SIDES[0] else None
-        rates = np.array(
-            [(capped_rates or self.page_rates).get(name, self.click_rate) for name in pages]
-        )[page]
-        rates = np.where(np.isnan(given := to_numpy(rows["baseline_score"])), rates, given)
-        shown, clicks, weight = (to_numpy(rows[n]) for n in ("impressions", "click", "weight"))
-        weight = weight * (to_numpy(rows["repeat"]) == 0) if capped_rates else weight
-        counts = weight[:, None] * np.column_stack([shown, clicks, shown * rates])
-        values = decayed(np.tile(counts, len(self.lives)), at - self.known(rows), self.lives)
-        first, hashes = np.where(weight > 0, times_of(rows), NOT_SEEN), self.hashes(rows)
+        values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
+        first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
+        hashes = self.hashes(rows)
         keys = np.hstack([_keys(hashes, columns, len(rows)) for columns in self.keys[side]])
         return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
+
+    def _added(self, rows: pa.RecordBatch | pa.Table, side: str) -> np.ndarray:
+        """Return [rows, width]: what each row adds to its keys' sums, before it decays."""
+        capped_rates = self.capped_page_rates if side == SIDES[0] else None
+        rates = self._usual_rates(rows, capped_rates or self.page_rates)
+        rates = np.where(np.isnan(given := to_numpy(rows["baseline_score"])), rates, given)
+        shown, clicks, exposure = (to_numpy(rows[n]) for n in ("impressions", "click", "exposure"))
+        counts = np.column_stack([shown, clicks, shown * np.minimum(rates * exposure, 1)])
+        return np.tile(self._weights(rows, side)[:, None] * counts, len(self.lives))
+
+    def _weights(self, rows: pa.RecordBatch | pa.Table, side: str) -> np.ndarray:
+        weight, is_capped = to_numpy(rows["weight"]), self.capped_page_rates and side == SIDES[0]
+        return weight * (to_numpy(rows["repeat"]) == 0) if is_capped else weight
+
+    def _usual_rates(self, rows: pa.RecordBatch | pa.Table, rates: dict[str, float]) -> np.ndarray:
+        pages, page = distinct_values(rows[PAGE])
+        return np.array([rates.get(name, self.click_rate) for name in pages])[page]
 
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
@@ -122,7 +143,7 @@ class LiveStatistics(BaseModel, frozen=True):
         for side in self.sides:
             parts = [_keys(hashes, columns, size) for columns in self.keys[side]]
             keys, widths = np.hstack(parts), [part.shape[1] for part in parts]
-            values = np.zeros((keys.size, len(self.lives) * COUNTS), np.float32)
+            values = np.zeros((keys.size, self.width), np.float32)
             asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
             for number, store in enumerate(stores[side]):
                 found, own, firsts = store.read(*asked, self.lives)
@@ -139,17 +160,19 @@ class LiveStatistics(BaseModel, frozen=True):
             )
         wait, is_shown = self.waits(cutoffs, times), first != NOT_SEEN
         age = np.where(is_shown, (cutoffs - first + wait).clip(0, self.span), 0)
-        return {
-            "sums": np.hstack(sums).reshape(size, math.prod(self.shape)).clip(min=0),
-            "times": np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32),
-        }
+        clocks = np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32)
+        return self._as_inputs(np.hstack(sums)) | {"times": clocks}
+
+    def _as_inputs(self, sums: np.ndarray) -> dict[str, np.ndarray]:
+        """Turn [rows, keys, width] into what a model reads."""
+        return {"sums": sums.reshape(len(sums), math.prod(self.shape)).clip(min=0)}
 
     def waits(self, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
         return (times - cutoffs).clip(0, self.longest_wait)
 
     def ad_counts(self, sums: np.ndarray) -> np.ndarray:
         """From a model's input, each ad's COUNTS so far."""
-        return sums[:, (len(self.lives) - 1) * COUNTS : len(self.lives) * COUNTS]
+        return sums[:, (self.shape[1] - 1) * COUNTS : self.shape[1] * COUNTS]
 
     def of_ads(
         self, stores: Sequence[Layer | Sums], ads: pa.RecordBatch | pa.Table, cutoffs: np.ndarray
@@ -159,13 +182,35 @@ class LiveStatistics(BaseModel, frozen=True):
         impressions, first = np.zeros(len(ads)), np.full(len(ads), NOT_SEEN)
         for store in stores:
             rows, sums, firsts = store.read(keys, cutoffs, self.lives)
-            impressions[rows] += self.ad_counts(sums)[:, 0]
+            if len(rows):
+                impressions[rows] += sums[:, -self.stored_counts]
             first[rows] = np.minimum(first[rows], firsts)
         return impressions, first
 
 
 def times_of(rows: pa.RecordBatch | pa.Table) -> np.ndarray:
     return to_numpy(rows["time"].cast(pa.int64()))
+
+
+def with_late_clicks_apart(rows: pa.Table, period: int) -> tuple[pa.Table, np.ndarray]:
+    """Return the rows and when each became known. A late click is a row of its own, at the end."""
+    known = times_of(rows) + period
+    if rows["clicked_at"].null_count == len(rows):
+        return rows, known
+    is_late = to_numpy(rows["clicked_at"].is_valid())
+    both, late = pa.concat_tables([rows, rows.filter(is_late)]), np.ones(is_late.sum(), int)
+    counts = {
+        "impressions": np.r_[to_numpy(rows["impressions"]), 0 * late],
+        "click": np.r_[to_numpy(rows["click"]) * ~is_late, late],
+    }
+    for name, column in counts.items():
+        both = both.set_column(both.schema.get_field_index(name), name, [column])
+    return both, np.r_[known, clicks_known(rows, period)[is_late]]
+
+
+def clicks_known(rows: pa.Table, period: int) -> np.ndarray:
+    late = to_numpy(rows["clicked_at"].cast(pa.int64()).fill_null(0))
+    return np.maximum(times_of(rows) + period, late)
 
 
 def _keys(hashes: Hashes, columns: tuple[str, ...], size: int) -> np.ndarray:

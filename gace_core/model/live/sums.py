@@ -21,8 +21,9 @@ NOT_SEEN = np.iinfo(np.int64).max
 
 
 def decayed(values: np.ndarray, elapsed: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
-    """[entries, half-lives × COUNTS], after so many microseconds."""
-    return values * np.exp2(-elapsed[:, None] / half_lives).repeat(COUNTS, axis=1)
+    """[entries, half-lives × counts], after so many microseconds."""
+    counts = values.shape[1] // len(half_lives)
+    return values * np.exp2(-elapsed[:, None] / half_lives).repeat(counts, axis=1)
 
 
 def last_before(
@@ -52,7 +53,7 @@ class Sums:
     """The cutoff from which an entry counts, and to which its values have decayed."""
     first: np.ndarray
     """The time of its first impression."""
-    values: np.ndarray  # [entries, half-lives × COUNTS]
+    values: np.ndarray  # [entries, half-lives × counts]
 
     @classmethod
     def added(cls, parts: Sequence[Self]) -> Self:
@@ -165,13 +166,15 @@ class Layer:
         if self.parts == len(self.mapped) == 1:
             return read(self.mapped[0], keys, cutoffs, half_lives)
         part = part_of(keys, self.parts)
-        found = [(np.empty(0, int), np.empty((0, COUNTS * len(half_lives))), np.empty(0, int))]
+        found = []
         order, sizes = np.argsort(part.astype(np.uint16), kind="stable"), np.bincount(part)
         starts = np.cumsum(sizes) - sizes
         for number in self.mapped.keys() & np.flatnonzero(sizes).tolist():
             own = order[starts[number] : starts[number] + sizes[number]]
             rows, *entries = read(self.mapped[number], keys[own], cutoffs[own], half_lives)
             found.append((own[rows], entries[0], entries[1]))
+        if not found:
+            return np.empty(0, int), np.empty((0, 1)), np.empty(0, int)
         rows, values, first = map(np.concatenate, zip(*found, strict=True))
         return rows, values, first
 

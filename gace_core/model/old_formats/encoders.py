@@ -9,6 +9,7 @@ from gace_core.model.embedders.base import Embedder
 from gace_core.model.embedders.encoders import Encoder, GaceEncoder
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.embedders.ridge import USUAL_VARIANCE
+from gace_core.model.features.interaction import Count
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
@@ -61,6 +62,7 @@ def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
     added: dict[int, dict[str, np.ndarray]] = {
         2: {"booking": nothing},
         3: {"style": nothing, "cohort": cohort, "arrival": nothing[:, 0]},
+        4: {"conversions": np.zeros((manifest.pool, len(Count)), np.float32)},
     }
     later = (own for version, own in added.items() if version > manifest.format_version)
     return {name: column for own in later for name, column in own.items()}

@@ -39,19 +39,30 @@ class LiveHead(nn.Module):
         # On a small log, the ad's effect over all time must count before training has found it.
         nn.init.zeros_(self.linear.weight).data[0, self.shape[1] - 1] = 1
 
-    def effects(self, sums: Tensor) -> tuple[Tensor, Tensor]:
-        """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence."""
+    def effects(self, sums: Tensor, ad_prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence.
+
+        With its prior effect, an ad's own clicks tell only what that has missed.
+        """
         shown, clicks, expected = sums.view(-1, *self.shape).unbind(3)
+        if ad_prior is not None:
+            raised = expected[:, :1] * ad_prior.exp()[:, None, None]
+            of_ad = shown[:, :1] * raised / (shown[:, :1] - expected[:, :1] + raised + 1e-9)
+            expected = torch.cat([of_ad, expected[:, 1:]], dim=1)
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
         skips = shown + prior / self.odds
         ratio = (clicks + prior) / (expected + prior) * ((skips - expected) / (skips - clicks))
         return ratio.clamp(1e-6, 1e6).log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
 
-    def forward(self, sums: Tensor, times: Tensor, context: Tensor) -> Tensor:
+    def forward(
+        self, sums: Tensor, times: Tensor, context: Tensor, ad_prior: Tensor | None = None
+    ) -> Tensor:
         """[rows, width], of which the last number is the term of the logit."""
-        effects, evidence = self.effects(sums)
+        effects, evidence = self.effects(sums, ad_prior)
         spans = [times[:, at] / longest for at, longest in enumerate(self.longest)]
         logs = [(1 + 1000 * span).log() / math.log(30) for span in spans]
         clocks = torch.stack([*spans, *logs, times[:, 2]], dim=1)
         output = self.output(self.hidden(torch.cat([effects, evidence, clocks, context], dim=1)))
-        return torch.cat([0.3 * output[:, :-1], output[:, -1:] + self.linear(effects)], dim=1)
+        term = output[:, -1:] + self.linear(effects)
+        term = term if ad_prior is None else term + ad_prior[:, None]
+        return torch.cat([0.3 * output[:, :-1], term], dim=1)

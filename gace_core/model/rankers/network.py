@@ -10,7 +10,7 @@ from torch.nn import functional
 from gace_core.config import CtrConfig
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, PRIOR_VIEW
 from gace_core.model.features.space import PAGE_COLUMN, UNKNOWN, FeatureSpace
-from gace_core.model.rankers.ad_embedding import IdEmbedding
+from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.rankers.fields import Fields
 from gace_core.model.rankers.live_head import LiveHead
@@ -26,12 +26,23 @@ RANDOM_ROWS = 1021
 SCORING_BATCH = 4096
 # The attributes' values must not overfit in the epochs that the statistics need.
 LIVE_ID_RATE_FACTOR = 0.5
+# The place of an ad's prior effect on conversions in its vector.
+CONVERSION_EFFECT = 1
 LIVE_COLUMNS = ("sums", "times")
 ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", *LIVE_COLUMNS)
 
 
 def reads_behaviour(model: str) -> bool:
     return issubclass(MODELS[model], SequenceModel)
+
+
+def exposed_losses(logits: Tensor, labels: Tensor, exposure: Tensor) -> Tensor:
+    """Return the log loss of σ(logit) × exposure: the share of its chance that a row has had.
+
+    A low slot has a small share, and so has a click whose conversion may be still to come.
+    """
+    log_chance = (functional.logsigmoid(logits) + exposure.clamp(min=1e-9).log()).clamp(max=-1e-6)
+    return -labels * log_chance - (1 - labels).clamp(min=0) * (-log_chance.expm1()).log()
 
 
 class ClickNetwork(Objective):
@@ -45,6 +56,7 @@ class ClickNetwork(Objective):
         """`embedding` makes the ad embedding for a given width."""
         super().__init__()
         self.config, self.seed = config, seed
+        self.reads_prior = bool(space.conversions and space.conversions.has_prior)
         self.reads_behaviour = reads_behaviour(config.model)
         # Each vector's last number is its first-order weight.
         width = config.width + 1
@@ -70,8 +82,11 @@ class ClickNetwork(Objective):
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         """[rows] logits. `shift` is added to the candidate ads' vectors."""
-        ad = self.ads(torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"])))
+        ads, views = torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"]))
+        ad = self.ads(ads, views)
         inputs = {name: torch.tensor(batch[name]) for name in ROW_INPUTS if name in batch}
+        if self.reads_prior and isinstance(self.ads, FrozenEmbedding):
+            inputs["ad_embedding"] = self.ads.stored(ads, views)
         behaviour = self.behaviour(batch) if self.reads_behaviour else None
         return self.logits(ad if shift is None else ad + shift, inputs, behaviour)
 
@@ -87,7 +102,8 @@ class ClickNetwork(Objective):
         parts = [ad[:, None], fields]
         if self.live:
             context = torch.cat([ad, fields[:, PAGE_COLUMN]], dim=1)
-            parts.append(self.live(inputs["sums"], inputs["times"], context)[:, None])
+            prior = inputs["ad_embedding"][:, CONVERSION_EFFECT] if self.reads_prior else None
+            parts.append(self.live(inputs["sums"], inputs["times"], context, prior)[:, None])
         vectors = torch.cat(parts, dim=1)
         own = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
         logits = inputs["offset"] + (self.model(own, behaviour) if behaviour else self.model(own))
@@ -115,6 +131,8 @@ class ClickNetwork(Objective):
     def row_losses(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         labels, weights = torch.tensor(batch["label"]), torch.tensor(batch["sample_weight"])
         logits = self(batch, shift)
+        if "exposure" in batch and ((batch["exposure"] != 1) | (batch["label"] > 1)).any():
+            return weights * exposed_losses(logits, labels, torch.tensor(batch["exposure"]))
         return functional.binary_cross_entropy_with_logits(
             logits, labels, weights, reduction="none"
         )

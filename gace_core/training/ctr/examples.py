@@ -14,11 +14,13 @@ from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import PRIOR_CLICKS
 from gace_core.model.features.space import FeatureSpace, TagField, field_columns
-from gace_core.model.live.clock import DAY, HOUR, Replay, Schedule
+from gace_core.model.live.clock import Replay, Schedule
+from gace_core.model.live.conversions import ConversionStatistics, ConversionTerms
 from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
 from gace_core.readers.values import ITEM_WRAPPING, separator_pattern
 from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parallel import side_by_side
+from gace_core.spark.timeline import period_of
 from gace_core.training.features.statistics import scalers_of, user_fold
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
@@ -29,13 +31,16 @@ BUCKETS_PER_USER = 16
 MOST_TAGS = 16
 SPAN_STEPS = 10_000
 STRAY_SHARE = 0.001
+# A rate for the top slot, or for clicks that have had their whole window, may be estimated above 1.
+HIGHEST_RATE = 0.99
 
 
-def examples(spark: SparkSession, config: Config, scope: Scope, ads: int) -> DataFrame:
-    """Every impression with its ad's fields and index, and the `view` of the ad that it gets."""
+def examples(log: DataFrame, config: Config, scope: Scope, ads: int) -> DataFrame:
+    """Every row with its ad's fields and index, and the `view` of the ad that it gets."""
+    spark = log.sparkSession
     nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
     described = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
-    rows = scope.impressions(spark).join(for_joining(described, ads), "ad_id")
+    rows = log.join(for_joining(described, ads), "ad_id")
     # A row that is counted in its ad's statistics gets those of the other folds.
     return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
 
@@ -71,12 +76,13 @@ def feature_space(
 ) -> FeatureSpace:
     """From rows of the log. With live statistics, whether or not the model will read them."""
     instant, weight = F.unix_micros("time"), F.col("weight")
-    rows, clicks, weights, weighted_clicks, first, last = training.agg(
+    rows, clicks, weights, weighted_clicks, exposed, first, last = training.agg(
         *(
             F.sum(count * by)
             for by in (1, weight)
             for count in map(F.col, ("impressions", "click"))
         ),
+        F.sum(F.expr("weight * impressions * exposure")),
         F.min(instant),
         F.max(instant),
     ).collect()[0]
@@ -86,6 +92,7 @@ def feature_space(
             f"column {config.impressions.columns.click!r} has {kind} in the training part, so no "
             "CTR model can learn from it. The log must hold both kinds of impression."
         )
+    rate = min(weighted_clicks / exposed, max(HIGHEST_RATE, weighted_clicks / weights))
     separators = {
         name: part.tag_separators
         for part in (config.ads, config.users)
@@ -112,7 +119,7 @@ def feature_space(
         found, live, user_count, *scalers = side_by_side(
             [
                 lambda: _vocabularies(counted, separators),
-                lambda: _live_statistics(training, config, first, last, weighted_clicks / weights),
+                lambda: _live_statistics(training, config, first, last, rate),
                 lambda: users.agg(F.approx_count_distinct("user_id")).collect()[0][0],
                 *(
                     partial(
@@ -140,13 +147,31 @@ def feature_space(
         scalers=dict(sorted(scaler for own in scalers for scaler in own.items())),
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
-        base_logit=round(math.log(weighted_clicks / (weights - weighted_clicks)), 6),
+        base_logit=round(math.log(rate / (1 - rate)), 6),
         tags={
             name: TagField(separators=own, vocabulary=found.get(name, []))
             for name, own in separators.items()
         },
         tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
         live=live,
+    )
+
+
+def conversion_statistics(
+    training: DataFrame, config: Config, terms: ConversionTerms, method: str
+) -> ConversionStatistics | None:
+    """From rows of `known_before`. Return None if they have no conversion."""
+    training, instant = training.where("exposure > 0"), F.unix_micros("time")
+    sums = (F.sum(F.expr(f"weight * {count}")) for count in ("click", "impressions * exposure"))
+    conversions, trials, first, last = training.agg(
+        *sums, F.min(instant), F.max(instant)
+    ).collect()[0]
+    if not conversions:
+        return None
+    live = _live_statistics(training, config, first, last, min(conversions / trials, HIGHEST_RATE))
+    changes = {"half_lives": terms.half_lives, "period": terms.period, "capped_page_rates": None}
+    return ConversionStatistics(
+        **live.model_dump() | changes, terms=terms, has_prior=method == "gace"
     )
 
 
@@ -157,7 +182,7 @@ def _live_statistics(
     steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
     page, step = F.col("page_id"), F.col("step")
     is_first = (F.col("repeat") == 0).cast("int")
-    terms = {"clicks": weight * F.col("click"), "shown": weight * F.col("impressions")}
+    terms = {"clicks": weight * F.col("click"), "shown": weight * F.expr("impressions * exposure")}
     terms |= {f"capped_{name}": term * is_first for name, term in terms.items()}
     cells = training.groupBy(page, steps).agg(*(F.sum(term).alias(n) for n, term in terms.items()))
     sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, terms)).collect()
@@ -165,7 +190,7 @@ def _live_statistics(
     def page_rates(clicks: int, shown: int) -> dict[str, float]:
         return {
             row[0]: round(
-                (row[clicks] + PRIOR_CLICKS) / (row[shown] + PRIOR_CLICKS / click_rate), 10
+                min(1, (row[clicks] + PRIOR_CLICKS) / (row[shown] + PRIOR_CLICKS / click_rate)), 10
             )
             for row in sorted(row for row in sums if row[0] is not None)
         }
@@ -184,20 +209,9 @@ def _live_statistics(
         click_rate=round(click_rate, 10),
         attributes=dict(list(attributes.items())[:MOST_ATTRIBUTES]),
         has_users=config.has_users,
-        period=_period(training) - 1 if config.impressions.columns.count else 0,
+        period=period_of(training) - 1 if config.impressions.columns.count else 0,
         longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
         span=span,
-    )
-
-
-def _period(totals: DataFrame) -> int:
-    """Whole hours or days, by the least gap between two times; a day if they are on no grid."""
-    instants = totals.select(F.unix_micros("time").alias("instant")).distinct()
-    gaps = instants.select(F.col("instant") - F.lag("instant").over(Window.orderBy("instant")))
-    least = gaps.toDF("gap").agg(F.min("gap")).collect()[0][0] or 0
-    # A day may have 23 hours.
-    return (
-        least if least % HOUR == 0 and 0 < least < DAY - HOUR else max(1, round(least / DAY)) * DAY
     )
 
 

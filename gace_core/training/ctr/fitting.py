@@ -8,10 +8,11 @@ from gace_core import storage
 from gace_core.config import CtrConfig
 from gace_core.model.arrays import record_batch
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.manifest import HELD_OUT_FOLDER
+from gace_core.model.labels import CLICK, CONVERSION, Label
+from gace_core.model.manifest import HELD_OUT_FOLDERS
 from gace_core.model.rankers.fit import fit_network
 from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
-from gace_core.model.stored_ranker import CTR_FILE, LIVE_FILE
+from gace_core.model.stored_ranker import weights_file
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
@@ -71,7 +72,9 @@ def fit_and_store(
     is_warm: bool = False,
 ) -> History:
     """Write a version's CTR models. The frozen one is for services without live statistics."""
-    refit = {CTR_FILE: shards.frozen()} | ({LIVE_FILE: shards} if shards.space.live else {})
+    label: Label = CONVERSION if shards.space.conversions else CLICK
+    kinds = [shards.frozen(), shards] if label == CLICK else [shards]
+    refit = {weights_file(kind.space): kind for kind in kinds}
     validated, history, networks = fit_ctr_model(
         process_group, starting_point, shards, settings, refit, checkpoint, is_warm
     )
@@ -82,7 +85,7 @@ def fit_and_store(
             for rows in held_out.batches(process_group, SCORING_BATCH)
         )
         storage.write_parquet(
-            f"{folder}/{HELD_OUT_FOLDER}/part-{process_group.rank}.parquet", scores
+            f"{folder}/{HELD_OUT_FOLDERS[label]}/part-{process_group.rank}.parquet", scores
         )
     if process_group.rank == 0:
         for file, network in networks.items():

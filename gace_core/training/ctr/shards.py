@@ -32,7 +32,7 @@ ROWS_PER_SHARD = 250_000
 ROWS_PER_GROUP = 32_768
 # A part whose rows only count in the statistics of others.
 UNWRITTEN = "unwritten"
-PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight")
+PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight", "exposure")
 LOG_COLUMNS = (
     "user_id",
     "ad_id",
@@ -44,9 +44,12 @@ LOG_COLUMNS = (
     "baseline_score",
     "repeat",
     "clicked_at",
+    "exposure",
 )
+# The rows of `known_before` have these too.
+OUTCOME_COLUMNS = ("value", "watched", "readings")
 # Rows with one identity can still differ in these, and must come in the same order in every run.
-TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat")
+TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat", "exposure")
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ class LogReplay:
         space, replay, live, count = self.space, self.replay, self.space.live, rows.count()
         shared = layer_for(folder, count * len(live.keys[SIDES[0]]) if live else 0)
         if live:
-            counted = rows.select(*LOG_COLUMNS, *live.attributes)
+            counted = rows.select(
+                *LOG_COLUMNS, *(OUTCOME_COLUMNS if space.conversions else ()), *live.attributes
+            )
             found = pieces_of_rows(
                 counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
             )
@@ -170,9 +175,8 @@ class ClickShards:
         with ExitStack() as cleanup:
             storage.remove_folder(self.folder)
             cleanup.callback(storage.remove_folder, timeline)
-            rows = rows.withColumns({"part": part, "is_excess": is_excess()}).where(
-                F.isnotnull("part")
-            )
+            rows = rows.withColumns({"part": part, "is_excess": is_excess()})
+            rows = rows.where(F.isnotnull("part")).drop("seen")
             replay.mapped(rows, workers, timeline, write, "nothing int").collect()
 
 
@@ -182,6 +186,7 @@ def _labels(rows: pa.Table) -> Batch:
     return {
         "view": to_numpy(rows["view"]),
         "key": (to_numpy(rows["identity"]) % (2**31 - 1)).astype(np.int32),
+        "exposure": to_numpy(rows["exposure"]).astype(np.float32),
         "label": (clicks / shown).astype(np.float32),
         "sample_weight": (weight * shown * ~to_numpy(rows["is_excess"])).astype(np.float32),
     }

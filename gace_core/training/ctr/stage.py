@@ -1,11 +1,13 @@
 """`train-ctr`: the CTR model for scoring, stored with the encoder whose vectors it reads."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core import storage
@@ -13,16 +15,18 @@ from gace_core.config import Config
 from gace_core.errors import require_known
 from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.manifest import (
     NODES_FOLDER,
     VECTORS_FOLDER,
     Manifest,
+    TrainedConversions,
     TrainedCtr,
 )
 from gace_core.model.rankers.models import MODELS
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.model.stored_ranker import network_on
+from gace_core.model.stored_ranker import network_on, settings_of
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.spark.launch import launch
@@ -30,12 +34,16 @@ from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
-from gace_core.training.ctr.examples import examples, feature_space, profiles
+from gace_core.training.ctr.examples import conversion_statistics, examples, feature_space, profiles
 from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
 from gace_core.training.ctr.shards import ClickShards, LogReplay
 from gace_core.training.encoder.stage import current_encoder
+from gace_core.warehouse.log_rows import with_exposure
+from gace_core.warehouse.outcome_rows import known_before
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
+
+Learnt = TypeVar("Learnt")
 
 VALIDATION_FROM = 0.9
 ENCODER_FILES = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
@@ -62,7 +70,23 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints")),
     )
     with step(f"Training {config.ctr.model}"):
-        space, history = _train(spark, config, scope, encoder, folder, checkpoint)
+        log = with_exposure(scope.impressions(spark), encoder.knowledge.positions)
+        space, cut = _beside_the_cut(
+            log, config, lambda: feature_space(log, config, scope, encoder.pool)
+        )
+        train = partial(_train, config, scope, encoder, folder)
+        history = train(log, space, cut, checkpoint)
+    conversions = None
+    if terms := encoder.knowledge.conversions:
+        with step("Training the conversion model"):
+            end = encoder.trained_until + terms.period + 1
+            clicks = known_before(scope.outcomes(spark, config), end, terms).where("exposure > 0")
+            live, cut = _beside_the_cut(
+                clicks, config, lambda: conversion_statistics(clicks, config, terms, encoder.method)
+            )
+            assert live
+            learnt = train(clicks, space.of_conversions(live), cut, checkpoint.of(CONVERSION))
+            conversions = TrainedConversions(statistics=live, training=learnt.model_dump())
     storage.copy_files(warehouse.model(encoder.version), folder, ENCODER_FILES)
     changes = {
         "version": version,
@@ -71,47 +95,63 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         "table_versions": warehouse.versions(
             [*(part.table for part in config.inputs()), "outages", "nodes"]
         ),
-        "ctr": TrainedCtr(features=space, settings=config.ctr, training=history.model_dump()),
+        "ctr": TrainedCtr(
+            features=space if config.refresh.is_live else space.frozen(),
+            settings=config.ctr,
+            training=history.model_dump(),
+        ),
+        "conversions": conversions,
     }
     manifest = encoder.model_copy(update=changes)
     manifest.save(folder)
     storage.remove_folder(checkpoint.folder)
-    summary.wrote(folder, f"that encoder with {config.ctr.model}: {history}")
+    summary.wrote(
+        folder,
+        f"that encoder with {config.ctr.model}: {history}",
+        *([f"and a conversion model: {learnt}"] if conversions else []),
+    )
     return manifest, summary
 
 
+def _beside_the_cut(
+    log: DataFrame, config: Config, learn: Callable[[], Learnt]
+) -> tuple[Learnt, int]:
+    """Return what `learn` gives, and the time from which the rows are held out."""
+    learnt, (cut,) = side_by_side(
+        [learn, lambda: cut_points(log, [VALIDATION_FROM], config.timezone)]
+    )
+    return learnt, cut
+
+
 def _train(
-    spark: SparkSession,
     config: Config,
     scope: Scope,
     encoder: Manifest,
     folder: str,
+    log: DataFrame,
+    space: FeatureSpace,
+    cut: int,
     checkpoint: Checkpoint,
-) -> tuple[FeatureSpace, History]:
+) -> History:
+    """Fit and store the model of the space's label, on the rows that have that label."""
+    assert space.live
+    spark, replay = log.sparkSession, Replay(Schedule.of(config), cut, space.live.span)
+    if not replay.is_short:  # The held-out rows then know no more than the live version did.
+        replay = replace(replay, deployed=int(replay.schedule.cutoff(np.array([cut]))[0]))
+    settings = settings_of(CONVERSION if space.conversions else CLICK, config.ctr)
+    space = space if config.refresh.is_live or space.conversions else space.frozen()
     with ExitStack() as cleanup:
-        log = scope.impressions(spark)
-        space, (cut,) = side_by_side(
-            [
-                lambda: feature_space(log, config, scope, encoder.pool),
-                lambda: cut_points(log, [VALIDATION_FROM], config.timezone),
-            ]
-        )
-        replay = Replay(Schedule.of(config), cut, space.live.span)
-        if not replay.is_short:  # The held-out rows then know no more than the live version did.
-            replay = replace(replay, deployed=int(replay.schedule.cutoff(np.array([cut]))[0]))
-        space = space if config.refresh.is_live else space.frozen()
         shards = ClickShards(scope.output.scratch("clicks"), space, config.training.reader)
         cleanup.callback(storage.remove_folder, shards.folder)
         parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
-        history = config.ctr.history * reads_behaviour(config.ctr.model)
+        history = settings.history * reads_behaviour(settings.model)
         shards.write(
-            examples(spark, config, scope, encoder.ads),
+            examples(log, config, scope, encoder.ads),
             parts,
             LogReplay(space, replay, history, config, profiles=profiles(spark, config, scope)),
             config.training.workers,
             HELD_OUT_COLUMNS,
         )
-        encoder_folder = scope.output.model(encoder.version)
-        untrained = partial(network_on, encoder_folder, seed=config.seed)
-        job = partial(fit_and_store, shards, untrained, config.ctr, folder, checkpoint)
-        return space, launch(spark, config.training, job)[0]
+        untrained = partial(network_on, scope.output.model(encoder.version), seed=config.seed)
+        job = partial(fit_and_store, shards, untrained, settings, folder, checkpoint)
+        return launch(spark, config.training, job)[0]

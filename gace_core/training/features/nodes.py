@@ -17,7 +17,9 @@ from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
 from gace_core.training.features import statistics
 from gace_core.training.features.catalogue import catalogue
+from gace_core.training.features.outcomes import position_effect, training_outcomes
 from gace_core.training.features.text_vectors import require_readable, with_text_vectors
+from gace_core.warehouse.log_rows import with_exposure
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import schema_of
 
@@ -39,10 +41,15 @@ def build_nodes(
 
     with step("Aggregating ads and pages"), ExitStack() as cleanup:
         counted = impressions.where(scope.sees() & (F.col("repeat") == 0))
-        training = cached(counted.select(*statistics.COUNTED_COLUMNS), cleanup)
+        positions = position_effect(counted) if config.impressions.columns.position else None
+        training = cached(
+            with_exposure(counted, positions).select(*statistics.COUNTED_COLUMNS), cleanup
+        )
         appeal = statistics.appeal_of_pages(training)
         rates = statistics.base_rates(training, appeal)
         per_ad = statistics.ad_statistics(training, rates, scope.seed)
+        outcomes = training_outcomes(spark, config, scope) if config.has_conversions else None
+        ads = ads.join(outcomes.counts, "ad_id", "left") if outcomes else ads
         ads = cached(ads.join(per_ad, "ad_id", "left"), cleanup)
         with_history = ads.where(F.isnotnull("_counts"))
         priors = statistics.priors_of(with_history)
@@ -70,6 +77,8 @@ def build_nodes(
             has_users=config.has_users,
             caps_repeats=True,
             group=config.ads.stored_group,
+            positions=positions,
+            conversions=outcomes.terms if outcomes else None,
         )
         scope.output.table("nodes").replace(
             _described(ads.drop(*set(list(text)[1:]) - categorical.keys() - tags.keys()), knowledge)

@@ -22,7 +22,7 @@ from gace_core.model.features.interaction import (
 from gace_core.readers.values import NO_USER
 from gace_core.warehouse.scope import draw
 
-COUNTED_COLUMNS = ("user_id", "ad_id", "page_id", "time", "day", "click", "impressions")
+COUNTED_COLUMNS = ("user_id", "ad_id", "page_id", "time", "day", "click", "impressions", "exposure")
 MAX_PAGES = 100_000
 APPEAL_SAMPLE = 200_000
 SMALLEST_DEVIATION = 1e-5
@@ -49,7 +49,7 @@ def _viewer() -> Column:
 
 def appeal_of_pages(training: DataFrame) -> dict[str, float]:
     """`page_appeal` from a sample of whole ads."""
-    cells = training.groupBy("ad_id", "page_id").agg(F.sum("impressions"), F.sum("click"))
+    cells = training.groupBy("ad_id", "page_id").agg(F.sum(_exposed()), F.sum("click"))
     sample = cells.orderBy(F.xxhash64("ad_id"), "page_id").limit(APPEAL_SAMPLE).toArrow()
     if not len(sample):
         return {}
@@ -68,7 +68,7 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
         }
     )
     weeks = training.groupBy("page_id", _week()).agg(
-        *(F.sum(name).alias(name) for name in ("click", "impressions"))
+        F.sum("click").alias("click"), F.sum(_exposed()).alias("impressions")
     )
     page = Window.partitionBy("page_id")
     clicks, shown = (F.sum(name).over(page) for name in ("click", "impressions"))
@@ -81,6 +81,11 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
     return rates.select("page_id", "week", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
 
 
+def _exposed() -> Column:
+    """Return how many impressions in the top slot a row is worth."""
+    return F.expr("impressions * exposure")
+
+
 def _week() -> Column:
     return F.trunc("day", "week").alias("week")
 
@@ -90,7 +95,7 @@ def ad_statistics(impressions: DataFrame, rates: DataFrame, seed: int) -> DataFr
     rows = impressions.select("*", _week()).join(F.broadcast(rates), ["page_id", "week"], "left")
     # A page that training never saw gives no reason to expect other clicks than there were.
     own_clicks = F.col("click").cast("bigint") * FIXED_POINT
-    expected = F.coalesce(F.col("rate") * F.col("impressions"), own_clicks)
+    expected = F.coalesce(F.round(F.col("rate") * _exposed()).cast("bigint"), own_clicks)
     per_user = rows.groupBy("ad_id", "user_id", user_fold(seed).alias("fold")).agg(
         F.sum("impressions").alias("impressions"),
         F.sum("click").alias("clicks"),

@@ -49,6 +49,8 @@ class Graph(BaseModel):
 def graph_fingerprint(config: Config, scope: Scope, text_model: TextModel | None) -> str:
     sources = [part for part in (config.impressions, config.ads, config.placements) if part]
     states = scope.inputs.states(*(part.table for part in sources))
+    if config.has_conversions:
+        states += [*scope.inputs.states("outcomes"), config.conversion_window]
     # All later stages build on this, so an upgrade reuses nothing that older code made.
     release = metadata.version("gace")
     return fingerprint(
@@ -109,6 +111,8 @@ def build_scope(
     summary.wrote(nodes.path, f"{graph_size.ads:,} ads, {graph_size.pool:,} with history")
     count = edges.read(spark).count()
     summary.wrote(edges.path, f"{count:,} edges, {probing or 'exact'}", str(effect))
+    if config.has_conversions and not knowledge.conversions:
+        summary.notes.append("WARNING: no click has a conversion, so there is no model of them.")
     if not knowledge.features:
         summary.notes.append(
             "The graph has no edges: name ads.text, ads.categorical, ads.tags or ads.numeric."

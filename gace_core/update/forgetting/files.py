@@ -59,7 +59,10 @@ def _forget(
     ledger.changed(forgotten=[*ledger.forgotten, checksum]).save(warehouse, source.table)
     rows = log.where(on_days(days))
     kept = without_sources(rows, [checksum])
-    sizes = [F.count("*"), F.sum("click")] if "click" in rows.columns else [F.count("*")]
+    sizes = [
+        F.count("*"),
+        *(F.sum(name) for name in ("click", "conversions") if name in rows.columns),
+    ]
     had, left = (part.agg(*sizes).collect()[0] for part in (rows, kept))
     stored_at = ledger.stored_at.get(checksum, 0)
     tainted = (
@@ -68,11 +71,13 @@ def _forget(
     if (rejects := warehouse.table("rejects")).exists():
         rejects.delta(spark).delete(of_files(table.name, [checksum]))
     # A day whose scores have been deleted cannot be measured again, and must not stay as it is.
-    if (quality := warehouse.table("quality")).exists():
-        quality.delta(spark).delete(on_days(days))
+    measured = [] if source is config.conversions else ["quality"]
+    for quality in map(warehouse.table, [*measured, "conversion_quality"]):
+        if quality.exists():
+            quality.delta(spark).delete(on_days(days))
     state.discard_sums()
     change = LogChange(kept.withColumn(IS_NEW, F.lit(False)), days)
-    if has_click_events(config):
+    if has_click_events(config) and source is not config.conversions:
         store_with_clicks(spark, config, {table.name: change}, days)
     else:
         change.commit(table, source)
@@ -104,6 +109,6 @@ def _taint(state: State, table: str, path: str, stored_at: int) -> list[str]:
     manifests = (
         Manifest.load(state.warehouse.model(v)) for v in finished_versions(state.warehouse)
     )
-    trained = [m.version for m in manifests if (m.table_versions.get(table) or 0) >= stored_at]
+    trained = [m.version for m in manifests if (m.table_versions.get(table, -1) or 0) >= stored_at]
     state.tainted = dict.fromkeys(trained, path) | state.tainted
     return trained

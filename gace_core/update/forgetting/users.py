@@ -49,7 +49,8 @@ def forget_users(spark: SparkSession, config: Config, state: State, path: str) -
     ]
     with step("Removing the users, and the tables' earlier files"):
         days = config.nightly.retention_days
-        _remove_clicks_by_id(spark, warehouse)
+        for name in ("clicks", "conversions"):
+            _remove_events_by_id(spark, warehouse, warehouse.table(name))
         counts = side_by_side(partial(_remove, spark, warehouse, table, days) for table in tables)
         for folder in (warehouse.scratch(""), warehouse.backtest("").root):
             storage.remove_folder(folder)
@@ -62,15 +63,15 @@ def forget_users(spark: SparkSession, config: Config, state: State, path: str) -
     return summary
 
 
-def _remove_clicks_by_id(spark: SparkSession, warehouse: Warehouse) -> None:
-    """Such a click names no user, so it must go while its impression still tells whose it is."""
-    clicks, log = warehouse.table("clicks"), warehouse.table("impressions")
-    if not (clicks.exists() and log.exists()):
+def _remove_events_by_id(spark: SparkSession, warehouse: Warehouse, events: Table) -> None:
+    """Such an event names no user, so it must go while its impression still tells whose it is."""
+    log = warehouse.table("impressions")
+    if not (events.exists() and log.exists()):
         return
     rows = log.read(spark).where(F.isnotnull("impression_id")).select("impression_id", "user_id")
     theirs = rows.exceptAll(without_forgotten(rows, warehouse)).select("impression_id").distinct()
-    clicks.delta(spark).alias("click").merge(
-        theirs.alias("theirs"), "click.impression_id = theirs.impression_id"
+    events.delta(spark).alias("event").merge(
+        theirs.alias("theirs"), "event.impression_id = theirs.impression_id"
     ).whenMatchedDelete().execute()
 
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gace_core.ingest import conversion_outages
 from gace_core.ingest.outages import ADVICE
+from gace_core.model.labels import CLICK
 from gace_core.model.live.calibration import MOST_MISCALIBRATION, recent_days
 from gace_core.model.live.clock import DAY
 from gace_core.storage.delta_files import as_frame, read_batches
@@ -19,6 +21,7 @@ SHOWN = timedelta(28)
 # In standard errors.
 BEYOND_CHANCE = 3
 LEAST_DECAY, FEWEST_DAYS = 0.02, 3
+MOST_CONVERSION_MISS = 0.25
 RETRAIN = "`gace train-ctr` and `gace promote`"
 
 
@@ -29,8 +32,8 @@ class Alert(NamedTuple):
     advice: str
 
 
-def recent_quality(warehouse: Warehouse) -> pd.DataFrame:
-    table, columns = warehouse.table("quality"), list(schema_of("quality").columns)
+def recent_quality(warehouse: Warehouse, name: str = "quality") -> pd.DataFrame:
+    table, columns = warehouse.table(name), list(schema_of(name).columns)
     batches = list(read_batches(table.path, columns)) if table.exists() else []
     if not batches:
         return pd.DataFrame(columns=columns)
@@ -64,11 +67,30 @@ def outage_alerts(state: State, zone: str) -> list[Alert]:
             "outage",
             outage.page_id or "",
             f"The tracking looks broken: {in_words(outage, zone)}.",
-            ADVICE,
+            ADVICE if outage.label == CLICK else conversion_outages.ADVICE,
         )
         for outage in standing(stored_outages(state.warehouse))
         if outage.end > state.cutoff - DAY
     ]
+
+
+def conversion_alerts(warehouse: Warehouse) -> list[Alert]:
+    """Conversions are few, so those of the last week's clicks are judged together."""
+    cells, alerts = recent_quality(warehouse, "conversion_quality"), []
+    if cells.empty:
+        return []
+    cells = cells[cells["day"] > cells["day"].max() - timedelta(7)]
+    for page, of_page in cells.groupby("page_id"):
+        came, predicted = of_page["conversions"].sum(), of_page["predicted"].sum()
+        error = np.sqrt(max(came, predicted) + 1)
+        if abs(predicted - came) > max(MOST_CONVERSION_MISS * came, BEYOND_CHANCE * error):
+            text = (
+                f"On page {page!r}, the clicks from {of_page['day'].min()} on have had "
+                f"{came:,.0f} conversions, and {predicted:,.0f} were predicted by now."
+            )
+            advice = f"Check the conversions' tracking. If the change is real, run {RETRAIN}."
+            alerts.append(Alert("conversions", page, text, advice))
+    return alerts
 
 
 def alerts_in(cells: pd.DataFrame) -> list[Alert]:

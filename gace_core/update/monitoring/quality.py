@@ -104,7 +104,8 @@ def _cells(target: Target, first: date) -> DataFrame:
     scores = scores.where(F.col("day") >= first - MOST_DAYS_MOVED)
     joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
     rows = joined.where(F.isnotnull("score")).select(
-        *("day", "page_id", "score", "shift", "click", "impressions", "weight", "model_version"),
+        *("day", "page_id", "score", "shift", "click", "impressions", "weight", "exposure"),
+        "model_version",
         F.when(F.col("is_warm"), "old").otherwise("new").alias("ads"),
         F.xxhash64("user_id").alias("user"),
         F.xxhash64("ad_id").alias("ad"),
@@ -133,7 +134,7 @@ def _cells(target: Target, first: date) -> DataFrame:
             max(part["model_version"].unique().to_pylist()),
             part.filter(pc.invert(part["is_excess"])),
         )
-        names = ("score", "click", "impressions", "weight", "user", "ad")
+        names = ("score", "click", "impressions", "weight", "user", "ad", "exposure")
         served = Scored(
             **{n: to_numpy(part[n]) for n in names}, request=np.full(len(part), NO_GROUP)
         )

@@ -53,7 +53,10 @@ def score_served(target: Target, state: State, end: int) -> None:
         vectors = cached(with_missing_ads(vectors, shown, target), cleanup)
         scorer = served_scorer(served, state, cleanup, vectors)
         scored = scorer.scored(rows, ["identity", "day", "is_warm"], start)
-        table.append(scored.withColumn("model_version", F.lit(live.version)))
+        table.append(
+            scored.withColumn("model_version", F.lit(live.version)),
+            ["conversion"] if live.conversions else [],
+        )
 
 
 def is_score_of(scores: DataFrame, rows: DataFrame) -> Column:

@@ -1,0 +1,124 @@
+"""Judges whether conversions came at the rate that the clicks before them let expect."""
+
+from dataclasses import replace
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+from scipy.signal import fftconvolve
+
+from gace_core.config import Config
+from gace_core.model.arrays import to_numpy
+from gace_core.model.features.interaction import PRIOR_CLICKS
+from gace_core.model.labels import CLICK, CONVERSION
+from gace_core.model.live.clock import DAY
+from gace_core.model.live.conversions import ConversionTerms
+from gace_core.model.live.delays import Delay
+from gace_core.model.live.outages import LONGEST_RUN, SLOT, WEEK, Traffic, judged
+from gace_core.readers.times import local_days
+from gace_core.spark.progress import Summary
+from gace_core.spark.timeline import local_day, midnight
+from gace_core.warehouse.outages import in_words, of_label, standing, store_outages, stored_outages
+from gace_core.warehouse.outcome_rows import (
+    end_of_outcomes,
+    fit_delay,
+    known_before,
+    longest_lag,
+    outcome_rows,
+    window_of,
+)
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import Warehouse
+
+# One expected conversion stands for so many impressions, which makes conversions as rare as clicks.
+SHOWN_PER_EXPECTED = 100
+# Sales swing more than clicks do, so they must be off by so many times `nightly.max_change`.
+TOLERANCE = 1.5
+ADVICE = (
+    "The clicks that were waiting then count only until it began. Deliver or mend the conversions, "
+    "or if the change is real, run `gace refresh --accept`."
+)
+
+
+def review_conversions(
+    spark: SparkSession, config: Config, first_changed: date, accept: bool
+) -> Summary:
+    """Mark the outages that show from a day on. The log that trains the first version has them too.
+
+    They are never refused, since a file that is missing cannot be.
+    """
+    warehouse, zone = Warehouse(config.warehouse), config.timezone
+    stored = stored_outages(warehouse)
+    outages = known = of_label(stored, CONVERSION)
+    if first_changed != date.max:
+        since = 0 if first_changed == date.min else midnight(first_changed, zone)
+        first = min([since, *(outage.start for outage in standing(known) if outage.end > since)])
+        read_from = local_day(max(0, first - LONGEST_RUN - WEEK - longest_lag(config)), zone)
+        table = warehouse.table("outcomes").read(spark).where(F.col("day") >= read_from)
+        rows = outcome_rows(table, config, of_label(stored, CLICK))
+        # Until the clicks of a whole window have been read, too few conversions are expected.
+        complete_from = midnight(read_from, zone) + longest_lag(config)
+        if traffic := _arrivals(rows, config, complete_from):
+            found = judged(traffic, known, since, 0, TOLERANCE * config.nightly.max_change)
+            outages = [replace(outage, label=CONVERSION) for outage in found]
+    if accept:
+        notes = [f"Accepted: {in_words(outage, zone)}." for outage in standing(outages)]
+        outages = [replace(outage, is_accepted=True) for outage in outages]
+    else:
+        fresh = [outage for outage in standing(outages) if outage not in known]
+        notes = [f"WARNING: {in_words(outage, zone)}. {ADVICE}" for outage in fresh]
+    store_outages(spark, warehouse, outages, CONVERSION)
+    return Summary(notes=notes)
+
+
+def _arrivals(rows: DataFrame, config: Config, complete_from: int) -> Traffic | None:
+    """Return for each slot of time the conversions that came, and those that were expected."""
+    if not (end := end_of_outcomes(rows)):
+        return None
+    live = State.load(Warehouse(config.warehouse)).live_version()
+    if not (terms := live and live.knowledge.conversions):
+        prompt = ConversionTerms(delay=Delay(window=window_of(config)))
+        terms = ConversionTerms(delay=fit_delay(known_before(rows, end + 1, prompt), config))
+    rows = known_before(rows, end + 1, ConversionTerms(delay=terms.delay))
+    conversions, trials = F.expr("weight * click"), F.expr("weight * clicks * exposure")
+    total, all_trials = rows.agg(F.sum(conversions), F.sum(trials)).collect()[0]
+    if not total:
+        return None
+    # With each ad's own rate, the pause of a campaign that sells well is no outage.
+    of_ad = Window.partitionBy("ad_id")
+    rate = (F.sum(conversions).over(of_ad) + PRIOR_CLICKS) / (
+        F.sum(trials).over(of_ad) + PRIOR_CLICKS * all_trials / total
+    )
+    has_totals = config.impressions.has_totals
+    expected = rate * (trials if has_totals else F.expr("weight * clicks"))
+    came = (
+        "array(struct(time, 0D AS expected, weight * click AS came))"
+        if has_totals
+        else "transform(seen, (one, at) -> struct(one.time, 0D AS expected, "
+        "weight * (one.conversions - coalesce(get(seen, at - 1).conversions, 0)) AS came))"
+    )
+    steps = rows.withColumn("expected", expected).selectExpr(
+        f"inline(array_append({came}, struct(time, expected, 0D AS came)))"
+    )
+    slot = F.floor(F.unix_micros("time") / SLOT)
+    cells = steps.groupBy(slot).sum("expected", "came").toArrow()
+    slots, due, arrived = map(to_numpy, cells.columns)
+    # A stray early time must not stretch the arrays.
+    first = max(slots.min(), (end - 3660 * DAY) // SLOT)
+    is_in = slots >= first
+    due, arrived = (np.bincount(slots[is_in] - first, of[is_in]) for of in (due, arrived))
+    if not has_totals:
+        lags = (np.arange(terms.delay.window // SLOT + 2) + 0.5) * SLOT
+        due = fftconvolve(due, np.diff(terms.delay.maturity(lags), prepend=0))[: len(due)]
+    times = (first + np.arange(len(due))) * SLOT
+    is_judged = ((due > 1e-9) | (arrived > 0)) & (times >= complete_from)
+    if not is_judged.any():
+        return None
+    times, due, arrived = times[is_judged], due[is_judged], arrived[is_judged]
+    days = local_days(pa.array(times, pa.timestamp("us", "UTC")), config.timezone)
+    shown = np.maximum(SHOWN_PER_EXPECTED * due, 2 * arrived)
+    return Traffic(
+        np.full(len(times), None), times, to_numpy(days.cast(pa.int32())), shown, arrived
+    )

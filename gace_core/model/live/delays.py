@@ -1,0 +1,85 @@
+"""How late conversions come. A lag is the time from an impression, in microseconds."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.optimize import minimize
+
+# The window is cut into so many bins, each a quarter longer than the one before it.
+BINS = 40
+# The window is so many times as long as the lag from which the bins grow.
+SPREAD = 10_000
+# So many made-up conversions come at once. They keep one late conversion among few from telling.
+PROMPT_CONVERSIONS = 1.0
+# In windows: the half-lives whose weighted sum stands for the delays.
+HALF_LIVES = (1 / 2000, 1 / 300, 1 / 50, 1 / 12, 1 / 5, 1 / 2.5)
+# This keeps the weights small, so that they do not magnify the rounding of the sums.
+WEIGHT_PENALTY = 1e-2
+
+
+def place_of(lags: np.ndarray, window: int) -> np.ndarray:
+    """Return where lags lie among the bins, from 0 to BINS."""
+    return BINS * np.log1p(np.clip(lags / window, 0, 1) * SPREAD) / np.log1p(SPREAD)
+
+
+def place_in_sql(lag: str, window: int) -> str:
+    share = f"least(greatest(({lag}) / {window}, 0), 1)"
+    return f"({BINS} * (log1p({share} * {SPREAD}) / log1p({SPREAD})))"
+
+
+class Delay(BaseModel, frozen=True):
+    window: int
+    log_shares: list[float] = [0.0] * (BINS + 1)
+    """At each edge of the bins, the logarithm of F. By default no conversion comes late."""
+
+    def maturity(self, lags: np.ndarray) -> np.ndarray:
+        """Return F: the share of the window's conversions that come within each lag."""
+        return np.exp(np.interp(place_of(lags, self.window), range(BINS + 1), self.log_shares))
+
+    def maturity_in_sql(self, lag: str) -> str:
+        place = place_in_sql(lag, self.window)
+        logs = f"array({', '.join(f'{share!r}D' for share in [*self.log_shares, 0.0])})"
+        low, high = (f"{logs}[int({place}) + {step}]" for step in (0, 1))
+        return f"exp({low} + ({high} - {low}) * ({place} % 1))"
+
+    def missing_trials(self, half_life: float) -> np.ndarray:
+        """Return w such that Σ wₖ 2^(−t/hₖ) ≈ (F(t) − 1) 2^(−t/half_life), over the HALF_LIVES."""
+        lags = np.r_[np.geomspace(1 / SPREAD, 1, 50), np.linspace(0, 4, 400)] * self.window
+        wanted = (self.maturity(lags) - 1) * np.exp2(-lags / half_life)
+        basis = np.exp2(-lags[:, None] / (np.array(HALF_LIVES) * self.window))
+        penalty = WEIGHT_PENALTY * np.eye(len(HALF_LIVES))
+        return np.linalg.solve(basis.T @ basis + penalty, basis.T @ wanted)
+
+    @classmethod
+    def fit(cls, window: int, places: np.ndarray, conversions: np.ndarray) -> Self:
+        """Fit F to [pairs, 2]: the conversions of one set of clicks at two lags, and those lags.
+
+        Their ratio is that of F, whatever the clicks' conversion rate. So young clicks, whose late
+        conversions are still hidden, tell only of the lags that they have lived through.
+        """
+        edges = np.arange(BINS)
+        covered = (places[:, 1:] - edges).clip(0, 1) - (places[:, :1] - edges).clip(0, 1)
+        is_telling = covered.any(axis=1)
+        covered, (early, whole) = covered[is_telling], conversions[is_telling].T
+        added = (whole - early).clip(min=0)
+
+        def negative_log_likelihood(growth: np.ndarray) -> tuple[float, np.ndarray]:
+            between = covered @ growth
+            loss = early @ between - added @ np.log(-np.expm1(-between))
+            gradient = (early - added / np.expm1(between)) @ covered
+            return loss + PROMPT_CONVERSIONS * growth.sum(), gradient + PROMPT_CONVERSIONS
+
+        start, limits = np.full(BINS, 0.05), [(1e-8, 5)] * BINS
+        growth = minimize(negative_log_likelihood, start, jac=True, bounds=limits, tol=1e-13).x
+        log_shares = -np.r_[growth[::-1].cumsum()[::-1], 0]
+        return cls(window=window, log_shares=(log_shares.round(4) + 0.0).tolist())
+
+    @classmethod
+    def of_events(
+        cls, window: int, arrived: np.ndarray, watched: np.ndarray, conversions: np.ndarray
+    ) -> Self:
+        """Fit F to conversions by the edge before which they came, and the last that was passed."""
+        edges = np.arange(1, BINS + 1)[:, None]
+        counts = [((arrived <= edges - back) & (watched >= edges)) @ conversions for back in (1, 0)]
+        return cls.fit(window, np.hstack([edges - 1, edges]), np.column_stack(counts))

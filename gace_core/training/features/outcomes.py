@@ -1,0 +1,122 @@
+"""Spark's aggregates for the effect of position, and for the terms and counts of conversions."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.model.features.interaction import PRIOR_CLICKS, Count
+from gace_core.model.live.conversions import ConversionTerms, Values
+from gace_core.model.live.delays import Delay
+from gace_core.model.positions import PositionEffect
+from gace_core.spark.timeline import last_instant, period_of
+from gace_core.warehouse.outcome_rows import fit_delay, known_before, window_of
+from gace_core.warehouse.scope import Scope
+
+POSITION_SAMPLE = 500_000
+# A click gets the fewest of these chances that leave at most this share of conversions beyond them.
+CHANCES, MOST_SURPLUS = (1, 2, 4, 8, 16, 64, 256), 0.02
+# A conversion counts as at most so many times the value that one in a hundred exceeds.
+MOST_VALUE_FACTOR = 5
+PRIOR_CONVERSIONS_RANGE = (0.1, 100.0)
+
+
+def position_effect(training: DataFrame) -> PositionEffect | None:
+    """Fit it to a sample of whole ads. Beside a baseline score, it is what that score misses."""
+    expected = F.expr("sum(weight * impressions * coalesce(baseline_score, 1))")
+    cells = training.dropna(subset="position").groupBy("ad_id", "page_id", F.round("position"))
+    cells = cells.agg(expected, F.expr("sum(weight * click)")).toDF(
+        "ad", "page", "slot", "n", "hits"
+    )
+    sample = cells.orderBy(F.xxhash64("ad"), "page", "slot").limit(POSITION_SAMPLE)
+    rows = sample.toArrow().to_pandas()
+    if not rows["hits"].any():
+        return None
+    of_page = rows.groupby("page")[["hits", "n"]].transform("sum")
+    usual = rows["hits"].sum() / rows["n"].sum()
+    rates = (of_page["hits"] + PRIOR_CLICKS) / (of_page["n"] + PRIOR_CLICKS / usual)
+    columns = [rows.groupby(["ad", "page"]).ngroup(), rows["slot"], rows["n"] * rates, rows["hits"]]
+    return PositionEffect.fit(*map(pd.Series.to_numpy, columns))
+
+
+@dataclass(frozen=True)
+class TrainingOutcomes:
+    terms: ConversionTerms
+    counts: DataFrame
+    """ad_id and `_conversions`: each ad's totals, in the order of `Count`."""
+
+
+def training_outcomes(spark: SparkSession, config: Config, scope: Scope) -> TrainingOutcomes | None:
+    """Return None if the training part has no conversion to learn from."""
+    log = scope.impressions(spark)
+    period = period_of(log.where(scope.sees())) - 1 if config.impressions.has_totals else 0
+    end = scope.cutoff or last_instant(log) + period + 1
+    clicks = scope.outcomes(spark, config).where(scope.sees())
+    if not (terms := conversion_terms(clicks, config, end, period)):
+        return None
+    terms_of_cell = (f"sum(weight * {name})" for name in ("impressions * exposure", "click"))
+    cells = known_before(clicks, end, terms).groupBy("ad_id", "page_id")
+    cells = cells.agg(*map(F.expr, terms_of_cell)).toDF("ad_id", "page_id", "trials", "hits")
+    trials, hits = cells.agg(F.sum("trials"), F.sum("hits")).collect()[0]
+    page = Window.partitionBy("page_id")
+    rate = (F.sum("hits").over(page) + PRIOR_CLICKS) / (
+        F.sum("trials").over(page) + PRIOR_CLICKS * trials / hits
+    )
+    totals = dict.fromkeys(Count, F.lit(0.0)) | {
+        Count.IMPRESSIONS: F.greatest(F.sum("trials"), F.sum("hits")),
+        Count.CLICKS: F.sum("hits"),
+        Count.EXPECTED_CLICKS: F.sum(F.col("trials") * F.col("rate")),
+    }
+    # Rounded, they do not depend on the order in which Spark adds.
+    listed = F.array(*(F.round(total, 3) for total in totals.values())).cast("array<float>")
+    counts = cells.withColumn("rate", rate).groupBy("ad_id").agg(listed.alias("_conversions"))
+    return TrainingOutcomes(terms, counts)
+
+
+def conversion_terms(
+    clicks: DataFrame, config: Config, end: int, period: int
+) -> ConversionTerms | None:
+    """Learn them from the conversions that were known before `end`, if there are any."""
+    prompt = ConversionTerms(delay=Delay(window=window_of(config)), period=period)
+    rows = known_before(clicks, end, prompt).where("exposure > 0")
+    surplus = (f"sum(weight * greatest(click - clicks * {chances}, 0))" for chances in CHANCES)
+    sums = ["sum(weight * click)", "percentile_approx(value, 0.99)", *surplus]
+    conversions, high_value, *beyond = rows.selectExpr(*sums).collect()[0]
+    if not conversions:
+        return None
+    delay = fit_delay(rows, config)
+    trials = rows.selectExpr(f"sum(weight * clicks * {delay.maturity_in_sql('lag')})").collect()[0][
+        0
+    ]
+    enough = [
+        chances
+        for chances, left in zip(CHANCES, beyond, strict=True)
+        if left <= MOST_SURPLUS * conversions and conversions < 0.9 * chances * trials
+    ]
+    values = _values(rows, MOST_VALUE_FACTOR * high_value) if (high_value or 0) > 0 else None
+    chances = min(enough, default=CHANCES[-1])
+    return ConversionTerms(delay=delay, period=period, chances=chances, values=values)
+
+
+def _values(rows: DataFrame, most: float) -> Values:
+    """The prior's weight is the variance of values within an ad, over that between ads."""
+    valued = rows.where("click > 0 AND value IS NOT NULL").selectExpr(
+        "ad_id", "weight * click AS n", f"least(greatest(value, 0), {most!r}D) AS value"
+    )
+    ads = valued.groupBy("ad_id").agg(
+        *map(F.expr, ["count(*) AS rows", "sum(n) AS n", "sum(n * value) AS total"]),
+        F.expr("sum(n * value * value) AS squares"),
+    )
+    sums = ["count(*)", "sum(rows)", "sum(n)", "sum(n * n)", "sum(total)", "sum(squares)"]
+    count, rows_seen, size, sizes_squared, total, squares, explained = ads.selectExpr(
+        *sums, "sum(try_divide(total * total, n))"
+    ).collect()[0]
+    within = (squares - explained) / max(rows_seen - count, 1)
+    spread = explained - total**2 / size - (count - 1) * within
+    between = spread / max(size - sizes_squared / size, 1)
+    prior = np.clip(within / between if between > 0 else np.inf, *PRIOR_CONVERSIONS_RANGE)
+    usual, most, prior = (float(f"{number:.6g}") for number in (total / size, most, prior))
+    return Values(usual=usual, most=most, prior_conversions=prior)

@@ -1,0 +1,80 @@
+"""Holds the served conversion scores against the conversions so far, into `conversion_quality`."""
+
+from dataclasses import fields
+
+import pyarrow as pa
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
+
+from gace_core.model.arrays import to_numpy
+from gace_core.model.measures import NO_GROUP, Scored, measure
+from gace_core.spark.progress import Summary
+from gace_core.storage.formats import fingerprint
+from gace_core.update.monitoring.alerts import conversion_alerts
+from gace_core.update.monitoring.quality import CELL
+from gace_core.update.monitoring.served import is_score_of
+from gace_core.update.target import Target
+from gace_core.warehouse.outcome_rows import known_before, read_outcomes
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import schema_of
+
+
+def update_conversion_quality(target: Target, state: State) -> Summary:
+    """Measure all days that still have their scores, since each refresh lets their clicks mature.
+
+    A click counts as the share of a trial that it has been, so the figures need not wait for it.
+    """
+    spark, warehouse, summary = target.spark, target.warehouse, Summary()
+    table, served = warehouse.table("conversion_quality"), warehouse.table("served_scores")
+    end = target.cutoff if target.config.refresh.is_live else target.window_end
+
+    def inputs() -> str:
+        states = warehouse.states("served_scores", "outcomes", "outages", "conversion_quality")
+        return fingerprint(target.manifest.base_version, end, states)
+
+    is_scored = target.manifest.conversions and served.exists()
+    if not (is_scored and "conversion" in served.column_names()):
+        return summary
+    scores = served.read(spark).dropna(subset="conversion")
+    if state.done.get("conversion_quality") == inputs():
+        return summary
+    if not (first := scores.agg(F.min("day")).collect()[0][0]):
+        return summary
+    terms = target.manifest.require_conversions().terms
+    clicks = read_outcomes(spark, target.config, warehouse).where(F.col("day") >= first)
+    clicks = known_before(clicks, end, terms).where("exposure > 0")
+    rows = clicks.join(scores, is_score_of(scores, clicks)).select(
+        *(clicks["day"], "page_id", "click", "clicks", "weight"),
+        F.when(F.col("is_warm"), "old").otherwise("new").alias("ads"),
+        F.least(F.col("conversion") / terms.chances, F.lit(1)).alias("score"),
+        F.expr("impressions * exposure AS impressions"),
+        F.lit(1.0).alias("exposure"),
+        *(F.lit(NO_GROUP).alias(name) for name in ("user", "request", "ad")),
+    )
+    schema = schema_of(table.name).ddl
+    types = to_arrow_schema(StructType.fromDDL(schema))  # type: ignore[arg-type]
+
+    def measured(part: pa.Table) -> pa.Table:
+        scored = Scored(*(to_numpy(part[field.name]) for field in fields(Scored)))
+        clicked, trials = (
+            scored.weight @ to_numpy(part["clicks"]),
+            scored.weight * scored.impressions,
+        )
+        cell = {name: part[name][0].as_py() for name in CELL} | measure(scored)
+        cell |= {
+            "clicks": clicked,
+            "conversions": cell["clicks"],
+            "predicted": trials @ scored.score,
+        }
+        cell["maturity"] = trials.sum() / (clicked * terms.chances) if clicked else None
+        return pa.Table.from_pylist([cell], types)
+
+    cells = rows.groupBy(*CELL).applyInArrow(measured, schema)
+    table.replace(cells.repartition(1), where=f"day >= DATE '{first}'")
+    state.done["conversion_quality"] = inputs()
+    summary.wrote(table.path, f"from {first}")
+    summary.notes += [
+        f"WARNING: {alert.text} {alert.advice}" for alert in conversion_alerts(warehouse)
+    ]
+    return summary

@@ -1,0 +1,111 @@
+"""The clicks in the shape of the log, so that all that reads a log also reads their conversions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.config.sections import seconds_in
+from gace_core.model.arrays import to_numpy
+from gace_core.model.labels import CONVERSION
+from gace_core.model.live.clock import SECOND
+from gace_core.model.live.conversions import ConversionTerms
+from gace_core.model.live.delays import Delay, place_in_sql, place_of
+from gace_core.model.live.outages import Outage
+from gace_core.warehouse.log_rows import MOST_CLICKS
+from gace_core.warehouse.outages import in_any, of_label, standing, stored_outages
+from gace_core.warehouse.tables import Warehouse
+
+
+def window_of(config: Config) -> int:
+    return seconds_in(config.conversion_window) * SECOND
+
+
+def longest_lag(config: Config) -> int:
+    """Return the most microseconds from an impression to its conversion."""
+    return window_of(config) + (seconds_in(config.clicks.window) * SECOND if config.clicks else 0)
+
+
+def outcome_rows(stored: DataFrame, config: Config, outages: Sequence[Outage]) -> DataFrame:
+    """Return the clicks that count: none in a standing outage, and none beyond a user's cap.
+
+    A click that was still waiting when the conversions' tracking broke is watched until then.
+    """
+    rows, marked = stored.where(F.col("repeat") < MOST_CLICKS), standing(outages)
+    if marked:
+        rows = rows.where(~in_any(marked))
+    if starts := [outage.start for outage in of_label(marked, CONVERSION)]:
+        listed = ", ".join(f"{start}L" for start in starts)
+        lags = f"transform(array({listed}), at -> at - unix_micros(time))"
+        first = f"array_min(filter({lags}, lag -> lag BETWEEN 0 AND {longest_lag(config)}))"
+        kept = "filter(readings, one -> unix_micros(one.time) - unix_micros(time) < _watched)"
+        last = f"try_element_at({kept}, -1)"
+        closing = (
+            "struct(timestamp_micros(unix_micros(time) + _watched) AS time, "
+            f"coalesce({last}.conversions, 0) AS conversions, {last}.value AS value, "
+            "_watched AS watched)"
+        )
+        # A report's reading already says how long it has watched.
+        cut = kept if config.impressions.has_totals else f"array_append({kept}, {closing})"
+        rows = rows.withColumn("_watched", F.expr(first))
+        rows = rows.withColumn("readings", F.expr(f"if(isnull(_watched), readings, {cut})"))
+    return rows.drop("repeat", "impression_id", "_watched").selectExpr(
+        "*", "0 AS repeat", "bigint(null) AS request", "double(null) AS baseline_score"
+    )
+
+
+def read_outcomes(spark: SparkSession, config: Config, warehouse: Warehouse) -> DataFrame:
+    stored = warehouse.table("outcomes").read(spark)
+    return outcome_rows(stored, config, stored_outages(warehouse))
+
+
+def known_before(rows: DataFrame, end: int | str, terms: ConversionTerms) -> DataFrame:
+    """Give the clicks the label that they had before a time, which may be SQL for each row's.
+
+    `click` is their conversions, `impressions` their chances to convert, and `exposure` the share
+    of those that they have had. It is 0 for a click that was not known yet.
+    """
+    latest = f"(({end}) - {terms.period + 1})"
+    is_known = (
+        f"unix_micros(time) <= {latest} AND coalesce(unix_micros(clicked_at) < ({end}), true)"
+    )
+    seen = f"filter(readings, one -> {is_known} AND unix_micros(one.time) <= {latest})"
+    last = "try_element_at(seen, -1)"
+    label = {
+        "impressions": f"clicks * {terms.chances}",
+        "click": f"coalesce({last}.conversions, 0)",
+        "value": f"{last}.value",
+        "watched": f"{last}.watched",
+        "lag": f"coalesce({last}.watched, {latest} - unix_micros(time))",
+    }
+    rows = rows.withColumn("seen", F.expr(seen))
+    rows = rows.withColumns({name: F.expr(column) for name, column in label.items()})
+    maturity = terms.delay.maturity_in_sql("lag")
+    return rows.withColumn("exposure", F.expr(f"if({is_known}, {maturity}, 0)"))
+
+
+def end_of_outcomes(rows: DataFrame) -> int:
+    """Return the time of the last click or reading."""
+    last = F.expr("greatest(time, clicked_at, try_element_at(readings, -1).time)")
+    return rows.agg(F.unix_micros(F.max(last))).collect()[0][0] or 0
+
+
+def fit_delay(rows: DataFrame, config: Config) -> Delay:
+    """Fit the delays to rows of `known_before`. What is collected grows with the bins alone."""
+    window = window_of(config)
+    steps = rows.select("time", "lag", "weight", "seen", F.posexplode("seen").alias("at", "one"))
+    before = "get(seen, at - 1)"
+    if config.impressions.has_totals:
+        pairs = steps.where("at > 0").groupBy(F.expr(f"{before}.watched"), "one.watched")
+        sums = (F.expr(f"sum(weight * {one}.conversions)") for one in (before, "one"))
+        cells = np.column_stack(list(map(to_numpy, pairs.agg(*sums).toArrow().columns)))
+        cells = cells[np.lexsort(cells.T[::-1])]
+        return Delay.fit(window, place_of(cells[:, :2], window), cells[:, 2:])
+    arrived = place_in_sql("unix_micros(one.time) - unix_micros(time)", window)
+    bins = steps.groupBy(
+        F.expr(f"ceil({arrived})"), F.expr(f"floor({place_in_sql('lag', window)})")
+    )
+    added = F.expr(f"sum(weight * (one.conversions - coalesce({before}.conversions, 0)))")
+    return Delay.of_events(window, *map(to_numpy, bins.agg(added).toArrow().columns))

@@ -1,0 +1,15 @@
+about: >-
+  Every conversion event, once, where the configuration has `conversions.path`. `_repeats` follows,
+  as in `impressions`. A conversion that has found its click also shows in `outcomes`.
+partitioned_by: [day]
+properties: {delta.dataSkippingStatsColumns: time}
+columns:
+  impression_id: [string, The impression; null where conversions go by user and ad.]
+  user_id: [string, Who converted; empty unless configured.]
+  ad_id: [string, The ad; null unless configured.]
+  time: [timestamp, When the conversion happened.]
+  value: [double, What it was worth; null if unknown.]
+  day: [date, The date of `time` in the configured zone.]
+  source: [string, As in `impressions`.]
+  source_file: [string, As in `impressions`.]
+  source_row: [bigint, As in `impressions`.]
