@@ -3,7 +3,8 @@
     python benchmarks/latency.py prepare TITLES.parquet EMPTY_FOLDER [KEY.PATH=VALUE ...]
     taskset -c 0 python benchmarks/latency.py measure TITLES.parquet FOLDER
 
-The titles' file has a column `name`. The clicks are simulated.
+The titles' file has a column `name`. The clicks are simulated, and so is `orders.parquet`, which
+`conversions.path=orders.parquet` turns on.
 """
 
 import sys
@@ -47,6 +48,8 @@ def prepare(titles: pd.Series, folder: Path, overrides: list[str]) -> None:
             folder / "ads.parquet"
         )
         (folder / "gace.yaml").write_text(CONFIGURATION)
+    orders = pd.DataFrame(log).query("click")[::10].eval("time = time + 600")
+    orders.to_parquet(folder / "orders.parquet")
     spark, config = gace_core.start_spark(), gace_core.load_config(folder / "gace.yaml", overrides)
     train_ctr(spark, config)
     export(spark, config)
@@ -72,6 +75,12 @@ def measure(titles: pd.Series, folder: Path) -> None:
         "200 known ads ranked",
         lambda n: ranker.rank(user_id=str(n), page_id="1", ads=lists[n], top=5),
     )
+    if list(folder.glob("warehouse/exports/*/conversion.onnx")):
+        bids = [{"cpc": 0.4}, {"cpa": 20.0}, {"cpa": 5.0}, {"cpm": 3.0}] * 50
+        timed(
+            "The same by bids, with both predictions",
+            lambda n: ranker.rank(user_id=str(n), page_id="1", ads=lists[n], top=5, bids=bids),
+        )
     print(f"Resident memory: {psutil.Process().memory_info().rss / 1e9:.2f} GB")
 
 

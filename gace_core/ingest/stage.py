@@ -95,7 +95,8 @@ def store_inputs(
                 noted.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
-    return summary + update_outcomes(spark, config, accept)
+    # `--accept` covers an outage of conversions only if nothing else has needed it.
+    return summary + update_outcomes(spark, config, accept and not summary.notes)
 
 
 @contextmanager

@@ -33,7 +33,9 @@ class Bids(NamedTuple):
                 raise InputError(
                     f"bids[{place}]: {str(bid)[:60]} must have one of the keys {list(KINDS)}"
                 ) from None
-            is_number = type(amount) is float or (isinstance(amount, Real) and amount is not True)
+            is_number = type(amount) is float or (
+                isinstance(amount, Real) and type(amount) is not bool
+            )
             if not (is_number and 0 <= amount < math.inf):
                 raise InputError(f"bids[{place}]: {amount!r:.60} is no amount from 0 up")
             amounts.append(amount)

@@ -221,3 +221,25 @@ def test_a_file_of_clicks_gets_its_own_section(tmp_path):
     clicks = load_config(path).clicks
     assert (clicks.columns.impression_id, clicks.columns.time) == ("imp_id", "clicked_at")
     assert "TO DO" not in said
+
+
+def test_an_orders_file_becomes_the_conversions_and_a_slot_the_position(tmp_path):
+    log = "impression_id,user_id,ad_id,time,position,click\n"
+    log += "".join(f"i{n},u{n},a{n % 3},2025-03-01 10:00,{1 + n % 4},{n % 2}\n" for n in range(30))
+    orders = "click_id;ordered_at;Revenue\ni1;2025-03-02 10:00;19,90\ni3;2025-03-02 11:00;5,00\n"
+    config = load_config(configured(tmp_path, {"log.csv": log, "orders.csv": orders})[1])
+    assert config.impressions.columns.position == "position"
+    assert config.conversions.columns.model_dump(exclude_none=True) == {
+        "impression_id": "click_id",
+        "time": "ordered_at",
+        "value": "Revenue",
+    }
+    assert list(validated(tmp_path / "orders.csv", config.conversions)["value"]) == [19.9, 5]
+
+
+def test_a_report_keeps_its_conversions_their_value_and_its_cost(tmp_path):
+    report = "Day,Ad ID,Impr.,Clicks,Cost,Conversions,Conv. value\n"
+    report += "".join(f'2025-03-0{day},7,"1,820",61,24.40,2.5,"1,050.00"\n' for day in range(1, 6))
+    source = load_config(configured(tmp_path, {"report.csv": report})[1]).impressions
+    row = validated(tmp_path / "report.csv", source).iloc[0]
+    assert (row["cost"], row["conversions"], row["value"], row["reason"]) == (24.4, 2.5, 1050, None)

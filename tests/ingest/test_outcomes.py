@@ -1,0 +1,157 @@
+"""How conversions find their clicks."""
+
+import json
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gace_core import InputError
+from gace_core.commands.forget import forget
+from gace_core.commands.status import status
+from gace_core.ingest.stage import ingest
+from gace_core.model.live.clock import DAY
+from gace_core.training.features.outcomes import conversion_terms
+from gace_core.warehouse.outages import stored_outages
+from gace_core.warehouse.outcome_rows import end_of_outcomes, known_before, read_outcomes
+from gace_core.warehouse.tables import Warehouse
+from tests.ingest.test_click_events import START, at
+from tests.support.helpers import configure, files_that_hold
+
+HOUR = timedelta(hours=1)
+
+
+def outcomes(spark, config):
+    """Return each click's hour, with the hour, the conversions and the value of its readings."""
+    rows = Warehouse(config.warehouse).table("outcomes").read(spark).toArrow().to_pylist()
+    return {
+        round((row["time"] - START) / HOUR, 2): [
+            (round((one["time"] - START) / HOUR, 2), one["conversions"], one["value"])
+            for one in row["readings"]
+        ]
+        for row in rows
+    }
+
+
+def write(path, header, rows):
+    path.parent.mkdir(exist_ok=True)
+    lines = (",".join([*map(str, row[:-1]), at(row[-1])]) for row in rows)
+    path.write_text("\n".join([header, *lines, ""]))
+
+
+def test_a_conversion_goes_to_the_last_click_whichever_file_comes_first(spark, tmp_path):
+    events = {"path": "orders", "columns": {"value": "revenue"}, "window": "2d"}
+    log = {"path": "log", "columns": {"page_id": None}}
+    config = configure(tmp_path, ads=None, impressions=log, conversions=events)
+    shown, ordered = "user_id,ad_id,click,time", "user_id,ad_id,revenue,time"
+
+    def unmatched():
+        facts = json.loads(status(config, as_json=True))["conversions"]
+        return facts["waiting"], facts["without_click"]
+
+    clicks = [("anna-k", "a", 1, 1), ("anna-k", "a", 0, 30), ("bo", "a", 1, 2), ("bot", "a", 1, 3)]
+    write(tmp_path / "log/1.csv", shown, clicks)
+    orders = [("anna-k", "a", 10, 40), ("anna-k", "a", 30, 41), ("bo", "a", 5, 51)]
+    orders += [("cy", "a", "", 59.9), *(("bot", "a", 1, 4 + n) for n in range(9))]
+    write(tmp_path / "orders/1.csv", ordered, orders)
+    ingest(spark, config)
+    capped = [(4, 1, 1), (5, 2, 1), (6, 3, 1)]
+    assert outcomes(spark, config) == {1: [(40, 1, 10), (41, 2, 20)], 2: [], 3: capped}
+    assert unmatched() == (2, 0)
+
+    # A later click takes over, and an order that is stamped just before its click finds it.
+    write(tmp_path / "log/2.csv", shown, [("anna-k", "a", 1, 40.5), ("cy", "a", 1, 60)])
+    write(tmp_path / "log/3.csv", shown, [("di", "a", 0, 200)])
+    ingest(spark, config)
+    expected = {1: [(40, 1, 10)], 2: [], 3: capped, 40.5: [(41, 1, 30)], 60: [(60, 1, None)]}
+    assert outcomes(spark, config) == expected
+    assert unmatched() == (0, 1)
+
+    (tmp_path / "gone.csv").write_text("user_id\nanna-k\n")
+    forget(spark, config, users=str(tmp_path / "gone.csv"))
+    assert not files_that_hold("anna-k", tmp_path / "warehouse")
+    forget(spark, config, source=str(tmp_path / "orders/1.csv"))
+    ingest(spark, config)
+    assert outcomes(spark, config) == {2: [], 3: [], 60: []}
+
+
+def test_restated_reports_show_how_late_conversions_come(spark, tmp_path):
+    columns = {"user_id": None, "page_id": None, "count": "shown", "conversions": "Conv."}
+    log = {"path": "reports", "columns": columns | {"value": "Value", "cost": "Cost"}}
+    config = configure(tmp_path, ads=None, impressions=log)
+    for last in range(2, 5):
+        came = {day: 300 * [0.5, 0.75, 1][min(last - day, 2)] for day in range(last + 1)}
+        rows = [("a", 5000, 100, so_far, 2 * so_far, 9.5, 24 * day) for day, so_far in came.items()]
+        rows += [("idle", 0, 0, 0.5, "", "", 0)]
+        write(tmp_path / f"reports/{last}.csv", "ad_id,shown,click,Conv.,Value,Cost,time", rows)
+    ingest(spark, config)
+
+    assert outcomes(spark, config)[48] == [(48, 150, 2), (72, 225, 2), (96, 300, 2)]
+    clicks = read_outcomes(spark, config, Warehouse(config.warehouse))
+    end = end_of_outcomes(clicks) + DAY
+    terms = conversion_terms(clicks, config, end, DAY - 1)
+    assert (terms.chances, terms.values.usual) == (4, 2)
+    np.testing.assert_allclose(terms.delay.maturity(np.arange(3) * DAY), [0.5, 0.75, 1], atol=0.01)
+    labelled = known_before(clicks, end, terms).orderBy("ad_id", "time").collect()
+    assert [row.click for row in labelled] == [300, 300, 300, 225, 150, 0.5]
+    exposures = [row.exposure for row in labelled]
+    np.testing.assert_allclose(exposures, [1, 1, 1, 0.75, 0.5, 1], atol=0.01)
+
+
+def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):
+    random, size = np.random.default_rng(0), 12_000
+    times = pd.Timestamp(START) + pd.to_timedelta(random.uniform(0, 14, size), "D").floor("s")
+    log = pd.DataFrame({"id": range(size), "ad_id": random.integers(20, size=size), "time": times})
+    log.assign(click=1).to_parquet(tmp_path / "log.parquet")
+    delays = pd.to_timedelta(random.uniform(0, 1, size) * random.choice([1, 96], size), "h")
+    orders = log.assign(time=(times + delays).floor("s"))[random.random(size) < 0.3]
+    day = (orders["time"] - START).dt.days
+    (tmp_path / "orders").mkdir()
+    orders[day < 11].to_parquet(tmp_path / "orders/1.parquet")
+    columns = {"user_id": None, "page_id": None, "impression_id": "id"}
+    source = {"path": "log.parquet", "columns": columns}
+    config = configure(tmp_path, ads=None, impressions=source, conversions={"path": "orders"})
+    warehouse = Warehouse(config.warehouse)
+
+    assert "conversions came at 0% of their usual rate" in str(ingest(spark, config))
+    (outage,) = stored_outages(warehouse)
+    assert outage.start / DAY - START.timestamp() / 86_400 == pytest.approx(11, abs=0.02)
+    clicks, end = read_outcomes(spark, config, warehouse), outage.end
+    terms = conversion_terms(clicks, config, end, 0)
+    lags = np.array([1, 2, 5]) * DAY
+    np.testing.assert_allclose(terms.delay.maturity(lags), [0.625, 0.75, 1], atol=0.03)
+    rate = known_before(clicks, end, terms).selectExpr("sum(click) / sum(exposure)").first()[0]
+    assert rate == pytest.approx(0.3, abs=0.015)
+
+    orders[day.between(11, 13)].to_parquet(tmp_path / "orders/2.parquet")
+    ingest(spark, config)
+    assert not stored_outages(warehouse)
+
+
+def test_a_column_of_the_log_may_say_yes_or_count(spark, tmp_path):
+    columns = {"user_id": None, "page_id": None, "conversions": "bought", "value": "paid"}
+    config = configure(tmp_path, ads=None, impressions={"path": "log", "columns": columns})
+    rows = [("a", 1, "Yes", 8, 1), ("a", 1, "", "", 2), ("a", 1, 2, 8, 3), ("a", 0, 1, 8, 4)]
+    write(tmp_path / "log/1.csv", "ad_id,click,bought,paid,time", rows)
+    ingest(spark, config)
+    assert outcomes(spark, config) == {1: [(1, 1, 8)], 2: [], 3: [(3, 2, 4)]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["conversions.window=3d"], "either conversions.path or"),
+        (["conversions.path=impressions.csv"], "need a `where`"),
+        (["conversions.path=o", "impressions.columns.count=n"], "totals and made-up negatives"),
+        (["conversions.path=o", "impressions.columns.user_id=null"], "Name user_id"),
+        (
+            ["impressions.columns.position=slot", "impressions.numeric=[Slot]"],
+            "cannot be a feature",
+        ),
+        (["impressions.columns.value=paid"], "name columns.conversions"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(tmp_path, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        configure(tmp_path, settings)
