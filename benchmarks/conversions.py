@@ -161,7 +161,7 @@ def main() -> None:
     data, folder = (Path(argument).resolve() for argument in sys.argv[2:4])
     folder.mkdir(parents=True, exist_ok=True)
     delays = pd.read_parquet(data / "conversions/delays.parquet")["delay_s"].to_numpy()
-    spark, delays = gace_core.start_spark(), delays[delays <= WEEK_SECONDS]
+    spark, delays = gace_core.start_spark(small=True), delays[delays <= WEEK_SECONDS]
     if sys.argv[1] == "kuairand":
         kuairand(spark, data, folder, delays, sys.argv[4])
     else:

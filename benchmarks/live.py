@@ -90,7 +90,10 @@ def show_stopped(spark: SparkSession, config: Config) -> None:
 
 def main() -> None:
     own = ["evaluation.embeddings=[id, gace]", "evaluation.cross_page=false"]
-    spark, config = gace_core.start_spark(), gace_core.load_config(sys.argv[1], own + sys.argv[2:])
+    spark, config = (
+        gace_core.start_spark(small=True),
+        gace_core.load_config(sys.argv[1], own + sys.argv[2:]),
+    )
     evaluate(spark, config)
     show_results(Results.load(Warehouse(config.warehouse)))
     show_stopped(spark, config)

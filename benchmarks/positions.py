@@ -34,7 +34,11 @@ def reordered(log: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     source, folder = (Path(argument).resolve() for argument in sys.argv[1:3])
     folder.mkdir(parents=True, exist_ok=True)
-    log, spark, aucs = pd.read_parquet(source / "impressions.parquet"), gace_core.start_spark(), {}
+    log, spark, aucs = (
+        pd.read_parquet(source / "impressions.parquet"),
+        gace_core.start_spark(small=True),
+        {},
+    )
     for arm, settings in ARMS.items():
         (log if arm == "untouched" else reordered(log)).to_parquet(folder / f"{arm}.parquet")
         settings = [
