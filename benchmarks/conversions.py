@@ -4,7 +4,8 @@
     python -m benchmarks.conversions simulation DATA_FOLDER EMPTY_FOLDER STRETCH
 
 DATA_FOLDER has `kuairand/` and `conversions/delays.parquet`. Delays are drawn from those that are
-up to seven days long, and STRETCH multiplies both them and the window.
+up to seven days long, and STRETCH multiplies both them and the window. Further arguments are
+KEY.PATH=VALUE.
 """
 
 import shutil
@@ -73,7 +74,7 @@ def backtest(
 
 
 def configured(folder: Path, *overrides: str) -> Config:
-    settings = [*(f"evaluation.{setting}" for setting in ONLY_GACE), *overrides]
+    settings = [*(f"evaluation.{setting}" for setting in ONLY_GACE), *overrides, *sys.argv[5:]]
     return gace_core.load_config(folder / "gace.yaml", settings)
 
 
