@@ -69,7 +69,8 @@ def measure(rows: Scored) -> dict[str, float | None]:
 
     `normalised_entropy` is the log loss over that of predicting these rows' own click rate.
     """
-    clicks, skips = rows.clicks.sum(), rows.skips.sum()
+    # Conversions may outnumber their trials.
+    clicks, skips = rows.clicks.sum(), max(rows.skips.sum(), 0)
     hit, miss = (np.log(own.clip(min=SCORE_MARGIN)) for own in (rows.chance, 1 - rows.chance))
     loss, weight = -float(rows.clicks @ hit + rows.skips @ miss), clicks + skips
     entropy = -float(xlogy([clicks, skips], np.array([clicks, skips]) / (weight or 1)).sum())
@@ -90,7 +91,7 @@ def measure(rows: Scored) -> dict[str, float | None]:
 def influences(rows: Scored) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """The distinct ads, the AUC's derivative by each ad's weight, and its share of the rows."""
     clicks, skips = rows.clicks.sum(), rows.skips.sum()
-    if not (clicks and skips):
+    if not (clicks > 0 and skips > 0):
         return None
     everyone = np.zeros(len(rows.score), int)
     beats = weight_below(rows.score, rows.skips, everyone) / skips

@@ -30,7 +30,7 @@ from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import QUICK, configure, state_of, table
 
 VISIT = {"user_id": "user-00007", "page_id": "home"}
-ADS = ["ad-00003", "ad-00004", {"ad_id": "x1", "category": "pets"}]
+ADS = ["ad-00003", "unshown", {"ad_id": "x1", "category": "pets"}]
 
 
 def settings(folder, *overrides):
@@ -63,7 +63,8 @@ def site(spark, tmp_path_factory):
     log, config = simulation.in_slots(log, seed=2), settings(folder)
     orders = simulation.simulate_orders(log, ads, seed=2)
     orders.to_csv(folder / "orders.csv", index=False)
-    ads[["ad_id", "category"]].to_csv(folder / "ads.csv", index=False)
+    unshown = pd.DataFrame({"ad_id": ["unshown"], "category": "pets"})
+    pd.concat([ads[["ad_id", "category"]], unshown]).to_csv(folder / "ads.csv", index=False)
     (folder / "log").mkdir()
     deliver(folder, log, 0, 10)
     train_ctr(spark, config)

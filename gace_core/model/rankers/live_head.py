@@ -47,7 +47,9 @@ class LiveHead(nn.Module):
         shown, clicks, expected = sums.view(-1, *self.shape).unbind(3)
         if ad_prior is not None:
             raised = expected[:, :1] * ad_prior.exp()[:, None, None]
-            of_ad = shown[:, :1] * raised / (shown[:, :1] - expected[:, :1] + raised + 1e-9)
+            of_ad = (
+                shown[:, :1] * raised / (shown[:, :1] - expected[:, :1] + raised).clamp(min=1e-6)
+            )
             expected = torch.cat([of_ad, expected[:, 1:]], dim=1)
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
         skips = shown + prior / self.odds

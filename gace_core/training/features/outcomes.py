@@ -19,6 +19,8 @@ from gace_core.warehouse.scope import Scope
 POSITION_SAMPLE = 500_000
 # A click gets the fewest of these chances that leave at most this share of conversions beyond them.
 CHANCES, MOST_SURPLUS = (1, 2, 4, 8, 16, 64, 256), 0.02
+# In totals, the rate of a good ad may pass 1 although none has so far.
+FEWEST_CHANCES_OF_TOTALS = 4
 # A conversion counts as at most so many times the value that one in a hundred exceeds.
 MOST_VALUE_FACTOR = 5
 PRIOR_CONVERSIONS_RANGE = (0.1, 100.0)
@@ -91,10 +93,13 @@ def conversion_terms(
     trials = rows.selectExpr(f"sum(weight * clicks * {delay.maturity_in_sql('lag')})").collect()[0][
         0
     ]
+    fewest = FEWEST_CHANCES_OF_TOTALS if config.impressions.has_totals else 1
     enough = [
         chances
         for chances, left in zip(CHANCES, beyond, strict=True)
-        if left <= MOST_SURPLUS * conversions and conversions < 0.9 * chances * trials
+        if chances >= fewest
+        and left <= MOST_SURPLUS * conversions
+        and conversions < 0.9 * chances * trials
     ]
     values = _values(rows, MOST_VALUE_FACTOR * high_value) if (high_value or 0) > 0 else None
     chances = min(enough, default=CHANCES[-1])
