@@ -100,7 +100,7 @@ class NoInteraction(SameAutoEncoder):
 
 class NoPage(OtherInput):
     def change(self, graph: MappedGraph) -> MappedGraph:
-        nodes, k = zeroed(graph, "booking", "bookings").nodes, graph.weights.shape[1]
+        nodes, k = zeroed(graph, "bookings").nodes, graph.weights.shape[1]
         flat = np.ones((len(nodes), 1), np.float32)
         ads, pool = (
             Block.of(nodes.ad_index[:end], nodes.semantic[:end], flat[:end], k)
@@ -119,11 +119,6 @@ class NoGraph(OtherInput):
 class NoEdgeWeights(OtherInput):
     def change(self, graph: MappedGraph) -> MappedGraph:
         return replace(graph, weights=np.sign(graph.weights))
-
-
-class NoBookingVector(OtherInput):
-    def change(self, graph: MappedGraph) -> MappedGraph:
-        return zeroed(graph, "booking")
 
 
 class NoPageAppeal(SameAutoEncoder):
@@ -197,7 +192,6 @@ VARIANTS: dict[str, type[Gace]] = {
     "no-auto-encoder": altered(lambda encoder: encoder.content_scale.zero_()),
     "no-ridge": type("NoRidge", (SameAutoEncoder,), {"embedder": Ridgeless}),
     "no-cross-fitting": altered(lambda encoder: encoder.effect.ridge.fitted_ads.zero_()),
-    "no-booking-vector": NoBookingVector,
     "no-page-appeal": NoPageAppeal,
     "no-proportions": type("Standardised", (SameAutoEncoder,), {"embedding": FrozenEmbedding}),
 }

@@ -61,7 +61,7 @@ def show_stopped(spark: SparkSession, config: Config) -> None:
             [arm.refresh],
         )
         kind, folder = backtest.methods[arm.embedding]
-        method = kind(arm.embedding, data[config.refresh], folder)
+        method = kind(arm.embedding, data[config.refresh].for_method("id"), folder)
         network, live = (
             fitted_network(ProcessGroup(), method, arm.settings)[0],
             method.data.clicks.space.live,

@@ -2,7 +2,8 @@
 
     python -m benchmarks.movielens DATA FOLDER [KEY.PATH=VALUE ...]
 
-DATA holds GroupLens's ratings.dat, movies.dat and users.dat, or the same as Parquet.
+DATA holds GroupLens's ratings.dat, movies.dat and users.dat, or the same as Parquet. If it
+has `poster-vectors.parquet`, the catalogue gets the column `poster` for `ads.vectors`.
 
 The protocol has no cut in time, so the log gets a calendar of its own. Base films arrive on random
 days. A new film gets one warm phase a day, and on each of four days its test rows are scored. These
@@ -94,6 +95,9 @@ def write_inputs(data: Path, folder: Path) -> None:
     ratings, movies, users = read(data)
     genres = movies["genres"].str.replace(" ", "|")
     movies = movies.assign(genres=genres, released=movies["year"], age=2001 - movies["year"])
+    if (posters := data / "poster-vectors.parquet").exists():
+        vectors = pd.read_parquet(posters).set_index("item_id").iloc[:, 0]
+        movies["poster"] = movies["item_id"].map(vectors)
     folder.mkdir(parents=True, exist_ok=True)
     for name, table in {"log": on_calendar(ratings), "movies": movies, "users": users}.items():
         table.to_parquet(folder / f"{name}.parquet", index=False)
@@ -104,7 +108,7 @@ def main() -> None:
     folder = Path(sys.argv[2])
     write_inputs(Path(sys.argv[1]), folder)
     spark, config = (
-        gace_core.start_spark(),
+        gace_core.start_spark(small=True),
         gace_core.load_config(folder / "gace.yaml", sys.argv[3:]),
     )
     evaluate(spark, config)

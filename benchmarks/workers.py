@@ -60,7 +60,7 @@ def main() -> None:
     )
     parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
     replay = replace(replay, profiles=profiles(spark, config, scope))
-    clicks.write(examples(spark, config, scope, live.ads), parts, replay, 2, {})
+    clicks.write(examples(scope.impressions(spark), config, scope, live.ads), parts, replay, 2, {})
     graph = GraphShards(Graph.load(scope), f"{scratch}/nodes", f"{scratch}/anchors", "arrow")
     graph.write(spark, scope, config.seed, workers=2)
 

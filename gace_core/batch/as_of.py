@@ -8,14 +8,18 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import TimestampType
 
 from gace_core import storage
+from gace_core.batch.priors import COLD
+from gace_core.batch.statistics_as_of import VISIT, statistics_as_of, statistics_names
 from gace_core.errors import InputError, require_known
+from gace_core.model.manifest import Manifest
+from gace_core.readers.values import NO_USER, ONLY_PAGE
 from gace_core.spark.timeline import local_day
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
 # A vector counts from the first whole minute at which it was valid.
 SLOT_SECONDS = 60
-COLD, REFRESH, DAILY = "cold", "refresh", "daily"
+REFRESH, DAILY = "refresh", "daily"
 
 
 def kind_rank() -> Column:
@@ -29,14 +33,19 @@ def join_as_of(
     version: str | None = None,
     ad_id: str = "ad_id",
     time: str = "time",
+    statistics: bool = False,
+    user_id: str = "user_id",
+    page_id: str = "page_id",
 ) -> DataFrame:
     """Add `embedding`, `valid_from` and `model_version`: each row's vector as known at its time.
 
     `version` is a name, "candidate", or by default the live one. All three are null for an ad that
     the version does not know. Rows from before its history are refused.
+    With `statistics`, it also adds the columns of `Ranker.features`, as of the last refresh before
+    each row. Those are computed at once, by a replay of the stored log.
     """
     spark, store = rows.sparkSession, Warehouse(storage.canonical(warehouse))
-    added = ["embedding", "valid_from", "model_version"]
+    given, added = rows, ["embedding", "valid_from", "model_version"]
     for name in set(added) & {name.lower() for name in rows.columns}:
         raise InputError(f"the rows already have a column {name!r}: rename it")
     require_known("time", [time], rows.columns)
@@ -83,4 +92,29 @@ def join_as_of(
     )
     latest = F.last("_known", ignorenulls=True).over(in_order)
     found = events.withColumn("_known", latest).where(F.isnull("kind")).select(*keys, "_known.*")
-    return rows.join(found, keys, "left").drop(*keys)
+    rows = rows.join(found, keys, "left").drop(*keys)
+    if not statistics:
+        return rows
+    names = {"user_id": user_id, "ad_id": ad_id, "page_id": page_id, "time": time}
+    return _with_statistics(rows, given, names, store, chosen)
+
+
+def _with_statistics(
+    rows: DataFrame, given: DataFrame, names: dict[str, str], store: Warehouse, manifest: Manifest
+) -> DataFrame:
+    """`given` are the rows without their vectors, and `names` their columns for each of VISIT."""
+    for name in {name.lower() for name in statistics_names(manifest)} & {
+        *map(str.lower, rows.columns)
+    }:
+        raise InputError(f"the rows already have a column {name!r}: rename it")
+    named, keys = manifest.configuration.impressions.columns, {}
+    for role, name in names.items():
+        if getattr(named, role):
+            require_known(role, [name], rows.columns)
+            column = F.col(f"`{name.replace('`', '``')}`")
+            keys[f"_{role}"] = column if role == "time" else column.cast("string")
+        else:
+            keys[f"_{role}"] = F.lit(NO_USER if role == "user_id" else ONLY_PAGE)
+    found = statistics_as_of(given.select(*keys.values()).toDF(*VISIT), store, manifest)
+    found = found.withColumnsRenamed(dict(zip(VISIT, keys, strict=True)))
+    return rows.withColumns(keys).join(found, list(keys), "left").drop(*keys)

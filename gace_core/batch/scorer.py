@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.batch.embedding import of_warm_ads, stored_statistics, with_ad_index
 from gace_core.batch.histories import with_histories
+from gace_core.batch.priors import joined_priors
 from gace_core.batch.task_model import RESULTS, Model, ad_vector
 from gace_core.config import Config
 from gace_core.model.arrays import record_batch, to_numpy
@@ -26,7 +27,7 @@ from gace_core.model.live.calibration import Calibration
 from gace_core.model.live.clock import Replay, Schedule, now
 from gace_core.model.live.examples import Replayer
 from gace_core.model.live.layers import Counted
-from gace_core.model.manifest import Manifest
+from gace_core.model.manifest import FACTORS_FOLDER, Manifest
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
 from gace_core.model.training.shards import Shards
@@ -40,7 +41,7 @@ from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
 # The columns that rows may have beside the model's fields.
-OPTIONAL_COLUMNS = ("ad_index", "is_warm", "ad_counts", "instant", *BEHAVIOUR_COLUMNS)
+OPTIONAL_COLUMNS = ("ad_index", "is_warm", "ad_counts", "instant", "prior", *BEHAVIOUR_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,8 @@ class Scorer:
     def with_ads(self, rows: DataFrame) -> DataFrame:
         """Add ad_index and is_warm, null for an ad without a vector, and the ad's fields."""
         rows = rows.join(self.ads.select("ad_id", "ad_index", "is_warm"), "ad_id", "left")
+        if self.space.live and self.space.live.reads_content:
+            rows = joined_priors(rows, self.ads, self.manifest)
         return with_fields(
             rows, self.warehouse.table("ads").read(rows.sparkSession), self.trained.ads, "ad_id"
         )
@@ -196,7 +199,11 @@ class Scorer:
         if shifts is not None:
             filled = F.coalesce("shifts", F.lit([0, 0])).cast("array<float>")
             rows = rows.join(shifts, ["day", "page_id"], "left").withColumn("shifts", filled)
-        return rows, LogReplay(self.space, replay, self.history, self.config, earlier or {})
+        signals, factors = self.space.signals, f"{self.model.folder}/{FACTORS_FOLDER}"
+        space = self.space.with_statistics(signals.since_training()) if signals else self.space
+        return rows, LogReplay(
+            space, replay, self.history, self.config, earlier or {}, factors=factors
+        )
 
     def replayed(
         self,

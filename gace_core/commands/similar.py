@@ -61,13 +61,19 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
         alone = "It has no neighbours: no ad with history is like it in text or attributes."
         return alone + _in_words(why)
     ids = composed(embedder.history["ad_id"].take(theirs.ad_index).combine_chunks())
-    shown = _rows_of(warehouse, "ads", ids, list(knowledge.text or knowledge.features))
+    shown = _rows_of(
+        warehouse,
+        "ads",
+        ids,
+        list(knowledge.text) or [n for n in knowledge.features if n not in knowledge.vectors],
+    )
     texts = {
         ad: " · ".join(map(str, own.dropna())) for ad, own in shown.set_index("ad_id").iterrows()
     }
+    beta = theirs.page @ own.page[0]
     figures = [
-        theirs.semantic @ own.semantic[0],
-        theirs.page @ own.page[0],
+        weights[0, is_edge] / beta,
+        beta,
         weights[0, is_edge],
         attention[0, is_edge],
     ]

@@ -71,7 +71,7 @@ class GraphConfig(Section):
     neighbours: Annotated[int, Field(gt=0, le=256)] = 16
     """How many edges each ad keeps."""
     search: Literal["auto", "exact", "approximate"] = "auto"
-    """How neighbours are found. `auto` is exact up to 100,000 ads, and where an index is slower."""
+    """How neighbours are found. `auto` [goes by](method.md#graph) the ads' number and content."""
     recall: Annotated[float, Field(gt=0, le=1)] = 0.95
     """The share of the exact edges that the approximate search must find, on a sample of ads."""
     block_size: Positive = 25_000

@@ -23,9 +23,9 @@ ONLY_CLICKS = (
 )
 
 # Each is a key of the inputs that have such features, and lists their columns.
-KINDS = ("text", "categorical", "tags", "numeric")
+KINDS = ("text", "categorical", "tags", "numeric", "vectors")
 # The kinds that are stored as text, and those that are fields of a CTR model.
-TEXT_KINDS, FIELD_KINDS = KINDS[:-1], KINDS[1:]
+TEXT_KINDS, FIELD_KINDS = KINDS[:3], KINDS[1:4]
 # The log has these columns only where it needs them, so that a feature may have their name.
 OPTIONAL_ROLES = ("count", "request_id", "position", "cost", "conversions", "value")
 # A model cannot know these when it ranks, so none of them may be a feature too.
@@ -228,6 +228,8 @@ class InputWithFeatures(Input):
         for stored, name in self.features("numeric").items():
             if stored.casefold() in as_text:
                 raise ValueError(f"column {name!r} cannot be numeric and also of another kind")
+        if both := self.features("vectors").keys() & self.features(*KINDS[:-1]).keys():
+            raise ValueError(f"column {min(both)!r} cannot be a vector and also of another kind")
         if both := set(self.columns_of("categorical")) & set(self.columns_of("tags")):
             raise ValueError(f"column {min(both)!r} cannot be both categorical and tags")
         names = {name for kind in KINDS for name in self.columns_of(kind)}
@@ -338,6 +340,8 @@ class AdsInput(CatalogueInput):
     columns: AdColumns = AdColumns()
     text: list[str] = []
     """Columns that are joined, in this order, into the text that the sentence model reads."""
+    vectors: list[str] = []
+    """Columns of your own content vectors, such as an image model's: lists, or `[0.1, 0.2]`."""
 
     def columns_of(self, kind: str) -> list[str]:
         """A group is also a category, and the first."""

@@ -14,7 +14,7 @@ from gace_core.evaluate.arms import Arm, Fit, is_done
 from gace_core.evaluate.correcting import SCORES, SERVED_ROWS, corrected
 from gace_core.evaluate.methods.base import Method, Prepared
 from gace_core.evaluate.methods.own_vectors import vector_files
-from gace_core.evaluate.prepared import clicks_folder, prepare, split_folder
+from gace_core.evaluate.prepared import clicks_folder, prepare, prepare_graph, split_folder
 from gace_core.evaluate.results import COUNTERS, MODEL
 from gace_core.evaluate.split import PARTS, Split
 from gace_core.model.embedders.registry import EMBEDDERS
@@ -22,6 +22,7 @@ from gace_core.model.features.text_model import TextModel
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.formats import fingerprint
+from gace_core.training.ctr.signals import has_signals
 
 BASELINE = "baseline"
 SCORED_ROWS = (
@@ -84,28 +85,52 @@ class Backtest:
     def prepared(self, spark: SparkSession, with_histories: bool = True) -> Prepared:
         """Its graph and shards, by default fit for any model."""
         config = self.config
-        data = prepare(spark, config, self.split, self.folder, self.text_model, with_histories)
+        data = prepare(
+            spark,
+            config,
+            self.split,
+            self.folder,
+            self.text_model,
+            with_histories,
+            (),
+            self._signals_from,
+        )
         return data[config.refresh]
 
-    def unfinished(self, spark: SparkSession) -> list[Fit]:
-        """Prepares the shared data, and lists the fits that are still to make."""
+    @property
+    def _signals_from(self) -> str | None:
+        """Return the folder of the fitted vectors from which the arms of `gace` get signals."""
+        refreshes = [self.config.refresh, *(arm.refresh for arm in self.intervals)]
+        configs = [self.config.model_copy(update={"refresh": refresh}) for refresh in refreshes]
+        for name, (_, folder) in self.methods.items():
+            if any(has_signals(config, name) for config in configs) and is_done(folder):
+                return folder
+        return None
+
+    def unfitted_vectors(self, spark: SparkSession) -> list[Fit]:
+        """Build the graph, and list the embeddings that an unfinished arm is waiting for."""
+        data = prepare_graph(spark, self.config, self.split, self.folder, self.text_model)
+        waiting = {arm.embedding for arm in self.all_arms if not arm.is_done}
+        return [
+            Fit(kind(name, data, folder))
+            for name, (kind, folder) in self.methods.items()
+            if name in waiting and kind is not Method and not is_done(folder)
+        ]
+
+    def unfitted_arms(self, spark: SparkSession) -> list[Fit]:
+        """Write the shards of clicks, and list the CTR models that are still to fit."""
         models = {arm.settings.model for arm in self.arms} - {MODEL}
         histories, further = any(map(reads_behaviour, models)), self.intervals[1:]
         data = prepare(
             *(spark, self.config, self.split, self.folder, self.text_model),
-            *(histories, [arm.refresh for arm in further]),
+            *(histories, [arm.refresh for arm in further], self._signals_from),
         )
-        fits = []
-        for name, (kind, folder) in self.methods.items():
-            arms = [
-                Fit(kind(name, data[arm.refresh], folder), arm)
-                for arm in self.all_arms
-                if arm.embedding == name and not arm.is_done
-            ]
-            if arms and kind is not Method and not is_done(folder):
-                fits.append(Fit(kind(name, data[self.config.refresh], folder)))
-            fits += arms
-        return fits
+        return [
+            Fit(kind(name, data[arm.refresh].for_method(name), folder), arm)
+            for name, (kind, folder) in self.methods.items()
+            for arm in self.all_arms
+            if arm.embedding == name and not arm.is_done
+        ]
 
     def scored(self, spark: SparkSession, part: str, nodes: DataFrame | None = None) -> DataFrame:
         """Every arm's scores of a part, as rows of `predictions`.

@@ -91,20 +91,24 @@ class Grid:
         config, (first, *others) = self.config, self.backtests
         at_once = min(config.evaluation.at_once, max(2, spark.sparkContext.defaultParallelism))
         # The first stores what the others share: text vectors, and without a hold-out the graph.
-        fits = first.unfinished(spark)
-        for more in side_by_side((partial(other.unfinished, spark) for other in others), at_once):
-            fits += more
-        for study in self.conversions:
-            fits += study.unfinished(spark)
-        vectors, arms = [fit for fit in fits if not fit.arm], [fit for fit in fits if fit.arm]
-        with step(f"Making {len(vectors)} embedding(s) and {len(arms)} CTR model(s)"):
+        vectors = first.unfitted_vectors(spark)
+        for more in side_by_side((partial(one.unfitted_vectors, spark) for one in others), at_once):
+            vectors += more
+        with step(f"Making {len(vectors)} embedding(s)"):
             side_by_side((partial(fit.method.prepare, spark) for fit in vectors), at_once)
+            launch_many(spark, config.training, vectors, at_once, Fit.announce)
+        # The shards come after the vectors, since users' tastes are summed from those.
+        writers = (partial(backtest.unfitted_arms, spark) for backtest in self.backtests)
+        arms = [fit for fits in side_by_side(writers, at_once) for fit in fits]
+        for study in self.conversions:
+            arms += study.unfinished(spark)
+        with step(f"Making {len(arms)} CTR model(s)"):
             alone = config.training.model_copy(update={"workers": 1})
             if config.training != alone:  # LightGBM has no use for Horovod.
                 trees = [fit for fit in arms if fit.method.name == COUNTERS]
-                launch_many(spark, alone, [trees], at_once, Fit.announce)
+                launch_many(spark, alone, trees, at_once, Fit.announce)
                 arms = [fit for fit in arms if fit.method.name != COUNTERS]
-            launch_many(spark, config.training, [vectors, arms], at_once, Fit.announce)
+            launch_many(spark, config.training, arms, at_once, Fit.announce)
 
     def predictions(self, spark: SparkSession, part: str = "test") -> DataFrame:
         return reduce(DataFrame.union, (backtest.scored(spark, part) for backtest in self.seeds))

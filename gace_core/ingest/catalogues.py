@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput
+from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
 from gace_core.ingest.fields import LATEST
 from gace_core.ingest.ledger import Plan
@@ -39,6 +40,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     if plan.is_whole:
         require_rows(source, staged.total)
     currencies, alarms = currencies_of(staged, plan.before)
+    _require_one_length(read.where(is_kept), plan)
     rows, table = read.where(is_kept), Warehouse(config.warehouse).table(plan.table)
     outdated = None
     if isinstance(source, ReportedAdsInput):
@@ -59,6 +61,20 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
     commit = partial(table.replace, rows, further)
     return Update(plan, rows, read, commit, ledger, lines, outdated, alarms)
+
+
+def _require_one_length(rows: DataFrame, plan: Plan) -> None:
+    for name, column in plan.validator.source.features("vectors").items():
+        place = F.struct(F.size(name), "source_file", "ad_id")
+        shortest, longest = rows.dropna(subset=name).agg(F.min(place), F.max(place)).collect()[0]
+        if shortest and shortest[0] != longest[0]:
+            both = (
+                f"{size} for ad {ad[:60]!r} in {path}" for size, path, ad in (shortest, longest)
+            )
+            raise InputError(
+                f"column {column!r}: its vectors differ in length: {' and '.join(both)}. "
+                "Nothing was changed."
+            )
 
 
 def size_alarms(table: str, rows: int, before: int, config: Config) -> Iterator[Alarm]:

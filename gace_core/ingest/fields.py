@@ -56,6 +56,8 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
         fields.append(Field(name, [column], pa.string(), values.parse_text, required=False))
     for name, column in source.features("numeric").items():
         fields.append(Field(name, [column], pa.float64(), numbers, required=False))
+    for name, column in source.features("vectors").items():
+        fields.append(Field(name, [column], *roles["embedding"], required=False))
     if source.latest_by:
         # A tool's own stamp seldom has the format of the platform's dates.
         plain = partial(instants, source=source.model_copy(update={"time_format": None}))

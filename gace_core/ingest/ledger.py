@@ -156,7 +156,11 @@ class Plan:
 def reading_settings(validator: Validator) -> str:
     """Keys count only once they are set, so that a release that adds one reads no file again."""
     source = validator.source
-    features = {k: sorted(source.features(k)) for k in KINDS if k != "tags" or source.features(k)}
+    features = {
+        k: sorted(source.features(k))
+        for k in KINDS
+        if k not in ("tags", "vectors") or source.features(k)
+    }
     reading = source.model_dump(include={"encoding", "decimal", "time_unit", "time_format"})
     later_keys = {"negatives", "header", "lists", "where", "latest_by", "window"}
     # A conversion's window decides nothing that its table stores.

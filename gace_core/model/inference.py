@@ -20,6 +20,7 @@ from gace_core.model.features.knowledge import Nodes
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.model.graph.index import CellIndex
 from gace_core.model.graph.similarity import Block, indices_of, top_edges, weights_of
+from gace_core.model.graph.values import ValueIndex
 from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.old_formats.encoders import embedder_kind, lacking_node_columns
@@ -49,6 +50,7 @@ class VersionEmbedder:
             **map_by_ad(f"{folder}/{NODES_FOLDER}", columns, manifest.pool), **lacking
         )
         self.index = CellIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
+        self.value_index = ValueIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
 
     @cached_property
     def block(self) -> Block:
@@ -67,7 +69,9 @@ class VersionEmbedder:
     def hold_in_memory(self) -> None:
         """Afterwards it reads no file, and its first call is as quick as any."""
         self.index = self.index and self.index.in_memory(self.k)
-        blocks = self.index.held.values() if self.index else [self.block]
+        blocks = (
+            self.index.held.values() if self.index else [] if self.value_index else [self.block]
+        )
         _ = self._pool_ids.is_unique, [block.members for block in blocks]
 
     def require_currency(self, column: str, parsed: values.Parsed) -> None:
@@ -130,11 +134,15 @@ class VersionEmbedder:
                 np.stack(given[name][is_known]) for name in ("_neighbours", "_weights")
             )
         if not is_known.all():
-            new = nodes.take(~is_known)
-            ads = Block.of(new.ad_index, new.semantic, new.page, self.k)
-            keys = self.index.search(ads) if self.index else top_edges(ads, self.block)[0]
+            keys = self._edges_of(nodes.take(~is_known))
             neighbours[~is_known], weights[~is_known] = indices_of(keys), weights_of(keys)
         return nodes, neighbours, weights
+
+    def _edges_of(self, nodes: Nodes) -> np.ndarray:
+        if self.value_index:
+            return self.value_index.search(nodes.ad_index, nodes.values, nodes.page, self.k)
+        ads = Block.of(nodes.ad_index, nodes.semantic, nodes.page, self.k)
+        return self.index.search(ads) if self.index else top_edges(ads, self.block)[0]
 
     def _nodes(self, given: pd.DataFrame) -> Nodes:
         """Without `_counts`, a known ad that was warm has the history that it was trained on."""
@@ -170,14 +178,17 @@ class VersionEmbedder:
             own = (
                 name if name in header else header[locate([configured], header, SOURCE)[configured]]
             )
-            if name not in self.knowledge.numeric:
+            if name in self.knowledge.vectors:
+                parsed = values.parse_vectors(pa.array(given[own], from_pandas=True))
+            elif name in self.knowledge.numeric:
+                parsed = values.parse_numbers(pa.array(given[own]), self.reading.decimal)
+            else:
                 ads[name] = _objects(_cleaned(given[own]))
                 continue
-            parsed = values.parse_numbers(pa.array(given[own]), self.reading.decimal)
             for cause, rows in parsed.faults.items():
                 if rows.any():
                     raise InputError(
-                        f"{SOURCE}: column {own!r}: {given[own][rows].iloc[0]!r} is {cause}"
+                        f"{SOURCE}: column {own!r}: {given[own][rows].iloc[0]!r:.60} is {cause}"
                     )
             self.require_currency(configured, parsed)
             ads[name] = parsed.values.to_numpy(zero_copy_only=False)

@@ -10,7 +10,7 @@ from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS, gaps_after
 from gace_core.model.training.shards import Batch
 
 # Rows that have these columns pass them on as they are.
-PASSED_ON = ("ad_index", "baseline_score", "shift", *BEHAVIOUR_COLUMNS)
+PASSED_ON = ("ad_index", "baseline_score", "shift", "prior", *BEHAVIOUR_COLUMNS)
 
 
 def encoded(space: FeatureSpace, rows: pa.RecordBatch | pa.Table) -> Batch:
@@ -40,8 +40,9 @@ def model_inputs(
         inputs = {name: rows[name] for name in rows.keys() - {"baseline_score", "shift"}}
     offsets = space.offsets(inputs.pop("baseline_score", np.full(len(times), np.nan)))
     inputs["offset"] = (offsets + inputs.pop("shift", 0)).astype(np.float32)
+    priors = {"prior": inputs.pop("prior")} if "prior" in inputs else {}
     if live:
-        hashes = {name: inputs.pop(name) for name in live.columns if name in inputs}
+        hashes = {name: inputs.pop(name) for name in live.columns if name in inputs} | priors
         inputs |= live.read(stores, hashes, cutoffs, times)
         if "gaps" in inputs:
             inputs["gaps"] = gaps_after(inputs["gaps"], inputs["history"], inputs["times"])

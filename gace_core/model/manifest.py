@@ -19,6 +19,8 @@ from gace_core.storage.formats import FORMAT_VERSION, require_known_format
 MANIFEST_FILE = "manifest.json"
 NODES_FOLDER = "nodes"
 VECTORS_FOLDER = "vectors"
+# It holds what the fits of the users' numbers have learnt of the ads, and nothing of any one user.
+FACTORS_FOLDER = "factors"
 HELD_OUT_FOLDERS: dict[Label, str] = {CLICK: "held-out", CONVERSION: "held-out-conversions"}
 
 
@@ -91,6 +93,13 @@ class Manifest(BaseModel):
     def space_of(self, label: Label) -> FeatureSpace:
         space = self.require_ctr().features
         return space if label == CLICK else space.of_conversions(self.require_conversions())
+
+    def require_statistics(self) -> None:
+        if not self.live_statistics:
+            raise InputError(
+                f"version {self.version} has no live statistics: run `gace train-ctr`, with "
+                "another refresh.every than never"
+            )
 
     def require_conversions(self) -> ConversionStatistics:
         if self.conversions is None:

@@ -221,12 +221,24 @@ def _amounts(cells: pa.Array) -> tuple[pa.Array, set[str]]:
 
 
 def parse_vectors(column: pa.Array) -> Parsed:
+    cause = "not a list of finite numbers"
+    is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    if is_list and pa.types.is_floating(column.type.value_type):
+        lists = column.cast(pa.list_(pa.float32()))
+        is_bad, is_empty = (
+            np.zeros(len(lists), bool),
+            ~mask(pc.greater(pc.list_value_length(lists), 0)),
+        )
+        is_bad[pc.list_parent_indices(lists).to_numpy()[~mask(pc.is_finite(lists.flatten()))]] = (
+            True
+        )
+        return Parsed(
+            lists.take(pa.array(np.arange(len(lists)), mask=is_bad | is_empty)), {cause: is_bad}
+        )
     cells = as_text(column)
     vectors = [None if text is None else _vector(text) for text in cells.to_pylist()]
     values = pa.array(vectors, pa.list_(pa.float32()))
-    return Parsed(
-        values, {"not a list of finite numbers": mask(cells.is_valid()) & mask(values.is_null())}
-    )
+    return Parsed(values, {cause: mask(cells.is_valid()) & mask(values.is_null())})
 
 
 def _vector(text: str) -> np.ndarray | None:

@@ -17,7 +17,7 @@ from pydantic import (
 MOST_ADS, MOST_DESCRIBED, MOST_BYTES = 2000, 100, 2**20
 
 Id = StrictStr | StrictInt | Annotated[StrictFloat, Field(multiple_of=1)]
-Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[Id] | None
+Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[Id | StrictFloat] | None
 
 
 class EmbedRequest(BaseModel):

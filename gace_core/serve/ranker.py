@@ -9,6 +9,7 @@ from time import monotonic
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from gace_core import storage
 from gace_core.errors import InputError, require_known
@@ -179,6 +180,22 @@ class Ranker:
             fields += [conversions.scores()[best], conversions.uncertainty[best]]
         columns = (field.tolist() for field in fields)
         return list(map(Ranked, (request.ids[at] for at in best), *columns))
+
+    def features(
+        self,
+        *,
+        user_id: str | int | None = None,
+        page_id: str | int | None = None,
+        ads: Iterable[Ad],
+        time: datetime | None = None,
+        unknown: Literal["refuse", "new"] = "refuse",
+    ) -> pd.DataFrame:
+        """Each ad's live statistics, in the columns that `join_as_of(statistics=True)` adds."""
+        request = self._scoring(ads, unknown)
+        request.models.manifest.require_statistics()
+        visit = request.visit(user_id, page_id, time)
+        columns = request.features(request.encoded_rows(visit, {}, None, False), visit)
+        return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))
 
     def explain(self, ad: Ad) -> Explanation:
         """How much of an ad's effect comes from its content, its neighbours and its own clicks."""

@@ -2,8 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import compress
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.inputs import combined, encoded, model_inputs
 from gace_core.model.labels import CLICK, Label
 from gace_core.model.live.clock import SECOND, now
+from gace_core.model.live.columns import named_columns
 from gace_core.model.live.statistics import PAGE, USER, hashed
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS, BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch
@@ -115,10 +117,8 @@ class Request:
 
     def predicted(self, label: Label, rows: Batch, visit: Visit) -> Prediction:
         """Run one label's model on the request's `encoded_rows`."""
-        predictor, statistics = self.models.predictors[label], self.served.statistics[label]
-        space, count = predictor.space, len(self.ids)
-        cutoffs, times = np.full(count, statistics.cutoff), np.full(count, visit.instant)
-        inputs = model_inputs(space, rows, statistics.stores, cutoffs, times)
+        predictor, count = self.models.predictors[label], len(self.ids)
+        space, inputs = predictor.space, self._inputs(label, rows, visit)
         inputs["ad_embedding"] = rows[predictor.ad_vector]
         given = {name: inputs[name] for name in predictor.inputs}
         scores = predictor.session.run(None, given)[0] if count else np.empty(0, np.float32)
@@ -130,6 +130,20 @@ class Request:
             space.conversions.terms.chances if space.conversions else 1,
             inputs.get("conversion_value"),
         )
+
+    def features(self, rows: Batch, visit: Visit) -> Batch:
+        columns: Batch = {}
+        for label, predictor in self.models.predictors.items():
+            assert predictor.space.live
+            inputs = self._inputs(label, rows, visit)
+            columns |= named_columns(predictor.space.live, inputs, rows["prior"])
+        return columns
+
+    def _inputs(self, label: Label, rows: Batch, visit: Visit) -> Batch:
+        statistics, count = self.served.statistics[label], len(self.ids)
+        cutoffs, times = np.full(count, statistics.cutoff), np.full(count, visit.instant)
+        space = self.models.predictors[label].space
+        return model_inputs(space, rows, statistics.stores, cutoffs, times)
 
     def exposure(self, position: object) -> float:
         """Return the clicks that a slot gets, over those of the top slot."""
@@ -294,17 +308,18 @@ class Request:
 
     def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
         """Parse each value alone, so that none depends on the others of its request."""
-        name, is_number, found = source.features()[column], column in source.features("numeric"), []
+        name, found = source.features()[column], []
+        kind = pa.string()
+        parse: Callable[[pa.Array], values.Parsed] = values.parse_text
+        if column in source.features("numeric"):
+            kind, parse = pa.float64(), partial(values.parse_numbers, decimal=source.decimal)
+        elif column in source.features("vectors"):
+            kind, parse = pa.list_(pa.float32()), values.parse_vectors
         for cell in cells:
             if cell is None:
-                found.append(pa.nulls(1, pa.float64() if is_number else pa.string()))
+                found.append(pa.nulls(1, kind))
                 continue
-            given = _cell(name, cell)
-            parsed = (
-                values.parse_numbers(given, source.decimal)
-                if is_number
-                else values.parse_text(given)
-            )
+            parsed = parse(_cell(name, cell))
             self.models.embedder.require_currency(name, parsed)
             found.append(self._checked(name, parsed, cell))
         return pa.concat_arrays(found)
@@ -348,7 +363,8 @@ def _cell(name: str, value: object) -> pa.Array:
     is_large = isinstance(value, int) and abs(value) >= 2**63
     try:
         cell = pa.array([str(value) if is_large else value], from_pandas=True)
-        values.as_text(cell[:0] if pa.types.is_string(cell.type) else cell)
+        is_readable = cell.type in (pa.string(), pa.list_(pa.float32()), pa.list_(pa.float64()))
+        values.as_text(cell[:0] if is_readable else cell)
     except (pa.ArrowException, UnicodeError, OverflowError):
         raise InputError(f"{name}: {value!r:.60} is neither text nor a number") from None
     return cell

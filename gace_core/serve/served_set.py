@@ -223,7 +223,7 @@ class Statistics:
         stores = counted.stores(layers, live.sides)
         for side, opened in stores.items():
             mapped = [sums for layer in opened for sums in layer.mapped.values()]
-            if sum(map(len, mapped)) != sum(layer.entries[side] for layer in counted.layers):
+            if sum(map(len, mapped)) != sum(layer.entries.get(side, 0) for layer in counted.layers):
                 raise InputError(f"{root} lacks a file of sums, so the export is not whole")
         return cls(counted.cutoff, stores)
 

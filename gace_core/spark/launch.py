@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
-from itertools import chain
 from typing import TypeVar
 
 from pyspark.sql import SparkSession
@@ -48,18 +47,18 @@ def launch(
 def launch_many(
     spark: SparkSession,
     config: TrainingConfig,
-    rounds: Sequence[Sequence[Job]],
+    jobs: Sequence[Job],
     at_once: int,
     after_each: Callable[[Job], None],
 ) -> None:
-    """Independent jobs, round after round.
+    """Independent jobs.
 
     A launch of Horovod is slow, so one serves all. With one worker, each job is a Spark task: a
     small model gains little from a second core, and much from sharing the machine with another.
     """
 
     def in_turn(process_group: ProcessGroup) -> None:
-        for job in chain(*rounds):
+        for job in jobs:
             job(process_group)
             if process_group.rank == 0:
                 after_each(job)
@@ -68,10 +67,9 @@ def launch_many(
         spark.sparkContext.parallelize([0], 1).foreach(lambda _: job(ProcessGroup()))
         after_each(job)
 
-    if not any(rounds):
+    if not jobs:
         return
     if config.workers > 1 or at_once == 1:
         launch(spark, config, in_turn)
         return
-    for jobs in rounds:
-        side_by_side((partial(as_task, job) for job in jobs), at_once)
+    side_by_side((partial(as_task, job) for job in jobs), at_once)

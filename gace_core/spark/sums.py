@@ -7,15 +7,18 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from gace_core import storage
+from gace_core.model.live.signals import AUDIENCE, TASTE, VIEWERS
 from gace_core.model.live.sums import Layer, Sums
 
-ENTRIES_PER_PART = 2_000_000
+ENTRIES_PER_PART, WIDE = 2_000_000, 4
 ROWS_PER_PASS = 250_000
 PIECES = "layer int, part int, sums binary"
 
 
-def layer_for(folder: str, entries: int) -> Layer:
-    return Layer(folder, max(1, math.ceil(entries / ENTRIES_PER_PART)))
+def layer_for(folder: str, entries: int, side: str = "") -> Layer:
+    """The sums of the signals are several times as wide as the others."""
+    size = entries * (WIDE if side in (VIEWERS, AUDIENCE, TASTE) else 1)
+    return Layer(folder, max(1, math.ceil(size / ENTRIES_PER_PART)))
 
 
 def pieces(sums: Sums, number: int, layer: Layer) -> Iterator[pa.RecordBatch]:
@@ -43,13 +46,16 @@ def pieces_of_rows(
 
 
 def write_layers(
-    found: DataFrame, layers: Sequence[Layer], finish: Callable[[Sums], Sums] = lambda sums: sums
+    found: DataFrame, layers: Sequence[Layer], finish: Callable[[int, Sums], Sums]
 ) -> list[int]:
-    """From PIECES, with one task for each part. Returns each layer's entries."""
+    """From PIECES, with one task for each part. Returns each layer's entries.
+
+    `finish` gets the number of a layer, and the sums of one of its parts.
+    """
 
     def write(group: pa.Table) -> pa.Table:
-        sums = finish(Sums.added([Sums.of(piece.as_buffer()) for piece in group["sums"]]))
         number, part = group["layer"][0].as_py(), group["part"][0].as_py()
+        sums = finish(number, Sums.added([Sums.of(piece.as_buffer()) for piece in group["sums"]]))
         if len(sums):
             storage.write_bytes(layers[number].path(part), sums.to_bytes())
         return pa.table({"layer": [number], "entries": [len(sums)]})

@@ -51,10 +51,13 @@ def advance(
     # Embedding may take the lock, which only this thread can do.
     with ThreadPoolExecutor(3) as beside:
         measuring = beside.submit(update_quality, target, state, changes.first_day)
-        counting = beside.submit(count, changes)
+        # Tastes are summed from the ads' priors, which new ads must get first.
+        needs_priors = manifest.live_statistics and manifest.live_statistics.reads_content
+        counting = None if needs_priors else beside.submit(count, changes)
         converting = beside.submit(count_conversions, target, state)
         measuring_conversions = beside.submit(update_conversion_quality, target, state)
         summary = count_window(target, state, changes) + update_vectors(target, state, forgets)
+        counting = counting or beside.submit(count, changes)
     summary = attributed + measuring.result() + measuring_conversions.result() + summary
     if manifest.live_statistics and state.positions.get(base) != counting.result():
         summary.notes.append(f"Clicks count until {local_time(target.cutoff, config.timezone)}.")

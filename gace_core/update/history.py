@@ -6,8 +6,9 @@ from typing import Self
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from gace_core.batch.as_of import COLD, DAILY, SLOT_SECONDS, kind_rank
+from gace_core.batch.as_of import DAILY, SLOT_SECONDS, kind_rank
 from gace_core.batch.embedding import NO_STATISTICS, as_embeddings, trained_rows
+from gace_core.batch.priors import COLD
 from gace_core.model.live.clock import SECOND
 from gace_core.spark.timeline import local_day
 from gace_core.update.target import Target

@@ -14,7 +14,7 @@ from gace_core.config import Config, CtrConfig
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.manifest import Manifest, WarmStart
+from gace_core.model.manifest import FACTORS_FOLDER, Manifest, WarmStart
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.stored_ranker import CONVERSION_FILE, load_network
 from gace_core.model.training.checkpoint import Checkpoint
@@ -90,7 +90,9 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         start = partial(_trained_network, scorer.model)
         job = partial(fit_and_store, shards, start, settings, folder, checkpoint, is_warm=True)
         history: History = launch(spark, config.training, job)[0]
-    storage.copy_files(warehouse.model(live.version), folder, [*ENCODER_FILES, CONVERSION_FILE])
+    storage.copy_files(
+        warehouse.model(live.version), folder, [*ENCODER_FILES, CONVERSION_FILE, FACTORS_FOLDER]
+    )
     if ends_with_refresh and (position := state.positions.get(live.base_version)):
         with committing_to(spark, config) as newest:
             newest.trained_sums[version] = position.counted

@@ -17,6 +17,20 @@ from gace_core.warehouse.outages import in_any, of_label, standing, stored_outag
 from gace_core.warehouse.tables import CLICKED_AT, Warehouse
 
 MOST_CLICKS, MOST_VIEWS = 3, 50
+# The columns of `log_rows` that live statistics are summed from.
+LOG_COLUMNS = (
+    "user_id",
+    "ad_id",
+    "page_id",
+    "time",
+    "click",
+    "impressions",
+    "weight",
+    "baseline_score",
+    "repeat",
+    "clicked_at",
+    "exposure",
+)
 
 
 def impressions_of(source: ImpressionsInput) -> str:

@@ -36,6 +36,8 @@ class Position(BaseModel):
     """The periods that were left out."""
     reading: str = ""
     """A fingerprint of what decided how the files were read."""
+    last_edit: int | None = None
+    """Where tastes are summed, the time of the newest prior that gave those rows their content."""
 
 
 class HeldBack(BaseModel):

@@ -37,5 +37,6 @@ def nodes(semantic, clicks=10, shown=100):
         style=np.zeros((size, 1), np.float32),
         cohort=np.arange(size),
         arrival=np.arange(size) / size,
+        values=np.zeros((size, 1), int),
         conversions=np.zeros((size, 5), np.float32),
     )

@@ -91,7 +91,9 @@ def miscount(
             live.hashes(pa.table({name: list(expected.index)})),
             np.full(len(expected), exported.cutoff),
         )
-        sums = live.read(exported.stores, hashes, at, at)["sums"].reshape(-1, *live.shape)
+        sums = live.read(exported.statistics["click"].stores, hashes, at, at)["sums"].reshape(
+            -1, *live.shape
+        )
         sums = sums[:, keys.index((name,)), :, :2].reshape(len(expected), -1)
         worst = max(worst, abs(sums - expected.to_numpy()).max())
     return worst

@@ -20,7 +20,7 @@ from gace_core.commands.releases import promote
 from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
 from gace_core.storage.locks import committing, sole_writer
-from gace_core.update import counting, exported_sets
+from gace_core.update import exported_sets, layering
 from tests.support.helpers import configure, embeddings
 from tests.support.recounts import miscount, replay_difference, served
 
@@ -77,8 +77,8 @@ def day(spark, tmp_path_factory):
     deliver(folder, "0 and 1", pd.concat(hours[:2]))
     scores, vectors = [], []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(counting, "SMALL_LAYER", 0)
-        patch.setattr(counting, "GROWTH", 0)
+        patch.setattr(layering, "SMALL_LAYER", 0)
+        patch.setattr(layering, "GROWTH", 0)
         for number in range(3):
             refresh(spark, config, until=hour(number))
             scores += [served(config, hours[number])] * (number < 2)

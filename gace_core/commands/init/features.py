@@ -20,6 +20,7 @@ OUTCOME_NAMES = (
 )
 # With a fraction or grouped digits, and perhaps a currency or unit.
 AMOUNT = r"^\D{0,4}[\d,.' ]*\d[,.']\d+\D{0,4}$"
+VECTOR = r"^\[?(\s*-?[\d.]+([eE][+-]?\d+)?[,\s]){7}[-+\d.eE,\s]+\]?$"
 TAG_NAMES = r"(^|_)(tags?|genres?|keywords|categories|topics|labels|interests)$"
 BETWEEN_TAGS = AdsInput(path="").tag_separators
 
@@ -28,6 +29,10 @@ def add_features(section: Guess, sample: Sample, names: list[str], ads: int | No
     """`ads` is their number, where each has many rows."""
     section.leave_out("as they are a connector's own", [n for n in names if n.startswith("_")])
     filled = {name: sample.columns[name].drop_null() for name in names if not name.startswith("_")}
+    vectors = [n for n, cells in filled.items() if section.table == "ads" and _holds_vectors(cells)]
+    if vectors:
+        section.settings["vectors"] = vectors
+    filled = {name: cells for name, cells in filled.items() if name not in vectors}
     tags = [
         n
         for n, cells in filled.items()
@@ -63,6 +68,12 @@ def _add_group(section: Guess) -> None:
                 section.settings.setdefault("columns", {})["group"] = name
                 section.notes.append(f"ads with one {name!r} were taken for variants that compete")
                 return
+
+
+def _holds_vectors(cells: pa.Array) -> bool:
+    return (
+        share_matching(cells[:200], VECTOR) > MOST and share_matching(cells[:200], r"\.\d") > MOST
+    )
 
 
 def _holds_tags(name: str, cells: pa.Array) -> bool:

@@ -55,7 +55,7 @@ def init(files: Sequence[str], out: str = "gace.yaml", encoding: str = "utf-8") 
 def _sections(samples: dict[str, list[Sample]], home: Path) -> list[Guess]:
     paths = {table: _one_path(table, alike, home) for table, alike in samples.items()}
     first = {table: alike[0] for table, alike in samples.items()}
-    events = {
+    events: dict[str, Guess] = {
         table: Guess.begun(table, first[table], paths[table])
         for table in ("clicks", "conversions")
         if table in first

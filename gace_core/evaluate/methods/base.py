@@ -1,7 +1,7 @@
 """The one interface of embedding methods."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from pyspark.sql import DataFrame, SparkSession
@@ -15,6 +15,7 @@ from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.parquet import read_parquet
 from gace_core.training.ctr.shards import ClickShards
+from gace_core.training.ctr.signals import has_signals
 from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.blocks import GraphSize
 from gace_core.warehouse.scope import Scope
@@ -43,6 +44,11 @@ class Prepared:
     @property
     def knowledge(self) -> KnowledgeBase:
         return self.graph.graph.knowledge
+
+    def for_method(self, name: str) -> "Prepared":
+        return (
+            self if has_signals(self.config, name) else replace(self, counted=self.counted.plain())
+        )
 
     def nodes(self, spark: SparkSession) -> DataFrame:
         return read_parquet(spark, self.graph.nodes_folder)

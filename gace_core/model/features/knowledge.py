@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from gace_core.errors import InputError
 from gace_core.model.arrays import unit_length
 from gace_core.model.features import attributes, style
 from gace_core.model.features.interaction import FOLDS, Count, Priors, by_fold, interaction_vectors
 from gace_core.model.features.text_model import TextModel
+from gace_core.model.graph.values import value_hashes
 from gace_core.model.live.conversions import ConversionTerms
 from gace_core.model.positions import PositionEffect
 
@@ -36,6 +38,7 @@ class Nodes:
     cohort: np.ndarray
     arrival: np.ndarray
     conversions: np.ndarray
+    values: np.ndarray
 
     @classmethod
     def columns(cls) -> list[str]:
@@ -57,6 +60,9 @@ class KnowledgeBase(BaseModel, frozen=True):
     numeric: dict[str, str]
     tags: dict[str, str] = {}
     tag_separators: str = ""
+    vectors: dict[str, str] = {}
+    vector_means: dict[str, list[float]] = {}
+    """Of each column's vectors at unit length. A model's vectors all lean one way, by this much."""
     scalers: dict[str, tuple[float, float]]
     priors: Priors
     page_maxima: list[float]
@@ -65,6 +71,9 @@ class KnowledgeBase(BaseModel, frozen=True):
     page_appeal: dict[str, float] = {}
     """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
     has_bookings: bool = False
+    """Whether nodes have a vector of their booked pages, as those of formats 2 and 3 do."""
+    joins_by_values: bool = False
+    """Whether the edges come from `values`, and not from `semantic`."""
     has_style: bool = False
     has_users: bool = True
     caps_repeats: bool = False
@@ -76,19 +85,24 @@ class KnowledgeBase(BaseModel, frozen=True):
 
     @property
     def features(self) -> dict[str, str]:
-        return self.text | self.categorical | self.tags | self.numeric
+        return self.text | self.categorical | self.tags | self.numeric | self.vectors
 
     @property
     def uses_attributes(self) -> bool:
-        return bool(self._categories or self.tags or self.numeric) or not self.text_width
+        return bool(self._categories or self.tags or self.numeric) or not self.content_width
 
     @property
     def _categories(self) -> list[str]:
         return sorted(self.categorical.keys() - {self.group})
 
     @property
+    def content_width(self) -> int:
+        """Return how many numbers of s come from the text and from the user's own vectors."""
+        return self.text_width + sum(map(len, self.vector_means.values()))
+
+    @property
     def semantic_width(self) -> int:
-        return self.text_width + attributes.WIDTH * self.uses_attributes
+        return self.content_width + attributes.WIDTH * self.uses_attributes
 
     @property
     def booking_width(self) -> int:
@@ -116,6 +130,7 @@ class KnowledgeBase(BaseModel, frozen=True):
             cohort=ads["_cohort"].to_numpy(np.int32),
             arrival=ads["_arrival"].to_numpy(np.float32),
             conversions=_stacked(ads.get("_conversions", [None] * len(ads)), len(Count)),
+            values=self._values(ads),
         )
 
     def recounted(self, nodes: Nodes, counts: np.ndarray) -> Nodes:
@@ -150,11 +165,30 @@ class KnowledgeBase(BaseModel, frozen=True):
             return np.zeros((len(ads), 1), np.float32)
         return style.style_vectors(ads[next(iter(self.text))])
 
+    def _values(self, ads: pd.DataFrame) -> np.ndarray:
+        if not self.joins_by_values:
+            return np.zeros((len(ads), 1), np.int64)
+        tags = dict.fromkeys(self.tags, self.tag_separators)
+        return value_hashes(ads, self._categories, self.scalers, tags)
+
+    def _centred(self, ads: pd.DataFrame, name: str) -> np.ndarray:
+        mean = np.array(self.vector_means[name])
+        for length in {len(vector) for vector in ads[name] if vector is not None} - {len(mean)}:
+            raise InputError(
+                f"column {self.vectors[name]!r} has a vector of {length} numbers, and the encoder "
+                f"was trained on {len(mean)}"
+            )
+        vectors = unit_length(_stacked(ads[name], len(mean)).astype(float))
+        return unit_length(vectors - mean) * vectors.any(axis=1, keepdims=True)
+
     def _semantic(self, ads: pd.DataFrame) -> np.ndarray:
-        parts = []
-        if self.text_width:
-            text = _stacked(ads["_text_vector"], self.text_width).astype(float)
-            parts.append(np.sqrt(1 - ATTRIBUTE_SHARE) * text)
+        parts = (
+            [_stacked(ads["_text_vector"], self.text_width).astype(float)]
+            if self.text_width
+            else []
+        )
+        parts += [self._centred(ads, name) for name in self.vector_means]
+        parts = [np.sqrt((1 - ATTRIBUTE_SHARE) / len(parts)) * part for part in parts]
         if self.uses_attributes:
             tags = dict.fromkeys(self.tags, self.tag_separators)
             vectors = attributes.attribute_vectors(ads, self._categories, self.scalers, tags)

@@ -15,6 +15,7 @@ from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.attributes import standardize
 from gace_core.model.features.tags import tag_matrix
 from gace_core.model.live.conversions import ConversionStatistics
+from gace_core.model.live.signals import SignalStatistics
 from gace_core.model.live.statistics import LiveStatistics
 
 UNKNOWN = 0
@@ -49,11 +50,21 @@ class FeatureSpace(BaseModel, frozen=True):
     tags: dict[str, TagField] = {}
     tag_slots: int = 0
     """How many of a cell's known tags a model reads."""
-    live: ConversionStatistics | SerializeAsAny[LiveStatistics] | None = None
+    keeps_spare_ids: bool = True
+    """Whether a frozen model learns ad ids beside vectors that hold the ads' clicks, as those of
+    formats 1 to 3 do."""
+    live: ConversionStatistics | SignalStatistics | SerializeAsAny[LiveStatistics] | None = None
 
     def frozen(self) -> Self:
         """That of a model without live statistics."""
         return self.model_copy(update={"live": None})
+
+    def with_statistics(self, live: LiveStatistics) -> Self:
+        return self.model_copy(update={"live": live})
+
+    @property
+    def signals(self) -> SignalStatistics | None:
+        return self.live if isinstance(self.live, SignalStatistics) else None
 
     def of_conversions(self, live: ConversionStatistics) -> Self:
         """Return that of the conversion model. It shares the fields, which are encoded once."""

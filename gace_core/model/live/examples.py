@@ -12,6 +12,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.inputs import encoded, model_inputs
 from gace_core.model.live.clock import DAY, NOT_KNOWN, Replay
 from gace_core.model.live.statistics import (
+    NO_STORES,
     SIDES,
     USER,
     LiveStatistics,
@@ -29,10 +30,12 @@ from gace_core.model.training.shards import Batch
 DRAWS = 2**20
 
 
-def sums_in_time(live: LiveStatistics, replay: Replay, rows: pa.Table, side: str) -> Sums:
+def sums_in_time(
+    live: LiveStatistics, replay: Replay, rows: pa.Table, side: str, stores: Stores = NO_STORES
+) -> Sums:
     rows, known = live.in_time(rows)
     at = replay.counted_from(known)
-    return live.sums_of(rows.filter(at != NOT_KNOWN), side, at[at != NOT_KNOWN])
+    return live.sums_of(rows.filter(at != NOT_KNOWN), side, at[at != NOT_KNOWN], stores)
 
 
 def past_of(rows: pa.Table, period: int) -> Past:
@@ -51,7 +54,7 @@ class Replayer:
     history: int
     """How many clicks a history has; 0 for none."""
     earlier: Stores
-    """The sums of the log before the rows that it is given."""
+    """The sums of the log before the rows that it is given, and those of the signals."""
     config: Config
 
     def on(self, counted: pa.Table) -> Callable[[pa.Table], Batch]:
@@ -64,7 +67,10 @@ class Replayer:
         if live and live.has_users:
             of_users = sums_in_time(live, self.replay, counted, SIDES[1])
             stores[SIDES[1]] = [of_users.running(live.lives)]
-        stores = {side: [*sums, *self.earlier.get(side, [])] for side, sums in stores.items()}
+        stores = {
+            side: [*stores.get(side, []), *self.earlier.get(side, [])]
+            for side in {*stores, *self.earlier}
+        }
         past = past_of(counted, live.period if live else 0) if self.history else None
         # A frozen model has no refreshes to wait for, and reads all strictly earlier clicks.
         is_live = live is not None and self.replay.schedule.every is not None

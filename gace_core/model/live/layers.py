@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from gace_core import storage
+from gace_core.model.live.signals import VIEWERS
 from gace_core.model.live.sums import Layer
 
 
@@ -33,6 +34,6 @@ class Counted(BaseModel, frozen=True):
         """Open the layers, which lie at these paths."""
         placed = list(zip(self.layers, paths, strict=True))
         return {
-            side: [layer.side(path, side) for layer, path in placed if layer.entries[side]]
-            for side in sides
+            side: [layer.side(path, side) for layer, path in placed if layer.entries.get(side)]
+            for side in (*sides, VIEWERS)
         }

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
+from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -29,6 +30,7 @@ TIMES = 3
 
 Hashes = dict[str, np.ndarray]
 Stores = Mapping[str, Sequence[Layer | Sums]]
+NO_STORES: Stores = MappingProxyType({})
 
 
 def half_lives_for(span: int) -> list[float]:
@@ -84,8 +86,28 @@ class LiveStatistics(BaseModel, frozen=True):
         return {USER, AD, PAGE, *self.attributes}
 
     @cached_property
-    def sides(self) -> list[str]:
+    def keyed_sides(self) -> list[str]:
         return [side for side, keys in self.keys.items() if keys]
+
+    @cached_property
+    def sides(self) -> list[str]:
+        """Return the kinds of sum that rows add to. Each is stored apart."""
+        return self.keyed_sides
+
+    @property
+    def reads_content(self) -> bool:
+        """Tell whether rows need their ad's `prior`."""
+        return False
+
+    def plain(self) -> "LiveStatistics":
+        """Return the statistics that every embedding gets."""
+        return self
+
+    def lives_of(self, side: str) -> np.ndarray:
+        return self.lives
+
+    def keys_per_row(self, side: str) -> int:
+        return len(self.keys[side])
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
@@ -110,7 +132,9 @@ class LiveStatistics(BaseModel, frozen=True):
         """Return rows that add up to the given ones, and when each became known."""
         return with_late_clicks_apart(rows, self.period)
 
-    def sums_of(self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray) -> Sums:
+    def sums_of(
+        self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray, stores: Stores = NO_STORES
+    ) -> Sums:
         """What the rows of the log add, each from its cutoff in `at` on."""
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
@@ -140,7 +164,7 @@ class LiveStatistics(BaseModel, frozen=True):
     ) -> dict[str, np.ndarray]:
         """A model's inputs `sums` and `times`. A hash may be one row that stands for all."""
         size, sums, first = len(cutoffs), [], np.full(len(cutoffs), NOT_SEEN)
-        for side in self.sides:
+        for side in self.keyed_sides:
             parts = [_keys(hashes, columns, size) for columns in self.keys[side]]
             keys, widths = np.hstack(parts), [part.shape[1] for part in parts]
             values = np.zeros((keys.size, self.width), np.float32)

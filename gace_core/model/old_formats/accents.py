@@ -17,7 +17,7 @@ from pydantic import RootModel
 from gace_core import storage
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.statistics import PAGE, USER, Hashes, LiveStatistics
+from gace_core.model.live.statistics import NO_STORES, PAGE, USER, Hashes, LiveStatistics, Stores
 from gace_core.model.live.sums import Sums
 from gace_core.model.training.shards import Batch, stored_batches
 
@@ -96,7 +96,7 @@ class RespeltStatistics(LiveStatistics, frozen=True):
     def hashes(self, rows: Rows) -> Hashes:
         return super().hashes(self.spellings.respelt(rows))
 
-    def sums_of(self, rows: Rows, side: str, at: np.ndarray) -> Sums:
+    def sums_of(self, rows: Rows, side: str, at: np.ndarray, stores: Stores = NO_STORES) -> Sums:
         return super().sums_of(self.spellings.respelt(rows), side, at)
 
 

@@ -62,7 +62,7 @@ def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
     added: dict[int, dict[str, np.ndarray]] = {
         2: {"booking": nothing},
         3: {"style": nothing, "cohort": cohort, "arrival": nothing[:, 0]},
-        4: {"conversions": np.zeros((manifest.pool, len(Count)), np.float32)},
+        4: {"conversions": np.zeros((manifest.pool, len(Count)), np.float32), "values": nothing},
     }
     later = (own for version, own in added.items() if version > manifest.format_version)
     return {name: column for own in later for name, column in own.items()}

@@ -24,6 +24,8 @@ class IdEmbedding(nn.Module):
 
     needs_ids = False
     """Whether it is made of the id vectors, which a model with live statistics otherwise drops."""
+    replaces_ids = False
+    """Whether it says all that an id would, so that a frozen model drops the id vectors too."""
 
     def __init__(self, ads_with_history: int, width: int) -> None:
         super().__init__()
@@ -83,6 +85,9 @@ class FrozenEmbedding(IdEmbedding):
 
 class ProportionalEmbedding(FrozenEmbedding):
     """Scales all numbers by one factor, so that the large ones are learnt from first."""
+
+    # Ids are learnt by heart in one epoch, which stops the training before the users are known.
+    replaces_ids = True
 
     def __init__(
         self, ads_with_history: int, width: int, vectors: np.ndarray, trust: float = 1

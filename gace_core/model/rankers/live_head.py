@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gace_core.model.live.clock import SECOND
+from gace_core.model.live.signals import SIGNALS, SignalStatistics
 from gace_core.model.live.statistics import TIMES, LiveStatistics
 
 HIDDEN = (96, 48)
@@ -14,6 +15,9 @@ PRIOR_CLICKS = 3.0
 # A prior's logarithm must move far in few steps.
 PRIOR_STEP = 10.0
 EVIDENCE_SCALE = 0.4
+# What each of the SIGNALS adds to the logit before training, and how fast that is learnt.
+SIGNAL_WEIGHTS, SIGNAL_STEP = (2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.0, 2.0, 1.0), 20.0
+SIGNAL_SCALE = 3.0
 
 
 class LiveHead(nn.Module):
@@ -27,10 +31,12 @@ class LiveHead(nn.Module):
         )
         self.longest = (statistics.longest_wait / SECOND + 1, statistics.span / SECOND + 1)
         effects = self.shape[0] * self.shape[1]
+        signals = len(SIGNALS) * isinstance(statistics, SignalStatistics)
+        self.signal_steps = nn.Parameter(torch.zeros(signals)) if signals else None
         self.log_priors = nn.Parameter(torch.zeros(self.shape[:2]))
         self.linear = nn.Linear(effects, 1, bias=False)
         self.hidden = nn.Sequential(
-            nn.Linear(2 * effects + TIMES + 2 + context, HIDDEN[0]),
+            nn.Linear(2 * effects + TIMES + 2 + context + signals, HIDDEN[0]),
             nn.ReLU(),
             nn.Linear(*HIDDEN),
             nn.ReLU(),
@@ -57,14 +63,24 @@ class LiveHead(nn.Module):
         return ratio.clamp(1e-6, 1e6).log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
 
     def forward(
-        self, sums: Tensor, times: Tensor, context: Tensor, ad_prior: Tensor | None = None
+        self,
+        sums: Tensor,
+        times: Tensor,
+        context: Tensor,
+        ad_prior: Tensor | None = None,
+        signals: Tensor | None = None,
     ) -> Tensor:
         """[rows, width], of which the last number is the term of the logit."""
         effects, evidence = self.effects(sums, ad_prior)
         spans = [times[:, at] / longest for at, longest in enumerate(self.longest)]
         logs = [(1 + 1000 * span).log() / math.log(30) for span in spans]
         clocks = torch.stack([*spans, *logs, times[:, 2]], dim=1)
-        output = self.output(self.hidden(torch.cat([effects, evidence, clocks, context], dim=1)))
-        term = output[:, -1:] + self.linear(effects)
+        read, term = [effects, evidence, clocks, context], self.linear(effects)
+        if self.signal_steps is not None and signals is not None:
+            read.append(SIGNAL_SCALE * signals)
+            weights = torch.tensor(SIGNAL_WEIGHTS) + SIGNAL_STEP * self.signal_steps
+            term = term + signals @ weights[:, None]
+        output = self.output(self.hidden(torch.cat(read, dim=1)))
+        term = term + output[:, -1:]
         term = term if ad_prior is None else term + ad_prior[:, None]
         return torch.cat([0.3 * output[:, :-1], term], dim=1)

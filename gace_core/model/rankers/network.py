@@ -29,7 +29,7 @@ LIVE_ID_RATE_FACTOR = 0.5
 # The place of an ad's prior effect on conversions in its vector.
 CONVERSION_EFFECT = 1
 LIVE_COLUMNS = ("sums", "times")
-ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", *LIVE_COLUMNS)
+ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", "signals", *LIVE_COLUMNS)
 
 
 def reads_behaviour(model: str) -> bool:
@@ -76,8 +76,11 @@ class ClickNetwork(Objective):
         self.live = LiveHead(space.live, width, 2 * width) if space.live else None
         # Made last, so that arms start alike in all else.
         self.ads = embedding(width)
-        if space.live and not (self.reads_behaviour or self.ads.needs_ids):
+        if self.reads_behaviour or self.ads.needs_ids:
+            return
+        if space.live or (self.ads.replaces_ids and not space.keeps_spare_ids):
             self.ads.drop_ids()
+        if space.live:
             self.id_rate_factor = LIVE_ID_RATE_FACTOR
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
@@ -103,7 +106,10 @@ class ClickNetwork(Objective):
         if self.live:
             context = torch.cat([ad, fields[:, PAGE_COLUMN]], dim=1)
             prior = inputs["ad_embedding"][:, CONVERSION_EFFECT] if self.reads_prior else None
-            parts.append(self.live(inputs["sums"], inputs["times"], context, prior)[:, None])
+            signals = inputs.get("signals")
+            parts.append(
+                self.live(inputs["sums"], inputs["times"], context, prior, signals)[:, None]
+            )
         vectors = torch.cat(parts, dim=1)
         own = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
         logits = inputs["offset"] + (self.model(own, behaviour) if behaviour else self.model(own))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from gace_core import storage
 from gace_core.model.features.space import UNKNOWN, FeatureSpace
+from gace_core.model.live.signals import SIGNALS
 from gace_core.model.live.statistics import TIMES
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
@@ -58,6 +59,8 @@ def write_onnx(network: ClickNetwork, space: FeatureSpace, width: int, path: str
     if space.live:
         inputs["sums"] = torch.zeros(rows, math.prod(space.live.shape))
         inputs["times"] = torch.zeros(rows, TIMES)
+    if space.signals:
+        inputs["signals"] = torch.zeros(rows, len(SIGNALS))
     if network.reads_behaviour:
         inputs |= {
             "history_rows": torch.zeros(rows, slots, dtype=torch.int64),

@@ -29,18 +29,23 @@ MAX_VOCABULARY = 100_000
 # So that about 1 user in 16 shares a row with another.
 BUCKETS_PER_USER = 16
 MOST_TAGS = 16
+# With its prior, an ad's row is about so many times as large.
+PRIOR_SIZE = 3
 SPAN_STEPS = 10_000
 STRAY_SHARE = 0.001
 # A rate for the top slot, or for clicks that have had their whole window, may be estimated above 1.
 HIGHEST_RATE = 0.99
 
 
-def examples(log: DataFrame, config: Config, scope: Scope, ads: int) -> DataFrame:
+def examples(
+    log: DataFrame, config: Config, scope: Scope, ads: int, priors: DataFrame | None = None
+) -> DataFrame:
     """Every row with its ad's fields and index, and the `view` of the ad that it gets."""
     spark = log.sparkSession
     nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
+    nodes = nodes.join(priors, "ad_index") if priors else nodes
     described = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
-    rows = log.join(for_joining(described, ads), "ad_id")
+    rows = log.join(for_joining(described, ads * (PRIOR_SIZE if priors else 1)), "ad_id")
     # A row that is counted in its ad's statistics gets those of the other folds.
     return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
 
@@ -153,6 +158,7 @@ def feature_space(
             for name, own in separators.items()
         },
         tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
+        keeps_spare_ids=False,
         live=live,
     )
 
@@ -170,8 +176,8 @@ def conversion_statistics(
         return None
     live = _live_statistics(training, config, first, last, min(conversions / trials, HIGHEST_RATE))
     changes = {"half_lives": terms.half_lives, "period": terms.period, "capped_page_rates": None}
-    return ConversionStatistics(
-        **live.model_dump() | changes, terms=terms, has_prior=method == "gace"
+    return ConversionStatistics.model_validate(
+        live.model_dump() | changes | {"terms": terms, "has_prior": method == "gace"}
     )
 
 

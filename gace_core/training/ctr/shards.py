@@ -19,13 +19,16 @@ from gace_core.model.arrays import to_arrow, to_bytes, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import Replay
 from gace_core.model.live.examples import Replayer, sums_in_time
+from gace_core.model.live.signals import FASHION, VIEWERS
 from gace_core.model.live.statistics import SIDES, Stores
+from gace_core.model.live.sums import Layer
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.rankers.network import LIVE_COLUMNS
 from gace_core.model.training.shards import Batch, Shards
 from gace_core.readers.values import NO_USER
 from gace_core.spark.sums import layer_for, pieces_of_rows, write_layers
-from gace_core.warehouse.log_rows import is_excess
+from gace_core.training.ctr.signals import write_viewers
+from gace_core.warehouse.log_rows import LOG_COLUMNS, is_excess
 
 ROWS_PER_SHARD = 250_000
 # Workers share out and shuffle whole row groups, so this bounds their memory.
@@ -33,19 +36,6 @@ ROWS_PER_GROUP = 32_768
 # A part whose rows only count in the statistics of others.
 UNWRITTEN = "unwritten"
 PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight", "exposure")
-LOG_COLUMNS = (
-    "user_id",
-    "ad_id",
-    "page_id",
-    "time",
-    "click",
-    "impressions",
-    "weight",
-    "baseline_score",
-    "repeat",
-    "clicked_at",
-    "exposure",
-)
 # The rows of `known_before` have these too.
 OUTCOME_COLUMNS = ("value", "watched", "readings")
 # Rows with one identity can still differ in these, and must come in the same order in every run.
@@ -65,6 +55,8 @@ class LogReplay:
     """The sums of the log before the rows that it is given."""
     profiles: DataFrame | None = None
     """user_id and the users' fields, where the rows lack them."""
+    factors: str = ""
+    """For statistics with signals, the folder of the ads' factors."""
 
     def mapped(
         self,
@@ -78,17 +70,14 @@ class LogReplay:
 
         All the rows count in statistics and histories. Shared sums are left in `folder`.
         """
-        space, replay, live, count = self.space, self.replay, self.space.live, rows.count()
-        shared = layer_for(folder, count * len(live.keys[SIDES[0]]) if live else 0)
-        if live:
-            counted = rows.select(
-                *LOG_COLUMNS, *(OUTCOME_COLUMNS if space.conversions else ()), *live.attributes
-            )
-            found = pieces_of_rows(
-                counted, [shared], lambda table: [sums_in_time(live, replay, table, SIDES[0])]
-            )
-            write_layers(found, [shared], lambda sums: sums.running(live.lives))
-        replayer = Replayer(space, replay, shared, self.history, self.earlier, self.config)
+        space, count = self.space, rows.count()
+        layers = self._written_layers(rows, count, folder) if space.live else {}
+        shared = layers.pop(SIDES[0], Layer(folder, 1))
+        others = {side: [layer, *self.earlier.get(side, [])] for side, layer in layers.items()}
+        replayer = Replayer(
+            space, self.replay, shared, self.history, {**self.earlier, **others}, self.config
+        )
+
         # Rows without a user spread over the tasks, and meet no profile.
         nobody = F.concat(F.lit("\0"), F.col("identity").cast("string"))
         owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
@@ -110,6 +99,36 @@ class LogReplay:
 
         return rows.drop("owner").mapInArrow(run, schema)
 
+    def _written_layers(self, rows: DataFrame, count: int, folder: str) -> dict[str, Layer]:
+        """Write the running sums of all sides but the users' keys, which each task sums."""
+        space, replay, live, stores, numbers = (
+            self.space,
+            self.replay,
+            self.space.live,
+            self.earlier,
+            {},
+        )
+        assert live
+        if (signals := space.signals) and not self.earlier:
+            numbers[VIEWERS] = replace(
+                layer_for(f"{folder}/{VIEWERS}", count), is_of_one_refresh=True
+            )
+            write_viewers(rows, signals, self.factors, numbers[VIEWERS])
+            stores = {VIEWERS: [numbers[VIEWERS]]}
+        sides = [side for side in live.sides if side != SIDES[1]]
+        layers = [
+            layer_for(f"{folder}/{side}", 0 if side == FASHION else count * live.keys_per_row(side))
+            for side in sides
+        ]
+        further = [*(OUTCOME_COLUMNS if space.conversions else ()), *["prior"] * live.reads_content]
+        found = pieces_of_rows(
+            rows.select(*LOG_COLUMNS, *further, *live.attributes),
+            layers,
+            lambda table: [sums_in_time(live, replay, table, side, stores) for side in sides],
+        )
+        write_layers(found, layers, lambda number, sums: sums.running(live.lives_of(sides[number])))
+        return dict(zip(sides, layers, strict=True)) | numbers
+
 
 @dataclass(frozen=True)
 class ClickShards:
@@ -121,12 +140,18 @@ class ClickShards:
         """The same rows, for a model without live statistics."""
         return replace(self, space=self.space.frozen())
 
+    def plain(self) -> Self:
+        """The same rows, for a model without signals."""
+        live = self.space.live
+        return replace(self, space=self.space.with_statistics(live.plain())) if live else self
+
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
     def part(self, name: str, behaviour: bool = False, extra: Sequence[str] = ()) -> Shards:
         columns = [*PLAIN_COLUMNS, *self.space.inputs, *extra]
         columns += LIVE_COLUMNS if self.space.live else []
+        columns += ["signals"] if self.space.signals else []
         columns += BEHAVIOUR_COLUMNS if behaviour else []
         return Shards(self.path(name), columns, self.reader)
 

@@ -18,6 +18,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.manifest import (
+    FACTORS_FOLDER,
     NODES_FOLDER,
     VECTORS_FOLDER,
     Manifest,
@@ -37,6 +38,7 @@ from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.training.ctr.examples import conversion_statistics, examples, feature_space, profiles
 from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
 from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.ctr.signals import fit_signals, has_signals, priors_in
 from gace_core.training.encoder.stage import current_encoder
 from gace_core.warehouse.log_rows import with_exposure
 from gace_core.warehouse.outcome_rows import known_before
@@ -74,6 +76,13 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         space, cut = _beside_the_cut(
             log, config, lambda: feature_space(log, config, scope, encoder.pool)
         )
+        if has_signals(config, encoder.method):
+            assert space.live
+            priors = priors_in(log, warehouse.model(encoder.version))
+            end, factors = encoder.trained_until + 1, f"{folder}/{FACTORS_FOLDER}"
+            space = space.with_statistics(
+                fit_signals(log, space.live, encoder.knowledge, priors, end, factors)
+            )
         train = partial(_train, config, scope, encoder, folder)
         history = train(log, space, cut, checkpoint)
     conversions = None
@@ -145,10 +154,19 @@ def _train(
         cleanup.callback(storage.remove_folder, shards.folder)
         parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
         history = settings.history * reads_behaviour(settings.model)
+        reads_content = space.live and space.live.reads_content
+        priors = priors_in(log, scope.output.model(encoder.version)) if reads_content else None
         shards.write(
-            examples(log, config, scope, encoder.ads),
+            examples(log, config, scope, encoder.ads, priors),
             parts,
-            LogReplay(space, replay, history, config, profiles=profiles(spark, config, scope)),
+            LogReplay(
+                space,
+                replay,
+                history,
+                config,
+                profiles=profiles(spark, config, scope),
+                factors=f"{folder}/{FACTORS_FOLDER}",
+            ),
             config.training.workers,
             HELD_OUT_COLUMNS,
         )

@@ -29,7 +29,7 @@ MOST_IN_COHORT = 32
 def build_nodes(
     spark: SparkSession, config: Config, scope: Scope, text_model: TextModel | None
 ) -> KnowledgeBase:
-    text, categorical, tags, numeric = map(config.ads.features, KINDS)
+    text, categorical, tags, numeric, vectors = map(config.ads.features, KINDS)
     impressions = scope.impressions(spark)
     features = list(config.ads.features())
     ads = catalogue(spark, scope, features, config.placements is not None, unlisted=impressions)
@@ -59,6 +59,7 @@ def build_nodes(
         # Dividing by the maximum keeps features positive. Centred, two pages would get β ≤ 0.
         maxima = np.max(list(pages.values()), axis=0)
         widths = ads.where(F.isnotnull("_text_vector")).select(F.size("_text_vector")).head(1)
+        means = statistics.vector_means(with_history, list(vectors))
         knowledge = KnowledgeBase(
             text_model=text_model,
             text_width=widths[0][0] if widths else 0,
@@ -72,7 +73,9 @@ def build_nodes(
             page_maxima=maxima.tolist(),
             pages={page: (values / maxima).tolist() for page, values in pages.items()},
             page_appeal=appeal,
-            has_bookings=config.placements is not None,
+            vectors=vectors,
+            vector_means=means,
+            joins_by_values=not (widths or means) and config.graph.search == "auto",
             has_style=bool(widths),
             has_users=config.has_users,
             caps_repeats=True,

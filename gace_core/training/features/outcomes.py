@@ -29,8 +29,8 @@ PRIOR_CONVERSIONS_RANGE = (0.1, 100.0)
 def position_effect(training: DataFrame) -> PositionEffect | None:
     """Fit it to a sample of whole ads. Beside a baseline score, it is what that score misses."""
     expected = F.expr("sum(weight * impressions * coalesce(baseline_score, 1))")
-    cells = training.dropna(subset="position").groupBy("ad_id", "page_id", F.round("position"))
-    cells = cells.agg(expected, F.expr("sum(weight * click)")).toDF(
+    by_slot = training.dropna(subset="position").groupBy("ad_id", "page_id", F.round("position"))
+    cells = by_slot.agg(expected, F.expr("sum(weight * click)")).toDF(
         "ad", "page", "slot", "n", "hits"
     )
     sample = cells.orderBy(F.xxhash64("ad"), "page", "slot").limit(POSITION_SAMPLE)
@@ -60,8 +60,8 @@ def training_outcomes(spark: SparkSession, config: Config, scope: Scope) -> Trai
     if not (terms := conversion_terms(clicks, config, end, period)):
         return None
     terms_of_cell = (f"sum(weight * {name})" for name in ("impressions * exposure", "click"))
-    cells = known_before(clicks, end, terms).groupBy("ad_id", "page_id")
-    cells = cells.agg(*map(F.expr, terms_of_cell)).toDF("ad_id", "page_id", "trials", "hits")
+    by_page = known_before(clicks, end, terms).groupBy("ad_id", "page_id")
+    cells = by_page.agg(*map(F.expr, terms_of_cell)).toDF("ad_id", "page_id", "trials", "hits")
     trials, hits = cells.agg(F.sum("trials"), F.sum("hits")).collect()[0]
     page = Window.partitionBy("page_id")
     rate = (F.sum("hits").over(page) + PRIOR_CLICKS) / (

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config.inputs import ONLY_CLICKS
 from gace_core.errors import InputError
-from gace_core.model.arrays import to_numpy
+from gace_core.model.arrays import to_numpy, unit_length
 from gace_core.model.features.interaction import (
     FOLDS,
     STATISTICS,
@@ -24,7 +24,7 @@ from gace_core.warehouse.scope import draw
 
 COUNTED_COLUMNS = ("user_id", "ad_id", "page_id", "time", "day", "click", "impressions", "exposure")
 MAX_PAGES = 100_000
-APPEAL_SAMPLE = 200_000
+APPEAL_SAMPLE, VECTOR_SAMPLE = 200_000, 5000
 SMALLEST_DEVIATION = 1e-5
 # A page's rate in one week is shrunk to its usual one, by so many clicks' worth.
 WEEK_PRIOR_CLICKS = 100
@@ -167,6 +167,21 @@ def page_features(page_stats: DataFrame) -> dict[str, list[float]]:
             "slot or kind of page, not an address."
         )
     return {page: [round(float(value), 10) for value in rest] for page, *rest in sorted(rows)}
+
+
+def vector_means(ads: DataFrame, columns: Sequence[str]) -> dict[str, list[float]]:
+    """Return the mean direction of each column that has vectors, from a sample of ads."""
+    means = {}
+    for name in columns:
+        sample = ads.dropna(subset=name).orderBy(F.xxhash64("ad_id")).limit(VECTOR_SAMPLE)
+        if len(vectors := to_numpy(sample.select(name).toArrow()[name])):
+            # One more vector of zeros keeps a lone ad's from vanishing.
+            means[name] = (
+                (unit_length(vectors.astype(float)).sum(axis=0) / (len(vectors) + 1))
+                .round(5)
+                .tolist()
+            )
+    return means
 
 
 def scalers_of(

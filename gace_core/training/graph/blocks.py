@@ -29,10 +29,6 @@ class GraphSize:
     def of(cls, nodes: DataFrame) -> "GraphSize":
         return cls(*nodes.agg(F.count("*"), F.count_if("has_history")).collect()[0])
 
-    @property
-    def pairs(self) -> int:
-        return self.pool * (self.pool - 1) // 2 + (self.ads - self.pool) * self.pool
-
 
 @dataclass(frozen=True)
 class Blocks:

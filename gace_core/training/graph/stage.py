@@ -18,6 +18,7 @@ from gace_core.training.features.budget import within_budget
 from gace_core.training.features.nodes import build_nodes
 from gace_core.training.graph.approximate import nearest_by_index
 from gace_core.training.graph.blocks import Blocks, GraphSize
+from gace_core.training.graph.by_values import nearest_by_values
 from gace_core.training.graph.edges import edge_rows
 from gace_core.training.graph.exact import nearest, write_blocks
 from gace_core.training.graph.page_effect import PageEffect, page_effect
@@ -88,9 +89,14 @@ def build_scope(
     rows = nodes.read(spark)
     graph_size = GraphSize.of(rows)
     is_live = scope.output == scope.inputs
-    with step(f"Comparing up to {graph_size.pairs:,} pairs of ads"):
-        probing, pool = write_edges(rows, graph_size, config.graph, scope)
-        effect = page_effect(rows, graph_size, pool, config.graph.neighbours) if is_live else None
+    with step(f"Finding the neighbours of {graph_size.ads:,} ads"):
+        probing, pool = write_edges(
+            rows, graph_size, config.graph, scope, knowledge.joins_by_values
+        )
+        is_measured = is_live and not knowledge.joins_by_values
+        effect = (
+            page_effect(rows, graph_size, pool, config.graph.neighbours) if is_measured else None
+        )
         storage.remove_folder(scope.output.scratch(SEARCH_FOLDER))
     graph = Graph(
         fingerprint=wanted,
@@ -110,32 +116,43 @@ def build_scope(
     summary.wrote(page_stats.path, f"{len(knowledge.pages):,} pages")
     summary.wrote(nodes.path, f"{graph_size.ads:,} ads, {graph_size.pool:,} with history")
     count = edges.read(spark).count()
-    summary.wrote(edges.path, f"{count:,} edges, {probing or 'exact'}", str(effect))
+    how = "by shared values" if knowledge.joins_by_values else probing or "exact"
+    summary.wrote(edges.path, f"{count:,} edges, {how}", *([str(effect)] if effect else []))
     if config.has_conversions and not knowledge.conversions:
         summary.notes.append("WARNING: no click has a conversion, so there is no model of them.")
     if not knowledge.features:
         summary.notes.append(
-            "The graph has no edges: name ads.text, ads.categorical, ads.tags or ads.numeric."
+            "The graph has no edges: name the ads' text, vectors or attributes under `ads`."
         )
     return summary
 
 
 def write_edges(
-    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scope: Scope
+    nodes: DataFrame,
+    graph_size: GraphSize,
+    config: GraphConfig,
+    scope: Scope,
+    by_values: bool = False,
 ) -> tuple[Probing | None, list[str]]:
     """Also writes the scope's index, if it gets one. Returns the blocks of the ads with history."""
-    found, probing, graphs = search(nodes, graph_size, config, scope)
+    found, probing, graphs = search(nodes, graph_size, config, scope, by_values)
     scope.output.table("edges").replace(edge_rows(nodes, found, graph_size.ads))
     return probing, [path for graph in graphs for path in graph.pool]
 
 
 def search(
-    nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, scope: Scope
+    nodes: DataFrame,
+    graph_size: GraphSize,
+    config: GraphConfig,
+    scope: Scope,
+    by_values: bool = False,
 ) -> tuple[DataFrame, Probing | None, list[Blocks]]:
     index, scratch = scope.output.index, scope.output.scratch(SEARCH_FOLDER)
     storage.remove_folder(index)
     storage.remove_folder(scratch)
     nodes = nodes.withColumn("graph", F.xxhash64(scope.graph_id()))
+    if by_values:
+        return nearest_by_values(nodes, config.neighbours, index, scope.graph_per_page), None, []
     is_large = config.search != "exact" and graph_size.ads > MOST_EXACT
     if scope.graph_per_page and is_large:
         return _nearest_per_page(nodes, graph_size, config, scratch), None, []

@@ -37,6 +37,7 @@ def log_of(size, span, effects=(0, 0), rate=0.2, impressions=1):
         "click": random.binomial(impressions, expit(logit(rate) + np.array(effects)[ad])),
         "weight": 1.0,
         "repeat": 0,
+        "exposure": 1.0,
         "clicked_at": None,
         "baseline_score": np.nan,
         "draw": random.integers(2**40, size=size),

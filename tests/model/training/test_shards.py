@@ -75,7 +75,7 @@ def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
         cities = table.group_by("user_id").aggregate([("users__city", "max")])
         yield from cities.rename_columns(["user", "city"]).to_batches()
 
-    rows = examples(spark, config, scope, 200)
+    rows = examples(scope.impressions(spark), config, scope, 200)
     found = replay.mapped(rows, 3, str(tmp_path), users, "user string, city string")
     found = found.selectExpr("*", "spark_partition_id() AS task").toPandas()
     assert found["user"].is_unique

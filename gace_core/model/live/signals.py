@@ -1,0 +1,209 @@
+"""Live statistics with behavioural edges: who clicks an ad, and what content a user clicks.
+
+Each signal is the product of two vectors. One of them is a sum over the log's rows, so it follows
+refreshes and late rows as all other sums do.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from gace_core.model.arrays import to_numpy, unit_length
+from gace_core.model.live import viewers
+from gace_core.model.live.clock import NOT_KNOWN
+from gace_core.model.live.statistics import (
+    AD,
+    NO_STORES,
+    ODD,
+    SIDES,
+    USER,
+    Hashes,
+    LiveStatistics,
+    Stores,
+)
+from gace_core.model.live.sums import NOT_SEEN, Layer, Sums, decayed
+
+# Each user's numbers, which stay as they are from one fit to the next.
+VIEWERS = "viewers"
+# For each ad, (click − expected) × the numbers of the users who saw it.
+AUDIENCE = "audience"
+# For each user, the content of the ads that they clicked, and that were expected to be clicked.
+TASTE = "taste"
+# The same for all users together, as it has been lately.
+FASHION = "fashion"
+# The first numbers of a user say most, so each of these bands of them gives a signal of its own.
+BANDS = (0, 1, 2, 4, 8)
+SIGNALS = (
+    *(f"audience_{band}" for band in range(1, len(BANDS) + 1)),
+    "audience_recent",
+    "viewer_strength",
+    TASTE,
+    FASHION,
+)
+# In clicks: the evidence at which each kind of signal has half of its full size.
+HALF_SIZE = {AUDIENCE: 3, TASTE: 10, FASHION: 20}
+NO_DECAY = np.array([np.inf])
+
+
+class SignalStatistics(LiveStatistics, frozen=True):
+    fits: list[int]
+    """When the users' numbers were fitted. A row reads the last fit at or before its cutoff."""
+    content_mean: list[float]
+    """Of the last numbers of the ads' priors, which are their content. Empty if they have none."""
+
+    @cached_property
+    def sides(self) -> list[str]:
+        return [*self.keyed_sides, AUDIENCE, *([TASTE, FASHION] if self.content_mean else [])]
+
+    @property
+    def reads_content(self) -> bool:
+        return bool(self.content_mean)
+
+    def plain(self) -> LiveStatistics:
+        return LiveStatistics(**{name: getattr(self, name) for name in LiveStatistics.model_fields})
+
+    def since_training(self) -> Self:
+        """Return the statistics with the last fit alone, which all later rows read."""
+        return self.model_copy(update={"fits": self.fits[-1:]})
+
+    def lives_of(self, side: str) -> np.ndarray:
+        by_side = {AUDIENCE: self.lives[[1, -1]], TASTE: NO_DECAY, FASHION: self.lives[-2:-1]}
+        return by_side.get(side, self.lives)
+
+    def keys_per_row(self, side: str) -> int:
+        return super().keys_per_row(side) if side in SIDES else 1
+
+    def counts_of(self, rows: pa.RecordBatch | pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's clicks and expected clicks. A user's repeats have none."""
+        added = self._added(rows, SIDES[0])
+        return added[:, 1], added[:, 2]
+
+    def viewer_sums(self, rows: pa.Table, factors: Sequence[Layer]) -> Sums:
+        """Return what rows add to their users' sums, given the ads' factors of each fit."""
+        rows, known = self.in_time(rows)
+        hashes, (clicks, expected), parts = self.hashes(rows), self.counts_of(rows), []
+        for fit, of_ads in zip(self.fits, factors, strict=True):
+            earlier = np.flatnonzero(known < fit)
+            ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
+            found = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
+            added = viewers.added_by_rows(found, clicks[earlier], expected[earlier])
+            parts.append(_summed(_of_fit(hashes[USER][earlier, 0], fit), no_time, added))
+        return Sums.added(parts)
+
+    def sums_of(
+        self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray, stores: Stores = NO_STORES
+    ) -> Sums:
+        if side in SIDES:
+            return super().sums_of(rows, side, at)
+        hashes, (clicks, expected) = self.hashes(rows), self.counts_of(rows)
+        known, lives = self.known(rows), self.lives_of(side)
+        if side == AUDIENCE:
+            return Sums.added(list(self._audiences(hashes, clicks, expected, known, at, stores)))
+        content = self._content(to_numpy(rows["prior"]))
+        content = np.column_stack([content, np.ones(len(content))])
+        added = np.hstack([content * clicks[:, None], content * expected[:, None]])
+        keys = hashes[USER][:, 0] if side == TASTE else np.full(len(rows), ODD)
+        return _summed(keys, at, decayed(added, at - known, lives))
+
+    def _audiences(
+        self,
+        hashes: Hashes,
+        clicks: np.ndarray,
+        expected: np.ndarray,
+        known: np.ndarray,
+        at: np.ndarray,
+        stores: Stores,
+    ) -> Iterator[Sums]:
+        """A fit counts all rows anew, until the next fit takes over."""
+        lives = self.lives_of(AUDIENCE)
+        for fit, replaced in pairwise([*self.fits, NOT_KNOWN]):
+            rows = np.flatnonzero(at < replaced)
+            counted_from = np.maximum(at[rows], fit)
+            numbers = self._numbers(stores, hashes[USER][rows, 0], fit)
+            added = np.column_stack([numbers * (clicks - expected)[rows, None], expected[rows]])
+            added = decayed(np.tile(added, len(lives)), counted_from - known[rows], lives)
+            yield _summed(_of_fit(hashes[AD][rows, 0], fit), counted_from, added)
+
+    def read(
+        self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Also give the SIGNALS. `hashes` also holds the ads' `prior`."""
+        signals = np.zeros((len(cutoffs), len(SIGNALS)), np.float32)
+        if len(cutoffs):
+            users = hashes[USER][:, 0] if USER in hashes else np.zeros(len(cutoffs), np.uint64)
+            signals[:, :-2] = self._audience_signals(stores, users, hashes[AD][:, 0], cutoffs)
+            if self.reads_content:
+                content = self._content(hashes["prior"])
+                signals[:, -2] = self._liking(stores, TASTE, users, content, cutoffs)
+                everyone = np.full(len(users), ODD)
+                signals[:, -1] = self._liking(stores, FASHION, everyone, content, cutoffs)
+        return super().read(stores, hashes, cutoffs, times) | {"signals": signals}
+
+    def _audience_signals(
+        self, stores: Stores, users: np.ndarray, ads: np.ndarray, cutoffs: np.ndarray
+    ) -> np.ndarray:
+        fits = np.array([0, *self.fits])[np.searchsorted(self.fits, cutoffs, "right")]
+        numbers, width = self._numbers(stores, users, fits[: len(users)]), viewers.NUMBERS + 1
+        sums = _looked_up(
+            stores[AUDIENCE], _of_fit(ads, fits), cutoffs, self.lives_of(AUDIENCE), 2 * width
+        )
+        sums = sums.reshape(-1, 2, width)
+        products = (
+            sums[..., :-1] * numbers[:, None] / (sums[..., -1:].clip(min=0) + HALF_SIZE[AUDIENCE])
+        )
+        strength = np.broadcast_to(np.square(numbers).sum(axis=1), len(ads))
+        bands = np.add.reduceat(products[:, 1], BANDS, axis=1)
+        return np.column_stack([bands, products[:, 0, : BANDS[-1]].sum(axis=1), strength])
+
+    def _liking(
+        self, stores: Stores, side: str, keys: np.ndarray, content: np.ndarray, cutoffs: np.ndarray
+    ) -> np.ndarray:
+        """Return how much more such content was clicked than all that the key's rows showed."""
+        width = content.shape[1] + 1
+        sums = _looked_up(stores[side], keys, cutoffs[: len(keys)], self.lives_of(side), 2 * width)
+        clicked, expected = sums[:, :width], sums[:, width:]
+        clicks, due = clicked[:, -1:].clip(min=0), expected[:, -1:].clip(min=0)
+        liked = (clicked - (clicks + 2) / (due + 2) * expected)[:, :-1] / (clicks + HALF_SIZE[side])
+        return (liked * content).sum(axis=1)
+
+    def _numbers(self, stores: Stores, users: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
+        keys = _of_fit(users, fits)
+        return _looked_up(
+            stores[VIEWERS], keys, np.zeros(len(keys), int), NO_DECAY, viewers.NUMBERS
+        )
+
+    def _content(self, priors: np.ndarray) -> np.ndarray:
+        """A prior of zeros stands for an ad that has none, and so has no content."""
+        content = priors.reshape(len(priors), -1 if len(priors) else len(self.content_mean))
+        content = content[:, -len(self.content_mean) :]
+        return unit_length(content - self._mean) * content.any(axis=1, keepdims=True)
+
+    @cached_property
+    def _mean(self) -> np.ndarray:
+        return np.array(self.content_mean, np.float32)
+
+
+def _of_fit(hashes: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
+    return (hashes ^ np.asarray(fits).astype(np.uint64)) * ODD
+
+
+def _summed(keys: np.ndarray, at: np.ndarray, values: np.ndarray) -> Sums:
+    return Sums.of_rows(keys, np.arange(len(keys)), at, np.full(len(keys), NOT_SEEN), values)
+
+
+def _looked_up(
+    stores: Sequence[Layer | Sums],
+    keys: np.ndarray,
+    cutoffs: np.ndarray,
+    lives: np.ndarray,
+    width: int,
+) -> np.ndarray:
+    values = np.zeros((len(keys), width), np.float32)
+    for store in stores:
+        found, sums, _ = store.read(keys, cutoffs, lives)
+        values[found] += sums
+    return values

@@ -1,0 +1,101 @@
+"""Fits the users' numbers in Spark: the ads' factors on a sample, and from those every user's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.model.arrays import to_numpy
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.live import viewers
+from gace_core.model.live.signals import SignalStatistics
+from gace_core.model.live.statistics import AD, USER, LiveStatistics
+from gace_core.model.live.sums import Layer, Sums
+from gace_core.model.manifest import VECTORS_FOLDER
+from gace_core.spark.parquet import read_parquet
+from gace_core.spark.sums import pieces_of_rows, write_layers
+from gace_core.warehouse.log_rows import LOG_COLUMNS
+from gace_core.warehouse.scope import draw
+
+# Training rows read earlier fits, which lie these shares of the log's span before its end.
+EARLIER_FITS = (0.75, 0.5, 0.25)
+# One task fits the ads' factors, on whole users with about so many rows.
+MOST_FITTED_ROWS = 4_000_000
+CONTENT_SAMPLE = 5000
+
+
+def has_signals(config: Config, method: str) -> bool:
+    """They belong to `gace`, and need live statistics of single users."""
+    is_personal = config.has_users and not config.impressions.has_totals
+    return method == "gace" and config.refresh.is_live and is_personal
+
+
+def priors_in(rows: DataFrame, folder: str) -> DataFrame:
+    """Return ad_index and prior from the vectors of an encoder."""
+    stored = read_parquet(
+        rows.sparkSession,
+        f"{folder}/{VECTORS_FOLDER}",
+        schema="ad_index int, embedding array<float>, views array<float>",
+    )
+    return stored.selectExpr("ad_index", "slice(views, -size(embedding), size(embedding)) AS prior")
+
+
+def fit_signals(
+    rows: DataFrame,
+    live: LiveStatistics,
+    knowledge: KnowledgeBase,
+    priors: DataFrame,
+    end: int,
+    folder: str,
+) -> SignalStatistics:
+    """Write each fit's factors of the ads into `folder`. The last fit has all rows before `end`."""
+    mean = []
+    if knowledge.content_width:
+        sample = priors.orderBy(F.xxhash64("ad_index")).limit(CONTENT_SAMPLE).toArrow()
+        effects = 1 + bool(knowledge.conversions)
+        mean = to_numpy(sample["prior"])[:, effects:].mean(axis=0, dtype=float).round(6).tolist()
+    fits = sorted({end - round(share * live.span) for share in (*EARLIER_FITS, 0)})
+    signals = SignalStatistics(**live.model_dump(), fits=fits, content_mean=mean)
+
+    def fit(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
+        table, known = signals.in_time(group)
+        table = table.filter(known < key[0].as_py())
+        hashes = signals.hashes(table)
+        (ads, ad), (_, user) = (np.unique(hashes[n][:, 0], return_inverse=True) for n in (AD, USER))
+        # In one order, the sums come out the same to the last digit.
+        order = np.lexsort((ad, user))
+        clicks, expected = (counts[order] for counts in signals.counts_of(table))
+        factors, no_time = viewers.ad_factors(user[order], ad[order], clicks, expected), ads * 0
+        stored = Sums(ads, no_time.astype(int), no_time.astype(int), factors)
+        storage.write_bytes(factors_of(folder, key[0].as_py()).path(0), stored.to_bytes())
+        return pa.table({"fit": [key[0].as_py()]})
+
+    rows = rows.select(*LOG_COLUMNS)
+    sampled = rows.where(draw(0, "user_id") < MOST_FITTED_ROWS / max(rows.count(), 1))
+    by_fit = sampled.withColumn("fit", F.explode(F.lit(fits))).where("unix_micros(time) < fit")
+    storage.remove_folder(folder)
+    by_fit.repartition(len(fits), "fit").groupBy("fit").applyInArrow(fit, "fit bigint").collect()
+    return signals
+
+
+def factors_of(folder: str, fit: int) -> Layer:
+    return Layer(f"{folder}/{fit}", 1, is_of_one_refresh=True)
+
+
+def write_viewers(
+    rows: DataFrame, live: SignalStatistics, factors_folder: str, layer: Layer
+) -> int:
+    """Write every user's numbers of each fit into the layer, and return how many there are."""
+    factors = [factors_of(factors_folder, fit) for fit in live.fits]
+    rows = rows.select(*LOG_COLUMNS).where(F.unix_micros("time") < live.fits[-1])
+
+    def finish(sums: Sums) -> Sums:
+        numbers = viewers.numbers_of(sums.values)
+        return replace(sums, values=numbers).take(numbers.any(axis=1))
+
+    found = pieces_of_rows(rows, [layer], lambda table: [live.viewer_sums(table, factors)])
+    return write_layers(found, [layer], lambda _, sums: finish(sums))[0]
