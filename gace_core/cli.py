@@ -47,6 +47,7 @@ COMMANDS = {
     "score": ("commands.score:score", "score given rows, or each user's top new ads"),
     "export": ("commands.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
     "serve": ("serve.server:serve", "embed, score and rank over HTTP"),
+    "advise": ("commands.advise:advise", "say which ads to keep or pause, and judge drafts"),
     "similar": ("commands.similar:similar", "show the neighbours of an ad or a text"),
     "ab-test": (
         "evaluate.experiments.stage:ab_test",
@@ -54,7 +55,7 @@ COMMANDS = {
     ),
 }
 # Their answer is text that a program may be reading.
-WITHOUT_SPARK = ("status", "similar", "serve")
+WITHOUT_SPARK = ("status", "similar", "serve", "advise")
 # Their Spark tasks run an encoder or a CTR model.
 WITH_MODELS = ("demo", "run", "evaluate", "train-ctr", "nightly", "refresh", "promote", "score")
 
@@ -130,6 +131,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "status": {"--json": {"dest": "as_json", "action": "store_true", "help": "print JSON"}},
     "score": {"--pairs": {"metavar": "PATH", "help": "a table of user, ad and page"}},
     "export": {"--version": VERSION},
+    "advise": {"--drafts": {"metavar": "FILE", "help": "a table of ads that have not run yet"}},
     "similar": {"--ad": {"help": "an ad's id"}, "--text": {"help": "a text, instead of an ad"}},
     "ab-test": {"--log": {"metavar": "PATH", "help": "its log, if not the configured one"}},
 }

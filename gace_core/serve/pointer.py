@@ -7,5 +7,7 @@ FILE_LIST = "files"
 SUMS = "sums_"
 # This comes before the keys of the conversion model and of its statistics.
 OF_CONVERSIONS = "conversion_"
+# This key names the ads' recent results, which only `advise` reads.
+TOTALS = "totals"
 # This column keeps a user's history valid however the ads are numbered.
 AD_KEY = "ad_key"

@@ -20,6 +20,7 @@ from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.statistics import hashed
 from gace_core.model.training.shards import Batch
 from gace_core.serve.bids import Bid, Bids
+from gace_core.serve.explaining import explain
 from gace_core.serve.pointer import LIVE_POINTER, VERSION_POINTER
 from gace_core.serve.requests import Ad, Prediction, Request, Visit, plain_id
 from gace_core.serve.served_set import ServedSet, read_whole_json
@@ -198,13 +199,8 @@ class Ranker:
         return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))
 
     def explain(self, ad: Ad) -> Explanation:
-        """How much of an ad's effect comes from its content, its neighbours and its own clicks."""
-        request = Request(self._current(), [ad])
-        if found := request.explanation():
-            return found
-        raise InputError(
-            f"only `gace` embeddings can be explained, not {request.models.manifest.method!r}"
-        )
+        """Tell what an ad's content, words, neighbours and own clicks add to its effect."""
+        return explain(self._current(), [ad])[0]
 
     def reload(self) -> bool:
         """Load a newer export now, and say whether there was one. Calls go on meanwhile."""

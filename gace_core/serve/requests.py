@@ -16,7 +16,6 @@ from scipy.special import expit
 
 from gace_core.config.inputs import Input, header_key
 from gace_core.errors import InputError, nearest, require_known
-from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.exploration import draws, sampled, uncertainties, visit_keys
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.inputs import combined, encoded, model_inputs
@@ -94,12 +93,10 @@ class Request:
                 inputs[name][rows] = own
         return inputs
 
-    def explanation(self) -> Explanation | None:
-        """Of its only ad."""
-        embedder, effect = self.models.embedder, float(self.ad_inputs()["embedding"][0, 0])
-        self._described.setdefault(0, {})
-        content = pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
-        return embedder.explain(*embedder.place(content), effect)
+    def content(self) -> pd.DataFrame:
+        """Return all that the embedder reads of each ad, whether known or described."""
+        self._described = {row: self._described.get(row, {}) for row in range(len(self.ids))}
+        return pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
 
     def visit(self, user_id: object, page_id: object, time: object) -> Visit:
         named = self.models.trained.impressions.columns

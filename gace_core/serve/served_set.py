@@ -30,7 +30,7 @@ from gace_core.model.old_formats.exports import listings_of_old_export
 from gace_core.model.stored_ranker import effect_variance
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.readers.values import composed
-from gace_core.serve.pointer import AD_KEY, FILE_LIST, OF_CONVERSIONS, SUMS
+from gace_core.serve.pointer import AD_KEY, FILE_LIST, OF_CONVERSIONS, SUMS, TOTALS
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import ListedFile
 from gace_core.storage.private_copies import PrivateCopy, require_whole
@@ -292,7 +292,7 @@ def _private_copies(root: str, pointer: dict[str, str]) -> dict[str, PrivateCopy
             for key, files in stored.items()
         }
     # `Ranker` has no use for the frozen model where there is a live one.
-    unused = ["vocabularies", "model"] if "live_model" in pointer else ["vocabularies"]
+    unused = ["vocabularies", TOTALS, *["model"] * ("live_model" in pointer)]
     listings = {key: listing for key, listing in listings.items() if key not in unused}
     for listing in listings.values():
         require_whole(root, listing)

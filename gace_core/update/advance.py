@@ -19,6 +19,7 @@ from gace_core.training.features.statistics import MAX_PAGES
 from gace_core.update.counting import count, count_conversions
 from gace_core.update.export import write_export
 from gace_core.update.exported_sets import delete_unused, publish
+from gace_core.update.exported_totals import FORGOTTEN
 from gace_core.update.log_changes import Changes
 from gace_core.update.monitoring.conversions import update_conversion_quality
 from gace_core.update.monitoring.quality import update_quality
@@ -66,6 +67,8 @@ def advance(
     state.positions[base] = counting.result()
     state.conversion_positions |= converting.result()
     state.live, state.cutoff, state.night = manifest.version, target.cutoff, target.night
+    if forgets:
+        state.done[FORGOTTEN] = fingerprint(target.warehouse.states("impressions"))
     summary += _update_recommendations(target, state, recommends or is_switch)
     pointer, exported = write_export(
         target, state, partial(stored_vectors, target, state), is_live=True

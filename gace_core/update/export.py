@@ -15,7 +15,7 @@ from gace_core.model.live.calibration import Calibration
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.rankers.onnx_model import write_onnx
 from gace_core.model.stored_ranker import load_network
-from gace_core.serve.pointer import FILE_LIST, OF_CONVERSIONS, SUMS, VERSION_POINTER
+from gace_core.serve.pointer import FILE_LIST, OF_CONVERSIONS, SUMS, TOTALS, VERSION_POINTER
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.delta_files import read_batches
@@ -23,6 +23,7 @@ from gace_core.storage.formats import FORMAT_VERSION, INDEX_FOLDER, fingerprint
 from gace_core.storage.listings import files_of
 from gace_core.update.exported_rows import ad_rows, embedding_rows, user_rows, user_tables
 from gace_core.update.exported_sets import TEXT_MODELS, listed_entries, point_to
+from gace_core.update.exported_totals import total_rows, totals_version
 from gace_core.update.target import Target
 from gace_core.warehouse.state import Pointer, State
 from gace_core.warehouse.versions import base_version_of
@@ -100,6 +101,7 @@ def _contents(
         lambda: of_warm_ads(stored_statistics(spark, warehouse, manifest), target.config),
         warehouse.states("ad_stats"),
     )
+    add_rows(TOTALS, partial(total_rows, target), *totals_version(target, state))
     if tables := user_tables(manifest):
         cutoff = target.cutoff if manifest.live_statistics else None
         of_histories = [embeddings, cutoff] if "impressions" in tables else []

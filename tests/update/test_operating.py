@@ -17,7 +17,8 @@ from gace_core.commands.refresh import refresh
 from gace_core.commands.releases import promote, rollback
 from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
-from gace_core.model.manifest import HELD_OUT_FOLDER
+from gace_core.model.labels import CLICK
+from gace_core.model.manifest import HELD_OUT_FOLDERS
 from gace_core.spark.progress import Summary
 from gace_core.training.features.budget import within_budget
 from gace_core.warehouse.scope import Scope
@@ -165,7 +166,9 @@ def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder
     state_of(config).discard_sums()
     assert replay_difference(spark, config, scores) < 1e-5
 
-    for held_out in (folder / "warehouse/models" / second.version / HELD_OUT_FOLDER).iterdir():
+    for held_out in (
+        folder / "warehouse/models" / second.version / HELD_OUT_FOLDERS[CLICK]
+    ).iterdir():
         rows = pd.read_parquet(held_out)
         rows.assign(score=rows["score"] * 1.5).to_parquet(held_out)
     with pytest.raises(InputError, match=r"fails validation.*predicts 1\.[3-9]\d times"):

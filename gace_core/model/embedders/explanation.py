@@ -6,6 +6,15 @@ from typing import NamedTuple
 class Neighbour(NamedTuple):
     ad_id: str
     contribution: float
+    text: str = ""
+    impressions: float = 0
+    clicks: float = 0
+
+
+class Word(NamedTuple):
+    word: str
+    contribution: float
+    """What the ad's prior loses if the word is left out."""
 
 
 class Explanation(NamedTuple):
@@ -17,3 +26,5 @@ class Explanation(NamedTuple):
     neighbours: list[Neighbour]
     """The most similar first."""
     own_clicks: float
+    words: tuple[Word, ...] = ()
+    """In the order of the text. Words work together, so these need not add up to anything."""

@@ -1,0 +1,1 @@
+"""Advice for an advertiser, from an export alone."""

@@ -1,0 +1,73 @@
+"""`advise`: which ads to keep or pause, and which drafts to try. It starts no Spark."""
+
+import pandas as pd
+
+from gace_core import storage
+from gace_core.advice import wording
+from gace_core.advice.decisions import decide
+from gace_core.advice.drafts import Drafts
+from gace_core.advice.evidence import gather, reads_content
+from gace_core.advice.files import ADS_FILE, DRAFTS_FILE, PAGE_FILE, Advice
+from gace_core.config import Config
+from gace_core.errors import InputError
+from gace_core.evaluate.results import DETAILS_FILE, Results, matching
+from gace_core.serve.explaining import explain
+from gace_core.serve.pointer import LIVE_POINTER, TOTALS
+from gace_core.serve.served_set import ServedSet
+from gace_core.warehouse.tables import Warehouse
+
+ALL_CORES = 0
+
+
+def advise(config: Config, drafts: str | None = None) -> str:
+    warehouse = Warehouse(config.warehouse)
+    if not (pointer := storage.read_json(warehouse.export(LIVE_POINTER))):
+        raise InputError(f"{warehouse.root} has no export to advise from: run `gace run`")
+    if TOTALS not in pointer:
+        raise InputError("the export is from an earlier release, without totals: run `gace export`")
+    served = ServedSet.load(f"{warehouse.root}/exports", pointer, ALL_CORES, None)
+    given = Drafts.read(storage.canonical(drafts), served.models.trained.ads) if drafts else None
+    uses_content, verdict = _wording_verdict(warehouse, served)
+    evidence = gather(served, warehouse.export(pointer[TOTALS]), given, uses_content)
+    running, drafted = decide(evidence)
+
+    is_alone = running.groupby("group")["group"].transform("size") == 1
+    running["reason"] = [wording.reason(ad, is_alone[row]) for row, ad in running.iterrows()]
+    drafted["advice"] = wording.draft_advice(drafted, uses_content)
+    why, is_judged = {}, ~drafted["is_strange"]
+    if given and uses_content and is_judged.any():
+        judged = [ad for ad, is_kept in zip(given.ads, is_judged, strict=True) if is_kept]
+        why = dict(zip(drafted.index[is_judged], explain(served, judged), strict=True))
+    days = evidence.cells["day"].min(), evidence.cells["day"].max()
+    cells = given.cells if given else pd.DataFrame()
+    advice = Advice(running, drafted, cells, why, days, verdict, uses_content, evidence.has_groups)
+    advice.write(folder := f"{warehouse.root}/advice")
+    return "\n".join(
+        [
+            *([] if uses_content else [verdict]),
+            advice.headline,
+            f"Open {folder}/{PAGE_FILE}. {ADS_FILE} and {DRAFTS_FILE} beside it have all figures.",
+        ]
+    )
+
+
+def _wording_verdict(warehouse: Warehouse, served: ServedSet) -> tuple[bool, str]:
+    """Tell whether an ad's content predicts its clicks here, and say so."""
+    picked = None
+    if storage.exists(warehouse.evaluation(DETAILS_FILE)):
+        variants = Results.load(warehouse).variants or []
+        picked = next(iter(matching(variants, embedding=served.models.manifest.method)), None)
+    is_measured = picked is not None and picked["margin"] is not None
+    if not reads_content(served) or (
+        picked and is_measured and picked["share"] - picked["margin"] <= 0.5
+    ):
+        return False, (
+            "On this account, an ad's wording has not predicted its clicks. So no draft is "
+            "recommended over another: run them, and let the results decide."
+        )
+    if picked and is_measured:
+        return True, (
+            f"Of two past ads with a clear winner, gace picked it before they ran in "
+            f"{picked['share']:.0%} of the cases. Guessing gets 50%."
+        )
+    return True, "How often gace picks the better draft has not been measured on this account yet."

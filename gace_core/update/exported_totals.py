@@ -1,0 +1,66 @@
+"""Each ad's recent results by page and day, from which `advise` works."""
+
+from datetime import timedelta
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.spark.timeline import local_day
+from gace_core.update.target import Target
+from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between, log_rows
+from gace_core.warehouse.outages import stored_outages
+from gace_core.warehouse.outcome_rows import known_before, read_outcomes
+from gace_core.warehouse.state import State
+
+CELL = ["ad_id", "page_id", "day"]
+# The key in `State.done` that changes whenever rows have been forgotten.
+FORGOTTEN = "forgotten"
+
+
+def totals_version(target: Target, state: State) -> list[object]:
+    """Return what changes when the totals are due. A log of impressions is summed once a day."""
+    config = target.config
+    if config.impressions.has_totals:
+        inputs: list[object] = [target.warehouse.states("impressions", "outcomes"), target.cutoff]
+    else:
+        inputs = [str(local_day(target.cutoff, config.timezone)), state.done.get(FORGOTTEN)]
+    return [*inputs, config.nightly.window_days]
+
+
+def total_rows(target: Target) -> DataFrame:
+    """Return the last `nightly.window_days` that the log has before the cutoff.
+
+    `judged_clicks` counts each click as the share of its chance to convert that it has had.
+    """
+    spark, config, manifest = target.spark, target.config, target.manifest
+    stored = target.warehouse.table("impressions").read(spark)
+    last = local_day(target.cutoff - manifest.period - 1, config.timezone)
+    last = stored.where(F.col("day") <= last).agg(F.max("day")).collect()[0][0] or last
+    is_recent = F.col("day").between(last - timedelta(config.nightly.window_days - 1), last)
+    has_cost = config.impressions.columns.cost and "cost" in stored.columns
+    cost = "cost" if has_cost else "double(null) AS cost"
+    log = log_rows(stored, config.impressions, stored_outages(target.warehouse), [cost])
+    log = log.where(is_recent & ~is_excess())
+    log = log.where(known_between(None, target.cutoff, manifest.period, config.timezone))
+    totals = log.groupBy(*CELL).agg(
+        _weighted("impressions").alias("impressions"),
+        F.sum(F.col("weight") * clicks_before(target.cutoff)).alias("clicks"),
+        _weighted("cost").alias("cost"),
+    )
+    if not (manifest.conversions and target.warehouse.table("outcomes").exists()):
+        return totals
+    clicks = read_outcomes(spark, config, target.warehouse).where(is_recent)
+    conversions = (
+        known_before(clicks, target.cutoff, manifest.require_conversions().terms)
+        .groupBy(*CELL)
+        .agg(
+            _weighted("click").alias("conversions"),
+            _weighted("clicks * exposure").alias("judged_clicks"),
+        )
+    )
+    totals = totals.join(conversions, CELL, "left")
+    return totals.fillna(0, ["conversions", "judged_clicks"])
+
+
+def _weighted(count: str) -> Column:
+    return F.expr(f"sum(weight * {count})")

@@ -1,0 +1,153 @@
+"""From a daily report to the page and the two tables."""
+
+import re
+import shutil
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gace_core import InputError, Ranker, storage
+from gace_core.cli import main
+from gace_core.commands import advise as advise_command
+from gace_core.commands.advise import advise
+from gace_core.commands.refresh import refresh
+from gace_core.commands.training import train_ctr
+from tests.support.helpers import TEXT_MODEL, configure
+
+GOODS = ["Trail shoes", "Rain jacket", "Camping stove", "Wool socks", "Head lamp", "Day pack"]
+GOODS += ["Sleeping bag", "Water bottle", "Tent pegs", "Sun hat", "Bike lock", "Yoga mat"]
+OFFERS = {"half price today": 2.0, "free delivery": 1.2, "in stock": 1.0, "request a brochure": 0.4}
+HOSTILE = '=HYPERLINK("x") <script>alert(1)</script> half price today'
+DRAFTS = pd.DataFrame(
+    {
+        "Headline": [
+            "Beach towel, request a brochure",
+            "Beach towel, half price today",
+            None,
+            "qwxz zzkj vvbn",
+            HOSTILE,
+        ],
+        "Campaign": ["Sun hat", "sun hat", "Sun hat", "Sun hat", "New"],
+        "Owner": ["+49 30", None, "x", "y", "z"],
+    }
+)
+
+
+def report():
+    random, rows = np.random.default_rng(0), []
+    for number, (good, (offer, appeal)) in enumerate(product(GOODS, OFFERS.items())):
+        for day in pd.date_range("2025-03-01", "2025-03-21")[number // 4 :]:
+            clicks = random.binomial(3000, 0.02 * appeal)
+            figures = [3000, clicks, 15.0, random.binomial(clicks, 0.1)]
+            rows.append([f"{day:%F}", f"ad{number}", f"{good}, {offer}", good, *figures])
+    columns = ["Day", "Ad ID", "Headline", "Campaign", "Impr", "Clicks", "Cost", "Orders"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def settings(folder):
+    roles = {"time": "Day", "ad_id": "Ad ID", "count": "Impr", "click": "Clicks", "cost": "Cost"}
+    roles |= {"conversions": "Orders", "user_id": None, "page_id": None}
+    return configure(
+        folder,
+        impressions={"path": "reports", "columns": roles},
+        ads={"columns": {"group": "Campaign"}, "text": ["Headline"]},
+        text={"model": TEXT_MODEL},
+        vgae={"epochs": 1},
+        ctr={"epochs": 1},
+    )
+
+
+@pytest.fixture(scope="module")
+def account(spark, tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("advice"), report()
+    (folder / "reports").mkdir()
+    rows[rows["Day"] < "2025-03-21"].to_csv(folder / "reports/first.csv", index=False)
+    train_ctr(spark, config := settings(folder))
+    rows[rows["Day"] >= "2025-03-20"].to_csv(folder / "reports/later.csv", index=False)
+    refresh(spark, config)
+    DRAFTS.to_csv(folder / "drafts.csv", index=False)
+    return folder
+
+
+def written(folder, name):
+    return pd.read_csv(folder / "warehouse/advice" / name)
+
+
+def page(folder):
+    return (folder / "warehouse/advice/advice.html").read_text()
+
+
+def test_running_ads_get_their_totals_a_price_and_advice(account, capsys):
+    settings(account)
+    assert main(["advise", str(account / "gace.yaml")]) == 0
+    assert "Of 48 running ads, pause 3" in capsys.readouterr().out
+    ads = written(account, "ads.csv").set_index("ad_id").sort_index()
+    true = report().groupby("Ad ID")[["Impr", "Clicks", "Cost", "Orders"]].sum()
+    np.testing.assert_allclose(ads[["impressions", "clicks", "cost", "conversions"]], true)
+    appeal = ads["text"].str.split(", ").str[1].map(OFFERS)
+    assert set(ads["advice"][appeal == 0.4]) == {"pause"}
+    assert "pause" not in set(ads["advice"][appeal == 2])
+    price = 15 / (3000 * 0.02 * appeal * 0.1)
+    low, high = ads["cost_per_conversion_low"], ads["cost_per_conversion_high"]
+    assert price.between(low, high).mean() > 0.8
+    assert not re.search("(?i)logit|AUC|embedding", page(account))
+
+
+def test_drafts_are_ranked_and_strange_ones_never_recommended(account):
+    advise(settings(account), str(account / "drafts.csv"))
+    drafts = written(account, "drafts.csv")
+    assert list(drafts)[:7] == [*DRAFTS, "score", "low", "high", "chance_best"]
+    poor, good, empty, strange, _ = (draft for _, draft in drafts.iterrows())
+    assert good["score"] > 2 * poor["score"]
+    assert good["chance_best"] > 0.02 > poor["chance_best"]
+    assert good["advice"] == "try first"
+    for odd in (empty, strange):
+        assert (odd["chance_best"], odd["advice"][:16]) == (0, "cannot be judged")
+        assert odd["score"] < good["score"]
+        assert odd["high"] / odd["low"] > 1.2 * good["high"] / good["low"]
+    assert re.search(r"Lowers it:.*brochure", page(account))
+    assert (drafts["Headline"][4], drafts["Owner"][0]) == (f"'{HOSTILE}", "'+49 30")
+    assert "&lt;script&gt;" in page(account)
+    assert "<script" not in page(account)
+
+
+def test_drafts_in_another_form_give_the_same_and_a_wrong_file_its_cause(account):
+    config = settings(account)
+    advise(config, str(account / "drafts.csv"))
+    expected = written(account, "drafts.csv")["score"]
+    saved = DRAFTS.rename(columns=str.upper).to_csv(index=False, sep=";")
+    (account / "saved.csv").write_text(f"My drafts\n\n{saved};;\n", encoding="utf-16")
+    advise(config, str(account / "saved.csv"))
+    pd.testing.assert_series_equal(written(account, "drafts.csv")["score"], expected)
+    for content, cause in [
+        ("Title,Campaign\nx,y\n", "no column 'Headline'"),
+        ("Headline,Campaign\n", "holds no drafts"),
+        ("Headline,Campaign\n" + "x,y\n" * 1001, "limit of 1,000 drafts"),
+    ]:
+        (account / "wrong.csv").write_text(content)
+        with pytest.raises(InputError, match=rf"wrong\.csv.*{cause}"):
+            advise(config, str(account / "wrong.csv"))
+
+
+def test_the_page_says_first_that_wording_predicts_nothing(account, tmp_path, monkeypatch):
+    folder = shutil.copytree(account, tmp_path / "copy")
+    config, found = settings(folder), {"embedding": "gace", "share": 0.53, "margin": 0.06}
+    storage.write_json(f"{config.warehouse}/evaluation/details.json", {})
+    results = advise_command.Results.model_construct(variants=[found])
+    monkeypatch.setattr(advise_command.Results, "load", lambda _: results)
+    assert advise(config, str(folder / "drafts.csv")).startswith("On this account, an ad's wording")
+    assert page(folder).index("has not predicted its clicks") < page(folder).index("running ads")
+    drafts = written(folder, "drafts.csv")
+    assert drafts["score"][0] == drafts["score"][1]
+    assert "try first" not in set(drafts["advice"])
+
+
+def test_explain_gives_words_and_similar_ads_with_their_results(account):
+    why = Ranker.load(account / "warehouse/exports").explain({"Headline": DRAFTS["Headline"][0]})
+    assert [word.word for word in why.words] == DRAFTS["Headline"][0].split()
+    assert min(why.words, key=lambda word: word.contribution).word == "brochure"
+    nearest = why.neighbours[0]
+    own = report().query("`Ad ID` == @nearest.ad_id")
+    assert nearest[2:] == (own["Headline"].iloc[0], own["Impr"].sum(), own["Clicks"].sum())
