@@ -75,6 +75,11 @@ def measure(titles: pd.Series, folder: Path) -> None:
         "200 known ads ranked",
         lambda n: ranker.rank(user_id=str(n), page_id="1", ads=lists[n], top=5),
     )
+    described = {"ad_id": "x1", "title": unseen[0]}
+    timed(
+        "The same with a described ad that it has seen",
+        lambda n: ranker.rank(user_id=str(n), page_id="1", ads=[*lists[n], described], top=5),
+    )
     if list(folder.glob("warehouse/exports/*/conversion.onnx")):
         bids = [{"cpc": 0.4}, {"cpa": 20.0}, {"cpa": 5.0}, {"cpm": 3.0}] * 50
         timed(

@@ -1,4 +1,4 @@
-"""Runs the commands and the code of docs/daily-reports.md on a simulated report."""
+"""Runs the commands of docs/daily-reports.md on a simulated report."""
 
 import re
 import shlex
@@ -25,7 +25,7 @@ QUICK = [
 QUICK += ["evaluation.embeddings=[gace, mf]", "evaluation.models=[deepfm, din]"]
 
 
-def test_from_a_daily_report_to_scored_drafts(spark, tmp_path, monkeypatch, capsys):
+def test_from_a_daily_report_to_advice(spark, tmp_path, monkeypatch):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/daily-reports.md").read_text(), re.S)
     random, ads = np.random.default_rng(0), simulate_ads(150, seed=0)
     rows = ads.assign(first=random.integers(-3, 20, len(ads))).merge(
@@ -47,7 +47,7 @@ def test_from_a_daily_report_to_scored_drafts(spark, tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(session, "start_spark", lambda *_, **__: spark)
     monkeypatch.setattr(type(spark), "stop", lambda _: None)
-    said, names = "", {}
+    said = ""
     for kind, code in blocks[1:]:
         for line in code.splitlines() if kind == "sh" else []:
             if "refresh" in line:
@@ -57,10 +57,13 @@ def test_from_a_daily_report_to_scored_drafts(spark, tmp_path, monkeypatch, caps
             )
             with open("spark.log", "wb") as messages:
                 said += cli._execute(options, messages)
-        if kind == "python":
-            exec(code, names)
-    assert "half price" in capsys.readouterr().out.splitlines()[0]
-    assert names["ranked"][0].score > 1.5 * names["ranked"][1].score
+        if kind == "csv":
+            (tmp_path / "drafts.csv").write_text(code)
+    poor, good = pd.read_csv("warehouse/advice/drafts.csv").itertuples()
+    assert (good.advice, good.score > 1.5 * poor.score) == ("try first", True)
+    assert (
+        "gace picked it before they ran" in (tmp_path / "warehouse/advice/advice.html").read_text()
+    )
     assert "no users, so the backtest leaves out din, mf" in said
 
     config = load_config("gace.yaml", QUICK)

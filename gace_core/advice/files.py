@@ -57,10 +57,12 @@ class Advice:
         counts = self.running["advice"].value_counts()
         pause, keep, early = (counts.get(advice, 0) for advice in (PAUSE, KEEP, TOO_EARLY))
         gains = " and ".join(f"{wording.amount(n)} more {goal}" for goal, n in self.gains.items())
-        return (
-            f"Of {len(self.running):,} running ads, pause {pause:,} and keep {keep:,}. "
-            f"For {early:,} it is too early to say."
-        ) + (f" Pausing should bring about {gains} a week for the same budget." if gains else "")
+        sentences = [f"Of {len(self.running):,} running ads, pause {pause:,} and keep {keep:,}."]
+        if early:
+            sentences.append(f"For {early:,} it is too early to say.")
+        if gains:
+            sentences.append(f"Pausing should bring about {gains} a week for the same budget.")
+        return " ".join(sentences)
 
     def write(self, folder: str) -> None:
         running = self.running.sort_values(["group", "chance_best"], ascending=[True, False])

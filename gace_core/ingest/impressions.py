@@ -99,6 +99,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         "stored rows taken back by a rewrite": outcome.removed.total(),
     }
     checksums = [file.checksum for file in plan.read]
+    read_whole = [file.checksum for file in plan.read if not file.appended]
     shares = {name: count / usable for name, count in filled.items() if usable}
     ledger = plan.after.changed(
         currencies=currencies,
@@ -113,7 +114,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         partial(change.commit, table, source),
         ledger,
         [summary_line(total, total.rejected, remarks), *reasons],
-        None if change.replaced is None else [*checksums, *outcome.superseded],
+        None if change.replaced is None else [*read_whole, *outcome.superseded],
         alarms,
         Arriving(change, sorted(total.days), checksums),
     )
@@ -183,7 +184,11 @@ def _losses(
     plan: Plan, staged: Staged, stored: DataFrame, outcome: Outcome, max_loss: float
 ) -> Iterator[Alarm]:
     latest = plan.before.latest
-    rewritten = {file: own for file, own in staged.tallies.items() if file.path in latest}
+    rewritten = {
+        file: own
+        for file, own in staged.tallies.items()
+        if file.path in latest and not file.appended
+    }
     for day, removed in sorted(outcome.removed.items()):
         if is_sudden_loss(outcome.stored[day] - removed, had := outcome.stored[day], max_loss):
             paths = ", ".join(file.path for file, own in rewritten.items() if day in own.days)

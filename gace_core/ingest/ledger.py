@@ -112,9 +112,8 @@ class Plan:
     def of(
         cls, validator: Validator, ledger: Ledger, root: str, without: Collection[str] = ()
     ) -> Self:
-        present = [
-            file for file in list_files(validator, ledger.latest) if file.path not in without
-        ]
+        listed = list_files(validator, ledger.latest, {*ledger.unfinished, *ledger.forgotten})
+        present = [file for file in listed if file.path not in without]
         before = ledger.moved_to(root, {file.path for file in present})
         settings, checksums = reading_settings(validator), {file.checksum for file in present}
         wanted = [file for file in present if file.checksum not in before.forgotten]
@@ -130,7 +129,10 @@ class Plan:
             is_restored = former != file.checksum and file.checksum in contents[file.path]
             return former not in checksums or is_restored
 
-        due = [f for f in wanted if is_whole or f.checksum not in finished or is_rewritten(f)]
+        if is_whole:
+            due = [file.model_copy(update={"appended": None}) for file in wanted]
+        else:
+            due = [f for f in wanted if f.appended or f.checksum not in finished or is_rewritten(f)]
         # Of copies, one whose path is known is read, since it may correct that path's rows.
         due.sort(key=lambda file: (file.path not in latest, file.path))
         first = {file.checksum: file for file in reversed(due)}

@@ -115,6 +115,9 @@ def log_change(
         _key(source),
         source.has_totals and not source.latest_by,
     )
+    is_only_source = len(ledger.latest) == len(rules.arrivals) == 1
+    if is_only_source and rules.arrivals[0].is_appended and not rules.key:
+        return LogChange(rows, [])
     stretches: dict[date, list[tuple[str | None, Stretch]]] = defaultdict(list)
     for arrival, tally in zip(rules.arrivals, staged.tallies.values(), strict=True):
         for day, stretch in (
@@ -170,9 +173,8 @@ def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source
         main = [(day - EPOCH).days for day, own in tally.days.items() if 2 * own.rows >= largest]
         former, export = contents.get(file.path, frozenset()), export_of(file.path)
         last = max((stretch.last for stretch in tally.days.values()), default=0)
-        found.append(
-            Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main), last)
-        )
+        named = Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))
+        found.append(replace(named, last=last, is_appended=bool(file.appended)))
     return found
 
 

@@ -39,6 +39,8 @@ class Source:
     """The days that it is about, unlike those of which it has stragglers."""
     last: int = 0
     """The time of its newest row."""
+    is_appended: bool = False
+    """Its rows come after all that its path has given, and so repeat none of those."""
 
 
 @dataclass
@@ -86,13 +88,13 @@ class Matcher:
         """Match a source with all before it, changing `rows.impression` and `is_kept`."""
         source, peers = self.sources[number], self._peers(number)
         self._is_claimed[:] = False
-        copies = [peer for peer in peers if self.sources[peer].checksum == source.checksum]
-        for copy in copies:
-            self._pair_equal(self._kept(number), self._kept(copy))
-            self.is_kept[self._kept(copy)] = False
-        for peer in range(number):
-            if self.sources[peer].checksum in source.former - {source.checksum}:
-                self._rewrite(number, peer)
+        if not source.is_appended:
+            for copy in (peer for peer in peers if self.sources[peer].checksum == source.checksum):
+                self._pair_equal(self._kept(number), self._kept(copy))
+                self.is_kept[self._kept(copy)] = False
+            for peer in range(number):
+                if self.sources[peer].checksum in source.former - {source.checksum}:
+                    self._rewrite(number, peer)
         others = [
             peer
             for peer in peers

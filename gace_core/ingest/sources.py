@@ -1,19 +1,20 @@
 """Lists an input's files, and tells them apart by their content."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pyspark.sql import SparkSession
 
 from gace_core import storage
-from gace_core.config.inputs import Input
+from gace_core.config.inputs import Input, LogInput
 from gace_core.errors import InputError
+from gace_core.ingest.appends import Appended, Commit, appended_between
 from gace_core.ingest.rows import Validator
-from gace_core.ingest.tables import is_table, table_checksum, table_header
+from gace_core.ingest.tables import is_table, open_source, table_checksum, table_header
 from gace_core.readers.files import header_of, open_file, partition_values
 from gace_core.storage import TABLE_PREFIX
 from gace_core.storage.formats import fingerprint
-from gace_core.warehouse.tables import last_commit
+from gace_core.warehouse.tables import last_commit, version_of
 
 THROUGH_SPARK = f"Give it as `{TABLE_PREFIX}NAME` from Spark's catalogue, or export its rows"
 
@@ -25,17 +26,28 @@ class SourceFile(BaseModel, frozen=True):
     marker: str
     checksum: str
     size: int = 0
+    commit: Commit | None = None
+    """Of a Delta table, the one that is read. A log that has only grown keeps its `checksum`."""
+    appended: Appended | None = Field(None, exclude=True)
+    """If set, all other rows have been read before."""
 
 
-def list_files(validator: Validator, known: Mapping[str, SourceFile]) -> list[SourceFile]:
-    """The input's files. One whose marker is as in `known` is not read again for its checksum."""
+def list_files(
+    validator: Validator, known: Mapping[str, SourceFile], incomplete: Collection[str] = ()
+) -> list[SourceFile]:
+    """Return the input's files. One whose marker is as in `known` is not read for its checksum.
+
+    A table is not continued from an `incomplete` checksum, of which some rows may not be stored.
+    """
     source = validator.source
     files, paths = [], []
     try:
         for match in _matches(source.path):
-            if is_table(match):
+            if match.startswith(TABLE_PREFIX):
                 checksum = table_checksum(match, validator.columns)
                 files.append(SourceFile(path=match, marker="", checksum=checksum))
+            elif is_table(match):
+                files.append(_identify_delta(match, known.get(match), source, incomplete))
             else:
                 paths += storage.files_under(match)
         refuse_files_of_tables([path for path in paths if path not in known])
@@ -90,7 +102,7 @@ def first_header(path: str, likely: Sequence[str], reading: Input) -> list[str]:
     """That of an input's first file or table, if it has one."""
     for match in _matches(path):
         if is_table(match):
-            return table_header(SparkSession.active(), match)
+            return table_header(open_source(SparkSession.active(), match))
         for file in storage.files_under(match):
             return header_of(file, open_file(file, likely, reading))
     return []
@@ -106,6 +118,22 @@ def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> So
         return known
     size = storage.size(path)
     return SourceFile(path=path, marker=marker, checksum=_checksum(path, size, columns), size=size)
+
+
+def _identify_delta(
+    path: str, known: SourceFile | None, source: Input, incomplete: Collection[str]
+) -> SourceFile:
+    newest = str(last_commit(path))
+    commit = Commit(version=version_of(newest), checksum=storage.checksum(newest))
+    if known and known.commit == commit:
+        return known
+    # A report's new rows restate its earlier ones, so it is always read whole.
+    grows = isinstance(source, LogInput) and not source.has_totals
+    earlier = known.commit if grows and known and known.checksum not in incomplete else None
+    if known and earlier and (appended := appended_between(path, earlier, commit.version)):
+        changes = {"commit": commit, "appended": appended if appended.files else None}
+        return known.model_copy(update=changes)
+    return SourceFile(path=path, marker="", checksum=commit.checksum, commit=commit)
 
 
 def _checksum(path: str, size: int | None, columns: Sequence[str]) -> str:

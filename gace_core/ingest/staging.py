@@ -24,7 +24,7 @@ from gace_core.config.inputs import LogInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Findings, Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
-from gace_core.ingest.tables import chosen_columns, is_table, table_header
+from gace_core.ingest.tables import chosen_columns, is_table, open_source, table_header
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.date_orders import DAY_FIRST, EITHER, MONTH_FIRST, settled_order
 from gace_core.readers.files import Piece, columns_to_read, pieces_of
@@ -195,7 +195,9 @@ def _stage_files(
 def _stage_table(
     spark: SparkSession, table: SourceFile, validator: Validator, write: Writer
 ) -> list[_TaskResult]:
-    columns = columns_to_read(validator.columns, table_header(spark, table.path), validator.source)
+    version = table.commit.version if table.commit else None
+    rows = table.appended.rows(spark) if table.appended else open_source(spark, table.path, version)
+    columns = columns_to_read(validator.columns, table_header(rows), validator.source)
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         named = partial(zip, columns, strict=True)
@@ -203,7 +205,7 @@ def _stage_table(
         result = write((table, batch) for batch in raw)
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
-    results = chosen_columns(spark, table.path, columns).mapInArrow(read, "result binary")
+    results = chosen_columns(rows, table.path, columns).mapInArrow(read, "result binary")
     return [pickle.loads(row.result) for row in results.collect()]
 
 

@@ -19,26 +19,25 @@ def is_table(path: str) -> bool:
     return path.startswith(TABLE_PREFIX) or last_commit(path) is not None
 
 
-def _open_table(spark: SparkSession, path: str) -> DataFrame:
+def open_source(spark: SparkSession, path: str, version: int | None = None) -> DataFrame:
     if not path.startswith(TABLE_PREFIX):
-        return spark.read.format("delta").load(storage.url(path))
+        return spark.read.format("delta").load(storage.url(path), versionAsOf=version)
     try:
         return spark.table(path.removeprefix(TABLE_PREFIX).strip())
     except AnalysisException as error:
         raise InputError(f"{path}: {str(error).strip().splitlines()[0]}") from None
 
 
-def chosen_columns(spark: SparkSession, path: str, wanted: Sequence[str]) -> DataFrame:
+def chosen_columns(rows: DataFrame, path: str, wanted: Sequence[str]) -> DataFrame:
     """The wanted columns in their order, under names that need no quoting."""
-    rows = _open_table(spark, path)
     names, columns = zip(*_flattened(rows), strict=True)
     positions = locate(wanted, names, path).values()
     plain = rows.toDF(*(f"c{index}" for index in range(len(rows.columns))))
     return plain.select(*(columns[index].alias(f"w{at}") for at, index in enumerate(positions)))
 
 
-def table_header(spark: SparkSession, path: str) -> list[str]:
-    return [name for name, _ in _flattened(_open_table(spark, path))]
+def table_header(rows: DataFrame) -> list[str]:
+    return [name for name, _ in _flattened(rows)]
 
 
 def _flattened(rows: DataFrame) -> Iterator[tuple[str, Column]]:
@@ -57,10 +56,8 @@ def _flattened(rows: DataFrame) -> Iterator[tuple[str, Column]]:
 
 def table_checksum(path: str, wanted: Sequence[str]) -> str:
     """A catalogue table keeps no log of its changes, so its rows are hashed."""
-    if not path.startswith(TABLE_PREFIX):
-        return storage.checksum(str(last_commit(path)))
     # As JSON, since a plain hash passes over nulls and so misses a value that changes column.
     hashed = F.xxhash64(F.to_json(F.struct("*"))).cast("decimal(20)")
-    rows = chosen_columns(SparkSession.active(), path, wanted)
+    rows = chosen_columns(open_source(SparkSession.active(), path), path, wanted)
     count, total = rows.agg(F.count("*"), F.sum(hashed)).collect()[0]
     return fingerprint(count, str(total))

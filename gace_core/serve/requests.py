@@ -1,5 +1,7 @@
 """From a caller's raw values to a model's inputs, on one set of an export."""
 
+import hashlib
+import pickle
 import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -75,28 +77,42 @@ class Request:
             self._identify(unmatched, [given[row] for row in unmatched])
 
     def ad_inputs(self) -> Batch:
-        """A described ad is embedded now. A known one keeps its statistics and its id's row."""
-        known, positions = self.served.ads, self._positions
-        inputs = {name: rows.take(positions, 0) for name, rows in known.inputs.items()}
-        content, rows = self._changed() if self._described else (None, [])
-        if content:
-            embedder, space = self.models.embedder, self.models.space
-            placed = embedder.place(pd.DataFrame(content.to_pydict(), dtype=object))
-            inputs["embedding"][rows] = vectors = embedder.encode(*placed)
-            if "prior" in inputs:
-                has_history = placed[0].counts.any()
-                inputs["prior"][rows] = embedder.priors(*placed) if has_history else vectors
-            inputs["ad_row"][positions < 0], inputs["is_warm"][positions < 0] = UNKNOWN, False
-            for name, own in (
-                ad_fields(content, space, self.models.trained) if space else {}
-            ).items():
-                inputs[name][rows] = own
+        """A described ad is embedded once for each export, and then remembered."""
+        known, remembered = self.served.ads, {}
+        inputs = {name: rows.take(self._positions, 0) for name, rows in known.inputs.items()}
+        for row, columns in self._described.items():
+            key = _key_of(self.ids[row], columns)
+            remembered[row] = self.served.remembered(key) if key else {}
+        if fresh := [row for row, of_ad in remembered.items() if not of_ad]:
+            self._embed(fresh, inputs)
+        for row in fresh:
+            remembered[row].update({name: rows[row].copy() for name, rows in inputs.items()})
+        for row, of_ad in remembered.items():
+            for name, rows in inputs.items():
+                rows[row] = of_ad[name]
         return inputs
+
+    def _embed(self, described: list[int], inputs: Batch) -> None:
+        """Fill in those rows. A known ad keeps its statistics and its id's row."""
+        content, differs = self._content(described)
+        content, rows = content.filter(differs), np.array(described)[differs]
+        if not len(rows):
+            return
+        embedder, space = self.models.embedder, self.models.space
+        placed = embedder.place(pd.DataFrame(content.to_pydict(), dtype=object))
+        inputs["embedding"][rows] = vectors = embedder.encode(*placed)
+        if "prior" in inputs:
+            has_history = placed[0].counts.any()
+            inputs["prior"][rows] = embedder.priors(*placed) if has_history else vectors
+        new = rows[self._positions[rows] < 0]
+        inputs["ad_row"][new], inputs["is_warm"][new] = UNKNOWN, False
+        fields = ad_fields(content, space, self.models.trained) if space else {}
+        for name, column in fields.items():
+            inputs[name][rows] = column
 
     def content(self) -> pd.DataFrame:
         """Return all that the embedder reads of each ad, whether known or described."""
-        self._described = {row: self._described.get(row, {}) for row in range(len(self.ids))}
-        return pd.DataFrame(self._content()[0].to_pydict(), dtype=object)
+        return pd.DataFrame(self._content(list(range(len(self.ids))))[0].to_pydict(), dtype=object)
 
     def visit(self, user_id: object, page_id: object, time: object) -> Visit:
         named = self.models.trained.impressions.columns
@@ -212,9 +228,11 @@ class Request:
         given = [columns.pop("ad_id", None) for columns in described]
         # Text is read all at once, since each call to the parser costs far more than an id.
         texts = [ad_id for ad_id in given if type(ad_id) is str and ad_id.isprintable()]
-        parsed = values.parse_ids(pa.array(texts, pa.string()))
-        is_usable = ~np.any([*parsed.faults.values()], axis=0)
-        read = dict(compress(zip(texts, parsed.values.to_pylist(), strict=True), is_usable))
+        read = {text: text for text in texts if PLAIN_ID.fullmatch(text)}
+        if texts := [text for text in texts if text not in read]:
+            parsed = values.parse_ids(pa.array(texts, pa.string()))
+            is_usable = ~np.any([*parsed.faults.values()], axis=0)
+            read |= compress(zip(texts, parsed.values.to_pylist(), strict=True), is_usable)
         ids = [
             None
             if ad_id is None and columns
@@ -256,17 +274,13 @@ class Request:
             )
         return columns
 
-    def _changed(self) -> tuple[pa.Table, np.ndarray]:
-        content, differs = self._content()
-        return content.filter(differs), np.array(list(self._described))[differs]
-
-    def _content(self) -> tuple[pa.Table, np.ndarray]:
-        """The described ads, with the export's values where none is given, and which differ."""
-        source, rows = self.models.trained.ads, list(self._described)
-        at = self._positions[rows]
+    def _content(self, rows: list[int]) -> tuple[pa.Table, np.ndarray]:
+        """Return those ads, with the export's values where none is given, and which differ."""
+        source, at = self.models.trained.ads, self._positions[rows]
         stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
         ads = [
-            held | self._described[row] for held, row in zip(stored.to_pylist(), rows, strict=True)
+            held | self._described.get(row, {})
+            for held, row in zip(stored.to_pylist(), rows, strict=True)
         ]
         columns = {
             name: self._parsed(source, name, [ad[name] for ad in ads]) for name in source.features()
@@ -354,6 +368,14 @@ class Request:
             "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),
             "activity": profile.get("activity", np.zeros((1, ACTIVITY_NUMBERS), np.float32)),
         }
+
+
+def _key_of(ad_id: str | None, columns: Mapping[str, Any]) -> bytes | None:
+    """Return None for values that cannot be told apart by their bytes, such as a generator."""
+    try:
+        return hashlib.blake2b(pickle.dumps((ad_id, columns)), digest_size=16).digest()
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None
 
 
 def _cell(name: str, value: object) -> pa.Array:

@@ -1,9 +1,9 @@
-"""One set of an export, loaded whole or not at all. Nothing in it changes afterwards."""
+"""One set of an export, loaded whole or not at all. Nothing that it serves changes later."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,6 +35,7 @@ from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import ListedFile
 from gace_core.storage.private_copies import PrivateCopy, require_whole
 
+MOST_REMEMBERED_ADS = 20_000
 NO_COUNTS = pa.RecordBatch.from_pydict(
     {"ad_id": pa.array([], pa.string()), "_counts": [], "_shown_on": []}
 )
@@ -245,6 +246,11 @@ class ServedSet:
     @property
     def cutoff(self) -> int:
         return self.statistics[CLICK].cutoff
+
+    @cached_property
+    def remembered(self) -> Callable[[bytes], Batch]:
+        """Return a described ad's inputs by its key. They are empty until a request fills them."""
+        return lru_cache(MOST_REMEMBERED_ADS)(lambda _: {})
 
     @cached_property
     def name(self) -> str:

@@ -7,7 +7,14 @@ from gace_core import storage
 
 
 def read_parquet(
-    spark: SparkSession, *paths: str, schema: StructType | str | None = None
+    spark: SparkSession,
+    *paths: str,
+    schema: StructType | str | None = None,
+    base: str | None = None,
 ) -> DataFrame:
+    """With a `base`, the folders below it name partitions."""
     reader = spark.read.schema(schema) if schema else spark.read
+    # Spark would take the brackets of a folder such as `w [old]` for a pattern.
+    reader = reader.option("__globPaths__", False)
+    reader = reader.option("basePath", storage.url(base)) if base else reader
     return reader.parquet(*map(storage.url, paths))

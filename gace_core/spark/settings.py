@@ -25,6 +25,7 @@ KEPT_AT_DEFAULT = (
     "spark.databricks.delta.properties.defaults.appendOnly",
     "spark.databricks.delta.properties.defaults.columnMapping.mode",
     "spark.databricks.delta.properties.defaults.enableDeletionVectors",
+    "spark.databricks.delta.properties.defaults.randomizeFilePrefixes",
 )
 
 

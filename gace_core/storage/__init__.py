@@ -68,6 +68,13 @@ def _boto_region(*_variables: str | None) -> str | None:
     return botocore.session.get_session().get_config_variable("region")
 
 
+@cache
+def bucket_region(bucket: str) -> str | None:
+    """Return the region that the bucket itself names, or else the configured one."""
+    reply = filesystem(S3).call_s3("head_bucket", Bucket=bucket)
+    return reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or s3_region()
+
+
 def s3_endpoint() -> str | None:
     return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
 

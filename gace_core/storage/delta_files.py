@@ -6,9 +6,10 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
-from deltalake import DeltaTable
+from deltalake import DeltaTable, QueryBuilder
 
 from gace_core import storage
+from gace_core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,19 @@ class Snapshot:
     """Its files hold its rows as they are, with no deletion vectors and no column mapping."""
 
 
+def open_table(table: str, version: int | None = None) -> DeltaTable:
+    options = _s3_options(table) if storage.is_remote(table) else None
+    return DeltaTable(table, version, storage_options=options)
+
+
 def snapshot_of(table: str, version: int | None = None) -> Snapshot:
-    options = _s3_options() if storage.is_remote(table) else None
-    opened = DeltaTable(table, version, storage_options=options)
+    opened = open_table(table, version)
     paths = opened.get_add_actions().column("path").to_pylist()
+    if opened.metadata().partition_columns and not all("=" in path for path in paths):
+        raise InputError(
+            f"{table} has files outside its partitions' folders, by which gace tells their days. "
+            "Take delta.randomizeFilePrefixes or column mapping off it, and write its rows again."
+        )
     files = sorted(f"{table}/{unquote(path)}" for path in paths)
     return Snapshot(files, opened.schema().to_json(), opened.protocol().min_reader_version == 1)
 
@@ -31,12 +41,27 @@ def snapshot_of(table: str, version: int | None = None) -> Snapshot:
 def read_batches(
     table: str, columns: Sequence[str], version: int | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """With those of the columns that it has."""
-    for path in snapshot_of(table, version).files:
+    """Give those of the columns that it has."""
+    snapshot = snapshot_of(table, version)
+    if not snapshot.is_plain:
+        yield from _queried(open_table(table, version), columns)
+        return
+    for path in snapshot.files:
         with storage.open_parquet(path) as file:
             yield from file.iter_batches(
                 columns=[c for c in columns if c in file.schema_arrow.names]
             )
+
+
+def _queried(opened: DeltaTable, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The query engine of delta-rs is slower to start, but leaves out the rows marked deleted."""
+    schema = pa.schema(opened.schema().to_arrow())
+    wanted = pa.schema([schema.field(name) for name in columns if name in schema.names])
+    listed = ", ".join('"' + name.replace('"', '""') + '"' for name in wanted.names)
+    for batch in QueryBuilder().register("rows", opened).execute(f'SELECT {listed} FROM "rows"'):
+        # It gives text as views, which earlier releases of pyarrow cannot take.
+        cells = [pa.array(batch[field.name].cast(field.type)) for field in wanted]
+        yield pa.RecordBatch.from_arrays(cells, schema=wanted)
 
 
 def as_frame(batches: Iterable[pa.RecordBatch]) -> pd.DataFrame:
@@ -51,8 +76,8 @@ def label_of(table: str, column: str) -> str | None:
     return next((batch[column][0].as_py() for batch in batches if len(batch)), None)
 
 
-def _s3_options() -> dict[str, str]:
-    """The credentials and region that s3fs finds, so that both reach the same bucket."""
+def _s3_options(table: str) -> dict[str, str]:
+    """Return what s3fs finds, so that both reach the same bucket. delta-rs follows no redirect."""
     import botocore.session
 
     session = botocore.session.get_session()
@@ -61,7 +86,7 @@ def _s3_options() -> dict[str, str]:
         "aws_access_key_id": keys and keys.access_key,
         "aws_secret_access_key": keys and keys.secret_key,
         "aws_session_token": keys and keys.token,
-        "aws_region": storage.s3_region(),
+        "aws_region": storage.bucket_region(table.removeprefix(storage.S3).partition("/")[0]),
         "aws_endpoint_url": storage.s3_endpoint(),
         "aws_allow_http": "true",
     }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cache
 from importlib import resources
@@ -15,6 +15,7 @@ from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
 from gace_core.readers.files import partition_values
+from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import (
     INDEX_FOLDER,
@@ -71,6 +72,10 @@ def last_commit(path: str) -> str | None:
     return f"{log}/{commits[-1]}" if commits else None
 
 
+def version_of(commit: str) -> int:
+    return int(commit.rpartition("/")[2].removesuffix(".json"))
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
@@ -86,7 +91,7 @@ class Table:
         if self.pinned is not None:
             return self.pinned
         commit = last_commit(self.path)
-        return None if commit is None else int(commit.rpartition("/")[2].removesuffix(".json"))
+        return None if commit is None else version_of(commit)
 
     def exists(self) -> bool:
         return self.version() is not None
@@ -101,16 +106,16 @@ class Table:
         """One snapshot: the rows stay as they are when the table changes."""
         version = self.version()
         snapshot = snapshot_of(self.path, version)
-        if not snapshot.is_plain or len(snapshot.files) > MOST_LISTED_FILES:
+        # Delta refuses an earlier version once its commit is older than the table's retention.
+        is_large = len(snapshot.files) > MOST_LISTED_FILES
+        if not snapshot.is_plain or (is_large and replace(self, pinned=None).version() == version):
             return spark.read.format("delta").option("versionAsOf", version).load(self.url)
         return self.read_files(spark, snapshot)
 
     def read_files(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
         schema = StructType.fromJson(json.loads(snapshot.schema))
-        reader = spark.read.schema(schema).option("basePath", self.url)
-        if not snapshot.files:
-            return spark.read.schema(schema).parquet()
-        return reader.parquet(*map(storage.url, snapshot.files)).select(*schema.names)
+        base = self.path if snapshot.files else None
+        return read_parquet(spark, *snapshot.files, schema=schema, base=base).select(*schema.names)
 
     def delta(self, spark: SparkSession) -> DeltaTable:
         return DeltaTable.forPath(spark, self.url)

@@ -19,13 +19,17 @@ def keep_replaced_files(spark: SparkSession, table: Table, days: int) -> None:
 
 def purge_history(spark: SparkSession, table: Table, retention_days: int) -> None:
     """Leaves the newest snapshot alone: earlier files, and the log's statistics of them, go."""
+    last_with_rows = table.version()
     _set(spark, table, {FILE_RETENTION: "0 days", CHECKPOINT_INTERVAL: 1})
     table.delta(spark).vacuum()
     _set(
         spark, table, _retention(retention_days) | {CHECKPOINT_INTERVAL: DELTAS_CHECKPOINT_INTERVAL}
     )
     log = f"{table.path}/_delta_log"
-    checkpoint = storage.read_json(f"{log}/_last_checkpoint")["version"]
+    # Delta only logs it when a checkpoint fails, and the earlier entries would then have to stay.
+    checkpoint = (storage.read_json(f"{log}/_last_checkpoint") or {}).get("version", -1)
+    if checkpoint <= last_with_rows:
+        raise OSError(f"Delta wrote no checkpoint in {log}, so its past stays. Run the job again.")
     for name in storage.names_in(log):
         version = name.lstrip(".").partition(".")[0]
         if version.isdigit() and int(version) < checkpoint:

@@ -24,6 +24,7 @@ def rows():
             "is_new": ad < 50,
             "is_new_to_page": ad > 140,
             "impressions": 1,
+            "exposure": 1.0,
             "request": 1 + np.arange(6000) // 8,
             "weight": random.choice([1.0, 3.0], 6000),
         }

@@ -58,7 +58,8 @@ def test_a_public_form_gives_its_values_with_the_configuration_of_init(spark, tm
         with pytest.raises(InputError, match=NEEDS[case]):
             ingest(spark, given)
     else:
-        assert given.impressions.roles == config.impressions.roles
+        # The case's own configuration names no cost or conversions.
+        assert given.impressions.roles.items() <= config.impressions.roles.items()
 
 
 def rows_of(folder, lines, header=HEADER, **settings):

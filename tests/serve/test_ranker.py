@@ -37,6 +37,16 @@ def test_rank_orders_the_scores(ranker):
     assert ranker.rank(**VISIT, ads=[]) == []
 
 
+def test_a_described_ad_is_embedded_once_until_its_values_change(ranker, monkeypatch):
+    ad, embedder = {"ad_id": "x9", "title": "Cheap dog food"}, ranker._served.models.embedder
+    placed, place = [], embedder.place
+    monkeypatch.setattr(embedder, "place", lambda ads: placed.append(len(ads)) or place(ads))
+    first = ranker.score(**VISIT, ads=[ad])
+    again = ranker.score(**VISIT, ads=[ad | {"title": "Boots"}, "ad-00020", dict(ad)])
+    assert placed == [1, 1]
+    assert again[2] == pytest.approx(first[0], abs=1e-6) != again[0]
+
+
 def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker, nights):
     alone = ranker.embed([{"title": "Cheap dog food", "category": "pets", "price": 9.99}])
     typed = {"Title": " Cheap dog food ", "CATEGORY": "pets", "price": "9.99", "url": "x"}

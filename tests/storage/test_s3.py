@@ -191,3 +191,14 @@ def test_spark_and_python_sign_with_the_same_profile_and_region(server, tmp_path
     assert server.signers == {(is_java, "ofprofile", "eu-north-1") for is_java in (False, True)}
     (batch,) = read_batches(f"{ROOT}/profiled/tables/impressions", ["ad_id"])
     assert batch["ad_id"].to_pylist() == ["a"]
+
+
+def test_a_delta_table_is_read_in_its_buckets_region(server, tmp_path):
+    where = {"LocationConstraint": "eu-west-3"}
+    storage.filesystem(ROOT).call_s3("create_bucket", Bucket="far", CreateBucketConfiguration=where)
+    write_deltalake(tmp_path, arro3.core.Table.from_arrow(pa.table({"ad_id": ["a"]})))
+    for path in tmp_path.rglob("*.*"):
+        storage.write_bytes(f"s3a://far/table/{path.relative_to(tmp_path)}", path.read_bytes())
+    server.signers.clear()
+    assert len(next(read_batches("s3a://far/table", ["ad_id"]))) == 1
+    assert "eu-west-3" in {region for _, _, region in server.signers}

@@ -35,6 +35,7 @@ def false_alarms(spark: SparkSession, ads: int, spread: float, tests: int = TEST
         "user_id": "",
         "page_id": "",
         "weight": 1.0,
+        "exposure": 1.0,
         "request": 0,
         "groups": ["new"],
     }

@@ -76,6 +76,7 @@ def miscount(
     exported = gace_core.Ranker.load(f"{config.warehouse}/exports")._served
     live, worst = exported.models.manifest.live_statistics, 0.0
     assert live
+    live = live.plain()
     age = exported.cutoff - microseconds(log["time"])
     shares = np.exp2(-age.clip(min=0)[:, None] / live.lives) * (age > 0)[:, None]
     terms = np.stack([shares, shares * log["click"].to_numpy()[:, None]], axis=2)

@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 
 import gace_core
-from gace_core import InputError
+from examples import streaming
+from gace_core import InputError, Ranker
 from gace_core.commands import refresh as refresh_command
 from gace_core.commands.forget import forget
 from gace_core.commands.nightly import nightly
@@ -185,3 +186,26 @@ def test_it_follows_beside_a_training_and_waits_for_its_commit(spark, day, folde
     assert json.loads(status(config, True))["freshness"]["clicks_until"].startswith(
         "2025-03-05 03:00"
     )
+
+
+def test_it_follows_a_table_that_a_stream_appends_to(spark, day, folder, monkeypatch):
+    config = settings(folder, "impressions.path=streamed")
+    waiting, url = [day.hours[2], day.hours[3]], f"file://{folder}"
+    (folder / "topic").mkdir()
+    monkeypatch.setattr(streaming, "EVENT", f"id string, {streaming.EVENT}")
+
+    def stream_next_hour(_=None):
+        if not waiting:
+            raise KeyboardInterrupt
+        file = folder / f"topic/{len(waiting)}.json"
+        waiting.pop(0).to_json(file, orient="records", lines=True, date_format="iso")
+        writer = streaming.appending(spark.readStream.text(f"{url}/topic"))
+        writer = writer.option("checkpointLocation", f"{url}/streamed/_checkpoint")
+        writer.trigger(availableNow=True).start(f"{url}/streamed").awaitTermination()
+
+    stream_next_hour()
+    monkeypatch.setattr(refresh_command, "sleep", stream_next_hour)
+    with pytest.raises(KeyboardInterrupt):
+        refresh(spark, config, follow=True)
+    assert Ranker.load(folder / "warehouse/exports").cutoff >= hour(4).timestamp() * 1e6
+    assert miscount(config, day.log) < 1e-3

@@ -1,0 +1,82 @@
+"""Finds and reads the rows that have been appended to a Delta table since an earlier commit."""
+
+import json
+from collections import defaultdict
+from functools import reduce
+from urllib.parse import unquote
+
+from deltalake.exceptions import DeltaError
+from pydantic import BaseModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from gace_core import storage
+from gace_core.spark.parquet import read_parquet
+from gace_core.storage.delta_files import open_table
+
+NO_ROWS_CHANGE = {"commitInfo", "txn", "domainMetadata"}
+
+
+class Commit(BaseModel, frozen=True):
+    version: int
+    checksum: str
+    """It tells the table from another that was made at the same path."""
+
+    @staticmethod
+    def path(table: str, version: int) -> str:
+        return f"{table}/_delta_log/{version:020}.json"
+
+
+class Appended(BaseModel, frozen=True):
+    columns: str
+    """The table's schema, as JSON."""
+    files: tuple[tuple[str, str], ...]
+    """Each file's path, and its partition's values as JSON."""
+
+    def rows(self, spark: SparkSession) -> DataFrame:
+        schema, by_partition = StructType.fromJson(json.loads(self.columns)), defaultdict(list)
+        for path, partition in self.files:
+            by_partition[partition].append(path)
+
+        def read(partition: str) -> DataFrame:
+            values = json.loads(partition)
+            stored = StructType([field for field in schema if field.name not in values])
+            constants = {
+                name: F.lit(value or None).cast(schema[name].dataType)
+                for name, value in values.items()
+            }
+            rows = read_parquet(spark, *by_partition[partition], schema=stored)
+            return rows.withColumns(constants)
+
+        return reduce(DataFrame.union, map(read, by_partition))
+
+
+def appended_between(table: str, earlier: Commit, version: int) -> Appended | None:
+    """Return None if the table has changed in any other way, or if its log no longer tells.
+
+    A compaction changes no row, and so is passed over.
+    """
+    commits = [Commit.path(table, number) for number in range(earlier.version, version + 1)]
+    is_logged = commits and all(map(storage.exists, commits))
+    if not (is_logged and storage.checksum(commits[0]) == earlier.checksum):
+        return None
+    files = []
+    for line in (
+        line for commit in commits[1:] for line in storage.read_bytes(commit).splitlines()
+    ):
+        ((kind, action),) = json.loads(line).items()
+        if kind in NO_ROWS_CHANGE or not action.get("dataChange", True):
+            continue
+        if kind != "add" or action.get("deletionVector"):
+            return None
+        partition = json.dumps(action["partitionValues"], sort_keys=True)
+        files.append((f"{table}/{unquote(action['path'])}", partition))
+    try:
+        opened = open_table(table, version)
+    except DeltaError:  # Spark reads tables with features that delta-rs does not know.
+        return None
+    is_renamed = opened.metadata().configuration.get("delta.columnMapping.mode", "none") != "none"
+    if is_renamed or not all(storage.exists(path) for path, _ in files):
+        return None
+    return Appended(columns=opened.schema().to_json(), files=tuple(files))
