@@ -1,10 +1,10 @@
 """What ignoring position costs on RankLens, and how much of that gace recovers.
 
-    python -m benchmarks.positions RANKLENS_FOLDER EMPTY_FOLDER
+    python -m benchmarks.positions RANKLENS_FOLDER EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 RankLens showed its lists in random order. Before the test, a poor ranker here orders them by a
 fixed random score for each film, and the n-th slot keeps 1/√n of its clicks. The test rows stay
-untouched.
+untouched. The arm `thinned` loses as many clicks at random, and so shows what their loss alone costs.
 """
 
 import sys
@@ -20,12 +20,19 @@ from gace_core.evaluate.stage import evaluate
 from gace_core.warehouse.tables import Warehouse
 
 TEST_FROM = 0.7
-ARMS = {"untouched": [], "ignoring": [], "learning": ["impressions.columns.position=position"]}
+ARMS = {
+    "untouched": [],
+    "thinned": [],
+    "ignoring": [],
+    "learning": ["impressions.columns.position=position"],
+}
 
 
-def reordered(log: pd.DataFrame) -> pd.DataFrame:
+def reordered(log: pd.DataFrame, is_random: bool) -> pd.DataFrame:
     random, (film, films) = np.random.default_rng(0), pd.factorize(log["item_id"], sort=True)
     merit = pd.Series(random.random(len(films))[film], log.index)
+    if is_random:
+        merit[:] = random.random(len(log))
     is_earlier = log["time_ms"] <= log["time_ms"].quantile(TEST_FROM)
     slot = merit.groupby(log["ranking_id"]).rank("first").where(is_earlier, 1).astype(int)
     return log.assign(position=slot, click=log["click"] * (random.random(len(log)) < slot**-0.5))
@@ -40,14 +47,15 @@ def main() -> None:
         {},
     )
     for arm, settings in ARMS.items():
-        (log if arm == "untouched" else reordered(log)).to_parquet(folder / f"{arm}.parquet")
+        rows = log if arm == "untouched" else reordered(log, is_random=arm == "thinned")
+        rows.to_parquet(folder / f"{arm}.parquet")
         settings = [
             f"warehouse={folder / arm}",
             f"impressions.path={folder / arm}.parquet",
             *settings,
         ]
         studies = ["embeddings=[gace]", "cross_page=false", "intervals=false", "warm_up=false"]
-        settings += ["seed=10", *(f"evaluation.{setting}" for setting in studies)]
+        settings += ["seed=10", *(f"evaluation.{setting}" for setting in studies), *sys.argv[3:]]
         config = gace_core.load_config(source / "gace.yaml", settings)
         evaluate(spark, config)
         results = Results.load(Warehouse(config.warehouse))
