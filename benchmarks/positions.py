@@ -4,7 +4,7 @@
 
 RankLens showed its lists in random order. Before the test, a poor ranker here orders them by a
 fixed random score for each film, and the n-th slot keeps 1/√n of its clicks. The test rows stay
-untouched. The arm `thinned` loses as many clicks at random, and so shows what their loss alone costs.
+untouched. The arm `thinned` loses as many clicks at random, which shows what that alone costs.
 """
 
 import sys
