@@ -1,6 +1,6 @@
 """`gace` with one part taken away at a time, by the backtest's protocol.
 
-    python benchmarks/ablation.py CONFIG [KEY.PATH=VALUE ...]
+    python -m benchmarks ablation CONFIG [KEY.PATH=VALUE ...]
 
 Each variant is an embedding method of its own, and shares the rows and seeds of the others.
 """
@@ -209,8 +209,8 @@ def main() -> None:
         for split in splits(scope.impressions(spark), config, scope.inputs)
     ]
     # `gace` comes first, since some variants start from its weights.
-    Grid(config, [replace(one, arms=one.arms[:1]) for one in backtests], None).run(spark)
-    grid = Grid(config, backtests, None)
+    Grid(config, [replace(one, arms=one.arms[:1]) for one in backtests], None, []).run(spark)
+    grid = Grid(config, backtests, None, [])
     grid.run(spark)
     found = compare(
         by_age(grid.predictions(spark)).withColumn("groups", F.array_remove("groups", "all"))

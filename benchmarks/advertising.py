@@ -1,6 +1,6 @@
 """Two advertising logs, from `init` to a ranking by value.
 
-    python -m benchmarks.advertising ipinyou|display DATA_FOLDER EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks advertising ipinyou|display DATA_FOLDER EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 DATA_FOLDER has `ipinyou/` and `conversions/display-daily.parquet`.
 """

@@ -1,6 +1,6 @@
 """How honest and how useful the advice is, on the Upworthy Research Archive's later tests.
 
-    python -m benchmarks.advice TOTALS.parquet FOLDER validation|test
+    python -m benchmarks advice TOTALS.parquet FOLDER validation|test
 
 The first run trains on the first 60% of the impressions. The next 10% are the validation part.
 """

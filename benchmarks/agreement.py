@@ -1,6 +1,6 @@
 """How far `Ranker` is from the batch jobs, for each CTR model, embedder and kind of graph.
 
-    python -m benchmarks.agreement EMPTY_FOLDER
+    python -m benchmarks agreement EMPTY_FOLDER
 
 The Ranker runs where pyspark cannot be imported, on a copy of an export that lacks three of the ads
 and has an older title of a fourth. The batch jobs then get those too.

@@ -1,6 +1,6 @@
 """The time to store 20,000 rows that were appended to a Delta table, as that table grows.
 
-    python -m benchmarks.appended_rows EMPTY_FOLDER [STORED_ROWS]
+    python -m benchmarks appended_rows EMPTY_FOLDER [STORED_ROWS]
 
 A version is live, so all checks run. The larger table has 100,000 rows a day.
 """
@@ -19,7 +19,7 @@ FEW, APPENDED, TRIALS, PER_DAY, START = 40_000, 20_000, 5, 100_000, 1_700_006_40
 
 
 def main() -> None:
-    folder, many = Path(sys.argv[1]).resolve(), int((sys.argv[2:] or [40_000_000])[0])
+    folder, many = Path(sys.argv[1]).resolve(), int((sys.argv[2:] or ["40_000_000"])[0])
     folder.mkdir(parents=True)
     (folder / "gace.yaml").write_text(CONFIGURATION)
     spark, config = gace_core.start_spark(), gace_core.load_config(folder / "gace.yaml")

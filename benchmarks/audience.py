@@ -1,6 +1,6 @@
 """Times the top 5 of 20 new ads on one page, for 1 and 10 million simulated users.
 
-python benchmarks/audience.py EMPTY_FOLDER
+python -m benchmarks audience EMPTY_FOLDER
 """
 
 import contextlib

@@ -1,6 +1,6 @@
 """How the time of `build-graph` grows for ads without text, half of which share one value.
 
-    python -m benchmarks.by_values EMPTY_FOLDER ADS [ADS ...]
+    python -m benchmarks by_values EMPTY_FOLDER ADS [ADS ...]
 
 The first count should be small. It is run twice, and its second time is the fixed cost.
 """

@@ -1,6 +1,6 @@
 """Gives a real log its clicks as events, and holds what is stored against its column of clicks.
 
-    python -m benchmarks.click_events deskdrop|ebnerd DATA_FOLDER EMPTY_FOLDER [HOURS]
+    python -m benchmarks click_events deskdrop|ebnerd DATA_FOLDER EMPTY_FOLDER [HOURS]
 
 Deskdrop has real events, which go by user and ad. EB-NeRD's are made from its labels, with
 log-normal delays and by `impression_id`. Its last 24 HOURS arrive one by one, and each hour's

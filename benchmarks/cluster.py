@@ -1,7 +1,7 @@
 """The whole pipeline on `infra/cluster`, with inputs and warehouse on a local S3 server.
 
     infra/install --horovod --s3 && infra/pack
-    python benchmarks/cluster.py EMPTY_FOLDER
+    python -m benchmarks cluster EMPTY_FOLDER
 
 It needs Linux's `unshare` as root: the workers run where this checkout and the text model's cache
 are hidden. One executor is killed during `build-graph`. The S3 server is moto's.

@@ -1,7 +1,7 @@
 """The conversion model beside other ways of treating delays, and what it wins in an auction.
 
-    python -m benchmarks.conversions kuairand DATA_FOLDER EMPTY_FOLDER long_view|is_like|none
-    python -m benchmarks.conversions simulation DATA_FOLDER EMPTY_FOLDER STRETCH
+    python -m benchmarks conversions kuairand DATA_FOLDER EMPTY_FOLDER long_view|is_like|none
+    python -m benchmarks conversions simulation DATA_FOLDER EMPTY_FOLDER STRETCH
 
 DATA_FOLDER has `kuairand/` and `conversions/delays.parquet`. Delays are drawn from those that are
 up to seven days long, and STRETCH multiplies both them and the window. Further arguments are

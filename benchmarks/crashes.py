@@ -1,6 +1,6 @@
 """Kills a night with SIGKILL after each of its Delta commits and at ten seeded moments.
 
-    python benchmarks/crashes.py EMPTY_FOLDER
+    python -m benchmarks crashes EMPTY_FOLDER
 
 After each, a reader must find the old tables or the new, and a rerun must give what an
 uninterrupted night gives. Then two nights start at once.

@@ -1,6 +1,6 @@
 """Deals a true log into files, mistreats them, and checks the table after every step.
 
-    python -m benchmarks.deliveries EMPTY_FOLDER [SEQUENCES] [OF_THEM_ON_SPARK]
+    python -m benchmarks deliveries EMPTY_FOLDER [SEQUENCES] [OF_THEM_ON_SPARK]
 
 The table must hold each delivered row once, unless the step was refused and changed nothing. A
 refused step is then undone. Most sequences run the readers, the ledger and the merge without Spark.

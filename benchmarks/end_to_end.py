@@ -1,6 +1,6 @@
 """Runs `gace run`, a refresh and `Ranker` on a real log, through the public interface alone.
 
-    python benchmarks/end_to_end.py CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks end_to_end CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 The log must be one Parquet file. Its first 80% go to `run`, the next 10% to the refresh, and
 `Ranker` scores the rest. Any release can run it, so it shows whether a change costs accuracy.

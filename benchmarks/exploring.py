@@ -1,6 +1,6 @@
 """The clicks that four policies win, where Upworthy's click rates are the truth.
 
-    python -m benchmarks.exploring TOTALS.parquet FOLDER validation|test [KEY.PATH=VALUE ...]
+    python -m benchmarks exploring TOTALS.parquet FOLDER validation|test [KEY.PATH=VALUE ...]
 
 A version trains on the first 60% of impressions, with each variant's totals dealt over ten days.
 Then every later test gets a budget in ten refreshes. Greedy ranking and gace read that version's
@@ -23,6 +23,7 @@ from benchmarks.wording import CONFIGURATION
 from gace_core.commands.export import export
 from gace_core.commands.training import train_ctr
 from gace_core.model import exploration
+from gace_core.model.labels import CLICK
 from gace_core.model.live.clock import DAY
 from gace_core.model.live.statistics import SIDES, hashed
 from gace_core.model.live.sums import Sums
@@ -61,17 +62,18 @@ class Run:
         self.clicks, self.shown = np.zeros((2, len(self.ads)))
 
     def assessed(self) -> tuple[np.ndarray, np.ndarray]:
-        request, models = Request(self.served, self.ads["ad_id"]), self.served.models
-        assert models.session
-        assert models.space
-        live = models.space.live
+        request = Request(self.served, self.ads["ad_id"])
+        visit, predictor = request.visit(None, None, None), self.served.models.predictors[CLICK]
+        live, rows = predictor.space.live, request.encoded_rows(visit, {}, None)
         assert live
-        inputs = request.model_inputs(request.visit(None, None, None), {}, None)
+        inputs = request._inputs(CLICK, rows, visit) | {"ad_embedding": rows["prior"]}
         keys = live.hashes(self._log())
         del keys["page_id"]
-        own = live.read({SIDES[0]: self.sums}, keys, *self._times())
-        inputs |= {"sums": inputs["sums"] + own["sums"], "times": own["times"]}
-        return models.session.run(None, inputs)[0], request.uncertainties(inputs)
+        added = live.read({SIDES[0]: self.sums}, keys, *self._times())
+        inputs |= {"sums": inputs["sums"] + added["sums"], "times": added["times"]}
+        scores = predictor.session.run(None, {name: inputs[name] for name in predictor.inputs})[0]
+        counts = live.ad_counts(inputs["sums"])
+        return scores, exploration.uncertainties(counts, predictor.effect_variance)
 
     def count(self, shown: np.ndarray) -> None:
         clicks = self.random.binomial(shown, self.ads["rate"])
@@ -87,7 +89,7 @@ class Run:
         return [np.full(len(self.ads), self.cutoff)] * 2
 
     def _log(self, **counts: np.ndarray) -> pa.Table:
-        same = {"page_id": "all", "weight": 1.0, "baseline_score": np.nan}
+        same = {"page_id": "all", "weight": 1.0, "baseline_score": np.nan, "exposure": 1.0}
         rows = self.ads.assign(
             ads__test_id=self.ads["test_id"],
             time=pd.Timestamp(self.cutoff, unit="us").as_unit("us"),

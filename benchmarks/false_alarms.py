@@ -1,6 +1,6 @@
 """How often `ab-test`'s statistics are wrong, on simulated experiments with heavy users.
 
-    python benchmarks/false_alarms.py
+    python -m benchmarks false_alarms
 
 A user's impressions are log-normal, and their click rate is their own, from Beta(1, 9).
 """

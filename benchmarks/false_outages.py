@@ -1,6 +1,6 @@
 """Feeds a real log to the judge of outages, by the night and by the hour, and lists what it marks.
 
-    python -m benchmarks.false_outages CONFIG
+    python -m benchmarks false_outages CONFIG
 
 The log must be in Parquet files. Its first three days stand for the training period.
 """

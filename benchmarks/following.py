@@ -1,6 +1,6 @@
 """`refresh --follow` with a million ads and ten million users stored, or a share of those.
 
-    python -m benchmarks.following FOLDER [SHARE]
+    python -m benchmarks following FOLDER [SHARE]
 
 A fiftieth of the users and ads train the version. The others arrive in one large night, so they
 are stored and served, but only the first ads can be neighbours. Then, three times, 100,000 rows and

@@ -1,6 +1,6 @@
 """Wall time and peak memory of a command, with the JVM and Python workers that it starts.
 
-python benchmarks/footprint.py gace run gace.yaml --set evaluation.seeds=1
+python -m benchmarks footprint gace run gace.yaml --set evaluation.seeds=1
 """
 
 import sys

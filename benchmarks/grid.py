@@ -1,6 +1,6 @@
 """Runs one of the manual's frozen grids on a log, and prints its tables as Markdown.
 
-python benchmarks/grid.py embeddings|history|models|thinned CONFIG [KEY.PATH=VALUE ...]
+python -m benchmarks grid embeddings|history|models|thinned CONFIG [KEY.PATH=VALUE ...]
 """
 
 import logging

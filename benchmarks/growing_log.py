@@ -1,6 +1,6 @@
 """The time of a night's ingest, as the stored log grows tenfold.
 
-    python benchmarks/growing_log.py EMPTY_FOLDER
+    python -m benchmarks growing_log EMPTY_FOLDER
 
 Each night overwrites one file with the next day and a few stragglers, and passes a night's checks.
 """

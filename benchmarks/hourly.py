@@ -1,6 +1,6 @@
 """Feeds a day of a real log to `refresh` hour by hour, and holds `Ranker` against the replay.
 
-    python -m benchmarks.hourly CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks hourly CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 The log must have gace's own column names. The days before its last whole one train the version.
 Then come late rows, late clicks, `forget` and a promotion, each followed by a recount.

@@ -1,6 +1,6 @@
 """`gace ingest` of one CSV file, beside Spark copying that file into Delta with no checks.
 
-    python benchmarks/ingestion.py EMPTY_FOLDER [MILLIONS_OF_ROWS ...]
+    python -m benchmarks ingestion EMPTY_FOLDER [MILLIONS_OF_ROWS ...]
 
 Each side is a command of its own, so Spark's start-up counts. The rows have AliEC's shape.
 """

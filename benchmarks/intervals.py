@@ -1,6 +1,6 @@
 """How often the backtest's interval excludes zero for two equally good arms, with few, uneven ads.
 
-    python -m benchmarks.intervals
+    python -m benchmarks intervals
 
 Each arm knows each ad's effect with an error of its own. An ad's impressions are log-normal.
 """

@@ -1,7 +1,7 @@
 """`Ranker` on one core, with 100,000 titled ads that all have history.
 
-    python benchmarks/latency.py prepare TITLES.parquet EMPTY_FOLDER [KEY.PATH=VALUE ...]
-    taskset -c 0 python benchmarks/latency.py measure TITLES.parquet FOLDER
+    python -m benchmarks latency prepare TITLES.parquet EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    taskset -c 0 python -m benchmarks latency measure TITLES.parquet FOLDER
 
 The titles' file has a column `name`. The clicks are simulated, and so is `orders.parquet`, which
 `conversions.path=orders.parquet` turns on.

@@ -1,6 +1,6 @@
 """DeepFM with live statistics beside LightGBM on counters, and what the graph and refreshing add.
 
-python -m benchmarks.live CONFIG [KEY.PATH=VALUE ...]
+python -m benchmarks live CONFIG [KEY.PATH=VALUE ...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """`gace serve` on one core, with 200 known ads a request, while exports replace each other.
 
-    python -m benchmarks.load EXPORTS EMPTY_FOLDER PAGE_ID [REQUESTS_A_SECOND]
+    python -m benchmarks load EXPORTS EMPTY_FOLDER PAGE_ID [REQUESTS_A_SECOND]
 
 Requests leave on a fixed schedule, and each is timed from when it was due. The two exports differ
 in their vectors and in their calibration, so that a mixed answer equals neither's.

@@ -1,6 +1,6 @@
 """MovieLens-1M under the cold-start protocol of CVAR (Zhao et al. 2022), through `evaluate`.
 
-    python -m benchmarks.movielens DATA FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks movielens DATA FOLDER [KEY.PATH=VALUE ...]
 
 DATA holds GroupLens's ratings.dat, movies.dat and users.dat, or the same as Parquet. If it
 has `poster-vectors.parquet`, the catalogue gets the column `poster` for `ads.vectors`.

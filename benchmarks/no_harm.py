@@ -1,8 +1,8 @@
 """Frozen `gace` against `id` on new ads, where content says nothing or stops being true.
 
-    python -m benchmarks.no_harm shuffled CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
-    python -m benchmarks.no_harm real CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
-    python -m benchmarks.no_harm fashions EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks no_harm shuffled CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks no_harm real CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks no_harm fashions EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 `shuffled` deals the texts of a Parquet catalogue out anew. In `fashions`, ads live for about a day,
 a few take most impressions, and every ten days other topics sell.

@@ -1,6 +1,6 @@
 """Feeds a real log to `nightly` day by day, and counts the nights that are refused.
 
-    python benchmarks/ordinary_life.py CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks ordinary_life CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 The first, partial day is left out, and the second trains the encoder. Each day overwrites one file.
 """

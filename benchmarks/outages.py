@@ -1,6 +1,6 @@
 """Breaks the click tracking of a simulated log, and measures how far that moves the scores.
 
-    python -m benchmarks.outages FOLDER CLICK_RATE LOST_CLICKS [LOST_CLICKS ...]
+    python -m benchmarks outages FOLDER CLICK_RATE LOST_CLICKS [LOST_CLICKS ...]
 
 Each number of expected clicks is one trial, with a random page, start and cut into files. Half of
 the trials also have a refresh during the outage. A second warehouse never gets the broken rows.

@@ -1,6 +1,6 @@
 """Do gace's vectors help a ranker that knows nothing of gace? LightGBM on new ads.
 
-    python benchmarks/outside_ranker.py CONFIG [KEY.PATH=VALUE ...]
+    python -m benchmarks outside_ranker CONFIG [KEY.PATH=VALUE ...]
 
 Every arm gets the page and one vector, and stops early on a fifth of its ads. The `later` arms
 train on the validation period alone, which follows every row that the encoder has seen. The `all`

@@ -1,6 +1,6 @@
 """Times how `gace init` refuses files that unpack to gigabytes, with its memory capped at 2 GB.
 
-python benchmarks/oversized.py EMPTY_FOLDER
+python -m benchmarks oversized EMPTY_FOLDER
 """
 
 import io

@@ -1,6 +1,6 @@
 """examples/own_ranker.py on the backtest's rows of EB-NeRD, with hourly refreshes.
 
-    python -m benchmarks.own_ranker IMPRESSIONS.parquet EMPTY_FOLDER
+    python -m benchmarks own_ranker IMPRESSIONS.parquet EMPTY_FOLDER
 
 gace is trained on the first 60% of the rows, and so are the trees. The last 30% are the test.
 """
@@ -41,9 +41,8 @@ def main() -> None:
     auc = roc_auc_score(new["click"], trees.predict(own_ranker.features(new)))
     print(f"AUC on {len(new):,} test rows of new ads: {auc:.4f}")
     ranker, last = gace_core.Ranker.load(f"{config.warehouse}/exports"), new.iloc[-1]
-    print(
-        "Served:", own_ranker.score(trees, ranker, *last[["user_id", "page_id"]], [last["ad_id"]])
-    )
+    served = own_ranker.score(trees, ranker, last["user_id"], last["page_id"], [last["ad_id"]])
+    print("Served:", served)
 
 
 if __name__ == "__main__":

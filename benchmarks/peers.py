@@ -1,7 +1,7 @@
 """gace's CTR models beside torch-rechub's, on the same rows, fields and layer sizes.
 
     pip install --no-deps --target /tmp/peers torch-rechub==0.9.0
-    PYTHONPATH=/tmp/peers python benchmarks/peers.py CONFIG [KEY.PATH=VALUE ...]
+    PYTHONPATH=/tmp/peers python -m benchmarks peers CONFIG [KEY.PATH=VALUE ...]
 
 Both learn ad ids from scratch, and stop early on the same validation rows. No ad is held out,
 since the peer does not train for unseen ads. The peer gets its rows in memory through its own

@@ -1,6 +1,6 @@
 """What ignoring position costs on RankLens, and how much of that gace recovers.
 
-    python -m benchmarks.positions RANKLENS_FOLDER EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks positions RANKLENS_FOLDER EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 RankLens showed its lists in random order. Before the test, a poor ranker here orders them by a
 fixed random score for each film, and the n-th slot keeps 1/√n of its clicks. The test rows stay

@@ -1,6 +1,6 @@
 """Derives the RankLens inputs and configuration from Metarank's original events.
 
-    python benchmarks/prepare_ranklens.py events.jsonl.gz FOLDER
+    python -m benchmarks prepare_ranklens events.jsonl.gz FOLDER
 
 Pages were not logged. Each list was drawn from one tag's pool of films, so lists that share many
 films are taken to be one page. No click is used for that.

@@ -1,6 +1,6 @@
 """Replays a log night by night, as a scheduler would see it, and checks it against a fresh build.
 
-    python benchmarks/replay.py CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks replay CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 
 The first day trains a version, and the seventh a candidate that is then promoted. Day 3 comes
 twice, a fifth of day 5 comes a night late, and night 10 is skipped.

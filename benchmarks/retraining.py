@@ -1,6 +1,6 @@
 """On a log's last day: a week-old version, a week of daily warm starts, and a fresh build.
 
-python -m benchmarks.retraining CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+python -m benchmarks retraining CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 """
 
 import sys

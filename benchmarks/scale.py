@@ -1,6 +1,6 @@
 """A simulated log of AliEC's shape, or a share of it, through each stage.
 
-    python benchmarks/footprint.py python benchmarks/scale.py EMPTY_FOLDER [SHARE]
+    python -m benchmarks footprint python -m benchmarks scale EMPTY_FOLDER [SHARE]
 
 Campaigns belong to customers, who keep to a few categories and brands. Popularity is long-tailed,
 and every ad is shown at least once.

@@ -1,6 +1,6 @@
 """Plays random sequences of commands, late rows, edits and kills, and recounts at the end of each.
 
-    python -m benchmarks.sequences FOLDER [FIRST_SEED] [SEQUENCES]
+    python -m benchmarks sequences FOLDER [FIRST_SEED] [SEQUENCES]
 
 Each sequence has three steps. From a random one on, a second copy has every command killed after a
 random commit and then run again. Several processes can share FOLDER once one has prepared it.

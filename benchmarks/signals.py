@@ -1,6 +1,6 @@
 """The backtest of `gace` beside `id`, the same with frozen models, and what each signal adds.
 
-python -m benchmarks.signals CONFIG [KEY.PATH=VALUE ...]
+python -m benchmarks signals CONFIG [KEY.PATH=VALUE ...]
 """
 
 import sys

@@ -1,6 +1,6 @@
 """The similarity stage beside faiss and Spark ML, on the same vectors and cores.
 
-    python -m benchmarks.similarity auto|exact|approximate VECTORS.npy|attributes [--ads N] [--lsh]
+    python -m benchmarks similarity auto|exact|approximate VECTORS.npy|attributes [--ads N] [--lsh]
 
 `attributes` are those of benchmarks/scale.py. gace is timed from the `nodes` table on disk to the
 committed `edges` table, and again without Delta: from cached rows to rows that are dropped. faiss

@@ -1,6 +1,6 @@
 """The demo, a small night and `status`, beside a bare Spark job with one tiny Delta table.
 
-python benchmarks/small.py EMPTY_FOLDER
+python -m benchmarks small EMPTY_FOLDER
 """
 
 import subprocess

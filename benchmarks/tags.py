@@ -1,6 +1,6 @@
 """What tags add: the same seeds and rows with two configurations, paired by ad.
 
-    python benchmarks/tags.py CONFIG WITHOUT WITH [KEY.PATH=VALUE ...]
+    python -m benchmarks tags CONFIG WITHOUT WITH [KEY.PATH=VALUE ...]
 
 WITHOUT and WITH are overrides with `;` between them.
 """

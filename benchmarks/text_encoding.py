@@ -1,6 +1,6 @@
 """Text encoding inside Spark beside sentence-transformers' defaults, on the same cores.
 
-    python benchmarks/text_encoding.py TITLES.parquet VECTORS.npy [--column name] [--most N]
+    python -m benchmarks text_encoding TITLES.parquet VECTORS.npy [--column name] [--most N]
 
 gace is timed from the file to the committed `text_vectors`; the peer, with its model loaded, on a
 random part of the texts. The vectors are saved for benchmarks/similarity.py.

@@ -1,6 +1,6 @@
 """A log of totals from `init` to `Ranker`, and the cost of a hundred times its impressions.
 
-    python benchmarks/totals.py TOTALS.parquet EMPTY_FOLDER
+    python -m benchmarks totals TOTALS.parquet EMPTY_FOLDER
 
 The file is the Upworthy Research Archive with the columns ad_id, test_id, time, headline, image_id,
 impressions and clicks. Its last day is kept back for the night.

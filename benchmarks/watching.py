@@ -1,6 +1,6 @@
 """Night by night on a real log: `quality`, its alarms, and a page whose click rate halves.
 
-python -m benchmarks.watching CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
+python -m benchmarks watching CONFIG EMPTY_FOLDER [KEY.PATH=VALUE ...]
 """
 
 import sys

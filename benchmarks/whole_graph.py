@@ -1,6 +1,6 @@
 """The whole `gace build-graph` on titles whose vectors are stored, beside faiss's flat index.
 
-    python -m benchmarks.whole_graph TITLES.parquet VECTORS.npy EMPTY_FOLDER
+    python -m benchmarks whole_graph TITLES.parquet VECTORS.npy EMPTY_FOLDER
 
 The vectors are those that benchmarks/text_encoding.py saved. The log is simulated.
 """

@@ -1,6 +1,6 @@
 """How often frozen models pick the better of two headlines in the Upworthy Research Archive.
 
-    python -m benchmarks.wording TOTALS.parquet FOLDER [KEY.PATH=VALUE ...]
+    python -m benchmarks wording TOTALS.parquet FOLDER [KEY.PATH=VALUE ...]
 
 The file is as for `totals.py`. The pairs are counted here, apart from the report's own count.
 """

@@ -1,6 +1,6 @@
 """Training on two Horovod workers with one core each, beside one worker on one core.
 
-    python benchmarks/workers.py CONFIG [KEY=VALUE ...]
+    python -m benchmarks workers CONFIG [KEY=VALUE ...]
 
 It needs a live version, such as benchmarks/scale.py leaves. DeepFM has the configuration's
 settings, and its AUC is that of the newest tenth of the rows, which with several epochs also

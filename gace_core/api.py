@@ -86,11 +86,11 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iter
     require_delta(spark)
     with own_settings(spark), ExitStack() as cleanup:
         for name, rows in given.items():
-            view = f"{DATAFRAME_VIEW}{name}".removeprefix(TABLE_PREFIX)
+            view_name = f"{DATAFRAME_VIEW}{name}".removeprefix(TABLE_PREFIX)
             # Dropping a view of the very same rows would also drop the caller's cache of them.
-            rows.where("true").createOrReplaceTempView(view)
-            cleanup.callback(spark.catalog.dropTempView, view)
-            sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view}
+            rows.where("true").createOrReplaceTempView(view_name)
+            cleanup.callback(spark.catalog.dropTempView, view_name)
+            sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view_name}
         config = config_from(sections)
         if any(map(storage.is_remote, config.paths)):
             connect_to_s3(spark)

@@ -153,10 +153,11 @@ def parser() -> argparse.ArgumentParser:
             command.add_argument(
                 "config",
                 metavar="CONFIG",
-                help="the YAML configuration" + ", or a folder of exports" * (name == "serve"),
+                help="the YAML configuration"
+                + (", or a folder of exports" if name == "serve" else ""),
             )
-        own = [command.add_argument(flag, **how) for flag, how in OPTIONS.get(name, {}).items()]
-        command.set_defaults(own=[option.dest for option in own])
+        actions = [command.add_argument(flag, **how) for flag, how in OPTIONS.get(name, {}).items()]
+        command.set_defaults(option_names=[option.dest for option in actions])
         command.add_argument(
             "--set",
             action="extend",
@@ -202,21 +203,21 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     started, place = time.monotonic(), f"gace_core.{COMMANDS[options.command][0]}"
     if options.command == "init":
         return pkgutil.resolve_name(place)(options.files, options.out, options.encoding)
-    own = {name: getattr(options, name) for name in options.own}
+    command_options = {name: getattr(options, name) for name in options.option_names}
     if options.command == "serve":
         if not all(map(find_spec, ("fastapi", "prometheus_client", "uvicorn"))):
             raise InputError("`serve` needs gace's extra of that name, which `infra/install` adds")
         if not options.config.endswith((".yaml", ".yml")) and not os.path.isfile(options.config):
-            return pkgutil.resolve_name(place)(options.config, **own)
+            return pkgutil.resolve_name(place)(options.config, **command_options)
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
         paths: list[str] = []
     else:
         config = load_config(options.config, options.set)
-        given = filter(None, map(own.get, ("pairs", "log", "users", "source")))
+        given = filter(None, map(command_options.get, ("pairs", "log", "users", "source")))
         arguments, paths = (config,), [*config.paths, *given]
     if options.command in WITHOUT_SPARK:
-        return pkgutil.resolve_name(place)(*arguments, **own)
+        return pkgutil.resolve_name(place)(*arguments, **command_options)
     from gace_core.spark.session import preload_models, start_spark
     from gace_core.spark.settings import own_settings
     from gace_core.spark.small_jobs import are_small
@@ -224,7 +225,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     stored = (
         f"{root}/tables/{name}" for root in paths[:1] for name in ("impressions", "embeddings")
     )
-    is_small = not own.get("follow") and are_small(paths[1:]) and are_small(stored)
+    is_small = not command_options.get("follow") and are_small(paths[1:]) and are_small(stored)
     # Each takes seconds, and the JVM is another process.
     with (
         _stderr_to(sys.stderr if options.verbose else spark_messages),
@@ -242,7 +243,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
     with spark, own_settings(spark):
         spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
-        summary = stage(spark, *arguments, **own)
+        summary = stage(spark, *arguments, **command_options)
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
 
 

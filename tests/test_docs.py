@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from benchmarks.__main__ import descriptions
 from infra.write_reference import PAGES
 from tests.support.helpers import ROOT
 
@@ -21,3 +22,8 @@ def test_links_lead_somewhere():
     ]
     assert links
     assert [link for link in links if not link.exists()] == []
+
+
+def test_each_benchmark_is_named_in_the_docs_and_each_named_one_exists():
+    text = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    assert set(re.findall(r"python -m benchmarks ([a-z_]+)", text)) == set(descriptions())

@@ -13,6 +13,7 @@ from gace_core.config.inputs import AdsInput, header_key
 from gace_core.errors import InputError
 from gace_core.model.arrays import unit_length
 from gace_core.model.features.knowledge import Nodes
+from gace_core.readers.delimited import DelimitedFile
 from gace_core.readers.files import open_file, whole_file
 from gace_core.readers.headers import locate
 from gace_core.readers.values import as_text
@@ -50,7 +51,7 @@ class Drafts:
         reader = open_file(path, list(features.values()), reading)
         header = [name for name in reader.header if name.strip()]
         keys = set(map(header_key, header))
-        present = {name: own for name, own in features.items() if header_key(own) in keys}
+        present = {name: column for name, column in features.items() if header_key(column) in keys}
         needed = source.features("text") or features
         if not needed.keys() & present.keys():
             raise InputError(
@@ -59,27 +60,33 @@ class Drafts:
             )
         rows: list[dict[str, Any]] = []
         for batch in whole_file(path, reader, header).batches():
-            for at, (cause, _) in batch.misaligned.items():
-                raise InputError(f"{path}, row {batch.row_numbers[at]}: {cause}")
             columns = {name: _plain(cells) for name, cells in batch.columns.items()}
-            rows += [row for row in pa.table(columns).to_pylist() if any(row.values())]
+            batch_rows = pa.table(columns).to_pylist()
+            for at, (cause, cells) in batch.misaligned.items():
+                if not (isinstance(reader, DelimitedFile) and len(reader.header) == 1):
+                    raise InputError(f"{path}, row {batch.row_numbers[at]}: {cause}")
+                # In a typed list of headlines, a comma is part of the text.
+                batch_rows[at] = {header[0]: reader.separator.join(cells)}
+            rows += [row for row in batch_rows if any(row.values())]
             if len(rows) > MOST_DRAFTS:
                 raise InputError(f"{path} has more than the limit of {MOST_DRAFTS:,} drafts")
         if not rows:
             raise InputError(f"{path} holds no drafts")
         places = locate(list(present.values()), header, path)
-        ads = [{name: row[header[places[own]]] for name, own in present.items()} for row in rows]
+        ads = [
+            {name: row[header[places[column]]] for name, column in present.items()} for row in rows
+        ]
         return cls(path, pd.DataFrame(rows, dtype=object).rename(columns=str.strip), ads)
 
 
 def marks_of(served: ServedSet, texts: list[str], nodes: Nodes) -> list[str]:
     """Return EMPTY, UNLIKE or nothing for each draft."""
-    knowledge, pool = served.models.manifest.knowledge, served.models.embedder.pool
+    knowledge, past_ads = served.models.manifest.knowledge, served.models.embedder.pool
     if not knowledge.text_width:
         return ["" if has_content else EMPTY for has_content in nodes.semantic.any(axis=1)]
     past = texts_of(served, served.ads.content)
     known = set(LETTERS.findall(" ".join(past).casefold()))
-    vectors = pool.semantic[:: 1 + len(pool) // COMPARED_ADS, : knowledge.text_width]
+    vectors = past_ads.semantic[:: 1 + len(past_ads) // COMPARED_ADS, : knowledge.text_width]
     vectors = unit_length(vectors[vectors.any(axis=1)])
     nearest = (unit_length(nodes.semantic[:, : knowledge.text_width]) @ vectors.T).max(1, initial=0)
     is_far = nearest < _least_similarity(vectors)

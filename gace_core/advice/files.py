@@ -69,9 +69,9 @@ class Advice:
         ads = running.rename(columns=RENAMED).reindex(columns=AD_COLUMNS)
         _write_table(f"{folder}/{ADS_FILE}", ads.dropna(axis="columns", how="all"))
         # A file of this kind may come back as drafts, with the figures of its last advice.
-        own = [name for name in self.draft_cells if header_key(name) not in DRAFT_COLUMNS]
+        given_columns = [name for name in self.draft_cells if header_key(name) not in DRAFT_COLUMNS]
         figures = self.drafts[DRAFT_COLUMNS].reset_index(drop=True)
-        _write_table(f"{folder}/{DRAFTS_FILE}", self.draft_cells[own].join(figures))
+        _write_table(f"{folder}/{DRAFTS_FILE}", self.draft_cells[given_columns].join(figures))
         storage.write_bytes(f"{folder}/{PAGE_FILE}", self._page(running).encode())
 
     def _page(self, running: pd.DataFrame) -> str:
@@ -89,7 +89,9 @@ class Advice:
                 },
                 hidden_groups=len(sizes) - len(largest),
                 most_ads=MOST_SHOWN_ADS,
-                drafts={name: own.to_dict("index") for name, own in drafts.groupby("group")},
+                drafts={
+                    name: of_group.to_dict("index") for name, of_group in drafts.groupby("group")
+                },
                 rivals=by_group.size(),
                 chance=wording.chance,
                 amount=wording.amount,

@@ -1,4 +1,4 @@
-"""What each ad's true rate may be, given its results and those of its group.
+"""Estimates each ad's true rate from its results and those of its group.
 
 A cell is one ad's results on one page and day. The logarithm of its rate is the sum of the group's
 level, effects of the page and the day within that group, the ad's prior and the ad's own effect.
@@ -51,7 +51,7 @@ class Rates(NamedTuple):
 
 @dataclass(frozen=True)
 class Account:
-    """What all groups have in common."""
+    """The level and the variances that all groups have in common."""
 
     level: float
     level_variance: float
@@ -96,7 +96,7 @@ class Group:
 
 
 class Posterior:
-    """Of one group, by Newton's method. The ads' effects are eliminated in each step."""
+    """One group's posterior, by Newton's method. Each step eliminates the ads' effects."""
 
     def __init__(self, group: Group, account: Account) -> None:
         self.group, self.account, ads = group, account, len(group.rows)
@@ -175,12 +175,12 @@ def fit_rates(
     account = _account([group for group in groups if len(group.ad)], ad_variance)
     is_wanted = ads["is_compared"].to_numpy()
     places, count = is_wanted.cumsum() - 1, is_wanted.sum()
-    found = Rates(np.empty(count), np.empty(count), np.empty((count, DRAWS), np.float32))
+    rates = Rates(np.empty(count), np.empty(count), np.empty((count, DRAWS), np.float32))
     for group in (group for group in groups if is_wanted[group.rows].any()):
         wanted = is_wanted[group.rows]
-        for whole, part in zip(found, Posterior(group, account).rates(wanted, random), strict=True):
+        for whole, part in zip(rates, Posterior(group, account).rates(wanted, random), strict=True):
             whole[places[group.rows[wanted]]] = part
-    return found
+    return rates
 
 
 def _account(groups: list[Group], ad_variance: float) -> Account:

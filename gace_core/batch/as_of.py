@@ -91,8 +91,8 @@ def join_as_of(
         kind_rank(),
     )
     latest = F.last("_known", ignorenulls=True).over(in_order)
-    found = events.withColumn("_known", latest).where(F.isnull("kind")).select(*keys, "_known.*")
-    rows = rows.join(found, keys, "left").drop(*keys)
+    vectors = events.withColumn("_known", latest).where(F.isnull("kind")).select(*keys, "_known.*")
+    rows = rows.join(vectors, keys, "left").drop(*keys)
     if not statistics:
         return rows
     names = {"user_id": user_id, "ad_id": ad_id, "page_id": page_id, "time": time}
@@ -115,6 +115,6 @@ def _with_statistics(
             keys[f"_{role}"] = column if role == "time" else column.cast("string")
         else:
             keys[f"_{role}"] = F.lit(NO_USER if role == "user_id" else ONLY_PAGE)
-    found = statistics_as_of(given.select(*keys.values()).toDF(*VISIT), store, manifest)
-    found = found.withColumnsRenamed(dict(zip(VISIT, keys, strict=True)))
-    return rows.withColumns(keys).join(found, list(keys), "left").drop(*keys)
+    statistics = statistics_as_of(given.select(*keys.values()).toDF(*VISIT), store, manifest)
+    statistics = statistics.withColumnsRenamed(dict(zip(VISIT, keys, strict=True)))
+    return rows.withColumns(keys).join(statistics, list(keys), "left").drop(*keys)

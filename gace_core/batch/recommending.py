@@ -59,7 +59,7 @@ class Chooser:
     seed: int
 
     def best(self, visits: pa.RecordBatch, page: str, ads: Candidates) -> pa.RecordBatch:
-        """Of equal merits, the lower ad id comes first."""
+        """Return each visit's top ads. Among equal merits, the lower ad id comes first."""
         inputs, count = self.model.encoded(visits), min(len(ads.ids), self.settings.candidates)
         keys = visit_keys(to_numpy(visits["user_id"]), page, self.refresh, self.seed)
         hashes, size, parts = hashed(to_numpy(ads.ids)), max(1, SCORING_BATCH // count), []
@@ -67,17 +67,18 @@ class Chooser:
             drawn = draws(keys[users], hashes) * self.settings.explore
             chosen = np.argpartition(-sampled(ads.scores, ads.uncertainty, drawn), count - 1)
             chosen = np.sort(chosen[:, :count])
-            own = {name: column[users] for name, column in inputs.items()}
-            found = self.model.score(_crossed(own, ads.inputs, chosen))
+            user_inputs = {name: column[users] for name, column in inputs.items()}
+            outputs = self.model.score(_crossed(user_inputs, ads.inputs, chosen))
             scores, uncertainty = (
-                found[name].reshape(-1, count) for name in ("score", "uncertainty")
+                outputs[name].reshape(-1, count) for name in ("score", "uncertainty")
             )
             merits = sampled(scores, uncertainty, np.take_along_axis(drawn, chosen, axis=1))
             places, is_explored = best_places(
                 scores, merits if self.settings.explore else scores, self.settings.top
             )
             picked = [
-                np.take_along_axis(own, places, axis=1) for own in (chosen, scores, uncertainty)
+                np.take_along_axis(column, places, axis=1)
+                for column in (chosen, scores, uncertainty)
             ]
             parts.append([*picked, is_explored])
         ad, scores, uncertainty, is_explored = map(np.concatenate, zip(*parts, strict=True))
@@ -195,10 +196,12 @@ def _candidates(
     best = scorer.with_ads(
         best.withColumnRenamed("page_id", "page").withColumn("user_id", F.lit(NO_USER))
     )
-    found = best.select("page", "score", "uncertainty", *scorer.model_columns(best)).toArrow()
+    best_ads = best.select("page", "score", "uncertainty", *scorer.model_columns(best)).toArrow()
     candidates = {}
     for rows in (
-        found.sort_by([("page", "ascending"), ("ad_id", "ascending")]).combine_chunks().to_batches()
+        best_ads.sort_by([("page", "ascending"), ("ad_id", "ascending")])
+        .combine_chunks()
+        .to_batches()
     ):
         if not len(rows):
             continue
@@ -206,11 +209,11 @@ def _candidates(
             scorer.space, rows.select([name for name in rows.schema.names if name != "user_id"])
         )
         names, starts = np.unique(to_numpy(rows["page"]), return_index=True)
-        for page, own in zip(names, np.split(np.arange(len(rows)), starts[1:]), strict=True):
+        for page, page_rows in zip(names, np.split(np.arange(len(rows)), starts[1:]), strict=True):
             candidates[page] = Candidates(
-                rows["ad_id"].take(own),
-                {name: column[own] for name, column in inputs.items()},
-                *(to_numpy(rows[name])[own] for name in ("score", "uncertainty")),
+                rows["ad_id"].take(page_rows),
+                {name: column[page_rows] for name, column in inputs.items()},
+                *(to_numpy(rows[name])[page_rows] for name in ("score", "uncertainty")),
             )
     return candidates
 

@@ -64,7 +64,7 @@ class Scorer:
         counted: Counted | None,
         calibration: Calibration,
     ) -> Self:
-        """Without `counted` it serves a replay, which makes its own sums and reads both vectors."""
+        """Make a scorer. Without `counted` it serves a replay, which makes its own sums."""
         warehouse, space = Warehouse(config.warehouse), manifest.require_ctr().features
         ads = with_ad_index(vectors, warehouse, manifest)
         unknown = ads.where(F.isnull("ad_index")).select("ad_id")

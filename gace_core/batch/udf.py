@@ -63,7 +63,7 @@ def _exact(ads: pd.DataFrame, spelt: pd.Series | None = None) -> pd.DataFrame:
         return ads
     records = [json.loads(text or "{}") for text in spelt]
     exact = {name: [record.get(name) for record in records] for name in large}
-    return ads.assign(**{n: pd.Series(own, ads.index, object) for n, own in exact.items()})
+    return ads.assign(**{n: pd.Series(cells, ads.index, object) for n, cells in exact.items()})
 
 
 def _may_be_rounded(cell: object) -> bool:

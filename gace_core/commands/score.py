@@ -47,7 +47,7 @@ def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str
         log = live.configuration.impressions
         source = _pairs_input(log, storage.canonical(path))
         rows, lines = read_every_row(spark, config, source, cleanup)
-        stored = {name: own for own, name in source.features().items()}
+        stored = {name: stored for stored, name in source.features().items()}
         wanted = log.features()
         context = {
             field: F.col(stored[wanted[name]])
@@ -81,14 +81,14 @@ def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str
 
 def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
     """Columns go by the log's names, or else by gace's. Its context is read if it is there."""
-    own = log.columns.model_dump(include=set(PairColumns.model_fields))
-    likely = [*own, *(column for names in own.values() for column in as_list(names))]
+    log_names = log.columns.model_dump(include=set(PairColumns.model_fields))
+    likely = [*log_names, *(column for names in log_names.values() for column in as_list(names))]
     header = set(
         map(header_key, first_header(path, likely, log.model_copy(update={"header": None})))
     )
     names = {
         role: role if role in header and not set(map(header_key, as_list(name))) <= header else name
-        for role, name in own.items()
+        for role, name in log_names.items()
     }
     # Without a position, rows are scored for the top slot.
     names["position"] = names["position"] if header_key(names["position"] or "") in header else None

@@ -24,7 +24,7 @@ SHOWN_CHARACTERS = 60
 
 
 def similar(config: Config, ad: str | None = None, text: str | None = None) -> str:
-    """For an ad of the catalogue, or for a text as if it were a new ad without attributes."""
+    """Describe an ad of the catalogue, or a text as if it were a new ad without attributes."""
     if (ad is None) == (text is None):
         raise InputError("give either --ad or --text")
     warehouse = Warehouse(config.warehouse)
@@ -50,13 +50,13 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
         raise InputError("--text: the live encoder reads no text, because ads.text names no column")
 
     embedder = VersionEmbedder(warehouse.model(live.version))
-    own, neighbours, weights = embedder.place(given)
+    node, neighbours, weights = embedder.place(given)
     attention = embedder.encoder.attention_on(
-        Neighbourhoods.gather(own, embedder.pool, neighbours, weights)
+        Neighbourhoods.gather(node, embedder.pool, neighbours, weights)
     )
     is_edge = neighbours[0] >= 0
     theirs = embedder.pool.take(neighbours[0, is_edge])
-    why = embedder.explain(own, neighbours, weights, served)
+    why = embedder.explain(node, neighbours, weights, served)
     if not len(theirs):
         alone = "It has no neighbours: no ad with history is like it in text or attributes."
         return alone + _in_words(why)
@@ -68,9 +68,10 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
         list(knowledge.text) or [n for n in knowledge.features if n not in knowledge.vectors],
     )
     texts = {
-        ad: " · ".join(map(str, own.dropna())) for ad, own in shown.set_index("ad_id").iterrows()
+        ad: " · ".join(map(str, cells.dropna()))
+        for ad, cells in shown.set_index("ad_id").iterrows()
     }
-    beta = theirs.page @ own.page[0]
+    beta = theirs.page @ node.page[0]
     figures = [
         weights[0, is_edge] / beta,
         beta,
@@ -104,5 +105,5 @@ def _in_words(why: Explanation | None) -> str:
 
 def _rows_of(warehouse: Warehouse, table: str, ids: pa.Array, columns: list[str]) -> pd.DataFrame:
     batches = read_batches(warehouse.table(table).path, ["ad_id", *columns])
-    found = [batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches]
-    return as_frame(found) if found else pd.DataFrame(columns=["ad_id"])
+    matches = [batch.filter(pc.is_in(batch["ad_id"], ids)) for batch in batches]
+    return as_frame(matches) if matches else pd.DataFrame(columns=["ad_id"])

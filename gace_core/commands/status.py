@@ -60,7 +60,7 @@ def status(config: Config, as_json: bool = False) -> str:
         "freshness": _freshness(config, state, newest),
         "quality": _quality(config, state),
         "outages": [in_words(one, config.timezone) for one in standing(stored_outages(warehouse))],
-        "held_back": {own.path: own.reason for own in state.held_back},
+        "held_back": {held.path: held.reason for held in state.held_back},
         "failure": state.failure,
         "coverage": _coverage(warehouse, live) if live else None,
         "rejects": dict(sorted(counted.items())),

@@ -320,9 +320,9 @@ class Config(Section):
         shared = {
             key: log[key] for key in ("path", *READING_KEYS, *ROW_CHOOSING_KEYS) if key in log
         }
-        named, own = log.get("columns"), ads.get("columns", {})
-        if isinstance(named, dict) and "ad_id" in named and isinstance(own, dict):
-            ads = ads | {"columns": {"ad_id": named["ad_id"]} | own}
+        named, ad_columns = log.get("columns"), ads.get("columns", {})
+        if isinstance(named, dict) and "ad_id" in named and isinstance(ad_columns, dict):
+            ads = ads | {"columns": {"ad_id": named["ad_id"]} | ad_columns}
         return settings | {"ads": shared | ads}
 
     @model_validator(mode="before")

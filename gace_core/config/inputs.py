@@ -52,7 +52,7 @@ Cell = str | None
 
 
 def header_key(name: str) -> str:
-    """What is compared when a configured column is looked up in a file."""
+    """Return the form in which a configured column is compared with a file's names."""
     return re.sub(r"[\s_-]+", "_", RECBOLE_TYPE.sub("", name.strip().casefold()))
 
 
@@ -207,13 +207,13 @@ class Input(Section):
     def features(self, *kinds: str) -> dict[str, str]:
         """The table's column name to the configured one, for these of KINDS or for all."""
         taken = {*self.roles, *BOOKKEEPING_COLUMNS}
-        found = {}
+        by_stored_name = {}
         for kind in kinds or KINDS:
             for name in self.columns_of(kind):
                 # Delta takes other characters only with column mapping, which many readers lack.
                 stored = re.sub(r"\W", "_", name.strip()).lstrip("_") or "column"
-                found[f"{stored}_" if stored.casefold() in taken else stored] = name
-        return found
+                by_stored_name[f"{stored}_" if stored.casefold() in taken else stored] = name
+        return by_stored_name
 
 
 class InputWithFeatures(Input):
@@ -345,10 +345,10 @@ class AdsInput(CatalogueInput):
 
     def columns_of(self, kind: str) -> list[str]:
         """A group is also a category, and the first."""
-        own, group = super().columns_of(kind), self.columns.group
+        listed, group = super().columns_of(kind), self.columns.group
         if not (group and kind == "categorical"):
-            return own
-        return [group, *(name for name in own if header_key(name) != header_key(group))]
+            return listed
+        return [group, *(name for name in listed if header_key(name) != header_key(group))]
 
     @property
     def id_name(self) -> str:

@@ -1,4 +1,4 @@
-"""From a YAML file and `--set` overrides to a `Config`, with messages that name the key."""
+"""Reads a YAML file and `--set` overrides into a `Config`, with messages that name the key."""
 
 import copy
 import difflib

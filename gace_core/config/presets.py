@@ -46,10 +46,10 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def overlaid(preset: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+def overlaid(preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     nested = {
-        key: overlaid(value, own[key])
+        key: overlaid(value, given[key])
         for key, value in preset.items()
-        if isinstance(value, dict) and isinstance(own.get(key), dict)
+        if isinstance(value, dict) and isinstance(given.get(key), dict)
     }
-    return preset | own | nested
+    return preset | given | nested

@@ -19,10 +19,10 @@ SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
 
 
 def seconds_in(duration: str) -> int:
-    found = re.fullmatch(r"0|(\d{1,6}) ?(s|m|min|h|d)", duration.strip().lower())
-    if not found:
+    match = re.fullmatch(r"0|(\d{1,6}) ?(s|m|min|h|d)", duration.strip().lower())
+    if not match:
         raise ValueError(f"{duration!r} is not a duration such as 30s, 5m, 1h or 1d")
-    return int(found[1]) * SECONDS[found[2]] if found[1] else 0
+    return int(match[1]) * SECONDS[match[2]] if match[1] else 0
 
 
 def _as_duration(text: str) -> str:

@@ -56,9 +56,9 @@ class Backtest:
         folder = split_folder(config, split, text_model)
         methods, arms = {}, []
         for name, kind in embeddings.items():
-            own = config.evaluation.vectors.get(name)
-            files = own and [file.checksum for file in vector_files(config, name)]
-            home = f"{folder}/methods/{name}-{fingerprint(config.vgae, own, files)[:12]}"
+            vector_source = config.evaluation.vectors.get(name)
+            files = vector_source and [file.checksum for file in vector_files(config, name)]
+            home = f"{folder}/methods/{name}-{fingerprint(config.vgae, vector_source, files)[:12]}"
             methods[name] = (kind, f"{home}/shared")
             for model in [MODEL] if name == COUNTERS else models:
                 settings = config.ctr.model_copy(update={"model": model})
@@ -67,7 +67,7 @@ class Backtest:
         return cls(config, split, text_model, folder, methods, arms)
 
     def with_intervals(self, intervals: Sequence[str]) -> Self:
-        """For the first model with the embedding that is served, or else with ids."""
+        """Add the study of refresh intervals: the first model with the served embedding, or ids."""
         for name in (self.config.vgae.method, *EMBEDDERS, "id"):
             for arm in (arm for arm in self.arms if arm.embedding == name):
                 others = [
@@ -83,7 +83,7 @@ class Backtest:
         return [*self.arms, *self.intervals[1:]]
 
     def prepared(self, spark: SparkSession, with_histories: bool = True) -> Prepared:
-        """Its graph and shards, by default fit for any model."""
+        """Return the backtest's graph and shards, which by default suit any model."""
         config = self.config
         data = prepare(
             spark,
@@ -141,8 +141,10 @@ class Backtest:
         scores = self._scores(spark, self.arms, part)
         if self.config.impressions.columns.baseline_score:
             models = sorted({arm.settings.model for arm in self.arms} - {MODEL})
-            own = rows.select("row", "baseline_score", F.explode(F.lit(models)), F.lit(BASELINE))
-            scores = scores.union(own)
+            baseline = rows.select(
+                "row", "baseline_score", F.explode(F.lit(models)), F.lit(BASELINE)
+            )
+            scores = scores.union(baseline)
         return rows.join(scores, "row")
 
     def scored_by_interval(self, spark: SparkSession) -> DataFrame:

@@ -89,7 +89,7 @@ class Counters:
 
 def _counted(live: LiveStatistics) -> np.ndarray:
     """[keys, half-lives]: all for the ad, the shortest for the user, and all time for every key."""
-    keys = [key for own in live.keys.values() for key in own]
+    keys = [key for of_side in live.keys.values() for key in of_side]
     is_read = np.zeros(live.shape[:2], bool)
     is_read[:, 0], is_read[:, -1] = (
         [key == (USER,) for key in keys],
@@ -100,7 +100,7 @@ def _counted(live: LiveStatistics) -> np.ndarray:
 
 
 def _sample(shards: Shards, seed: int) -> Iterator[Batch]:
-    """Without the rows that were made stale on purpose, which would only handicap it."""
+    """Yield a sample without the rows made stale on purpose, which would handicap the trees."""
     share, random = MOST_ROWS / max(shards.rows(), 1), np.random.default_rng(seed)
     for batch in shards.batches(ProcessGroup(), MOST_ROWS // 10):
         is_kept = (random.random(rows_in(batch)) < share) & ~batch["is_stale"]

@@ -30,13 +30,15 @@ THIN_PAGE = "thin-page"
 class SharedIds(ProportionalEmbedding):
     """An ad's nodes share one id vector, so that the arms differ in their graph alone."""
 
-    def __init__(self, pool: int, width: int, vectors: np.ndarray, first_nodes: np.ndarray) -> None:
-        super().__init__(pool, width, vectors)
+    def __init__(
+        self, ads_with_history: int, width: int, vectors: np.ndarray, first_nodes: np.ndarray
+    ) -> None:
+        super().__init__(ads_with_history, width, vectors)
         self.first_nodes = torch.from_numpy(first_nodes)
 
-    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        ids = IdEmbedding.forward(self, looked_up(self.first_nodes, ads), views)
-        return ids + self.projected(self.stored(ads, views), ads >= self.pool)
+    def forward(self, ads: Tensor, view_codes: Tensor) -> Tensor:
+        ids = IdEmbedding.forward(self, looked_up(self.first_nodes, ads), view_codes)
+        return ids + self.projected(self.stored(ads, view_codes), ads >= self.pool)
 
 
 class GacePerPage(ServedMethod):

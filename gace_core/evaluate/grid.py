@@ -46,16 +46,17 @@ class Grid:
         impressions = scope.impressions(spark)
         methods = {name: METHODS.get(name, OwnVectors) for name in settings.all_embeddings}
         methods[COUNTERS] = Method
-        found = splits(impressions, config, scope.inputs)
+        seed_splits = splits(impressions, config, scope.inputs)
         seeds = [
-            Backtest.plan(config, split, text_model, settings.models, methods) for split in found
+            Backtest.plan(config, split, text_model, settings.models, methods)
+            for split in seed_splits
         ]
         if settings.intervals:
             # A total is known only when its period has ended.
             has_totals = config.impressions.columns.count
             seeds[0] = seeds[0].with_intervals(INTERVALS[:2] if has_totals else INTERVALS)
         study = (
-            CrossPageStudy.plan(impressions, config, found[0], text_model)
+            CrossPageStudy.plan(impressions, config, seed_splits[0], text_model)
             if settings.cross_page
             else None
         )

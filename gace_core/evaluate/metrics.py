@@ -66,16 +66,16 @@ def compare(rows: DataFrame, per_page: bool = False, paired: bool = True) -> Com
 
 
 def _figures(scored: Scored, pages: pa.ChunkedArray, ads: str, per_page: bool) -> list[Record]:
-    found: list[Record] = [measure(scored)]
+    records: list[Record] = [measure(scored)]
     if influential := influences(scored):
-        found[0] |= dict(zip(INFLUENCES.names, influential, strict=True))
+        records[0] |= dict(zip(INFLUENCES.names, influential, strict=True))
     if per_page and ads not in SO_FAR:
         encoded = pages.combine_chunks().dictionary_encode()
         codes = to_numpy(encoded.indices)
         members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
         for page, member in zip(encoded.dictionary.to_pylist(), members, strict=True):
-            found.append({"page": page, **measure(scored.take(member))})
-    return found
+            records.append({"page": page, **measure(scored.take(member))})
+    return records
 
 
 def _gains(slices: DataFrame) -> list[Record]:
@@ -89,8 +89,8 @@ def _gains(slices: DataFrame) -> list[Record]:
     means = {
         row[:3]: row[3:] for row in per_seed.groupBy(*arm).agg(F.avg("auc"), F.count("*")).collect()
     }
-    found = per_seed.select(*arm, F.inline(F.arrays_zip(*INFLUENCES.names)))
-    summed = found.groupBy(*arm, "ad").agg(
+    influences = per_seed.select(*arm, F.inline(F.arrays_zip(*INFLUENCES.names)))
+    summed = influences.groupBy(*arm, "ad").agg(
         F.sum("influence").alias("influence"),
         F.avg("share").alias("share"),
         F.sum("share").alias("part"),
@@ -134,14 +134,14 @@ def calibration(rows: DataFrame) -> list[Record]:
         F.floor(logit * CALIBRATION_BINS_PER_LOGIT).alias("bin"),
     )
     means = {"predicted": "least(score * exposure, 1) * impressions", "real": "click"}
-    found = bins.agg(
+    by_bin = bins.agg(
         F.sum("impressions").alias("rows"),
         *(
             F.expr(f"sum(weight * {column}) / sum(weight * impressions) AS {name}")
             for name, column in means.items()
         ),
     )
-    return [row.asDict() for row in sorted(found.collect())]
+    return [row.asDict() for row in sorted(by_bin.collect())]
 
 
 def _per_slice(

@@ -84,7 +84,7 @@ def prepare(
     further: Sequence[RefreshConfig] = (),
     signals_from: str | None = None,
 ) -> dict[RefreshConfig, Prepared]:
-    """For the configured refreshes, and for each of the `further` ones.
+    """Write the shards for the configured refreshes, and for each of the `further` ones.
 
     Histories are added once a model needs them, and so are the signals of the encoder whose vectors
     lie in `signals_from`. Rows keep their numbers, and fits stay valid.

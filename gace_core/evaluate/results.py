@@ -78,8 +78,10 @@ class Results(BaseModel):
     @property
     def intervals_measured(self) -> list[str]:
         """The longest first."""
-        found = {row["embedding"] for row in self.intervals.metrics}
-        return sorted(found, key=lambda every: -math.inf if every == NEVER else -seconds_in(every))
+        intervals = {row["embedding"] for row in self.intervals.metrics}
+        return sorted(
+            intervals, key=lambda every: -math.inf if every == NEVER else -seconds_in(every)
+        )
 
     def save(self, warehouse: Warehouse) -> None:
         storage.write_json(warehouse.evaluation(DETAILS_FILE), self.model_dump())
@@ -101,9 +103,9 @@ def gain_text(gain: Record | None) -> str:
     return f"{gain['gain']:+.4f}{interval}"
 
 
-def picked_text(found: Record) -> str:
-    margin = "" if found["margin"] is None else f" ± {found['margin']:.1%}"
-    return f"{found['share']:.1%}{margin}"
+def picked_text(picked: Record) -> str:
+    margin = "" if picked["margin"] is None else f" ± {picked['margin']:.1%}"
+    return f"{picked['share']:.1%}{margin}"
 
 
 def gain_sign(gain: Record | None) -> int:

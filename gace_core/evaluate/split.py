@@ -49,14 +49,14 @@ def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list
         raise InputError(f"impressions: {config.impressions.path} holds no rows")
     validation_from, test_from = cuts_of(impressions, config)
     hidden = settings.hold_out_ads * (1 + TUNING_ADS_PER_HELD_OUT)
-    found = []
+    seed_splits = []
     for seed in range(config.seed, config.seed + settings.seeds):
         draw_seed = seed if hidden else config.seed
         output = warehouse.backtest(f"seed-{draw_seed}")
         scope = Scope(warehouse, output, config.impressions, draw_seed, validation_from, hidden)
-        found.append(Split(scope, seed, test_from, settings.hold_out_ads))
+        seed_splits.append(Split(scope, seed, test_from, settings.hold_out_ads))
 
-    if name := empty_part(impressions, found):
+    if name := empty_part(impressions, seed_splits):
         span = impressions.agg(F.unix_micros(F.min("time")), F.unix_micros(F.max("time")))
         first, last, validation, test = (
             local_time(time, config.timezone)
@@ -67,7 +67,7 @@ def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list
             f"validation starts at {validation} and the test at {test}. Change "
             "evaluation.validation_from, evaluation.test_from or evaluation.hold_out_ads."
         )
-    return found
+    return seed_splits
 
 
 def cuts_of(impressions: DataFrame, config: Config) -> tuple[int, int]:
@@ -93,7 +93,7 @@ def cuts_of(impressions: DataFrame, config: Config) -> tuple[int, int]:
     return min(newest, default=validation_from), test_from
 
 
-def empty_part(impressions: DataFrame, found: list[Split]) -> str | None:
-    parts = [(name, getattr(split, name)) for split in found for name in PARTS]
+def empty_part(impressions: DataFrame, seed_splits: list[Split]) -> str | None:
+    parts = [(name, getattr(split, name)) for split in seed_splits for name in PARTS]
     counts = impressions.agg(*(F.count_if(rows) for _, rows in parts)).collect()[0]
     return next((name for (name, _), count in zip(parts, counts, strict=True) if not count), None)

@@ -44,11 +44,13 @@ class NotComparable(InputError):
 def validate(spark: SparkSession, config: Config, state: State, candidate: Manifest) -> str:
     """The figures in words. Raises if the candidate is worse, or if too few rows can tell."""
     live, log = state.require_live(), read_log(spark, config).drop("repeat")
-    found = _compared(config, state, candidate, CLICK, log)
-    if (count := round(found.mean("rows") or 0)) < FEWEST_ROWS or found.mean("auc") is None:
+    comparison = _compared(config, state, candidate, CLICK, log)
+    if (count := round(comparison.mean("rows") or 0)) < FEWEST_ROWS or comparison.mean(
+        "auc"
+    ) is None:
         cause = f"only {count:,} rows are new to both CTR models"
         raise NotComparable(candidate.version, cause, "after the next night, or ")
-    figures, is_worse = _judged(found, config, CLICK)
+    figures, is_worse = _judged(comparison, config, CLICK)
 
     if live.conversions and config.has_conversions and not candidate.conversions:
         figures, is_worse = f"{figures}. It has no conversion model", True
@@ -59,11 +61,11 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
         )
         clicks = known_before(clicks, end_of_outcomes(clicks) + terms.period + 1, terms)
         trials = {"impressions": F.expr("impressions * exposure"), "exposure": F.lit(1.0)}
-        found = _compared(config, state, candidate, CONVERSION, clicks.withColumns(trials))
-        if (found.mean("clicks") or 0) < FEWEST_CONVERSIONS or found.mean("auc") is None:
+        comparison = _compared(config, state, candidate, CONVERSION, clicks.withColumns(trials))
+        if (comparison.mean("clicks") or 0) < FEWEST_CONVERSIONS or comparison.mean("auc") is None:
             figures += ". Too few conversions are new to both to compare those"
         else:
-            of_conversions, converts_worse = _judged(found, config, CONVERSION)
+            of_conversions, converts_worse = _judged(comparison, config, CONVERSION)
             figures += f". In conversions, {of_conversions}"
             is_worse |= converts_worse
     if is_worse:
@@ -106,11 +108,11 @@ def _compared(
         return compare(arms[0].union(arms[1]).withColumns(labels), paired=False)
 
 
-def _judged(found: Comparison, config: Config, label: Label) -> tuple[str, bool]:
+def _judged(comparison: Comparison, config: Config, label: Label) -> tuple[str, bool]:
     """Return the figures in words, and whether they show the candidate to be worse."""
-    count, clicks = round(found.mean("rows") or 0), found.mean("clicks") or 1
+    count, clicks = round(comparison.mean("rows") or 0), comparison.mean("clicks") or 1
     auc, live_auc, loss, live_loss = (
-        found.mean(figure, embedding=arm) or 0
+        comparison.mean(figure, embedding=arm) or 0
         for figure in ("auc", "log_loss")
         for arm in ("candidate", "live")
     )
@@ -125,7 +127,7 @@ def _judged(found: Comparison, config: Config, label: Label) -> tuple[str, bool]
     is_worse |= loss > live_loss * (1 + limits.max_log_loss_rise + leeway)
     if not config.impressions.negatives:
         ratio, live_ratio = (
-            found.mean("calibration", embedding=arm) or 1 for arm in ("candidate", "live")
+            comparison.mean("calibration", embedding=arm) or 1 for arm in ("candidate", "live")
         )
         figures += f". It predicts {ratio:.2f} times the real {label}s, against {live_ratio:.2f}"
         allowed = max(MOST_MISCALIBRATION, BEYOND_CHANCE / math.sqrt(clicks), abs(live_ratio - 1))

@@ -15,7 +15,7 @@ FEWEST_GROUPS = 10
 
 
 def winners_picked(predictions: DataFrame, ads: DataFrame, source: AdsInput) -> list[Record]:
-    """For each arm, its `share` of the clear `pairs` in order, with a 95% `margin` over groups.
+    """Return each arm's `share` of the clear `pairs` in order, with a 95% `margin` over groups.
 
     A pair shares its group and page. Where ads have text, it differs in that and in nothing else.
     """
@@ -55,11 +55,11 @@ def winners_picked(predictions: DataFrame, ads: DataFrame, source: AdsInput) -> 
     )
     share = "(sum(won) / sum(n))"
     squares = f"sum(won * won) - 2 * {share} * sum(won * n) + pow({share}, 2) * sum(n * n)"
-    found = per_group.groupBy("model", "embedding").agg(
+    by_arm = per_group.groupBy("model", "embedding").agg(
         F.expr("bigint(sum(n) / size(array_distinct(flatten(collect_set(seeds))))) AS pairs"),
         F.expr(f"{share} AS share"),
         F.expr(
             f"if(count(*) < {FEWEST_GROUPS}, null, 1.96 * sqrt(abs({squares})) / sum(n)) AS margin"
         ),
     )
-    return [row.asDict() for row in sorted(found.collect())]
+    return [row.asDict() for row in sorted(by_arm.collect())]

@@ -54,7 +54,7 @@ class Verdict:
 
 
 def marked(embedding: str) -> str:
-    """Its name, which says so if it cannot be served."""
+    """Return the embedding's name, with a mark if it cannot be served."""
     return (
         embedding if embedding in (*EMBEDDERS, *REFERENCES, COUNTERS) else f"{embedding} (baseline)"
     )
@@ -174,10 +174,10 @@ def protocol(results: Results) -> str:
 
 def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[str]:
     """Return the bad news. What may be chance is none."""
-    test, arm, found = results.test, {"model": model, "embedding": embedding}, []
+    test, arm, warnings = results.test, {"model": model, "embedding": embedding}, []
     for group in dict.fromkeys([ads, "old"]):
         if gain_sign(gain := test.gain(COUNTERS, ads=group, **arm)) < 0:
-            found.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}.")
+            warnings.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}.")
     auc, requests = test.mean("request_auc", ads=ads, **arm), test.mean("requests", ads=ads) or 0
     if auc is not None and requests >= FEWEST_REQUESTS:
         rivals = {PLAIN_COUNTERS: test.mean("request_auc", ads=ads, embedding=COUNTERS)}
@@ -192,7 +192,7 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
             if other and auc < other - margin
         ]
         if better := ["chance"] if auc < 0.5 + LEAST_GAIN else better:
-            found.append(
+            warnings.append(
                 f"NO GAIN within requests: it orders {ads} ads with an AUC of {auc:.4f}, no better "
                 f"than {' or '.join(better)}."
             )
@@ -201,14 +201,14 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
             test.mean(figure, ads=group, **arm) for figure in ("calibration", "clicks")
         )
         if _is_miscalibrated(ratio, clicks):
-            found.append(
+            warnings.append(
                 f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
             )
-    return found + _conversion_warnings(results, ads)
+    return warnings + _conversion_warnings(results, ads)
 
 
 def _conversion_warnings(results: Results, ads: str) -> list[str]:
-    figures, found = results.conversions, []
+    figures, warnings = results.conversions, []
     names = {row["embedding"] for row in figures.metrics} - {*TREES} if figures else ()
     for group, name in product(dict.fromkeys([ads, "old"]), names):
         assert figures
@@ -216,15 +216,15 @@ def _conversion_warnings(results: Results, ads: str) -> list[str]:
         for other in TREES:
             if gain_sign(gain := figures.gain(other, **arm)) < 0:
                 trees = PLAIN_COUNTERS + (" that waits" if other == WAITING else "")
-                found.append(
+                warnings.append(
                     f"In conversions of {group} ads it LOSES to {trees}: {gain_text(gain)}."
                 )
         ratio, count = (figures.mean(figure, **arm) for figure in ("calibration", "clicks"))
         if _is_miscalibrated(ratio, count):
-            found.append(
+            warnings.append(
                 f"NOT CALIBRATED: it predicts {ratio:.2f} times the conversions of {group} ads."
             )
-    return found
+    return warnings
 
 
 def _is_miscalibrated(ratio: float | None, count: float | None) -> bool:

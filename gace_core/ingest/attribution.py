@@ -94,9 +94,11 @@ def totals_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
     """
     value = "row.value" if source.columns.value else "double(null)"
     figures = ["source", "time", "conversions", *(["value"] if source.columns.value else [])]
-    own = f"array(struct({', '.join(figures)}))"
+    latest_reading = f"array(struct({', '.join(figures)}))"
     former = f"transform({REPEATS}, row -> struct({', '.join(f'row.{n}' for n in figures)}))"
-    reported = stored.withColumn("_reported", F.expr(f"coalesce(concat({own}, {former}), {own})"))
+    reported = stored.withColumn(
+        "_reported", F.expr(f"coalesce(concat({latest_reading}, {former}), {latest_reading})")
+    )
     ends = (
         reported.select(F.inline("_reported"))
         .groupBy("source")

@@ -61,8 +61,8 @@ def review_conversions(
         # Until the clicks of a whole window have been read, too few conversions are expected.
         complete_from = midnight(read_from, zone) + longest_lag(config)
         if traffic := _arrivals(rows, config, complete_from):
-            found = judged(traffic, known, since, 0, TOLERANCE * config.nightly.max_change)
-            outages = [replace(outage, label=CONVERSION) for outage in found]
+            detected = judged(traffic, known, since, 0, TOLERANCE * config.nightly.max_change)
+            outages = [replace(outage, label=CONVERSION) for outage in detected]
     if accept:
         notes = [f"Accepted: {in_words(outage, zone)}." for outage in standing(outages)]
         outages = [replace(outage, is_accepted=True) for outage in outages]

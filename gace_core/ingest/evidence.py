@@ -58,7 +58,7 @@ class Containment:
 
     @property
     def share(self) -> float:
-        """Of the distinctive rows, which chance would not match."""
+        """Return the matched share of the distinctive rows, which chance would not match."""
         return (self.matched / max(self.rows, 1) - self.chance) / (1 - self.chance)
 
     @property
@@ -84,16 +84,16 @@ class Alignment:
     @classmethod
     def of(cls, first: np.ndarray, second: np.ndarray) -> Self | None:
         """The longest, in which one file starts within the other and they agree until one ends."""
-        found = []
+        alignments = []
         if len(first) and len(second):
             starts = [(at, 0) for at in np.flatnonzero(first == second[0])[:MOST_OFFSETS]]
             starts += [(0, at) for at in np.flatnonzero(second == first[0])[:MOST_OFFSETS]]
             for here, there in starts:
                 length = min(len(first) - here, len(second) - there)
-                own, other = first[here : here + length], second[there : there + length]
-                if own[-1] == other[-1] and np.array_equal(own, other):
-                    found.append(cls(slice(here, here + length), slice(there, there + length)))
-        return max(found, key=len, default=None)
+                stretch, other = first[here : here + length], second[there : there + length]
+                if stretch[-1] == other[-1] and np.array_equal(stretch, other):
+                    alignments.append(cls(slice(here, here + length), slice(there, there + length)))
+        return max(alignments, key=len, default=None)
 
     def __len__(self) -> int:
         return self.first.stop - self.first.start

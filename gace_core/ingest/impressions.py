@@ -127,7 +127,7 @@ def traffic_check(
     change: LogChange | None = None,
     touched: Mapping[date, Stretch] | None = None,
 ) -> Iterator[Alarm]:
-    """Those of the due days, and those that a change brings about on the days that it touches."""
+    """Yield the alarms of the due days, and those that a change causes on the days it touches."""
     judged, factor = {*due.over, *due.begun}, config.nightly.max_change
     touched = touched or {}
     if not (judged or touched):
@@ -185,13 +185,15 @@ def _losses(
 ) -> Iterator[Alarm]:
     latest = plan.before.latest
     rewritten = {
-        file: own
-        for file, own in staged.tallies.items()
+        file: file_tally
+        for file, file_tally in staged.tallies.items()
         if file.path in latest and not file.appended
     }
     for day, removed in sorted(outcome.removed.items()):
         if is_sudden_loss(outcome.stored[day] - removed, had := outcome.stored[day], max_loss):
-            paths = ", ".join(file.path for file, own in rewritten.items() if day in own.days)
+            paths = ", ".join(
+                file.path for file, file_tally in rewritten.items() if day in file_tally.days
+            )
             yield Alarm(f"{paths} would remove {removed:,} of the {had:,} {plan.table} of {day}")
     for file, tally in rewritten.items():
         former = latest[file.path]
@@ -199,7 +201,7 @@ def _losses(
             yield Alarm(f"{file.path} has been rewritten without rows")
         elif file.checksum in outcome.revisited and not 0 < former.size < file.size:
             # A source may drop its oldest rows, but not those of the time that it still covers.
-            day, first = min((day, own.first) for day, own in tally.days.items())
+            day, first = min((day, stretch.first) for day, stretch in tally.days.items())
             since = stored.where((F.col("day") >= day) & (F.unix_micros("time") >= first))
             had = since.where(delivered_by([former.checksum])).count()
             if is_sudden_loss(tally.rows + outcome.removed.total(), had, max_loss):
@@ -209,8 +211,10 @@ def _losses(
 def _clicks_alone(staged: Staged, change: LogChange) -> list[Alarm]:
     """Unless another file is its counterpart, as in a folder that is partitioned by the label."""
     tallies = staged.tallies.items()
-    suspects = [file.checksum for file, own in tallies if own.clicks == own.rows - own.rejected]
-    if not suspects or any(own.rows and not own.clicks for _, own in tallies):
+    suspects = [
+        file.checksum for file, tally in tallies if tally.clicks == tally.rows - tally.rejected
+    ]
+    if not suspects or any(tally.rows and not tally.clicks for _, tally in tallies):
         return []
     added = change.rows.where(F.col(IS_NEW) & F.col("source").isin(suspects))
     return [

@@ -76,10 +76,10 @@ class Ledger(BaseModel):
     @property
     def contents(self) -> dict[str, frozenset[str]]:
         """The checksums that each path has had."""
-        found = defaultdict(set)
+        by_path = defaultdict(set)
         for file in self.files:
-            found[file.path].add(file.checksum)
-        return {path: frozenset(checksums) for path, checksums in found.items()}
+            by_path[file.path].add(file.checksum)
+        return {path: frozenset(checksums) for path, checksums in by_path.items()}
 
     def with_files(self, files: Iterable[SourceFile]) -> Self:
         added = {(file.path, file.checksum): file for file in files}

@@ -38,12 +38,12 @@ def one_row_each(
     empty = np.setdiff1d([*np.flatnonzero(is_faulty), *batch.misaligned], parents).astype(int)
     order = np.argsort(np.r_[parents, empty], kind="stable")
     parents, items = np.r_[parents, empty][order], pa.array(order, mask=order >= len(ads))
-    own = {"ad_id": ads.take(items), "click": clicks.cast(pa.int32()).take(items)}
-    return parents, own, {cause: is_faulty[parents]}
+    per_ad = {"ad_id": ads.take(items), "click": clicks.cast(pa.int32()).take(items)}
+    return parents, per_ad, {cause: is_faulty[parents]}
 
 
 def request_ids(parents: np.ndarray, users: pa.Array, times: pa.Array, ads: pa.Array) -> pa.Array:
-    """For lists without an id: one that is the same in whichever file the list comes."""
+    """Give each list without an id one that is the same in whichever file the list comes."""
     parts = pa.table({"user": users, "time": times.cast(pa.int64()).fill_null(0), "ad": ads})
     hashes = pd.util.hash_pandas_object(parts.to_pandas(), index=False).to_numpy()
     sums = np.zeros(parents.max(initial=-1) + 1, np.uint64)

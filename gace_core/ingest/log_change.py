@@ -1,4 +1,4 @@
-"""What arriving files change in the stored log. Only days on which files meet are compared."""
+"""Works out what arriving files change in the log. Only days on which files meet are compared."""
 
 import math
 import operator
@@ -89,8 +89,8 @@ def delivered_by(checksums: Sequence[str]) -> Column:
 
 def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
     """An impression that another source also delivered stays, as that one gave it."""
-    own = F.array(F.struct(*sorted(set(log.columns) - {REPEATS})))
-    every = F.coalesce(F.concat(own, REPEATS), own)
+    shown_row = F.array(F.struct(*sorted(set(log.columns) - {REPEATS})))
+    every = F.coalesce(F.concat(shown_row, REPEATS), shown_row)
     left = log.select(F.filter(every, lambda row: ~row["source"].isin(*checksums)).alias("rows"))
     others = F.when(F.size("rows") > 1, F.slice("rows", 2, F.size("rows")))
     rows = left.where(F.size("rows") > 0).select(
@@ -102,7 +102,7 @@ def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
 def log_change(
     staged: Staged, stored: DataFrame | None, ledger: Ledger, folder: str, overlap: str
 ) -> LogChange:
-    """Without `stored`, the staged rows become the whole log."""
+    """Compare the staged rows with the `stored` ones. Without those, they become the whole log."""
     source = staged.validator.source
     assert isinstance(source, LogInput)
     columns = [*schema_of(source.table).columns, *further_columns(source)]
@@ -130,9 +130,9 @@ def log_change(
         for day, stretch in _stored_stretches(stored, rows, list(stretches), rules.has_ids).items():
             stretches[day].append((None, stretch))
     sizes = {
-        day: sum(stretch.rows for _, stretch in own)
-        for day, own in sorted(stretches.items())
-        if rules.key or _meet(own)
+        day: sum(stretch.rows for _, stretch in of_day)
+        for day, of_day in sorted(stretches.items())
+        if rules.key or _meet(of_day)
     }
     if not sizes:
         return LogChange(rows, untouched)
@@ -167,15 +167,17 @@ def _whole_period(tally: Tally) -> dict[date, Stretch]:
 
 
 def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source]:
-    found, contents = [], ledger.contents
+    sources, contents = [], ledger.contents
     for file, tally in tallies.items():
         largest = max((stretch.rows for stretch in tally.days.values()), default=0)
-        main = [(day - EPOCH).days for day, own in tally.days.items() if 2 * own.rows >= largest]
+        main = [
+            (day - EPOCH).days for day, stretch in tally.days.items() if 2 * stretch.rows >= largest
+        ]
         former, export = contents.get(file.path, frozenset()), export_of(file.path)
         last = max((stretch.last for stretch in tally.days.values()), default=0)
         named = Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))
-        found.append(replace(named, last=last, is_appended=bool(file.appended)))
-    return found
+        sources.append(replace(named, last=last, is_appended=bool(file.appended)))
+    return sources
 
 
 def _stored_stretches(
@@ -185,10 +187,10 @@ def _stored_stretches(
         same = stored.join(arriving.select("impression_id"), "impression_id", "semi")
         days = [*days, *(row.day for row in same.select("day").distinct().collect())]
     instant = F.unix_micros("time")
-    found = (
+    by_day = (
         stored.where(on_days(days)).groupBy("day").agg(F.count("*"), F.min(instant), F.max(instant))
     )
-    return {day: Stretch(*rest) for day, *rest in found.collect()}
+    return {day: Stretch(*rest) for day, *rest in by_day.collect()}
 
 
 def _meet(stretches: list[tuple[str | None, Stretch]]) -> bool:
@@ -196,7 +198,8 @@ def _meet(stretches: list[tuple[str | None, Stretch]]) -> bool:
     reached: dict[str | None, int] = {}
     for export, stretch in sorted(stretches, key=lambda pair: pair[1].first):
         if any(
-            last >= stretch.first and not (own and own == export) for own, last in reached.items()
+            last >= stretch.first and not (other_export and other_export == export)
+            for other_export, last in reached.items()
         ):
             return True
         reached[export] = max(stretch.last, reached.get(export, stretch.last))
@@ -232,8 +235,8 @@ def _merged(
         return pa.table({"result": [pickle.dumps(result)]})
 
     grouped = rows.withColumn("_task", task).groupBy("_task")
-    found = grouped.applyInArrow(merge_group, "result binary").collect()
-    results = [pickle.loads(row.result) for row in found]
+    collected = grouped.applyInArrow(merge_group, "result binary").collect()
+    results = [pickle.loads(row.result) for row in collected]
     if refusals := [result for result in results if isinstance(result, str)]:
         raise InputError(min(refusals))
     merged = read_parquet(rows.sparkSession, *(path for path, _ in results), schema=rows.schema)

@@ -104,15 +104,15 @@ class Matcher:
         self._join_others(number, others)
 
     def drop_cut_lines(self, completions: Mapping[int, np.ndarray]) -> None:
-        """Those of a source that overlaps another, if they are the start of a row it lacks."""
+        """Drop an overlapping source's last line if it is the start of a row that it lacks."""
         rows = self.rows
         is_shared = np.bincount(rows.impression)[rows.impression] > 1
         for row, whole in completions.items():
-            own = self._of_source[rows.source[row]]
+            source_rows = self._of_source[rows.source[row]]
             others = whole[
-                self.is_kept[whole] & ~np.isin(rows.impression[whole], rows.impression[own])
+                self.is_kept[whole] & ~np.isin(rows.impression[whole], rows.impression[source_rows])
             ]
-            if self.is_kept[row] and len(others) and is_shared[own].any():
+            if self.is_kept[row] and len(others) and is_shared[source_rows].any():
                 self.is_kept[row] = False
                 self.cut_lines += 1
 
@@ -122,15 +122,15 @@ class Matcher:
         has = np.isin(
             rows.identity[self._contested], rows.identity[self._kept(number)], kind="table"
         )
-        found = np.unique(rows.source[self._contested[has]])
-        return found[found < number].tolist()
+        peers = np.unique(rows.source[self._contested[has]])
+        return peers[peers < number].tolist()
 
     def _kept(self, number: int) -> np.ndarray:
-        own = self._of_source[number]
-        return own[self.is_kept[own]]
+        source_rows = self._of_source[number]
+        return source_rows[self.is_kept[source_rows]]
 
     def _rewrite(self, number: int, former: int) -> None:
-        """What the path's new content repeats of a former one, it replaces and corrects."""
+        """Replace and correct the rows of a path's former content that its new content repeats."""
         if not len(self._kept(former)) or not len(self._kept(number)):
             return
         aligned = self._align(number, former, is_own_path=True)
@@ -138,9 +138,9 @@ class Matcher:
         if aligned is not True:
             is_replaced = self._covered_by_other_rows(number, former)
             self.is_kept[old[is_replaced]] = False
-            found = self._containment(new, old)
-            is_mostly = 2 * found.matched >= max(len(new), len(old)) and found.share > 0
-            if not (self.has_ids or found.is_beyond_chance or is_mostly):
+            containment = self._containment(new, old)
+            is_mostly = 2 * containment.matched >= max(len(new), len(old)) and containment.share > 0
+            if not (self.has_ids or containment.is_beyond_chance or is_mostly):
                 is_unclear = aligned is None or self._overlap(new, old) is not False
                 if not (is_unclear and self._settled(number, former)):
                     return
@@ -210,7 +210,8 @@ class Matcher:
                 self._pair_equal(new, old)
             else:
                 undecided.append(peer)
-                unclear += [peer] * (verdict is None or aligned is None)
+                if verdict is None or aligned is None:
+                    unclear.append(peer)
         if len(undecided) > 1:
             old = self._unclaimed(np.concatenate(list(map(self._kept, undecided))))
             verdict = self._containment(self._unpaired(self._kept(number)), old).overlaps
@@ -226,14 +227,15 @@ class Matcher:
         """Whether equal rows that could be either count as the same impressions."""
         if self.overlap != "auto":
             return self.overlap == "always"
-        found = self._containment(self._kept(number), self._kept(peer))
+        containment = self._containment(self._kept(number), self._kept(peer))
         source, other = self.sources[number], self.sources[peer]
         name = (
             f"the former content of {other.path}" if other.checksum in source.former else other.path
         )
         raise InputError(
-            f"{source.path} and {name} have {found.matched:,} of {found.rows:,} rows in common in "
-            f"the time that they share, which does not tell whether they overlap. {SETTLE}"
+            f"{source.path} and {name} have {containment.matched:,} of {containment.rows:,} "
+            "rows in common in the time that they share, which does not tell whether they "
+            f"overlap. {SETTLE}"
         )
 
     def _align(self, number: int, peer: int, is_own_path: bool) -> bool | None:
@@ -242,42 +244,49 @@ class Matcher:
         if not (rows.line[new].any() and rows.line[old].any()):  # A table has no order.
             return False
         is_open = [
-            int(rows.line[own[-1]] == self.sources[at].open_line)
-            for at, own in ((number, new), (peer, old))
+            int(rows.line[source_rows[-1]] == self.sources[at].open_line)
+            for at, source_rows in ((number, new), (peer, old))
         ]
         first, second = rows.identity[new], rows.identity[old]
         whole = Alignment.of(first, second)
         trusted = Alignment.of(first[: len(new) - is_open[0]], second[: len(old) - is_open[1]])
-        found = trusted if len(trusted or ()) > len(whole or ()) else whole
-        if found is None:
+        alignment = trusted if len(trusted or ()) > len(whole or ()) else whole
+        if alignment is None:
             return False
-        on_same_lines = rows.line[new[found.first.start]] == rows.line[old[found.second.start]]
+        on_same_lines = (
+            rows.line[new[alignment.first.start]] == rows.line[old[alignment.second.start]]
+        )
         # Any two files have a first line, but only one path's contents are expected to share it.
-        is_decisive = self.has_ids or (is_own_path if found.shares_start else on_same_lines)
-        if not (is_decisive or found.is_beyond_chance(first, self._twin_rate)):
+        is_decisive = self.has_ids or (is_own_path if alignment.shares_start else on_same_lines)
+        if not (is_decisive or alignment.is_beyond_chance(first, self._twin_rate)):
             return None
-        self._pair(new[found.first], old[found.second])
-        if not (found is whole or found.shares_start or len(found) >= DECISIVE_ROWS):
+        self._pair(new[alignment.first], old[alignment.second])
+        if not (alignment is whole or alignment.shares_start or len(alignment) >= DECISIVE_ROWS):
             return True
         # A last line without a line break may be cut, so the other file's row for it counts.
-        here, there = (part.stop - (found is whole) for part in (found.first, found.second))
+        here, there = (
+            part.stop - (alignment is whole) for part in (alignment.first, alignment.second)
+        )
         if is_open[1] and there == len(old) - 1 and here < len(new):
             self.is_kept[old[there]] = False
         elif is_open[0] and here == len(new) - 1 and there < len(old):
             self.is_kept[new[here]] = self._is_claimed[rows.impression[old[there]]] = False
-            self.cut_lines += found is not whole
+            self.cut_lines += alignment is not whole
         return True
 
     def _overlap(self, new: np.ndarray, old: np.ndarray) -> bool | None:
-        """With rounded times, a file's first and last moment also hold rows that it never had."""
+        """Tell whether two sets of rows overlap, or return None if that is unclear.
+
+        With rounded times, a file's first and last moment also hold rows that it never had.
+        """
         verdict, rows = self._containment(new, old).overlaps, self.rows
-        for own, other in () if verdict else ((new, old), (old, new)):
-            span, times = rows.time[other], rows.time[own]
-            inside = own[(times > span.min()) & (times < span.max())]
+        for compared, other in () if verdict else ((new, old), (old, new)):
+            span, times = rows.time[other], rows.time[compared]
+            inside = compared[(times > span.min()) & (times < span.max())]
             around = rows.identity[self._in_time_of(other, inside)]
-            found = Containment.of(rows.identity[inside], around, self._twin_rate)
-            if found.rows == len(inside) and found.share >= CONTAINED:
-                return found.overlaps
+            containment = Containment.of(rows.identity[inside], around, self._twin_rate)
+            if containment.rows == len(inside) and containment.share >= CONTAINED:
+                return containment.overlaps
         return verdict
 
     def _containment(self, new: np.ndarray, old: np.ndarray) -> Containment:
@@ -286,11 +295,11 @@ class Matcher:
             self.rows.identity[first], self.rows.identity[second], self._twin_rate
         )
 
-    def _in_time_of(self, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+    def _in_time_of(self, chosen: np.ndarray, other: np.ndarray) -> np.ndarray:
         if not len(other):
             return other
-        times, span = self.rows.time[own], self.rows.time[other]
-        return own[(times >= span.min()) & (times <= span.max())]
+        times, span = self.rows.time[chosen], self.rows.time[other]
+        return chosen[(times >= span.min()) & (times <= span.max())]
 
     def _unpaired(self, new: np.ndarray) -> np.ndarray:
         return new[~self._is_paired[new]]
@@ -303,8 +312,8 @@ class Matcher:
     def _pair_equal(self, new: np.ndarray, old: np.ndarray) -> None:
         """Clicks come first on both sides, so that a click is paired with a click."""
         new, old = (
-            own[np.argsort(-self.rows.click[own], kind="stable")]
-            for own in (self._unpaired(new), self._unclaimed(old))
+            side[np.argsort(-self.rows.click[side], kind="stable")]
+            for side in (self._unpaired(new), self._unclaimed(old))
         )
         here, there = pairs_of(self.rows.identity[new], self.rows.identity[old])
         self._pair(new[here], old[there])

@@ -43,7 +43,7 @@ class MergeRules:
 
 @dataclass
 class Outcome:
-    """What a merge did. Those of several tasks add up."""
+    """The counts of what a merge did. The outcomes of several tasks add up."""
 
     repeats: int = 0
     """Arriving rows that were no further impression."""
@@ -62,7 +62,7 @@ class Outcome:
 
 
 def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
-    """From stored impressions and arriving rows, told apart by IS_NEW, to impressions.
+    """Merge stored impressions and arriving rows, which IS_NEW tells apart.
 
     In the result, IS_NEW marks the impressions that were not stored before.
     """
@@ -70,7 +70,7 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     is_new = rows[IS_NEW].to_numpy()
     sources, source = sources_of(table, is_new[impression], rules)
     identity = codes(table, rules.key or IDENTITY)
-    found = Deliveries(
+    deliveries = Deliveries(
         source=source,
         line=table["source_row"].to_numpy(),
         identity=identity,
@@ -80,7 +80,7 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         impression=impression.copy(),
     )
     first = len(sources) - len(rules.arrivals)
-    matcher = Matcher(found, sources, rules.overlap, bool(rules.key), first)
+    matcher = Matcher(deliveries, sources, rules.overlap, bool(rules.key), first)
     for number in range(first, len(sources)):
         matcher.receive(number)
     if rules.key:
@@ -88,15 +88,15 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         shown, stored = np.empty(len(table), int), ~is_new[impression]
         shown[identity] = impression
         shown[identity[stored]] = impression[stored]
-        found.impression = shown[identity]
+        deliveries.impression = shown[identity]
 
-    matcher.drop_cut_lines(_completions(table, found, sources))
+    matcher.drop_cut_lines(_completions(table, deliveries, sources))
 
     kept = matcher.is_kept
-    left, numbers = table.filter(kept), found.impression[kept]
+    left, numbers = table.filter(kept), deliveries.impression[kept]
     merged = impressions(left, numbers, _in_precedence(left, numbers), is_new, rows.schema)
-    is_gone = ~is_new & (np.bincount(found.impression[kept], minlength=len(rows)) == 0)
-    touched = found.impression[~kept | is_new[impression]]
+    is_gone = ~is_new & (np.bincount(deliveries.impression[kept], minlength=len(rows)) == 0)
+    touched = deliveries.impression[~kept | is_new[impression]]
     arrived = int((is_new[impression] & kept).sum())
     return merged, Outcome(
         repeats=arrived - int(merged[IS_NEW].to_numpy().sum()),
@@ -117,11 +117,11 @@ def export_of(path: str) -> str | None:
 
 def delivered(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
     """Every row that was delivered, and the position of its impression."""
-    own, repeats = rows.drop([REPEATS, IS_NEW]), rows[REPEATS].combine_chunks()
+    shown, repeats = rows.drop([REPEATS, IS_NEW]), rows[REPEATS].combine_chunks()
     others = pa.Table.from_batches([pa.RecordBatch.from_struct_array(repeats.flatten())])
-    others = others.select(own.column_names).cast(own.schema)
+    others = others.select(shown.column_names).cast(shown.schema)
     parents = pc.list_parent_indices(repeats).to_numpy()
-    return pa.concat_tables([own, others]), np.r_[np.arange(len(rows)), parents]
+    return pa.concat_tables([shown, others]), np.r_[np.arange(len(rows)), parents]
 
 
 def sources_of(
@@ -136,8 +136,8 @@ def sources_of(
         Source(name, path, rules.open_lines.get(name), export_of(path)) for path, name in paths
     ]
 
-    def among(own: Sequence[Source]) -> np.ndarray:
-        names = pa.array([source.checksum for source in own], pa.string())
+    def among(candidates: Sequence[Source]) -> np.ndarray:
+        names = pa.array([source.checksum for source in candidates], pa.string())
         return pc.index_in(table["source"], names).fill_null(0).to_numpy()
 
     numbers = np.where(is_arriving, len(sources) + among(rules.arrivals), among(sources))
@@ -145,28 +145,28 @@ def sources_of(
 
 
 def _completions(
-    table: pa.Table, found: Deliveries, sources: Sequence[Source]
+    table: pa.Table, deliveries: Deliveries, sources: Sequence[Source]
 ) -> dict[int, np.ndarray]:
-    """For each open last line, the rows of its time that go on where one of its ids ends."""
+    """Return, for each open last line, the rows of its time that continue one of its ids."""
     open_lines = np.array([source.open_line or -1 for source in sources])
     names = [n for n in IDENTITY[:-1] if n in table.column_names and not table[n].null_count]
     completions = {}
-    for row in np.flatnonzero(found.line == open_lines[found.source]).tolist():
-        others = np.flatnonzero(found.time == found.time[row])
+    for row in np.flatnonzero(deliveries.line == open_lines[deliveries.source]).tolist():
+        others = np.flatnonzero(deliveries.time == deliveries.time[row])
         ids = [(table[name].take(others), table[name][row].as_py()) for name in names]
-        begin = np.all([pc.starts_with(cells, own).to_numpy() for cells, own in ids], axis=0)
-        differ = np.sum([pc.not_equal(cells, own).to_numpy() for cells, own in ids], axis=0)
+        begin = np.all([pc.starts_with(cells, cut_id).to_numpy() for cells, cut_id in ids], axis=0)
+        differ = np.sum([pc.not_equal(cells, cut_id).to_numpy() for cells, cut_id in ids], axis=0)
         completions[row] = others[begin & (differ == 1)]
     return completions
 
 
 def codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
     """Small numbers that are equal where these columns are."""
-    found = np.zeros(len(table), np.int64)
+    combined = np.zeros(len(table), np.int64)
     for name in columns:
-        own = table[name].combine_chunks().dictionary_encode("encode").indices.to_numpy()
-        found = pd.factorize(found << 32 | own)[0]
-    return found
+        column_codes = table[name].combine_chunks().dictionary_encode("encode").indices.to_numpy()
+        combined = pd.factorize(combined << 32 | column_codes)[0]
+    return combined
 
 
 def _in_precedence(table: pa.Table, impression: np.ndarray) -> np.ndarray:

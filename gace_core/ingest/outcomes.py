@@ -24,7 +24,7 @@ from gace_core.warehouse.tables import Warehouse, day_of, schema_of
 
 
 class Attribution(BaseModel):
-    """What `outcomes` was last made from. Only the days near a changed file are made again."""
+    """The inputs of the last `outcomes`. Only the days near a changed file are made again."""
 
     settings: str = ""
     files: dict[str, list[str]] = {}

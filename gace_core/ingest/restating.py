@@ -19,14 +19,16 @@ ROUNDING = 1e-6
 
 
 def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
-    """As `merge`. The totals that a report replaces stay in REPEATS, the newest first."""
+    """Merge totals as `merge` does rows. Replaced totals stay in REPEATS, the newest first."""
     table, impression = merging.delivered(rows)
     is_new = rows[IS_NEW].to_numpy()
     sources, source = merging.sources_of(table, is_new[impression], rules)
-    found = table.select([*_figures_in(table.column_names), "source_row"]).to_pandas()
-    found = found.assign(
+    report_rows = table.select([*_figures_in(table.column_names), "source_row"]).to_pandas()
+    report_rows = report_rows.assign(
         source=source,
-        report=pd.factorize(np.array([own.export or own.checksum for own in sources]))[0][source],
+        report=pd.factorize(
+            np.array([delivery.export or delivery.checksum for delivery in sources])
+        )[0][source],
         cell=merging.codes(table, IDENTITY),
         ad=merging.codes(table, ["ad_id"]),
         time=table["time"].cast(pa.int64()).to_numpy(),
@@ -35,20 +37,27 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
         rank=-pd.Series(impression).groupby(impression).cumcount().astype(float),
     )
     first = len(sources) - len(rules.arrivals)
-    stored, superseded = found[found["source"] < first], Counter[str]()
+    stored, superseded = report_rows[report_rows["source"] < first], Counter[str]()
     if rules.overlap == "never":
-        paths = pd.factorize(np.array([own.export or own.path for own in sources]))[0]
-        found["cell"] = found["cell"] * len(sources) + paths[source]
-        stored = found.loc[stored.index]
-    arriving = found[found["source"] >= first]
-    reports = [own for _, own in arriving.groupby("report")]
-    reports.sort(key=lambda own: (_reach(own, sources), sources[own["source"].min()].path))
+        paths = pd.factorize(np.array([delivery.export or delivery.path for delivery in sources]))[
+            0
+        ]
+        report_rows["cell"] = report_rows["cell"] * len(sources) + paths[source]
+        stored = report_rows.loc[stored.index]
+    arriving = report_rows[report_rows["source"] >= first]
+    reports = [report_part for _, report_part in arriving.groupby("report")]
+    reports.sort(
+        key=lambda one_report: (
+            _reach(one_report, sources),
+            sources[one_report["source"].min()].path,
+        )
+    )
     settled = stored
     for rank, report in enumerate(reports, start=1):
         if rules.overlap == "auto":
             _require_order(report, settled[settled["source"] >= first], sources)
-        own = [sources[number] for number in report["source"].unique()]
-        former = {checksum for one in own for checksum in (*one.former, one.checksum)}
+        report_sources = [sources[number] for number in report["source"].unique()]
+        former = {checksum for one in report_sources for checksum in (*one.former, one.checksum)}
         is_own = np.array([one.checksum in former for one in sources])[settled["source"]]
         gone = settled[is_own][_is_replaced(settled[is_own], report)]
         superseded.update({sources[number].checksum for number in gone["source"].unique()})
@@ -62,7 +71,7 @@ def restate(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
     slot = settled.groupby(["cell", "slot"]).ngroup().to_numpy()
     is_added = np.bincount(slot, settled["cell"].isin(stored["cell"])) == 0
     merged = merging.impressions(kept, slot, np.arange(len(slot)), is_added, rows.schema)
-    is_gone = ~is_new & ~np.isin(found["cell"][: len(rows)], settled["cell"])
+    is_gone = ~is_new & ~np.isin(report_rows["cell"][: len(rows)], settled["cell"])
     return merged, Outcome(
         repeats=len(arriving) - int(is_added.sum()),
         changed=int(stored["cell"].isin(arriving["cell"]).sum() + is_gone.sum()),
@@ -81,12 +90,12 @@ def _reach(report: pd.DataFrame, sources: Sequence[Source]) -> int:
 
 
 def _agreement(report: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
-    """For each other report and cell that both have: its rank, and whether their figures agree."""
+    """Return the rank of each other report's shared cells, and whether their figures agree."""
     figures = _figures_in(report.columns)
-    own = report.groupby("cell")[figures].sum()
+    report_sums = report.groupby("cell")[figures].sum()
     sums = dict.fromkeys(figures, "sum") | {"rank": "max", "source": "min"}
     theirs = others.groupby(["report", "cell"], as_index=False).agg(sums)
-    both = theirs.merge(own.reset_index(), on="cell", suffixes=("", "_own"))
+    both = theirs.merge(report_sums.reset_index(), on="cell", suffixes=("", "_own"))
     differences = [abs(both[name] - both[f"{name}_own"]) for name in figures]
     return both.assign(agrees=np.max(differences, axis=0) < ROUNDING)
 
@@ -99,7 +108,7 @@ def _ranks(report: pd.DataFrame, settled: pd.DataFrame, newest: int) -> pd.Serie
 
 
 def _require_order(report: pd.DataFrame, beside: pd.DataFrame, sources: Sequence[Source]) -> None:
-    """Of reports that arrive together, the one that reaches further in time is the newer."""
+    """Refuse reports that arrive together and disagree, unless one reaches further in time."""
     both = _agreement(report, beside)
     for number in both.loc[~both["agrees"], "source"].unique():
         if sources[number].last == _reach(report, sources):

@@ -94,8 +94,8 @@ class Validator:
             reasons[position] = cause
         reasons, usable = reasons[parents], ~batch.is_misaligned[parents]
 
-        def reject(found: dict[str, np.ndarray], prefix: str = "") -> None:
-            for cause, rows in found.items():
+        def reject(rows_by_cause: dict[str, np.ndarray], prefix: str = "") -> None:
+            for cause, rows in rows_by_cause.items():
                 reasons[rows & usable] = prefix + cause
                 usable[rows] = False
 
@@ -179,7 +179,7 @@ class Validator:
         return is_added
 
     def _misplaced(self, columns: dict[str, pa.Array]) -> dict[str, np.ndarray]:
-        """For each cause, the readable rows that are no record of this input."""
+        """Return, by cause, the readable rows that are no record of this input."""
         source, key = self.source, self.fields[0]
         if not isinstance(source, LogInput):
             is_total = values.matching(columns[key.name], report_lines.TOTAL)

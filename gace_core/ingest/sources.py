@@ -28,7 +28,7 @@ class SourceFile(BaseModel, frozen=True):
     size: int = 0
     commit: Commit | None = None
     """Of a Delta table, the one that is read. A log that has only grown keeps its `checksum`."""
-    appended: Appended | None = Field(None, exclude=True)
+    appended: Appended | None = Field(default=None, exclude=True)
     """If set, all other rows have been read before."""
 
 
@@ -60,7 +60,7 @@ def list_files(
 
 
 def change_markers(source: Input) -> list[str]:
-    """They differ once a file or a Delta table has changed. Nothing is read for them."""
+    """Return marks that differ once a file or a Delta table has changed. No row is read."""
     try:
         matches = storage.matches(source.path) if not source.path.startswith(TABLE_PREFIX) else []
         files = (file for m in matches for file in storage.files_under(last_commit(m) or m))
@@ -87,7 +87,7 @@ def refuse_files_of_tables(paths: Sequence[str]) -> None:
 
 
 def require_unchanged(file: SourceFile, columns: Sequence[str]) -> None:
-    """It may have grown: the next ingest then reads it again."""
+    """Refuse a file that changed while it was read. One that only grew is read again later."""
     try:
         is_same = storage.change_marker(file.path) == file.marker or (
             _checksum(file.path, file.size or None, columns) == file.checksum
@@ -99,7 +99,7 @@ def require_unchanged(file: SourceFile, columns: Sequence[str]) -> None:
 
 
 def first_header(path: str, likely: Sequence[str], reading: Input) -> list[str]:
-    """That of an input's first file or table, if it has one."""
+    """Return the header of an input's first file or table, if it has one."""
     for match in _matches(path):
         if is_table(match):
             return table_header(open_source(SparkSession.active(), match))

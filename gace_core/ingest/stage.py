@@ -103,7 +103,7 @@ def store_inputs(
 def on_ingested(
     spark: SparkSession, config: Config, accept: bool = False
 ) -> Iterator[tuple[Scope, Summary]]:
-    """For a long job. Refreshes go on meanwhile, and its scope keeps the tables as they were."""
+    """Ingest for a long job, whose scope keeps the tables as they were while refreshes go on."""
     warehouse = Warehouse(config.warehouse)
     with sole_writer(warehouse.root):
         with committing_to(spark, config):
@@ -174,7 +174,7 @@ def _update(
 def _alarms(
     spark: SparkSession, config: Config, updates: Sequence[Update], due: DueDays
 ) -> Iterator[Alarm]:
-    """Those of what arrives, and where nothing does, those of what is stored."""
+    """Yield the alarms of the arriving rows, or of the stored ones where nothing arrives."""
     # A caller's DataFrames are meant to replace the last call's.
     if config.impressions.path.startswith(DATAFRAME_VIEW):
         return

@@ -53,7 +53,7 @@ class Stretch:
 
 @dataclass
 class Tally:
-    """What was read of one file."""
+    """The counts of what was read from one file."""
 
     rows: int = 0
     rejected: int = 0
@@ -90,7 +90,11 @@ class Staged:
 
     @property
     def open_lines(self) -> dict[str, int]:
-        return {file.checksum: own.open_line for file, own in self.tallies.items() if own.open_line}
+        return {
+            file.checksum: tally.open_line
+            for file, tally in self.tallies.items()
+            if tally.open_line
+        }
 
 
 @dataclass
@@ -177,13 +181,13 @@ def _stage_files(
         except InputError as error:
             return str(error)
 
-    def read(own: Iterable[tuple[SourceFile, Piece]]) -> list[_TaskResult]:
-        batches = ((file, batch) for file, piece in own for batch in piece.batches())
+    def read(assigned: Iterable[tuple[SourceFile, Piece]]) -> list[_TaskResult]:
+        batches = ((file, batch) for file, piece in assigned for batch in piece.batches())
         return [write(batches)]
 
     work = []
-    found = context.parallelize(files, min(len(files), most_tasks)).map(cut).collect()
-    for file, pieces in zip(files, found, strict=True):
+    pieces_by_file = context.parallelize(files, min(len(files), most_tasks)).map(cut).collect()
+    for file, pieces in zip(files, pieces_by_file, strict=True):
         if isinstance(pieces, str):
             raise InputError(pieces)
         work += [(file, piece) for piece in pieces]

@@ -74,4 +74,4 @@ def currencies_of(staged: Staged, before: Ledger) -> tuple[dict[str, str], list[
         for column, (currency, path) in seen.items()
         if (stored := before.currencies.get(column, currency)) != currency
     ]
-    return before.currencies | {column: own for column, (own, _) in seen.items()}, alarms
+    return before.currencies | {column: currency for column, (currency, _) in seen.items()}, alarms

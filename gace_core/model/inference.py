@@ -1,4 +1,4 @@
-"""From text to neighbours to embedding, with nothing but a model version's folder."""
+"""Finds an ad's neighbours and embeds it, with nothing but a model version's folder."""
 
 from collections.abc import Callable
 from copy import copy
@@ -90,14 +90,14 @@ class VersionEmbedder:
         return self.encoder.embed(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
 
     def priors(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """As `encode`, for these ads if they had no history."""
+        """Return the embeddings that these ads would have without their history."""
         cold = self.knowledge.recounted(nodes, np.zeros_like(nodes.counts))
         return self.encode(replace(cold, page=nodes.cold_page), neighbours, weights)
 
     def explain(
         self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray, served: float | None
     ) -> Explanation | None:
-        """For one placed ad, whose `served` effect holds its latest clicks. Only `gace` can."""
+        """Explain one placed ad, whose `served` effect holds its latest clicks. Only `gace` can."""
         if not isinstance(self.encoder, GaceEncoder):
             return None
         ads, head = (
@@ -105,18 +105,18 @@ class VersionEmbedder:
             self.encoder.effect,
         )
         content, theirs = (
-            own[0].numpy() for own in head.terms(ads, head.estimates(ads), FULL_VIEW)
+            term[0].numpy() for term in head.terms(ads, head.estimates(ads), FULL_VIEW)
         )
         effect = float(self.encoder.embed(ads)[0, 0]) if served is None else served
         is_edge = neighbours[0] >= 0
         ids = self.history["ad_id"].take(neighbours[0, is_edge]).to_pylist()
-        found = list(map(Neighbour, ids, theirs[is_edge].tolist()))
+        contributions = list(map(Neighbour, ids, theirs[is_edge].tolist()))
         return Explanation(
-            effect, float(content), found, round(effect - float(content + theirs.sum()), 6)
+            effect, float(content), contributions, round(effect - float(content + theirs.sum()), 6)
         )
 
     def with_counts(self, folder: str) -> Self:
-        """With the neighbours' counts from these shards, in place of those from training."""
+        """Return a copy whose neighbours have the counts in these shards, not those of training."""
         counts = map_by_ad(folder, ["counts"], len(self.pool)).get("counts")
         other = copy(self)
         other.pool = self.knowledge.recounted(
@@ -145,7 +145,7 @@ class VersionEmbedder:
         return self.index.search(ads) if self.index else top_edges(ads, self.block)[0]
 
     def _nodes(self, given: pd.DataFrame) -> Nodes:
-        """Without `_counts`, a known ad that was warm has the history that it was trained on."""
+        """Make the nodes. Without `_counts`, a known warm ad has the history it was trained on."""
         ads = self._features(given)
         id_column = next((name for name in ("ad_id", self.reading.id_name) if name in given), None)
         ids = _cleaned(given[id_column]) if id_column else [None] * len(given)
@@ -175,21 +175,20 @@ class VersionEmbedder:
         ads = {}
         header = list(given.columns)
         for name, configured in self.knowledge.features.items():
-            own = (
+            given_name = (
                 name if name in header else header[locate([configured], header, SOURCE)[configured]]
             )
             if name in self.knowledge.vectors:
-                parsed = values.parse_vectors(pa.array(given[own], from_pandas=True))
+                parsed = values.parse_vectors(pa.array(given[given_name], from_pandas=True))
             elif name in self.knowledge.numeric:
-                parsed = values.parse_numbers(pa.array(given[own]), self.reading.decimal)
+                parsed = values.parse_numbers(pa.array(given[given_name]), self.reading.decimal)
             else:
-                ads[name] = _objects(_cleaned(given[own]))
+                ads[name] = _objects(_cleaned(given[given_name]))
                 continue
             for cause, rows in parsed.faults.items():
                 if rows.any():
-                    raise InputError(
-                        f"{SOURCE}: column {own!r}: {given[own][rows].iloc[0]!r:.60} is {cause}"
-                    )
+                    value = given[given_name][rows].iloc[0]
+                    raise InputError(f"{SOURCE}: column {given_name!r}: {value!r:.60} is {cause}")
             self.require_currency(configured, parsed)
             ads[name] = parsed.values.to_numpy(zero_copy_only=False)
         return ads

@@ -41,7 +41,7 @@ class Scored:
 
 
 def weight_below(score: np.ndarray, weight: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """For each row, the weight of its group's rows with a lower score. Groups count from 0."""
+    """Return the weight of each row's group that has a lower score. Groups count from 0."""
     order = np.lexsort((score, group))
     is_next = (np.diff(score[order]) != 0) | (np.diff(group[order]) != 0)
     tie = np.empty(len(score), int)
@@ -55,7 +55,7 @@ def mean_auc(rows: Scored, key: np.ndarray) -> tuple[float | None, int]:
     group = np.unique(key, return_inverse=True)[1]
     won = np.bincount(group, rows.clicks * weight_below(rows.score, rows.skips, group))
     clicks, skips = (
-        np.bincount(group, own * (key != NO_GROUP)) for own in (rows.clicks, rows.skips)
+        np.bincount(group, counts * (key != NO_GROUP)) for counts in (rows.clicks, rows.skips)
     )
     mixed = (clicks > 0) & (skips > 0)
     if not mixed.any():
@@ -71,7 +71,9 @@ def measure(rows: Scored) -> dict[str, float | None]:
     """
     # Conversions may outnumber their trials.
     clicks, skips = rows.clicks.sum(), max(rows.skips.sum(), 0)
-    hit, miss = (np.log(own.clip(min=SCORE_MARGIN)) for own in (rows.chance, 1 - rows.chance))
+    hit, miss = (
+        np.log(chances.clip(min=SCORE_MARGIN)) for chances in (rows.chance, 1 - rows.chance)
+    )
     loss, weight = -float(rows.clicks @ hit + rows.skips @ miss), clicks + skips
     entropy = -float(xlogy([clicks, skips], np.array([clicks, skips]) / (weight or 1)).sum())
     request_auc, requests = mean_auc(rows, rows.request)

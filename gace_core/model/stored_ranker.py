@@ -39,7 +39,7 @@ def network_on(
 
 
 def effect_variance(folder: str, label: Label = CLICK) -> float:
-    """Of a new ad's effect around its prior and its group's: as fitted, or else the usual."""
+    """Return a new ad's variance around its prior and its group's, as fitted or else the usual."""
     fitted = read_weights(f"{folder}/{ENCODER_FILE}")
     head = "effect" if label == CLICK else "conversion_effect"
     return float(fitted.get(f"{head}.own_variance", USUAL_VARIANCE))

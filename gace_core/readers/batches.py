@@ -1,4 +1,4 @@
-"""What every reader gives."""
+"""The batch of raw cells that every reader gives."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self

@@ -166,10 +166,10 @@ class DelimitedFile:
         """A stray quote and a later inch mark enclose lines that are each a whole row."""
         lines, separators = list(block.lines()), len(self.header) - 1
         for first, count in zip(firsts - block.line, breaks, strict=True):
-            own = lines[first : first + count + 1]
-            text = "".join(own)
+            row_lines = lines[first : first + count + 1]
+            text = "".join(row_lines)
             is_prose = self.separator != "\t" and f"{self.separator} " in text
-            are_rows = all(line.count(self.separator) == separators for line in own)
+            are_rows = all(line.count(self.separator) == separators for line in row_lines)
             if are_rows and separators > 1 and text.count('"') == 2 and not is_prose:
                 raise InputError(
                     f"{self.file.path} line {block.line + first}: broken quoting (a quote opens "
@@ -189,7 +189,9 @@ def _rows_of(table: pa.Table, cells: Sequence[str]) -> np.ndarray:
     """The positions of the rows that hold just these cells."""
     rows = None
     for column, cell in zip(table.columns, cells, strict=True):
-        own = column if rows is None else column.take(rows)
-        found = np.flatnonzero(pc.equal(pc.utf8_trim_whitespace(own), cell.strip()).to_numpy())
-        rows = found if rows is None else rows[found]
+        candidates = column if rows is None else column.take(rows)
+        equal = np.flatnonzero(
+            pc.equal(pc.utf8_trim_whitespace(candidates), cell.strip()).to_numpy()
+        )
+        rows = equal if rows is None else rows[equal]
     return np.asarray(rows)

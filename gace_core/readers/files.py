@@ -82,15 +82,17 @@ def partition_values(path: str, wanted: Sequence[str] | None = None) -> dict[str
 
 def header_of(path: str, reader: Reader) -> list[str]:
     """The file's own columns, then those of its folders."""
-    own = set(map(header_key, reader.header))
-    return reader.header + [name for name in partition_values(path) if header_key(name) not in own]
+    in_file = set(map(header_key, reader.header))
+    return reader.header + [
+        name for name in partition_values(path) if header_key(name) not in in_file
+    ]
 
 
 def whole_file(path: str, reader: Reader, wanted: Sequence[str]) -> Piece:
     header, width, partition = header_of(path, reader), len(reader.header), partition_values(path)
-    found = locate(wanted, header, path, is_delimited=isinstance(reader, DelimitedFile))
-    positions = {name: at for name, at in found.items() if at < width}
-    constants = {name: partition[header[at]] for name, at in found.items() if at >= width}
+    located = locate(wanted, header, path, is_delimited=isinstance(reader, DelimitedFile))
+    positions = {name: at for name, at in located.items() if at < width}
+    constants = {name: partition[header[at]] for name, at in located.items() if at >= width}
     return Piece(reader, positions, constants)
 
 

@@ -56,23 +56,26 @@ def locate(
     """Each wanted column's position. Letter case and spaces count only where they must."""
     positions = {}
     for name in wanted:
-        exact = [index for index, own in enumerate(header) if own == name]
-        alike = [index for index, own in enumerate(header) if header_key(own) == header_key(name)]
-        found = exact or alike
-        if len(found) > 1:
-            raise InputError(f"{path}: {len(found)} columns are named {name!r}; rename one")
-        if not found:
+        exact = [index for index, column in enumerate(header) if column == name]
+        alike = [
+            index for index, column in enumerate(header) if header_key(column) == header_key(name)
+        ]
+        matches = exact or alike
+        if len(matches) > 1:
+            raise InputError(f"{path}: {len(matches)} columns are named {name!r}; rename one")
+        if not matches:
             names_none = not named_among(wanted, header)
-            advice = f" If it has no header row, {NAME_COLUMNS}." * (is_delimited and names_none)
+            may_lack_header = is_delimited and names_none
+            advice = f" If it has no header row, {NAME_COLUMNS}." if may_lack_header else ""
             raise InputError(_missing(name, header, path) + advice)
-        positions[name] = found[0]
+        positions[name] = matches[0]
     return positions
 
 
 def _missing(name: str, header: Sequence[str], path: str) -> str:
     nearest = difflib.get_close_matches(name, header, 1)
     guess = f" (the nearest is {nearest[0]!r})" if nearest else ""
-    listing = ", ".join(repr(own[:40]) for own in header[:MAX_NAMES_SHOWN])
+    listing = ", ".join(repr(column[:40]) for column in header[:MAX_NAMES_SHOWN])
     advice = "Give the file's own names in the configuration"
     if name == "page_id":
         advice += ", or `columns: {page_id: null}` for a log with one page"

@@ -37,7 +37,7 @@ class Quoting:
             yield self._cut(rest, is_last=True)[0]
 
     def _cut(self, block: Block, is_last: bool) -> tuple[Block, Block]:
-        """Its whole rows, and the row that goes on in the next block."""
+        """Split a block into its whole rows and the row that goes on in the next block."""
         text, separator, lines = block.text, re.escape(self.separator), []
         if '"' not in text:
             return block.cut(len(text))
@@ -72,5 +72,5 @@ class Quoting:
 
 
 def _without(text: str, pattern: str) -> str:
-    """On Arrow's engine, whose time is linear in the text's length."""
+    """Remove the pattern with Arrow's engine, whose time is linear in the text's length."""
     return pc.replace_substring_regex(pa.scalar(text), pattern, "").as_py()

@@ -102,7 +102,7 @@ class TextFile:
         return "".join(parts)
 
     def top(self, count: int) -> list[str]:
-        """Its first lines, as far as they lie within a few blocks."""
+        """Return the file's first lines, as far as they lie within a few blocks."""
         blocks = islice(self.blocks(Span()), 10)
         return list(islice(chain.from_iterable(block.lines() for block in blocks), count))
 

@@ -1,4 +1,4 @@
-"""From epoch numbers, ISO text and typed columns to instants in UTC."""
+"""Turns epoch numbers, ISO text and typed columns into instants in UTC."""
 
 import time
 

@@ -76,8 +76,8 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
-    found = pc.is_in(cells, spellings)
-    return pc.if_else(found, NO_TEXT, cells) if found.true_count else cells
+    is_listed = pc.is_in(cells, spellings)
+    return pc.if_else(is_listed, NO_TEXT, cells) if is_listed.true_count else cells
 
 
 def is_blank(numbers: pa.Array) -> np.ndarray:
@@ -206,7 +206,7 @@ def split_cells(cells: pa.Array, separators: str) -> tuple[np.ndarray, pa.Array]
 
 
 def separator_pattern(separators: str) -> str:
-    """For Arrow and Spark alike. The comma is always one, since a list is stored with commas."""
+    """Return a pattern for Arrow and Spark. It has the comma, with which lists are stored."""
     return "[," + "".join(f"\\x{{{ord(character):x}}}" for character in separators) + "]"
 
 

@@ -25,7 +25,7 @@ def explain(served: ServedSet, ads: Sequence[Ad]) -> list[Explanation]:
     request, embedder = Request(served, ads), served.models.embedder
     effects, content = request.ad_inputs()["embedding"][:, 0], request.content()
     nodes, neighbours, weights = embedder.place(content)
-    found = []
+    explanations = []
     for row, words in enumerate(_words(served, content)):
         one = np.array([row])
         why = embedder.explain(nodes.take(one), neighbours[one], weights[one], float(effects[row]))
@@ -33,8 +33,8 @@ def explain(served: ServedSet, ads: Sequence[Ad]) -> list[Explanation]:
             method = served.models.manifest.method
             raise InputError(f"only `gace` embeddings can be explained, not {method!r}")
         described = _described(served, why.neighbours, neighbours[row, neighbours[row] >= 0])
-        found.append(why._replace(neighbours=described, words=words))
-    return found
+        explanations.append(why._replace(neighbours=described, words=words))
+    return explanations
 
 
 def texts_of(served: ServedSet, content: pa.Table) -> list[str]:

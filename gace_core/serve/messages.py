@@ -1,4 +1,4 @@
-"""What the server takes and gives."""
+"""The server's requests and replies."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""What the server tells Prometheus."""
+"""The figures that the server gives Prometheus."""
 
 from dataclasses import dataclass
 from time import perf_counter
@@ -24,12 +24,18 @@ SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.5, 2)
 class Metrics:
     def __init__(self, ranker: Ranker) -> None:
         self.ranker, self.registry = ranker, CollectorRegistry()
-        own: dict[str, Any] = {"namespace": "gace", "registry": self.registry}
-        self.requests = Counter("requests", "Answered requests", ["route", "status"], **own)
-        self.seconds = Histogram("request_seconds", "Their time", ["route"], buckets=SECONDS, **own)
-        self.is_behind = Gauge("export_unloadable", "1 while a newer export fails to load", **own)
-        self.clicks_until = Gauge("clicks_until_seconds", "The live statistics' Unix time", **own)
-        self.served = Info("model", "What is being served", **own)
+        shared: dict[str, Any] = {"namespace": "gace", "registry": self.registry}
+        self.requests = Counter("requests", "Answered requests", ["route", "status"], **shared)
+        self.seconds = Histogram(
+            "request_seconds", "Their time", ["route"], buckets=SECONDS, **shared
+        )
+        self.is_behind = Gauge(
+            "export_unloadable", "1 while a newer export fails to load", **shared
+        )
+        self.clicks_until = Gauge(
+            "clicks_until_seconds", "The live statistics' Unix time", **shared
+        )
+        self.served = Info("model", "What is being served", **shared)
         ProcessCollector(registry=self.registry)
 
     def text(self) -> bytes:

@@ -58,7 +58,7 @@ class Ranker:
     def load(
         cls, exports: str | PathLike[str], check_every: float | None = 10, threads: int = 1
     ) -> Self:
-        """From a warehouse's `exports` folder or a copy of it, or from one version's folder there.
+        """Load a warehouse's `exports` folder or a copy of it, or one version's folder there.
 
         A call that comes `check_every` seconds after the last check has a newer export loaded in
         the background. `threads` is how many cores one call may use.
@@ -219,7 +219,7 @@ class Ranker:
         return self._served
 
     def reload_or_stay(self) -> bool:
-        """As `reload`, but it logs a failure, and says whether it is up to date."""
+        """Reload, but only log a failure. Return whether the ranker is up to date."""
         try:
             self.reload()
         # Whatever is wrong with a newer export, the loaded one can go on serving.

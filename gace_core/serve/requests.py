@@ -1,4 +1,4 @@
-"""From a caller's raw values to a model's inputs, on one set of an export."""
+"""Turns a caller's raw values into a model's inputs, on one set of an export."""
 
 import hashlib
 import pickle
@@ -52,7 +52,7 @@ class Prediction(NamedTuple):
     conversion_value: np.ndarray | None
 
     def scores(self, drawn: np.ndarray | None = None) -> np.ndarray:
-        """With standard normal numbers, return a draw from what each score may truly be."""
+        """Return the scores, or with standard normal numbers a draw from what each may truly be."""
         chance = (
             self.chance if drawn is None else expit(sampled(self.chance, self.uncertainty, drawn))
         )
@@ -173,7 +173,7 @@ class Request:
         return effect.of(int(position))
 
     def draws(self, visit: Visit, label: Label) -> np.ndarray:
-        """Without users, each moment has its own, or all visitors would get one order."""
+        """Return a draw for each ad. Without users it follows the time, so that orders vary."""
         who = str(visit.instant) if visit.user == values.NO_USER else visit.user
         refresh = self.served.cutoff or zlib.crc32(self.served.pointer["counts"].encode())
         keys = visit_keys(np.array([who], object), visit.page, refresh, self.models.trained.seed)
@@ -258,7 +258,11 @@ class Request:
         """Other keys are passed over, as a catalogue's other columns are."""
         source = self.models.trained.ads
         stored = source.features() | {"ad_id": source.id_name, "booked_on": "booked_on"}
-        names = {header_key(name): own for own, column in stored.items() for name in (own, column)}
+        names = {
+            header_key(name): stored_name
+            for stored_name, column in stored.items()
+            for name in (stored_name, column)
+        }
         keys = {key: header_key(str(key)) for key in ad}
         columns = {names[key]: ad[given] for given, key in keys.items() if key in names}
         others, texts = (
@@ -290,7 +294,8 @@ class Request:
             [self._pages(ad["booked_on"]) for ad in ads], pa.list_(pa.string())
         )
         given, held = (
-            pa.table({name: own[name] for name in columns}).to_pylist() for own in (columns, stored)
+            pa.table({name: version[name] for name in columns}).to_pylist()
+            for version in (columns, stored)
         )
         differs = (at < 0) | [new != old for new, old in zip(given, held, strict=True)]
         content = pa.table(columns | self.served.warm.get([self.ids[row] or "" for row in rows]))
@@ -312,14 +317,14 @@ class Request:
         ):
             return value
         if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
-            found = self._checked(column, values.parse_ids(_cell(column, value)), value)
-            if found[0].is_valid:
-                return found[0].as_py()
+            ids = self._checked(column, values.parse_ids(_cell(column, value)), value)
+            if ids[0].is_valid:
+                return ids[0].as_py()
         raise InputError(f"{column}: {str(value)[:60]!r} is no id")
 
     def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:
         """Parse each value alone, so that none depends on the others of its request."""
-        name, found = source.features()[column], []
+        name, arrays = source.features()[column], []
         kind = pa.string()
         parse: Callable[[pa.Array], values.Parsed] = values.parse_text
         if column in source.features("numeric"):
@@ -328,12 +333,12 @@ class Request:
             kind, parse = pa.list_(pa.float32()), values.parse_vectors
         for cell in cells:
             if cell is None:
-                found.append(pa.nulls(1, kind))
+                arrays.append(pa.nulls(1, kind))
                 continue
             parsed = parse(_cell(name, cell))
             self.models.embedder.require_currency(name, parsed)
-            found.append(self._checked(name, parsed, cell))
-        return pa.concat_arrays(found)
+            arrays.append(self._checked(name, parsed, cell))
+        return pa.concat_arrays(arrays)
 
     def _checked(self, name: str, parsed: values.Parsed, value: object) -> pa.Array:
         for cause, rows in parsed.faults.items():
@@ -390,5 +395,5 @@ def _cell(name: str, value: object) -> pa.Array:
 
 
 def plain_id(ad: object) -> str:
-    """What may be a known ad's id as it stands, or else no ad's."""
+    """Return the text that may be a known ad's id as it stands, or else an empty one."""
     return ad if isinstance(ad, str) and ad.isprintable() else str(ad) if type(ad) is int else ""

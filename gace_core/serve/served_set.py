@@ -60,7 +60,7 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Models:
-    """What belongs to a version, and so serves each of its sets."""
+    """A version's manifest and models, which serve each of its sets."""
 
     manifest: Manifest
     embedder: VersionEmbedder
@@ -83,7 +83,8 @@ class Models:
         names = self.space.vocabularies["page_id"]
         rows = encoded(self.space, pa.table({"page_id": pa.array(names, pa.string())})).items()
         return {
-            page: {name: own[at : at + 1] for name, own in rows} for at, page in enumerate(names)
+            page: {name: column[at : at + 1] for name, column in rows}
+            for at, page in enumerate(names)
         }
 
     @classmethod
@@ -148,10 +149,10 @@ class KnownAds:
             embedded_ads += len(batch)
             rows = index.find(_hashed_ids(batch["ad_id"]))
             for name in columns:
-                own = to_numpy(batch[name])
+                column = to_numpy(batch[name])
                 if name not in inputs:
-                    inputs[name] = np.empty((len(index.rows), *own.shape[1:]), own.dtype)
-                inputs[name][rows] = own
+                    inputs[name] = np.empty((len(index.rows), *column.shape[1:]), column.dtype)
+                inputs[name][rows] = column
         if embedded_ads != len(index.rows):
             raise InputError("the embeddings lack some ads, so the export is not whole")
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
@@ -173,8 +174,8 @@ class WarmAds:
 
     def get(self, ids: Sequence[str]) -> dict[str, pa.ChunkedArray]:
         at = self.index.find(hashed(np.array(ids, object)))
-        found = self.rows.take(pa.array(at, mask=at < 0))
-        return {name: found[name] for name in found.column_names}
+        taken = self.rows.take(pa.array(at, mask=at < 0))
+        return {name: taken[name] for name in taken.column_names}
 
     def click_counts(self, hashes: np.ndarray) -> np.ndarray:
         at, counts = self.index.find(hashes), np.zeros((len(hashes), COUNTS))
@@ -258,7 +259,7 @@ class ServedSet:
 
     @classmethod
     def load(cls, root: str, pointer: dict[str, str], threads: int, former: Self | None) -> Self:
-        """What `former` has of the same files is not read again."""
+        """Load a set, and take over from `former` whatever comes from the same files."""
         copies = _private_copies(root, pointer)
         paths = {
             key: str(copy.folder / pointer[key].rpartition("/")[2]) for key, copy in copies.items()
@@ -298,7 +299,7 @@ def _private_copies(root: str, pointer: dict[str, str]) -> dict[str, PrivateCopy
             for key, files in stored.items()
         }
     # `Ranker` has no use for the frozen model where there is a live one.
-    unused = ["vocabularies", TOTALS, *["model"] * ("live_model" in pointer)]
+    unused = ["vocabularies", TOTALS, *(["model"] if "live_model" in pointer else [])]
     listings = {key: listing for key, listing in listings.items() if key not in unused}
     for listing in listings.values():
         require_whole(root, listing)

@@ -49,7 +49,7 @@ def serve(
     port: int = 8000,
     allowed_hosts: Sequence[str] = (),
 ) -> str:
-    """From a configuration's warehouse, or from a folder of exports."""
+    """Serve a configuration's warehouse, or a folder of exports."""
     exports = config if isinstance(config, str) else f"{config.warehouse}/exports"
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -111,24 +111,24 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
     ) -> dict[str, Any]:
         """Known ads take less time than a hand-over to a thread. Embedding would hold others up."""
         pinned = ranker.pinned()
-        found = work(pinned) if pinned.knows(body.ads) else await run_in_threadpool(work, pinned)
-        return found | {"version": pinned.version, "export": pinned.export}
+        reply = work(pinned) if pinned.knows(body.ads) else await run_in_threadpool(work, pinned)
+        return reply | {"version": pinned.version, "export": pinned.export}
 
     @app.post("/embed", response_model=Embeddings, responses=refusals)
     async def embed(body: EmbedRequest) -> Any:
         """Each ad's vector."""
-        return await answer(body, lambda own: {"embeddings": own.embed(body.ads).tolist()})
+        return await answer(body, lambda pinned: {"embeddings": pinned.embed(body.ads).tolist()})
 
     @app.post("/score", response_model=Scores, responses=refusals)
     async def score(body: ScoreRequest) -> Any:
         """Each ad's click probability, or another `target`."""
-        return await answer(body, lambda own: {"scores": own.score(**dict(body)).tolist()})
+        return await answer(body, lambda pinned: {"scores": pinned.score(**dict(body)).tolist()})
 
     @app.post("/rank", response_model=Ranking, responses=refusals)
     async def rank(body: RankRequest) -> Any:
         """The ads, the best first."""
         return await answer(
-            body, lambda own: {"ranked": [ad._asdict() for ad in own.rank(**dict(body))]}
+            body, lambda pinned: {"ranked": [ad._asdict() for ad in pinned.rank(**dict(body))]}
         )
 
     @app.get("/health")

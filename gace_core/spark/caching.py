@@ -12,7 +12,7 @@ def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
 
 
 def ids_of(ads: DataFrame) -> DataFrame:
-    """Of cached ads. A few go to every task, so that a join with all vectors shuffles none."""
+    """Return cached ads' ids. A few go to every task, so that a join shuffles no vectors."""
     ids = ads.select("ad_id")
     return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
 

@@ -27,7 +27,7 @@ ONE_MACHINE = re.compile(r"local|spark://(localhost|127\.0\.0\.1):")
 
 
 class HorovodGroup(ProcessGroup):
-    """Its Gloo build exchanges tensors on the CPU."""
+    """The workers of a Horovod job. The Gloo build exchanges tensors on the CPU."""
 
     def __init__(self, timeout: int) -> None:
         hvd.init()

@@ -6,9 +6,9 @@ from typing import Any
 
 
 def side_by_side(calls: Iterable[Callable[[], Any]], at_once: int = 4) -> list[Any]:
-    """Their results, in order. After an error, those that have begun finish and no other starts."""
-    pool = ThreadPoolExecutor(at_once)
+    """Return the calls' results in order. After an error, no further call starts."""
+    executor = ThreadPoolExecutor(at_once)
     try:
-        return list(pool.map(lambda call: call(), calls))
+        return list(executor.map(lambda call: call(), calls))
     finally:
-        pool.shutdown(cancel_futures=True)
+        executor.shutdown(cancel_futures=True)

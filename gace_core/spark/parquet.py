@@ -12,7 +12,7 @@ def read_parquet(
     schema: StructType | str | None = None,
     base: str | None = None,
 ) -> DataFrame:
-    """With a `base`, the folders below it name partitions."""
+    """Read Parquet files. With a `base`, the folders below it name partitions."""
     reader = spark.read.schema(schema) if schema else spark.read
     # Spark would take the brackets of a folder such as `w [old]` for a pattern.
     reader = reader.option("__globPaths__", False)

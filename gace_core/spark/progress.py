@@ -1,4 +1,4 @@
-"""What a running job tells its user."""
+"""Tells the user what a running job is doing."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from gace_core.logs import HEARTBEAT_SECONDS, log
 
 @dataclass
 class Summary:
-    """What a stage wrote and where. Empty when all was up to date."""
+    """The outputs and notes of a stage. It is empty when all was up to date."""
 
     outputs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ def step(title: str) -> Iterator[None]:
 
 
 def work_left(before: Mapping[int, tuple[int, int]], now: Mapping[int, tuple[int, int]]) -> str:
-    """From each running Spark stage's tasks, done and in all, a heartbeat ago and now."""
+    """Describe the work left, from each Spark stage's tasks a heartbeat ago and now."""
     for stage in before.keys() & now.keys():
         done, total = now[stage]
         if gained := done - before[stage][0]:

@@ -18,7 +18,7 @@ PROVIDERS = (
 
 
 def connect_to_s3(spark: SparkSession) -> None:
-    """It leaves alone whatever the user or the cluster has set."""
+    """Set Hadoop's S3 keys, apart from those that the user or the cluster has set."""
     jvm: Any = spark._jvm
     if not jvm.Thread.currentThread().getContextClassLoader().getResource(S3_CLASS):
         raise InputError(

@@ -1,4 +1,4 @@
-"""What gace needs of a session that someone else may have set up."""
+"""The settings that gace needs in a session that someone else may have set up."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,7 +31,7 @@ KEPT_AT_DEFAULT = (
 
 @contextmanager
 def own_settings(spark: SparkSession) -> Iterator[None]:
-    """For the length of a job. The session then has its own values again."""
+    """Apply gace's settings for the length of a job, and then restore the session's."""
     given = {key: value for key in KEPT_AT_DEFAULT if (value := spark.conf.get(key, None))}
     for key in given:
         spark.conf.unset(key)

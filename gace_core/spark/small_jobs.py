@@ -21,14 +21,14 @@ SQL_SETTINGS = {
 
 
 def are_small(paths: Iterable[str]) -> bool:
-    """Together. The size of what lies elsewhere is not asked for."""
+    """Tell whether the paths are small together. Remote ones are not asked for their size."""
     left = MOST_BYTES
     for path in paths:
         if path.startswith(TABLE_PREFIX) or storage.is_remote(path):
             return False
         try:
             for file in (
-                file for own in storage.matches(path) for file in storage.files_under(own)
+                file for match in storage.matches(path) for file in storage.files_under(match)
             ):
                 left -= storage.size(file) * (1 if file.endswith(PLAIN) else PACKING)
                 if left < 0:

@@ -23,11 +23,11 @@ def layer_for(folder: str, entries: int, side: str = "") -> Layer:
 
 def pieces(sums: Sums, number: int, layer: Layer) -> Iterator[pa.RecordBatch]:
     """PIECES of the layer with that number."""
-    for part, own in sums.in_parts(layer.parts):
+    for part, part_sums in sums.in_parts(layer.parts):
         cells = [
             pa.array([number], pa.int32()),
             pa.array([part], pa.int32()),
-            [own.to_bytes(float)],
+            [part_sums.to_bytes(float)],
         ]
         yield pa.record_batch(cells, ["layer", "part", "sums"])
 
@@ -46,9 +46,9 @@ def pieces_of_rows(
 
 
 def write_layers(
-    found: DataFrame, layers: Sequence[Layer], finish: Callable[[int, Sums], Sums]
+    summed_pieces: DataFrame, layers: Sequence[Layer], finish: Callable[[int, Sums], Sums]
 ) -> list[int]:
-    """From PIECES, with one task for each part. Returns each layer's entries.
+    """Write PIECES with one task for each part, and return each layer's number of entries.
 
     `finish` gets the number of a layer, and the sums of one of its parts.
     """
@@ -61,7 +61,7 @@ def write_layers(
         return pa.table({"layer": [number], "entries": [len(sums)]})
 
     tasks = sum(layer.parts for layer in layers)
-    grouped = found.repartition(tasks, "layer", "part").groupBy("layer", "part")
+    grouped = summed_pieces.repartition(tasks, "layer", "part").groupBy("layer", "part")
     written = grouped.applyInArrow(write, "layer bigint, entries bigint").collect()
     return [sum(row.entries for row in written if row.layer == at) for at in range(len(layers))]
 

@@ -51,7 +51,7 @@ def last_full_day(rows: Mapping[date, int]) -> date:
 
 
 def end_of(log: DataFrame) -> tuple[date, int]:
-    """Its last full day, and its last instant on that day or on those that directly follow."""
+    """Return the log's last full day, and its last instant then or on the days right after."""
     days = log.groupBy("day").agg(F.count("*"), F.unix_micros(F.max("time"))).collect()
     if not days:
         return date.min, 0

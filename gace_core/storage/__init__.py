@@ -105,8 +105,8 @@ def matches(pattern: str) -> list[str]:
     if exists(pattern):
         return [pattern]
     if is_remote(pattern):
-        found = [S3 + key for key in filesystem(pattern).glob(pattern)]
-        return sorted(path for path in found if not path.rpartition("/")[2].startswith("."))
+        paths = [S3 + key for key in filesystem(pattern).glob(pattern)]
+        return sorted(path for path in paths if not path.rpartition("/")[2].startswith("."))
     return sorted(glob.glob(pattern, recursive=True))
 
 
@@ -114,11 +114,11 @@ def files_under(path: str) -> list[str]:
     """A file itself, or a folder's files without the hidden ones and markers such as _SUCCESS."""
     if not filesystem(path).isdir(path):
         return [path] if exists(path) else []
-    found = []
+    files = []
     for name, is_file in _entries(path).items():
         if not name.startswith((".", "_")):
-            found += [f"{path}/{name}"] if is_file else files_under(f"{path}/{name}")
-    return found
+            files += [f"{path}/{name}"] if is_file else files_under(f"{path}/{name}")
+    return files
 
 
 def change_marker(path: str) -> str:
@@ -154,7 +154,7 @@ def chunks(file: IO[bytes], length: int, limit: int | None = None) -> Iterator[b
 
 
 def checksum(path: str, limit: int | None = None) -> str:
-    """Of the file, or of its first `limit` bytes."""
+    """Return the checksum of the file, or of its first `limit` bytes."""
     digest = hashlib.sha256()
     with open_bytes(path) as file:
         for chunk in chunks(file, 2**20, limit):
@@ -227,20 +227,22 @@ def write_parquet(path: str, batches: Iterator[pa.RecordBatch], **options: Any) 
 
 
 def url(path: str) -> str:
-    """What Spark must be given: it takes a path without a scheme for one on `fs.defaultFS`."""
+    """Return the path for Spark, which takes one without a scheme to be on `fs.defaultFS`."""
     return path if is_remote(path) else f"file://{path}"
 
 
 @contextmanager
 def local_copy(path: str) -> Iterator[Path]:
-    """For a library that needs local paths: a folder, or a file with any `NAME.*` beside it."""
+    """Give a library a local path to a folder, or to a file with any `NAME.*` beside it."""
     if not is_remote(path):
         yield Path(path)
         return
     home, _, name = path.rpartition("/")
     with tempfile.TemporaryDirectory() as copy:
-        for own in (own for own in names_in(home) if own == name or own.startswith(f"{name}.")):
-            filesystem(path).get(f"{home}/{own}", f"{copy}/{own}", recursive=True)
+        for file_name in (
+            entry for entry in names_in(home) if entry == name or entry.startswith(f"{name}.")
+        ):
+            filesystem(path).get(f"{home}/{file_name}", f"{copy}/{file_name}", recursive=True)
         yield Path(copy, name)
 
 

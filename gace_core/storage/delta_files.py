@@ -81,7 +81,7 @@ def _s3_options(table: str) -> dict[str, str]:
     import botocore.session
 
     session = botocore.session.get_session()
-    keys = (found := session.get_credentials()) and found.get_frozen_credentials()
+    keys = (credentials := session.get_credentials()) and credentials.get_frozen_credentials()
     options = {
         "aws_access_key_id": keys and keys.access_key,
         "aws_secret_access_key": keys and keys.secret_key,

@@ -124,10 +124,10 @@ class _Lease:
     def _read(self) -> tuple[str | None, str | None]:
         """The lock's tag and its holder."""
         try:
-            found = self.store.call_s3("head_object", **self.address)
+            head = self.store.call_s3("head_object", **self.address)
         except FileNotFoundError:
             return None, None
-        return found["ETag"], found["Metadata"].get("holder")
+        return head["ETag"], head["Metadata"].get("holder")
 
     def _write(self) -> bool:
         """False if another job has written it since `tag`.

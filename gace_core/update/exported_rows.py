@@ -24,7 +24,7 @@ def embedding_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest)
 
 
 def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> DataFrame:
-    """What scores a known ad, and with its statistics embeds it again once it is edited."""
+    """Return the columns that score a known ad, and that embed it again once it is edited."""
     spark, trained = vectors.sparkSession, manifest.configuration
     scope, features = Scope.production(trained, warehouse), list(trained.ads.features())
     ads = catalogue(spark, scope, features, bool(trained.placements))

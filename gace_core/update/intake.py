@@ -31,8 +31,8 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
 
     due = {log.table: _due_files(config, log) for log in logs}
     files = {path: checksum for of_log in due.values() for path, checksum in of_log.items()}
-    suspects = [own for own in before if own.checksum and files.get(own.path) == own.checksum]
-    waiting = [own.path for own in suspects]
+    suspects = [file for file in before if file.checksum and files.get(file.path) == file.checksum]
+    waiting = [file.path for file in suspects]
     if refusal(config.inputs(), waiting):
         held += [
             HeldBack(path=path, checksum=files[path], reason=why)
@@ -75,7 +75,7 @@ def _only(
 
 
 def _refused(paths: list[str], attempt: Callable[[list[str]], str | None]) -> list[tuple[str, str]]:
-    """By halves, so that one bad file among many costs few tries."""
+    """Find the refused files by halves, so that one bad file among many costs few tries."""
     reason = attempt(paths)
     if not reason or len(paths) == 1:
         return [(paths[0], reason)] if reason else []

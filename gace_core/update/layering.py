@@ -61,7 +61,7 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
     def sums_of(table: pa.Table) -> list[Sums]:
         return [live.sums_of(table, side, np.full(len(table), cutoff), viewers) for side in sides]
 
-    found = pieces_of_rows(rows, layers, sums_of)
+    summed_pieces = pieces_of_rows(rows, layers, sums_of)
     files = [
         (number, path)
         for layer in absorbed
@@ -70,8 +70,10 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
     ]
     if files:
         lives = list(map(live.lives_of, sides))
-        found = found.union(_stored_pieces(rows.sparkSession, files, layers, cutoff, lives))
-    written = write_layers(found, layers, _without_zeros)
+        summed_pieces = summed_pieces.union(
+            _stored_pieces(rows.sparkSession, files, layers, cutoff, lives)
+        )
+    written = write_layers(summed_pieces, layers, _without_zeros)
     added = StoredLayer(
         name=name,
         parts={side: layer.parts for side, layer in zip(sides, layers, strict=True)},

@@ -1,4 +1,4 @@
-"""What `advance` aims at. All that is served is a function of this and of the stored inputs."""
+"""The aim of `advance`. All that is served is a function of it and of the stored inputs."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta

@@ -127,10 +127,10 @@ def _starting_version(config: Config, state: State) -> Manifest:
 
 
 def _trained_network(model: Model, space: FeatureSpace, settings: CtrConfig) -> ClickNetwork:
-    views = ["prior"] if space.live else ["embedding", "prior"]
-    mapped = map_by_ad(model.vectors_folder, views, model.ads)
+    columns = ["prior"] if space.live else ["embedding", "prior"]
+    mapped = map_by_ad(model.vectors_folder, columns, model.ads)
     network = load_network(
-        model.folder, np.stack([mapped[name] for name in views], axis=1), frozen=not space.live
+        model.folder, np.stack([mapped[name] for name in columns], axis=1), frozen=not space.live
     )
     network.config = settings
     return network

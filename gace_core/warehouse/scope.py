@@ -1,4 +1,4 @@
-"""What a stage may see and where it writes. Production and backtests differ only in this."""
+"""Says which rows a stage may see and where it writes. Only this sets a backtest apart."""
 
 from dataclasses import dataclass
 from datetime import date

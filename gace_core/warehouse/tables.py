@@ -141,7 +141,7 @@ class Table:
     def replace(
         self, rows: DataFrame, features: Sequence[str] = (), where: str | None = None
     ) -> None:
-        """In one commit, put `rows` in place of the whole table or of its rows that fit `where`."""
+        """Put `rows` in place of the whole table or of its rows that fit `where`, in one commit."""
         writer = self.conform(rows, features).write.format("delta").mode("overwrite")
         if where and self.exists():
             writer = writer.option("replaceWhere", where)
@@ -165,7 +165,7 @@ class Warehouse:
     pins: Mapping[str, int | None] = field(default_factory=dict, compare=False)
 
     def pinned(self) -> "Warehouse":
-        """With its input tables as they are now, whatever a refresh adds to them."""
+        """Return the warehouse with its input tables as they are now, whatever is added later."""
         return Warehouse(self.root, self.versions([*INPUT_TABLES, "outcomes", "outages"]))
 
     def format_version(self) -> int:
@@ -204,7 +204,7 @@ class Warehouse:
 
     @property
     def index(self) -> str:
-        """That of the graph, if its search was approximate."""
+        """Return the folder of the graph's index, which only some searches write."""
         return f"{self.root}/{INDEX_FOLDER}"
 
     @property

@@ -12,8 +12,8 @@ DELTAS_FILE_DAYS, DELTAS_LOG_DAYS, DELTAS_CHECKPOINT_INTERVAL = 7, 30, 10
 
 def keep_replaced_files(spark: SparkSession, table: Table, days: int) -> None:
     """Delta's vacuum and its time travel go by the table's own properties."""
-    found = table.delta(spark).detail().select("properties").collect()[0][0]
-    if found.get(FILE_RETENTION, f"{DELTAS_FILE_DAYS} days") != f"{days} days":
+    properties = table.delta(spark).detail().select("properties").collect()[0][0]
+    if properties.get(FILE_RETENTION, f"{DELTAS_FILE_DAYS} days") != f"{days} days":
         _set(spark, table, _retention(days))
 
 

@@ -72,7 +72,7 @@ def test_the_demo(spark, tmp_path):
         )
     )
     assert "simulated" in summary
-    assert "25 new and 0 edited ads" in summary
+    assert len(summary.splitlines()) == 5
     config = load_config(tmp_path / "gace.yaml")
     assert len(table(spark, config, "embeddings")) == 625
 

@@ -31,7 +31,7 @@ FEWEST_NEW_ROWS = 5000
 
 
 def check(spark: SparkSession, config: Config) -> Summary:
-    """It reads the files as they are now, and stores nothing."""
+    """Describe the files as they are now. Nothing is stored."""
     summary, tables = Summary(), {}
     with ExitStack() as cleanup:
         for name, update in read_as_stored(spark, config, config.inputs(), cleanup).items():
@@ -82,13 +82,13 @@ def _conversions(config: Config, tables: dict[str, DataFrame]) -> list[str]:
     rows, unmatched = outcomes_of(config, tables["impressions"], tables.get("conversions"))
     last = F.expr("coalesce(try_element_at(readings, -1).conversions, 0)")
     clicks, conversions = rows.agg(F.sum("clicks"), F.sum(last)).collect()[0]
-    found = (
+    headline = (
         f"{clicks:,} clicks have led to {conversions:,.0f} conversions so far "
         f"({conversions / clicks:.2%})."
         if conversions
         else "WARNING: no click has a conversion, so no model can learn from them."
     )
-    return ["\n".join([found, *unmatched_lines(unmatched, config)])]
+    return ["\n".join([headline, *unmatched_lines(unmatched, config)])]
 
 
 def _excess(log: DataFrame) -> Iterator[str]:
@@ -129,15 +129,15 @@ def _unmatched(tables: dict[str, DataFrame], impressions: int) -> Iterator[str]:
         ("placements", "impressions", "page_id"),
     ]
     yield "Unmatched ids:"
-    for own, other, key in pairs:
-        if own in tables and other in tables:
-            missing = tables[own].join(tables[other].select(key).distinct(), key, "anti")
+    for table, other, key in pairs:
+        if table in tables and other in tables:
+            missing = tables[table].join(tables[other].select(key).distinct(), key, "anti")
             ids, rows, example = missing.agg(
                 F.count_distinct(key), F.count("*"), F.min(key)
             ).collect()[0]
-            share = f", on {rows / impressions:.1%} of its rows" * (own == "impressions")
+            share = f", on {rows / impressions:.1%} of its rows" if table == "impressions" else ""
             detail = f"{share}, such as {example[:60]!r}" if ids else ""
-            yield f"  {ids:,} {key} values of {own} are not in {other}{detail}"
+            yield f"  {ids:,} {key} values of {table} are not in {other}{detail}"
 
 
 def _new_ads(log: DataFrame, config: Config) -> str:

@@ -85,7 +85,7 @@ def simulate_impressions(
     days: tuple[float, float] = (0, DAYS),
     life: float | None = None,
 ) -> pd.DataFrame:
-    """With a `life` in days, most impressions go to younger ads, and an ad's appeal fades."""
+    """Simulate a log. With a `life` in days, younger ads get most rows, and appeal fades."""
     random = np.random.default_rng([seed, count])
     slots = placements.merge(ads, on="ad_id").sort_values("launch_day", kind="stable")
     day = np.sort(random.uniform(*days, count))
@@ -98,7 +98,7 @@ def simulate_impressions(
     tastes = np.random.default_rng([seed, users]) if life else random
     favourite, eagerness = tastes.choice(list(PRODUCTS), users), tastes.normal(0, 0.5, users)
     logit = shown["page_id"].map(PAGES).to_numpy() + shown["appeal"].to_numpy() + eagerness[user]
-    logit += 1.0 * (shown["category"].to_numpy() == favourite[user])
+    logit += np.where(shown["category"].to_numpy() == favourite[user], 1.0, 0.0)
     if life:
         logit += FADING * (1 - (day - shown["launch_day"].to_numpy()) / life).clip(min=-1)
     return pd.DataFrame(

@@ -1,5 +1,6 @@
 """`demo`: `run`, then one `refresh`, on a simulated log that is left behind to copy from."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +21,10 @@ from gace_core.commands.refresh import refresh
 from gace_core.commands.training import run
 from gace_core.config.loading import load_config
 from gace_core.errors import InputError
+from gace_core.evaluate.results import Results
+from gace_core.evaluate.verdict import verdict
 from gace_core.logs import log
-from gace_core.spark.progress import Summary
+from gace_core.warehouse.tables import Warehouse
 
 SEED = 0
 ADS, USERS, IMPRESSIONS, ADS_PER_DAY = 600, 1500, 60_000, 25
@@ -57,28 +60,33 @@ evaluation:
 """
 
 
-def demo(spark: SparkSession, folder: str, overrides: list[str]) -> Summary:
+def demo(spark: SparkSession, folder: str, overrides: list[str]) -> str:
     """A folder that holds a finished demo only gets one more day."""
-    folder = str(Path(folder).resolve())
+    shown, folder = Path(folder), str(Path(folder).resolve())
     config_path = f"{folder}/gace.yaml"
     log.info(NOTICE)
-    summary = Summary()
     if not storage.names_in(folder):
         _deliver(folder, 0)
         storage.write_bytes(config_path, CONFIGURATION.encode())
-        summary.wrote(config_path, "the configuration, beside the simulated input files")
     elif not _is_demo(config_path):
         raise InputError(f"{folder} holds other files than the demo's: choose another with --out")
 
     config = load_config(config_path, overrides)
     days = sum(name.startswith("day-") for name in storage.names_in(f"{folder}/ads"))
     if not days or overrides or not storage.exists(config.warehouse):
-        summary += run(spark, config)
+        run(spark, config)
     log.info("One more day of clicks and %d new ads arrive", ADS_PER_DAY)
     _deliver(folder, days + 1)
-    summary += refresh(spark, config)
-    summary.notes.append(NOTICE)
-    return summary
+    refresh(spark, config)
+    named = shlex.quote(str(shown / "gace.yaml"))
+    lines = [
+        f"gace learnt from {DAYS} simulated days, and now also serves {ADS_PER_DAY} new ads.",
+        verdict(Results.load(Warehouse(config.warehouse))).headline,
+        f"Read the report:    {shown / 'warehouse/evaluation/report.html'}",
+        f"Try next:           gace advise {named}, or gace serve {named}",
+        "On your own files:  gace init LOG ADS, and then gace run gace.yaml",
+    ]
+    return "\n".join(lines)
 
 
 def _is_demo(config_path: str) -> bool:

@@ -56,8 +56,8 @@ def conversions_among_rows(log: Guess) -> Guess | None:
     """Return the section of the rows that are conversions, in a log of several kinds of event."""
     for column in log.settings.get("where", {}):
         kinds = log.sample.columns[column].unique().drop_null().to_pylist()
-        if found := [kind for kind in kinds if re.search(CONVERSION_EVENT, kind)]:
-            where = {column: found if len(found) > 1 else found[0]}
+        if conversion_kinds := [kind for kind in kinds if re.search(CONVERSION_EVENT, kind)]:
+            where = {column: conversion_kinds if len(conversion_kinds) > 1 else conversion_kinds[0]}
             return Guess("conversions", log.sample, {"path": log.settings["path"], "where": where})
     return None
 

@@ -38,8 +38,8 @@ def share_read(parsed: values.Parsed) -> float:
 
 
 def is_mind(sample: Sample) -> bool:
-    found = list_columns(sample)
-    return bool(sample.header and found) and list(sample.columns)[4:] == [found["ad_id"]]
+    lists = list_columns(sample)
+    return bool(sample.header and lists) and list(sample.columns)[4:] == [lists["ad_id"]]
 
 
 def list_columns(sample: Sample) -> dict[str, Any]:
@@ -49,12 +49,13 @@ def list_columns(sample: Sample) -> dict[str, Any]:
         for name, cells in sample.columns.items()
     }
     pairs = {
-        name: set(zip(rows, own.to_pylist(), strict=True)) for name, (rows, own) in items.items()
+        name: set(zip(rows, elements.to_pylist(), strict=True))
+        for name, (rows, elements) in items.items()
     }
-    for name, (rows, own) in items.items():
+    for name, (rows, elements) in items.items():
         if not len(rows) or len(rows) < 1.5 * len(set(rows)):
             continue
-        if share_matching(own, LABELLED_ID) == 1:
+        if share_matching(elements, LABELLED_ID) == 1:
             return {"ad_id": name, "click": None}
         within = [
             other
@@ -65,7 +66,7 @@ def list_columns(sample: Sample) -> dict[str, Any]:
         # A title, too, holds the words of a brand.
         if named or (
             within
-            and share_matching(own, r"\d") > MOST
+            and share_matching(elements, r"\d") > MOST
             and sample.role("user_id")
             and sample.role("time")
         ):

@@ -113,7 +113,7 @@ def _one_path(table: str, samples: list[Sample], home: Path) -> str:
 
 
 def _take_aliec(section: Guess) -> bool:
-    """Its attributes are numbers that stand for categories, which no guess can tell."""
+    """Recognise AliEC, whose numbers stand for categories, which no guess can tell."""
     preset = PRESETS["aliec"].get(section.table, {"columns": {"": ""}})
     names = [
         *preset["columns"].values(),

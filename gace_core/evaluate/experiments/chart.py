@@ -19,10 +19,11 @@ def cumulative_chart(points: list[dict[str, Any]]) -> bytes:
         for arm, group in groupby(
             (point for point in points if point["ads"] == ads), lambda point: point["arm"]
         ):
-            own = list(group)
-            days = np.array([date.fromisoformat(point["day"]) for point in own])
+            series = list(group)
+            days = np.array([date.fromisoformat(point["day"]) for point in series])
             lift, low, high = (
-                np.array([point[name] for point in own], float) for name in ("lift", "low", "high")
+                np.array([point[name] for point in series], float)
+                for name in ("lift", "low", "high")
             )
             lines += axes.plot(days, lift, marker=".")
             arms.append(arm)

@@ -32,7 +32,7 @@ class Rate:
 
 
 def rates(per_user: DataFrame, keys: Sequence[str]) -> dict[tuple, Rate]:
-    """By `keys` and arm, from one row per user in each with their `impressions` and `clicks`."""
+    """Return the rates by `keys` and arm, from each user's `impressions` and `clicks`."""
     groups, per_user = [*keys, "arm"], per_user.where("impressions > 0")
     totals = per_user.groupBy(*groups).agg(
         F.sum("impressions").alias("shown"), F.sum("clicks").alias("clicked")
@@ -41,8 +41,8 @@ def rates(per_user: DataFrame, keys: Sequence[str]) -> dict[tuple, Rate]:
     # A heavy user pulls the rate towards their own, so the plain residual would be too small.
     square = F.try_divide((F.col("clicks") - share * F.col("clicked")) ** 2, 1 - share)
     sums = [F.sum(term) for term in (F.col("impressions"), F.col("clicks"), square, square**2)]
-    found = per_user.join(F.broadcast(totals), groups).groupBy(*groups)
-    rows = found.agg(F.count("*"), F.count_if(F.col("clicks") > 0), *sums).collect()
+    by_group = per_user.join(F.broadcast(totals), groups).groupBy(*groups)
+    rows = by_group.agg(F.count("*"), F.count_if(F.col("clicks") > 0), *sums).collect()
     return {row[: len(groups)]: Rate(*row[len(groups) :]) for row in rows}
 
 
@@ -51,22 +51,22 @@ def relative_lift(control: Rate | None, treatment: Rate | None) -> dict[str, Any
 
     The delta method on the ratio's logarithm, with Satterthwaite's degrees of freedom.
     """
-    found: dict[str, Any] = dict.fromkeys(["lift", "low", "high", "p_value"])
+    figures: dict[str, Any] = dict.fromkeys(["lift", "low", "high", "p_value"])
     if not (control and treatment and control.clicks):
-        return found
-    found["lift"] = treatment.rate / control.rate - 1
+        return figures
+    figures["lift"] = treatment.rate / control.rate - 1
     arms = (control, treatment)
     if min(arm.clicking_users for arm in arms) < FEWEST_CLICKING_USERS:
-        return found
+        return figures
     variance = sum(arm.squares / arm.clicks**2 for arm in arms)
     if not variance:
-        return found
+        return figures
     # A normal residual's fourth power is three times its variance squared, on average.
     freedom = 3 * variance**2 / sum(arm.fourths / arm.clicks**4 for arm in arms)
     freedom = min(freedom, control.users + treatment.users - 2)
-    logarithm, error = math.log1p(found["lift"]), math.sqrt(variance)
+    logarithm, error = math.log1p(figures["lift"]), math.sqrt(variance)
     margin = error * stats.t.ppf(0.975, freedom)
-    return found | {
+    return figures | {
         "low": math.expm1(logarithm - margin),
         "high": math.expm1(logarithm + margin),
         "p_value": float(2 * stats.t.sf(abs(logarithm) / error, freedom)),

@@ -32,7 +32,7 @@ Record = dict[str, Any]
 
 
 def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summary:
-    """From `log`, which has the configured log's columns, or else from that one itself."""
+    """Measure the lift in `log`, which has the configured log's columns, or else in that log."""
     settings, summary = config.experiment, Summary()
     config.require_users("ab-test")
     if config.impressions.negatives:
@@ -140,10 +140,10 @@ def _cumulative(cells: DataFrame) -> DataFrame:
 
 def _lifts(cells: DataFrame, key: str, arms: list[str], control: str) -> list[Record]:
     sums = (F.sum(name).alias(name) for name in ("impressions", "clicks"))
-    found = rates(cells.groupBy("user_id", "arm", "ads", key).agg(*sums), ["ads", key])
+    by_arm = rates(cells.groupBy("user_id", "arm", "ads", key).agg(*sums), ["ads", key])
     records = []
-    for ads, arm, value in sorted({(ads, arm, value) for ads, value, _ in found for arm in arms}):
-        base, treated = found.get((ads, value, control)), found.get((ads, value, arm))
+    for ads, arm, value in sorted({(ads, arm, value) for ads, value, _ in by_arm for arm in arms}):
+        base, treated = by_arm.get((ads, value, control)), by_arm.get((ads, value, arm))
         labels = {"ads": ads, "arm": arm, key: str(value) or None}
         sides = {"control": _counts(base), "treatment": _counts(treated)}
         records.append(labels | sides | relative_lift(base, treated))

@@ -23,7 +23,7 @@ from gace_core.warehouse.scope import Scope
 
 @dataclass(frozen=True)
 class Prepared:
-    """What all arms of one seed share."""
+    """The graph and the shards that all models of one seed share."""
 
     config: Config
     scope: Scope
@@ -61,7 +61,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Method:
-    """As it stands this is `id`: a learnt vector per ad, and a shared one for all unseen ads."""
+    """The base is `id`: a learnt vector for each ad, and a shared one for all unseen ads."""
 
     name: str
     data: Prepared
@@ -71,10 +71,10 @@ class Method:
     needs_users: ClassVar[bool] = False
 
     def prepare(self, spark: SparkSession) -> None:
-        """Its work in Spark, first."""
+        """Do the method's work in Spark, before `fit`."""
 
     def fit(self, process_group: ProcessGroup) -> History | None:
-        """Its work on the training workers, once."""
+        """Do the method's work on the training workers, once."""
         return None
 
     def module(self, width: int) -> IdEmbedding:
@@ -82,11 +82,11 @@ class Method:
         return IdEmbedding(self.data.graph_size.pool, width)
 
     def after_fit(self, process_group: ProcessGroup, network: ClickNetwork) -> None:
-        """For a method that needs the trained CTR model."""
+        """Do the work of a method that needs the trained CTR model."""
 
 
 class FrozenMethod(Method):
-    """Its `fit` calls `write_vectors`, and the CTR model learns a projection of those."""
+    """A method whose `fit` calls `write_vectors`. The CTR model learns a projection of those."""
 
     @property
     def embedding(self) -> Callable[..., FrozenEmbedding]:

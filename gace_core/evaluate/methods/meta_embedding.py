@@ -34,12 +34,13 @@ class Generated(FrozenEmbedding):
     def projection(self, length: int, width: int) -> nn.Module:
         return nn.Sequential(super().projection(length, width), nn.Tanh())
 
-    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
+    def forward(self, ads: Tensor, view_codes: Tensor) -> Tensor:
         generated = self.projected(
-            self.stored(ads, torch.full_like(views, COLD_VIEW)), ads >= self.pool
+            self.stored(ads, torch.full_like(view_codes, COLD_VIEW)), ads >= self.pool
         )
         return (
-            IdEmbedding.forward(self, ads, views) + generated * ~self.is_known(ads, views)[:, None]
+            IdEmbedding.forward(self, ads, view_codes)
+            + generated * ~self.is_known(ads, view_codes)[:, None]
         )
 
 

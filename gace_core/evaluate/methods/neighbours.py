@@ -20,11 +20,14 @@ class NeighbourMean(IdEmbedding):
         self.neighbours = neighbours
         self.trust = nn.Parameter(torch.ones(width))
 
-    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
+    def forward(self, ads: Tensor, view_codes: Tensor) -> Tensor:
         # Detached, or an ad's labels would train its neighbours' ids and come back as a feature.
         rows = 1 + looked_up(self.neighbours, ads)
         mean = functional.embedding_bag(rows, self.ids.weight.detach(), padding_idx=UNKNOWN)
-        return super().forward(ads, views) + self.trust * mean * ~self.is_known(ads, views)[:, None]
+        return (
+            super().forward(ads, view_codes)
+            + self.trust * mean * ~self.is_known(ads, view_codes)[:, None]
+        )
 
 
 class Neighbours(Method):

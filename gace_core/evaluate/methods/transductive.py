@@ -39,8 +39,8 @@ class Transductive(FrozenMethod):
             theirs = vectors[graph.neighbours[index]]  # [ads, k, width]
             weights = (graph.weights[index] * theirs.any(axis=2))[..., None]
             cold = (weights * theirs).sum(axis=1) / weights.sum(axis=1).clip(min=1e-12)
-            own = vectors[index]
-            warm = np.where(own.any(axis=1, keepdims=True), own, cold)
+            learnt = vectors[index]
+            warm = np.where(learnt.any(axis=1, keepdims=True), learnt, cold)
             return np.stack([warm, cold] if self.hides_own_vector else [warm], axis=1)
 
         write_vectors(process_group, self.folder, ads, warm_and_cold)

@@ -45,21 +45,21 @@ class DeepWalk(Transductive):
     p, q = 1.0, 1.0
 
     def learn(self, spark: SparkSession) -> DataFrame:
-        folder, pool, seed = (
+        folder, ads_with_history, seed = (
             self.data.graph.anchors_folder,
             self.data.graph_size.pool,
             self.data.seed,
         )
-        p, q, walks = self.p, self.q, WALKS_PER_AD * pool
+        p, q, walks = self.p, self.q, WALKS_PER_AD * ads_with_history
 
         def walk(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            graph = map_by_ad(folder, ["targets", "target_weights"], pool)
+            graph = map_by_ad(folder, ["targets", "target_weights"], ads_with_history)
             for chunk in (chunk for batch in batches for chunk in to_numpy(batch["id"])):
                 numbers = np.arange(
                     chunk * WALKS_PER_CHUNK, min((chunk + 1) * WALKS_PER_CHUNK, walks)
                 )
                 random = np.random.default_rng([seed, chunk])
-                starts = (numbers % pool).astype(np.int32)
+                starts = (numbers % ads_with_history).astype(np.int32)
                 ads = random_walks(graph["targets"], graph["target_weights"], starts, p, q, random)
                 yield record_batch({"order": random.random(len(ads)), "ads": ads})
 

@@ -44,8 +44,8 @@ def warm_up_chart(results: Results, model: str) -> str | None:
     if not slices:
         return None
     figure, (axes,) = new_figure(1)
-    for own, name in (arm for arm in results.arms if arm[0] in (model, MODEL)):
-        aucs = [test.mean("auc", model=own, embedding=name, ads=ads) for ads in slices]
+    for arm_model, name in (arm for arm in results.arms if arm[0] in (model, MODEL)):
+        aucs = [test.mean("auc", model=arm_model, embedding=name, ads=ads) for ads in slices]
         axes.plot(slices, np.array(aucs, float), marker="o", **_style(results, name))
     axes.set(xlabel="The ad's impressions so far", ylabel="AUC")
     return as_address(figure, legend=axes)

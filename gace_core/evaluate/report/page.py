@@ -70,9 +70,9 @@ def render_report(results: Results) -> str:
 
 def _by_page(test: Comparison, model: str) -> list[tuple[str, Comparison]]:
     """The largest first."""
-    found: defaultdict[str, list[Record]] = defaultdict(list)
+    rows_by_page: defaultdict[str, list[Record]] = defaultdict(list)
     for row in test.metrics:
         if row["page"] is not None and row["model"] == model:
-            found[row["page"]].append(row)
-    pages = [(page, Comparison(metrics=rows)) for page, rows in found.items()]
+            rows_by_page[row["page"]].append(row)
+    pages = [(page, Comparison(metrics=rows)) for page, rows in rows_by_page.items()]
     return sorted(pages, key=lambda item: -(item[1].mean("rows", item[0], ads="all") or 0))

@@ -58,19 +58,19 @@ class EffectHead(nn.Module):
     ) -> Tensor:
         """[ads]: the posterior mean."""
         content, neighbours = self.terms(ads, estimates, fold)
-        prior, own = (
+        prior, evidence = (
             content + neighbours.sum(dim=1),
             Evidence.of(visible_counts(ads.own, fold, cold, self.label)),
         )
-        return prior + own.correction(prior, self.variance)
+        return prior + evidence.correction(prior, self.variance)
 
     @property
     def variance(self) -> Tensor:
-        """Of an effect around its prior."""
+        """Return the variance of an effect around its prior."""
         return self.hyperparameters[-1].exp()
 
     def terms(self, ads: Neighbourhoods, estimates: Estimates, fold: int) -> tuple[Tensor, Tensor]:
-        """What adds up to the prior: [ads] from the content, and [ads, k] from each neighbour."""
+        """Return the prior's terms: [ads] from the content, and [ads, k] from each neighbour."""
         trust = torch.where(self.ridge.is_fitted(ads.own), 1, self.trust)
         missed = self.missed(ads, estimates, fold, self.hyperparameters)
         return trust * estimates.own + (1 - trust) * self.centre, trust[:, None] * missed
@@ -107,8 +107,8 @@ class EffectHead(nn.Module):
         self.hyperparameters.copy_(likeliest[:-1])
         self.own_variance.copy_(self._split_variance(likeliest)[0])
         priors = self._prior(ads, estimates, self.hyperparameters)
-        found = torch.stack([priors.mean(), self._trust(ads, priors, by_arrival)])
-        centre, trust = process_group.from_first(found)
+        fitted = torch.stack([priors.mean(), self._trust(ads, priors, by_arrival)])
+        centre, trust = process_group.from_first(fitted)
         self.centre.copy_(centre)
         self.trust.copy_(trust)
 
@@ -117,7 +117,7 @@ class EffectHead(nn.Module):
 
     def _likeliest(self, ads: Neighbourhoods, estimates: Estimates) -> Tensor:
         """The hyperparameters make each ad's clicks most likely under a prior without them."""
-        own, cohorts = (
+        evidence, cohorts = (
             Evidence.of(visible_counts(ads.own, FULL_VIEW, label=self.label)),
             Cohorts.of(ads.own),
         )
@@ -129,11 +129,11 @@ class EffectHead(nn.Module):
         def negative_log_likelihood() -> Tensor:
             optimizer.zero_grad()
             within, between = self._split_variance(tried)
-            seen = own.damped(within)
+            seen = evidence.damped(within)
             errors = seen.weighted - seen.precision * self._prior(ads, estimates, tried[:-1])
             centred = cohorts.centred(errors[:, None], seen.precision, between)[:, 0]
             loss = (errors * centred / (seen.precision + TINY)).sum()
-            loss = loss + (within * own.precision).log1p().sum()
+            loss = loss + (within * evidence.precision).log1p().sum()
             loss = loss + (between * cohorts.sums(seen.precision)).log1p().sum()
             loss = loss + ((tried - usual) / HYPERPARAMETER_SPREAD).square().sum()
             loss.backward()
@@ -147,12 +147,12 @@ class EffectHead(nn.Module):
         return tried[-2].exp() - between, between
 
     def _trust(self, ads: Neighbourhoods, priors: Tensor, by_arrival: Tensor) -> Tensor:
-        own, theirs = (self.ridge.inputs(nodes) @ by_arrival for nodes in (ads.own, ads.pool))
-        estimates = Estimates(own[:, -1], theirs[torch.from_numpy(ads.neighbours), -1])
+        of_ads, theirs = (self.ridge.inputs(nodes) @ by_arrival for nodes in (ads.own, ads.pool))
+        estimates = Estimates(of_ads[:, -1], theirs[torch.from_numpy(ads.neighbours), -1])
         is_earlier = ads.pool.arrival[ads.neighbours] < LATER
         earlier = replace(ads, weights=ads.weights * is_earlier)
         forecasts = self._prior(earlier, estimates, self.hyperparameters)
-        of_their_time = own.gather(1, self.ridge.fit_for(ads.own))[:, 0]
+        of_their_time = of_ads.gather(1, self.ridge.fit_for(ads.own))[:, 0]
         return trust_in(
             ads.own, priors, forecasts, of_their_time, self.ridge.cohort_variance, self.label
         )

@@ -30,18 +30,22 @@ class WeightedAttention(MessagePassing):
 
     def forward(
         self,
-        own: Tensor,  # [ads, inputs]
-        pool: Tensor,  # [pool, inputs]
+        ad_inputs: Tensor,  # [ads, inputs]
+        neighbour_inputs: Tensor,  # [pool, inputs]
         neighbours: Tensor,  # [ads, k], rows of `pool`
         weights: Tensor,  # [ads, k], 0 where there is no edge
     ) -> Tensor:  # [ads, outputs]
-        hidden = torch.cat([self.transform(own), self.transform(pool)])
+        hidden = torch.cat([self.transform(ad_inputs), self.transform(neighbour_inputs)])
         edges, gamma = self._attend(hidden, neighbours, weights)
         return self.propagate(edges, hidden=hidden, gamma=gamma)
 
-    def shares(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+    def shares(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
         """γ as [ads, k]; the rest of each row goes to the ad itself."""
-        _, gamma = self._attend(self.transform(torch.cat([own, pool])), neighbours, weights)
+        _, gamma = self._attend(
+            self.transform(torch.cat([ad_inputs, neighbour_inputs])), neighbours, weights
+        )
         theta = normalized_weights(weights)
         return theta.masked_scatter(theta > 0, gamma)[:, 1:]
 

@@ -1,4 +1,4 @@
-"""What the backtest, the Spark jobs and `Ranker` ask of an embedding that can be served."""
+"""The interface through which the backtest, the Spark jobs and `Ranker` use an embedding."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -41,15 +41,15 @@ class Embedder(nn.Module):
         self.width = width
 
     def fit(self, process_group: ProcessGroup, training: Training) -> History:
-        """On every worker at once."""
+        """Train the embedder. Every worker calls this at the same time."""
         raise NotImplementedError
 
-    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
         """[ads, views, width]."""
         raise NotImplementedError
 
-    def embed(self, ads: Neighbourhoods, view: int = FULL_VIEW) -> np.ndarray:
-        return self.views(ads, [view])[:, 0]
+    def embed(self, ads: Neighbourhoods, view_code: int = FULL_VIEW) -> np.ndarray:
+        return self.views(ads, [view_code])[:, 0]
 
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
         """[ads, k]: each neighbour's share in an ad's vector."""

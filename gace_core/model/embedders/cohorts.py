@@ -24,7 +24,7 @@ class Cohorts:
         return values.new_zeros(self.count, *values.shape[1:]).index_add(0, self.member_of, values)
 
     def centred(self, weighted: Tensor, weights: Tensor, variance: Tensor | float) -> Tensor:
-        """From [ads, columns] times `weights` to the same, less each cohort's likely intercept."""
+        """Subtract each cohort's likely intercept from [ads, columns] that carry the `weights`."""
         shrinkage = variance / (1 + variance * self.sums(weights))
         intercepts = self.sums(weighted) * shrinkage[:, None]
         return weighted - weights[:, None] * intercepts[self.member_of]

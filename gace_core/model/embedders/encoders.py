@@ -34,7 +34,7 @@ CONTENT_LENGTH = 0.1
 
 
 class Encoder(Embedder):
-    """By default an encoder reads x = [s, `Numbers`], and so has every view of an ad."""
+    """An encoder reads x = [s, `Numbers`] by default, and so has every view of an ad."""
 
     attention: WeightedAttention
     reads_views = True
@@ -49,7 +49,9 @@ class Encoder(Embedder):
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
         return np.hstack([nodes.semantic, self.numbers(nodes, fold, cold)])
 
-    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+    def encode(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
         """[ads, 2 × width]: μ, then log σ."""
         raise NotImplementedError
 
@@ -77,8 +79,8 @@ class Encoder(Embedder):
         """Fits what the auto-encoder's loss does not reach."""
 
     @torch.no_grad()
-    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
-        means = [self(ads, *hidden_by(view, len(ads.own)))[0] for view in views]
+    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
+        means = [self(ads, *hidden_by(view_code, len(ads.own)))[0] for view_code in view_codes]
         return torch.stack(means, dim=1).numpy()
 
     @torch.no_grad()
@@ -88,9 +90,12 @@ class Encoder(Embedder):
         ).numpy()
 
     def _tensors(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> list[Tensor]:
-        own = self.node_vectors(ads.own, fold, cold)
-        pool = self.node_vectors(ads.pool, fold, np.zeros(len(ads.pool), bool))
-        return [torch.as_tensor(part) for part in (own, pool, ads.neighbours, ads.weights)]
+        ad_inputs = self.node_vectors(ads.own, fold, cold)
+        neighbour_inputs = self.node_vectors(ads.pool, fold, np.zeros(len(ads.pool), bool))
+        return [
+            torch.as_tensor(part)
+            for part in (ad_inputs, neighbour_inputs, ads.neighbours, ads.weights)
+        ]
 
 
 class PaperEncoder(Encoder):
@@ -108,8 +113,10 @@ class PaperEncoder(Encoder):
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
         return np.hstack([nodes.semantic, nodes.interaction / self.scale, nodes.page])
 
-    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
-        return self.attention(own, pool, neighbours, weights)
+    def encode(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
+        return self.attention(ad_inputs, neighbour_inputs, neighbours, weights)
 
 
 class GaceEncoder(Encoder):
@@ -139,8 +146,10 @@ class GaceEncoder(Encoder):
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
         return np.hstack([nodes.semantic, nodes.booking])
 
-    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
-        return self.attention(own, pool, neighbours, weights)
+    def encode(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
+        return self.attention(ad_inputs, neighbour_inputs, neighbours, weights)
 
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         self.effect.fit(graph, process_group)
@@ -152,18 +161,21 @@ class GaceEncoder(Encoder):
         self.content_scale.fill_(float(process_group.from_first(CONTENT_LENGTH / length[None])))
 
     @torch.no_grad()
-    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
         content, estimates = self.content_scale * self._content(ads), self.effect.estimates(ads)
         if head := self.conversion_effect:
             prior = head(ads, head.estimates(ads), *hidden_by(COLD_VIEW, len(content)))
             content = torch.column_stack([prior, content])
-        effects = (self.effect(ads, estimates, *hidden_by(view, len(content))) for view in views)
+        effects = (
+            self.effect(ads, estimates, *hidden_by(view_code, len(content)))
+            for view_code in view_codes
+        )
         return torch.stack(
             [torch.column_stack([effect, content]) for effect in effects], dim=1
         ).numpy()
 
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
-        """That of the ad effect, which matters most."""
+        """Return the attention of the ad effect, which matters most."""
         return self.effect.attention(ads, *self.effect.hyperparameters[:2].exp()).numpy()
 
     @classmethod

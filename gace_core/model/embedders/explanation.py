@@ -18,7 +18,7 @@ class Word(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    """On the logit scale, against an average ad: 0.1 is about 10% more clicks."""
+    """An ad's effect on the logit scale, where 0.1 is about 10% more clicks than average."""
 
     effect: float
     """The first number of its embedding, and the sum of the other three."""

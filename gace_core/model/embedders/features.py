@@ -33,15 +33,17 @@ class Features(Embedder):
         graph = training.graph.first
         sample = graph.nodes.semantic[graph.sample(PCA_SAMPLE)]
         centred = sample - sample.mean(axis=0, dtype=float)
-        found = np.linalg.eigh(centred.T @ centred)[1][:, -self.components.shape[1] :]
+        axes = np.linalg.eigh(centred.T @ centred)[1][:, -self.components.shape[1] :]
         # A component's sign is arbitrary, and must not depend on the machine.
-        signs = np.sign(found[abs(found).argmax(axis=0), range(found.shape[1])])
-        self.components.copy_(process_group.from_first(torch.from_numpy(found * signs)))
+        signs = np.sign(axes[abs(axes).argmax(axis=0), range(axes.shape[1])])
+        self.components.copy_(process_group.from_first(torch.from_numpy(axes * signs)))
         return History()
 
-    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
         semantic = ads.own.semantic @ self.components.numpy()
-        numbers = (self.numbers(ads.own, *hidden_by(view, len(semantic))) for view in views)
+        numbers = (
+            self.numbers(ads.own, *hidden_by(view_code, len(semantic))) for view_code in view_codes
+        )
         return np.stack([np.hstack([semantic, part]) for part in numbers], 1, dtype=np.float32)
 
 

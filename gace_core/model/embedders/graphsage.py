@@ -43,14 +43,18 @@ class SageEncoder(Encoder):
         self.convolution = SAGEConv(HIDDEN, HIDDEN)
         self.output = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, width))
 
-    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+    def encode(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
         is_edge = weights > 0
         edges = EdgeIndex(
             torch.stack([neighbours[is_edge], is_edge.nonzero()[:, 0]]),
-            sparse_size=(len(pool), len(own)),
+            sparse_size=(len(neighbour_inputs), len(ad_inputs)),
             sort_order="col",
         )
-        mean = self.output(self.convolution((self.project(pool), self.project(own)), edges))
+        mean = self.output(
+            self.convolution((self.project(neighbour_inputs), self.project(ad_inputs)), edges)
+        )
         # Not variational: log σ is filled in, and never read.
         return torch.cat([mean, torch.zeros_like(mean)], dim=1)
 

@@ -1,4 +1,4 @@
-"""What an encoder reads: ads with their neighbours, in views that hide labels."""
+"""An encoder's input: ads with their neighbours, in views that hide some of their clicks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ ALL_VIEWS = range(COLD_VIEW + 1)
 PRIOR_VIEW = COLD_VIEW + 1
 
 
-def hidden_by(view: int, ads: int) -> tuple[int, np.ndarray]:
+def hidden_by(view_code: int, ads: int) -> tuple[int, np.ndarray]:
     """The fold that a view leaves out, and which ads it shows cold."""
-    return min(view, FULL_VIEW), np.full(ads, view == COLD_VIEW)
+    return min(view_code, FULL_VIEW), np.full(ads, view_code == COLD_VIEW)
 
 
 def visible_counts(
@@ -51,11 +51,11 @@ class Neighbourhoods:
 
     @classmethod
     def gather(
-        cls, own: Nodes, pool: Nodes, neighbours: np.ndarray, weights: np.ndarray
+        cls, ads: Nodes, candidates: Nodes, neighbours: np.ndarray, weights: np.ndarray
     ) -> "Neighbourhoods":
         """Keep only the part of `pool` that `neighbours` points to."""
-        needed, rows = distinct_indices(neighbours.clip(min=0), len(pool))
-        return cls(own, pool.take(needed), rows, weights)
+        needed, rows = distinct_indices(neighbours.clip(min=0), len(candidates))
+        return cls(ads, candidates.take(needed), rows, weights)
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class MappedGraph:
     pool: int
 
     def neighbourhoods(self, ads: np.ndarray) -> Neighbourhoods:
-        own = self.nodes.take(ads)
-        return Neighbourhoods.gather(own, self.nodes, self.neighbours[ads], self.weights[ads])
+        chosen = self.nodes.take(ads)
+        return Neighbourhoods.gather(chosen, self.nodes, self.neighbours[ads], self.weights[ads])
 
     def sample(self, most: int) -> np.ndarray:
         """Evenly spaced rows of ads with history."""

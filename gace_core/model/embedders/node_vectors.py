@@ -31,7 +31,7 @@ class Numbers:
         return (page - self.page_mean) / self.page_spread
 
     def __call__(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
-        """Without the counts of `fold`, and without any history for the `cold` ads."""
+        """Return the numbers without the counts of `fold`, and without history for `cold` ads."""
         totals = visible_counts(nodes, fold, cold)
         page = np.where(cold[:, None], nodes.cold_page, nodes.page)
         parts = [

@@ -60,10 +60,14 @@ class VgaeObjective(Objective):
         noise = random.standard_normal((RANDOM_ROWS, mean.shape[1]), np.float32)
         z = self.latent(mean, log_deviation, torch.as_tensor(noise[ads % RANDOM_ROWS]))
 
-        own = z.index_select(0, anchor_rows)
+        anchor_vectors = z.index_select(0, anchor_rows)
         linked = z.index_select(0, target_rows).view(*targets.shape, -1)
         products = torch.cat(
-            [(linked * own[:, None]).sum(dim=2), own @ z.index_select(0, other_rows).T], dim=1
+            [
+                (linked * anchor_vectors[:, None]).sum(dim=2),
+                anchor_vectors @ z.index_select(0, other_rows).T,
+            ],
+            dim=1,
         )
         target = np.pad(batch["target_weights"], [(0, 0), (0, len(others))])
         related = np.column_stack([anchors, targets])

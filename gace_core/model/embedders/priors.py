@@ -29,10 +29,10 @@ class ClickPriors(Embedder):
     def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
         return ads.weights / ads.weights.sum(axis=1, keepdims=True).clip(min=1e-12)
 
-    def views(self, ads: Neighbourhoods, views: Sequence[int]) -> np.ndarray:
+    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
         estimate = self.ridge(ads.own).gather(1, self.ridge.fit_for(ads.own)).numpy()
         shares, vectors = self.attention_on(ads), []
-        for fold, cold in (hidden_by(view, len(ads.own)) for view in views):
+        for fold, cold in (hidden_by(view_code, len(ads.own)) for view_code in view_codes):
             theirs = ad_effect(visible_counts(ads.pool, fold))[ads.neighbours]
             parts = [estimate, (shares * theirs).sum(axis=1), self.numbers(ads.own, fold, cold)]
             vectors.append(np.column_stack(parts))

@@ -32,7 +32,7 @@ RATE_MARGIN = 1e-6
 
 @dataclass(frozen=True)
 class Evidence:
-    """What counts say of an effect on the logit scale, as a normal likelihood."""
+    """The normal likelihood that counts give for an effect on the logit scale."""
 
     precision: Tensor
     weighted: Tensor
@@ -59,7 +59,7 @@ class Evidence:
         return type(self)(self.precision / widening, self.weighted / widening)
 
     def correction(self, estimate: Tensor, variance: Tensor | float) -> Tensor:
-        """From a normal prior's mean to the posterior's."""
+        """Return the step from a normal prior's mean to the posterior's."""
         return (self.weighted - self.precision * estimate) / (self.precision + 1 / variance)
 
 
@@ -109,10 +109,10 @@ class EffectRidge(nn.Module):
         whole = folds.sum(dim=0)
         others = whole - folds
 
-        def solve(variances: tuple[float, ...], own: Tensor) -> Tensor:
+        def solve(variances: tuple[float, ...], system: Tensor) -> Tensor:
             spread = torch.tensor([1, *variances]).repeat_interleave(torch.tensor([1, *self.parts]))
-            factor = torch.linalg.cholesky(own[..., :-1] + torch.diag(1 / spread))
-            return torch.cholesky_solve(own[..., -1:], factor)
+            factor = torch.linalg.cholesky(system[..., :-1] + torch.diag(1 / spread))
+            return torch.cholesky_solve(system[..., -1:], factor)
 
         def error(variances: tuple[float, ...]) -> float:
             fits = solve(variances, others)

@@ -30,14 +30,14 @@ class Outcomes:
         self.effects = seen.weighted / (seen.precision + TINY)
 
     def slope(self, estimates: Tensor) -> tuple[Tensor, Tensor]:
-        """Of the effects on the estimates; and its standard error."""
+        """Return the slope of the effects on the estimates, and its standard error."""
         spread = self._products(estimates, estimates).sum() + SMALLEST_SPREAD
         slope = self._products(estimates, self.effects).sum() / spread
         left = self.effects - slope * estimates
         return slope, self._products(estimates, left).norm() / spread
 
     def gains(self, estimates: Tensor) -> Tensor:
-        """For each cohort, the squared error that the estimates remove."""
+        """Return the squared error that the estimates remove in each cohort."""
         return self._products(estimates, 2 * self.effects - estimates)
 
     def _products(self, left: Tensor, right: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def trust_in(
     cohort_variance: float,
     label: Label = CLICK,
 ) -> Tensor:
-    """From 0 to 1. None of the three estimates has seen an ad's cohort.
+    """Return a trust from 0 to 1. None of the three estimates has seen an ad's cohort.
 
     `priors` come from all other ads, `forecasts` from the earlier ones, and `of_their_time` from
     the later ones.

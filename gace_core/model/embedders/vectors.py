@@ -15,9 +15,9 @@ from gace_core.model.training.shards import map_by_ad
 ADS_PER_CHUNK = 4096
 
 
-def warm_view(views: np.ndarray) -> np.ndarray:
-    """From [ads, views, length] to the view with all history, which precedes the cold one."""
-    return views[:, max(views.shape[1] - 2, 0)]
+def warm_view(vectors_by_view: np.ndarray) -> np.ndarray:
+    """Take from [ads, views, length] the view with all history, which precedes the cold one."""
+    return vectors_by_view[:, max(vectors_by_view.shape[1] - 2, 0)]
 
 
 def write_vectors(
@@ -34,7 +34,7 @@ def write_graph_vectors(
     graph: Parts,
     views_of: Callable[[Neighbourhoods], np.ndarray],
 ) -> None:
-    """As `write_vectors`, for vectors that are made from an ad and its neighbours."""
+    """Write vectors that are made from an ad and its neighbours, as `write_vectors` does."""
     chunks = (
         part.neighbourhoods(rows)
         for part, mine in graph.share_of(process_group)
@@ -51,11 +51,20 @@ def _write(
     process_group: ProcessGroup, folder: str, chunks: Iterable[tuple[np.ndarray, np.ndarray]]
 ) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
-        for index, views in chunks:
-            index, views = index.astype(np.int32), views.astype(np.float32, copy=False)
-            if not np.isfinite(views).all():
+        for index, vectors_by_view in chunks:
+            index, vectors_by_view = (
+                index.astype(np.int32),
+                vectors_by_view.astype(np.float32, copy=False),
+            )
+            if not np.isfinite(vectors_by_view).all():
                 raise FloatingPointError("an embedding is not finite")
-            yield record_batch({"ad_index": index, "embedding": warm_view(views), "views": views})
+            yield record_batch(
+                {
+                    "ad_index": index,
+                    "embedding": warm_view(vectors_by_view),
+                    "views": vectors_by_view,
+                }
+            )
 
     storage.write_parquet(f"{folder}/{VECTORS_FOLDER}/part-{process_group.rank}.parquet", batches())
     process_group.wait_for_all()

@@ -37,8 +37,8 @@ def attribute_vectors(
         codes, values = pd.factorize(ads[name])
         total[codes >= 0] += _directions(name, values)[codes[codes >= 0]]
     for name, separators in sorted((tags or {}).items()):
-        found = tags_in(ads[name].to_numpy(), separators)
-        total += _summed_directions(name, found["row"].to_numpy(), found["tag"], len(ads))
+        listed = tags_in(ads[name].to_numpy(), separators)
+        total += _summed_directions(name, listed["row"].to_numpy(), listed["tag"], len(ads))
     knots = np.arange(-OUTERMOST_KNOT, OUTERMOST_KNOT + 1)
     for name, scaler in scalers.items():
         scores = standardize(ads[name].to_numpy(float), scaler)

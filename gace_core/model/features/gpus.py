@@ -31,7 +31,7 @@ def claim_gpu(assigned: Sequence[str] | None = None) -> str | None:
 
 
 def _addresses() -> list[str]:
-    """What the machine calls each GPU that this process sees."""
+    """Return the machine's name for each GPU that this process sees."""
     # The driver's tool is looked for first, since importing torch takes seconds.
     if not shutil.which("nvidia-smi"):
         return []

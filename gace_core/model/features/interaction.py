@@ -37,7 +37,7 @@ def shrunk_rate(hits: np.ndarray, trials: np.ndarray, prior: float | np.ndarray)
 
 
 def interaction_vectors(totals: np.ndarray, priors: Priors) -> np.ndarray:
-    """From [ads, counts] to [ads, 5]: the STATISTICS, and whether the ad has history."""
+    """Turn [ads, counts] into [ads, 5]: the STATISTICS, and whether the ad has history."""
     impressions, users = totals[:, Count.IMPRESSIONS], totals[:, Count.USERS]
     columns = [
         np.log1p(impressions),

@@ -113,7 +113,7 @@ class KnowledgeBase(BaseModel, frozen=True):
         return np.array([self.pages[page] for page in sorted(self.pages)])
 
     def describe(self, ads: pd.DataFrame) -> Nodes:
-        """From their features, `_text_vector`, `_booked_on`, and `_`-named columns of `nodes`."""
+        """Make nodes from the ads' features, `_text_vector`, `_booked_on` and other `_` columns."""
         counts = _stacked(ads["_counts"], FOLDS * len(Count))
         booked = [self._known(pages) for pages in ads["_booked_on"]]
         pages = [first or second for first, second in zip(booked, ads["_shown_on"], strict=True)]

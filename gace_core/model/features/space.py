@@ -56,7 +56,7 @@ class FeatureSpace(BaseModel, frozen=True):
     live: ConversionStatistics | SignalStatistics | SerializeAsAny[LiveStatistics] | None = None
 
     def frozen(self) -> Self:
-        """That of a model without live statistics."""
+        """Return the space of a model without live statistics."""
         return self.model_copy(update={"live": None})
 
     def with_statistics(self, live: LiveStatistics) -> Self:
@@ -92,9 +92,11 @@ class FeatureSpace(BaseModel, frozen=True):
 
     @cached_property
     def value_rows(self) -> dict[str, dict[str, int]]:
-        """For each field, each value's row in the table."""
+        """Return each value's row in the table, by field."""
         rows = count(1 + self.user_buckets)
-        every = self.vocabularies | {name: own.vocabulary for name, own in self.tags.items()}
+        every = self.vocabularies | {
+            name: tag_field.vocabulary for name, tag_field in self.tags.items()
+        }
         return {name: {value: next(rows) for value in values} for name, values in every.items()}
 
     def encode(self, rows: pa.RecordBatch | pa.Table) -> dict[str, np.ndarray]:
@@ -117,12 +119,12 @@ class FeatureSpace(BaseModel, frozen=True):
             if name in names:
                 numbers[:, field] = standardize(to_numpy(rows[name]), scaler)
         tags = np.full((len(rows), len(self.tags), self.tag_slots), UNKNOWN, np.int32)
-        for field, (name, own) in enumerate(self.tags.items()):
+        for field, (name, tag_field) in enumerate(self.tags.items()):
             if name in names:
                 cells, at = distinct_values(rows[name])
                 numbered, unknown = partial(self._rows_of, name), np.int32(UNKNOWN)
                 tags[:, field] = tag_matrix(
-                    cells, own.separators, self.tag_slots, numbered, unknown
+                    cells, tag_field.separators, self.tag_slots, numbered, unknown
                 )[at]
         tags = tags.reshape(len(rows), len(self.tags) * self.tag_slots)
         inputs = {"categories": categories, "numbers": numbers, "tags": tags}

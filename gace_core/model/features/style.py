@@ -1,4 +1,4 @@
-"""What sentence models pass over in a headline: its length, punctuation and figures."""
+"""Measures a headline's length, punctuation and figures, which sentence models pass over."""
 
 import numpy as np
 import pandas as pd
@@ -29,5 +29,5 @@ def style_vectors(headlines: pd.Series) -> np.ndarray:
     """[ads, WIDTH]; zero for an ad without text."""
     texts = headlines.astype(object).where(headlines.notna(), "").str
     lengths = [texts.len() / USUAL_CHARACTERS, (1 + texts.count(" ")) / USUAL_WORDS]
-    logarithms = [np.log(own.where(texts.len() > 0, 1)) for own in lengths]
+    logarithms = [np.log(length.where(texts.len() > 0, 1)) for length in lengths]
     return np.column_stack([*logarithms, *map(texts.contains, MARKS)]).astype(np.float32)

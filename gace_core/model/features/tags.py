@@ -12,8 +12,8 @@ from gace_core.readers.values import split_cells
 def tags_in(cells: Sequence[str | None] | np.ndarray, separators: str) -> pd.DataFrame:
     """`row` and `tag`, for each cell's distinct tags in alphabetical order."""
     rows, tags = split_cells(pa.array(cells, pa.string(), from_pandas=True), separators)
-    found = pd.DataFrame({"row": rows, "tag": tags.to_numpy(zero_copy_only=False)})
-    return found.drop_duplicates().sort_values(["row", "tag"])
+    pairs = pd.DataFrame({"row": rows, "tag": tags.to_numpy(zero_copy_only=False)})
+    return pairs.drop_duplicates().sort_values(["row", "tag"])
 
 
 def tag_matrix(
@@ -24,9 +24,9 @@ def tag_matrix(
     unknown: np.generic,
 ) -> np.ndarray:
     """[cells, most]: the numbers of each cell's first known tags, padded with `unknown`."""
-    found = tags_in(cells, separators)
-    numbers = numbered(found["tag"].to_numpy())
-    rows, numbers = found["row"].to_numpy()[numbers != unknown], numbers[numbers != unknown]
+    pairs = tags_in(cells, separators)
+    numbers = numbered(pairs["tag"].to_numpy())
+    rows, numbers = pairs["row"].to_numpy()[numbers != unknown], numbers[numbers != unknown]
     place = np.arange(len(rows)) - np.searchsorted(rows, rows)
     matrix = np.full((len(cells), most), unknown)
     matrix[rows[place < most], place[place < most]] = numbers[place < most]

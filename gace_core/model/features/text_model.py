@@ -52,7 +52,7 @@ class TextModel(BaseModel, frozen=True):
 
     @property
     def stored_revision(self) -> str:
-        """In `text_vectors`. Another prompt gives other vectors."""
+        """Return the revision in `text_vectors`. It names the prompt, which changes the vectors."""
         return f"{self.revision} {self.prompt!r}" if self.prompt else self.revision
 
     def prompted(self, texts: Sequence[str]) -> list[str]:
@@ -117,7 +117,7 @@ def _cached_encoder(model: TextModel) -> TextEncoder:
 
 
 def text_encoder(folder: Path, threads: int, gpus: Sequence[str] | None = None) -> TextEncoder:
-    """From a prepared model's folder, or from a copy of its ONNX files alone."""
+    """Load a prepared model's folder, or a copy of its ONNX files alone."""
     gpu = claim_gpu(gpus) if (folder / "modules.json").exists() else None
     if (folder / GRAPH_FILE).exists() and not gpu:
         return OnnxSentences(folder, threads).encode

@@ -28,7 +28,7 @@ PROBES = [
 
 class OnnxSentences:
     def __init__(self, folder: Path, threads: int = 0) -> None:
-        """With 0 threads, it uses every core."""
+        """Load the model. With 0 threads, it uses every core."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         self.session = onnxruntime.InferenceSession(

@@ -39,15 +39,15 @@ def clustered(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
     for _ in range(ROUNDS):
         centres, _ = _moved(centres, sample)
     centres, labels = _moved(centres, points)
-    found: list[np.ndarray] = []
+    final_centres: list[np.ndarray] = []
     order = np.argsort(labels, kind="stable")
     clusters = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
     for centre, members in zip(centres, clusters, strict=True):
         is_crowded = 2 * size < len(members) < len(points)
-        parts, own = clustered(points[members], size) if is_crowded else ([centre], 0)
-        labels[members] = len(found) + own
-        found += list(parts)
-    return np.array(found), labels
+        parts, part_labels = clustered(points[members], size) if is_crowded else ([centre], 0)
+        labels[members] = len(final_centres) + part_labels
+        final_centres += list(parts)
+    return np.array(final_centres), labels
 
 
 def _moved(centres: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

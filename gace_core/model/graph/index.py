@@ -50,9 +50,9 @@ class Probing(BaseModel):
         edges = (ranks >= 0).sum(axis=1)
         probes, recall = 1, 1.0
         for probes in np.unique(1 + ranks[ranks >= 0]).tolist():
-            found = ((ranks >= 0) & (ranks < probes)).sum(axis=1)
-            recall = found.sum() / edges.sum()
-            error = np.linalg.norm(found - recall * edges) / edges.sum()
+            edges_reached = ((ranks >= 0) & (ranks < probes)).sum(axis=1)
+            recall = edges_reached.sum() / edges.sum()
+            error = np.linalg.norm(edges_reached - recall * edges) / edges.sum()
             if recall - MARGIN * error >= target:
                 break
         return cls(probes=probes, cells=cells, recall=recall)
@@ -115,8 +115,8 @@ class CellIndex:
 
     def cell_of(self, number: int, rows: np.ndarray) -> np.ndarray:
         """The cells of some distinct vectors of that block."""
-        own = np.flatnonzero(self.cells["block"] == number)
-        return own[np.searchsorted(self.cells["end"][own], rows, side="right")]
+        block_cells = np.flatnonzero(self.cells["block"] == number)
+        return block_cells[np.searchsorted(self.cells["end"][block_cells], rows, side="right")]
 
     def nearness(self, semantic: np.ndarray, page: np.ndarray) -> np.ndarray:
         return nearness(points_of(semantic, page), self.cells["centre"])
@@ -124,8 +124,10 @@ class CellIndex:
     def search(self, ads: Block) -> np.ndarray:
         """Packed edges [ads, k], heaviest first."""
         if self.probes == EVERY_CELL:
-            found = (top_edges(ads, self._block(number, ads.k))[0] for number in self.blocks)
-            return heaviest_of(found)
+            edges_by_block = (
+                top_edges(ads, self._block(number, ads.k))[0] for number in self.blocks
+            )
+            return heaviest_of(edges_by_block)
         cells, shortlist = self.cells, Shortlist(ads)
         rows, probed, is_nearest = self._probed(ads)
         starts = np.searchsorted(probed, np.arange(len(cells["block"]) + 1))

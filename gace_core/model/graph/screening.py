@@ -30,37 +30,37 @@ class Screen:
 
     @classmethod
     def of(cls, left: np.ndarray, right: np.ndarray) -> Self:
-        """For vectors no longer than 1."""
-        own, own_step, own_error = _rounded(left, STEPS)
+        """Round both sides to 8 bits. No vector may be longer than 1."""
+        rounded_left, own_step, own_error = _rounded(left, STEPS)
         theirs, step, error = _rounded(right, _safe_steps())
         # x·y - x̂·ŷ = (x - x̂)·y + x̂·(y - ŷ)
         margin = own_error + (1 + own_error) * error + float(ROUNDING)
-        unsigned = own.view(np.uint8) + np.uint8(UNSIGNED_ZERO)
+        unsigned = rounded_left.view(np.uint8) + np.uint8(UNSIGNED_ZERO)
         return cls(unsigned, theirs.T.copy(), own_step * step, margin)
 
     def passing(
-        self, rows: slice, columns: slice, own: np.ndarray, theirs: np.ndarray
+        self, rows: slice, columns: slice, row_floors: np.ndarray, theirs: np.ndarray
     ) -> np.ndarray | None:
         """[2, pairs]: at least those whose α reaches either of their floors. None if many do."""
-        found = whole_products(self.left[rows], self.right[:, columns])
-        own, theirs = (
+        products = whole_products(self.left[rows], self.right[:, columns])
+        row_floors, theirs = (
             np.floor((floor.clip(max=2) - self.margin) / self.unit).astype(np.int32)
-            for floor in (own[rows], theirs[columns])
+            for floor in (row_floors[rows], theirs[columns])
         )
-        most = MOST_PASSING * found.size
+        most = MOST_PASSING * products.size
         # One number for the whole tile is the quicker test, and nearly as strict.
-        if np.count_nonzero(passes := found >= min(own.min(), theirs.min())) > most:
-            passes = (found >= own[:, None]) | (found >= theirs)
+        if np.count_nonzero(passes := products >= min(row_floors.min(), theirs.min())) > most:
+            passes = (products >= row_floors[:, None]) | (products >= theirs)
             if np.count_nonzero(passes) > most:
                 return None
-        row, column = np.divmod(np.flatnonzero(passes), found.shape[1])
-        passes = found[row, column] >= np.minimum(own[row], theirs[column])
+        row, column = np.divmod(np.flatnonzero(passes), products.shape[1])
+        passes = products[row, column] >= np.minimum(row_floors[row], theirs[column])
         return np.array([rows.start + row[passes], columns.start + column[passes]])
 
 
 @cache
 def _safe_steps() -> int:
-    """Without VNNI, a CPU adds two products of bytes in 16 bits, and one side must have 7."""
+    """Return a side's steps. Without VNNI, a CPU adds in 16 bits, so one side must have 7 bits."""
     left, right = (
         np.full((64, 64), UNSIGNED_ZERO + STEPS, np.uint8),
         np.full((64, 64), STEPS, np.int8),
@@ -81,7 +81,7 @@ def _rounded(vectors: np.ndarray, steps: int) -> tuple[np.ndarray, float, float]
 
 
 def heavier_edges(left: Block, right: Block, known: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """As `top_edges`, but it may leave out edges that are lighter than all k `known` ones.
+    """Do as `top_edges`, but perhaps without edges that are lighter than all k `known` ones.
 
     `known` holds the packed edges of left, and those of right if they are wanted too.
     """
@@ -97,11 +97,11 @@ def heavier_edges(left: Block, right: Block, known: Sequence[np.ndarray]) -> lis
                 break
             pairs.append(passing)
             waiting.pop()
-        own, theirs = np.hstack(pairs)
-        weights = _weights(left, right, own, theirs)
-        _keep(forward, own, theirs, weights)
+        left_rows, theirs = np.hstack(pairs)
+        weights = _weights(left, right, left_rows, theirs)
+        _keep(forward, left_rows, theirs, weights)
         for shortlist in backward:
-            _keep(shortlist, theirs, own, weights)
+            _keep(shortlist, theirs, left_rows, weights)
         for columns in waiting:
             alpha = products(left.semantic[rows], right.semantic[columns])
             forward.offer(alpha, rows, right, columns)
@@ -111,22 +111,27 @@ def heavier_edges(left: Block, right: Block, known: Sequence[np.ndarray]) -> lis
 
 
 def _by_floor(block: Block, known: np.ndarray) -> Shortlist:
-    """With the vectors in the order of their floors, so that one number serves a whole tile."""
+    """Sort the vectors by their floors, so that one number serves a whole tile."""
     floor = np.full(len(block.semantic), np.inf, np.float32)
     np.minimum.at(floor, block.group, (weights_of(known[:, -1]) - ROUNDING).clip(min=0))
     order = np.argsort(floor)
     return Shortlist(block.reordered(order), floor[order])
 
 
-def _weights(left: Block, right: Block, own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    alpha = np.empty(len(own), np.float32)
-    for some in tiles(0, len(own), WEIGHED_AT_ONCE):
-        vectors = left.semantic.take(own[some], axis=0), right.semantic.take(theirs[some], axis=0)
+def _weights(left: Block, right: Block, left_rows: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    alpha = np.empty(len(left_rows), np.float32)
+    for some in tiles(0, len(left_rows), WEIGHED_AT_ONCE):
+        vectors = (
+            left.semantic.take(left_rows[some], axis=0),
+            right.semantic.take(theirs[some], axis=0),
+        )
         alpha[some] = np.einsum("ij,ij->i", *vectors)
-    return alpha * np.einsum("ij,ij->i", left.page.take(own, 0), right.page.take(theirs, 0))
+    return alpha * np.einsum("ij,ij->i", left.page.take(left_rows, 0), right.page.take(theirs, 0))
 
 
-def _keep(shortlist: Shortlist, own: np.ndarray, theirs: np.ndarray, weights: np.ndarray) -> None:
-    beats = np.flatnonzero(weights > shortlist.floor[own])
-    beats = beats[np.argsort(own[beats])]
-    shortlist.keep(slice(0, None), own[beats], theirs[beats], weights[beats])
+def _keep(
+    shortlist: Shortlist, left_rows: np.ndarray, theirs: np.ndarray, weights: np.ndarray
+) -> None:
+    beats = np.flatnonzero(weights > shortlist.floor[left_rows])
+    beats = beats[np.argsort(left_rows[beats])]
+    shortlist.keep(slice(0, None), left_rows[beats], theirs[beats], weights[beats])

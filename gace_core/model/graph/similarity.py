@@ -168,7 +168,7 @@ class Shortlist:
 
     def settle(self, other: Block) -> None:
         """Weigh the candidates from that block exactly, and expand them to their copies."""
-        own = self.block
+        this_block = self.block
         for first in range(0, len(self.candidates), SETTLED_AT_ONCE):
             rows = slice(first, first + SETTLED_AT_ONCE)
             at, slot = _true_cells(self.candidates[rows] != NO_EDGE)
@@ -177,7 +177,10 @@ class Shortlist:
             theirs = indices_of(self.candidates[rows][at, slot])
             alpha, beta = (
                 np.einsum("ij,ij->i", mine[rows][at], yours[theirs], dtype=float)
-                for mine, yours in ((own.semantic, other.semantic), (own.page, other.page))
+                for mine, yours in (
+                    (this_block.semantic, other.semantic),
+                    (this_block.page, other.page),
+                )
             )
             members = other.members[theirs]
             pair, copy = _true_cells(members >= 0)

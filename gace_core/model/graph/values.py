@@ -55,7 +55,7 @@ def value_hashes(
                 cells,
                 separators,
                 TAGS_PER_CELL,
-                lambda found, name=name: of_column(name, pd.Series(found)),  # type: ignore[misc]
+                lambda distinct_tags, name=name: of_column(name, pd.Series(distinct_tags)),  # type: ignore[misc]
                 nothing,
             ).T
         )
@@ -81,7 +81,7 @@ class ValueIndex:
 
     @classmethod
     def of(cls, values: np.ndarray, page: np.ndarray, k: int) -> Self:
-        """From the ads with history, in the order of their indices."""
+        """Index the ads with history, which must come in the order of their indices."""
         hashes, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
         codes = np.where(values == NO_VALUE, 0, 1 + codes.reshape(values.shape)).astype(np.int32)
         rarity = np.r_[0, np.log1p(len(values) / counts)].astype(np.float32)

@@ -42,7 +42,7 @@ class Schedule:
         return cls(every, seconds_in(config.refresh.delay) * SECOND, config.timezone)
 
     def cutoff(self, times: np.ndarray) -> np.ndarray:
-        """That of the last refresh at or before each time."""
+        """Return the cutoff of the last refresh at or before each time."""
         if self.every is None:
             return np.zeros_like(times)
         return self._refreshes(times, self.every)[0] - self.delay
@@ -84,13 +84,13 @@ class Replay:
 
     @property
     def grid(self) -> Schedule:
-        """Of the training rows' cutoffs."""
+        """Return the schedule of the training rows' cutoffs."""
         finer = replace(self.schedule, every=min(max(1, self.span // GRID_STEPS), DAY))
         return finer if self.is_short else self.schedule
 
     @property
     def longest_wait(self) -> int:
-        """From a training row's cutoff to its time."""
+        """Return the longest time from a training row's cutoff to the row."""
         return self._longest_lag + (self.grid.every or 0) + self.schedule.delay
 
     @property

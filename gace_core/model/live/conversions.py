@@ -34,7 +34,7 @@ class Values(BaseModel, frozen=True):
 
 
 class ConversionTerms(BaseModel, frozen=True):
-    """What the training log has shown of its conversions. It is frozen with a version."""
+    """The delays and values of the training log's conversions. They are frozen with a version."""
 
     delay: Delay
     period: int = 0
@@ -121,7 +121,7 @@ class ConversionStatistics(LiveStatistics, frozen=True):
         return inputs | ({"conversion_value": self._values(sums)} if self.terms.values else {})
 
     def _values(self, sums: np.ndarray) -> np.ndarray:
-        """From an ad's widest attribute down to the ad, each mean is the next one's prior."""
+        """Return the expected values. Each mean is the prior of the next, down to the ad's."""
         assert self.terms.values
         of_ad = sums[:, : 1 + len(self.attributes), -self.stored_counts :].clip(min=0)
         order = np.argsort(-of_ad[..., 1], axis=1, kind="stable")

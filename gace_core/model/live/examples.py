@@ -1,4 +1,4 @@
-"""From rows of the log to a model's inputs, each as they were at its own cutoff."""
+"""Turns rows of the log into a model's inputs, each as of its own cutoff."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

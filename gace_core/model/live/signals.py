@@ -89,8 +89,8 @@ class SignalStatistics(LiveStatistics, frozen=True):
         for fit, of_ads in zip(self.fits, factors, strict=True):
             earlier = np.flatnonzero(known < fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
-            found = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
-            added = viewers.added_by_rows(found, clicks[earlier], expected[earlier])
+            row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
+            added = viewers.added_by_rows(row_factors, clicks[earlier], expected[earlier])
             parts.append(_summed(_of_fit(hashes[USER][earlier, 0], fit), no_time, added))
         return Sums.added(parts)
 
@@ -131,7 +131,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Also give the SIGNALS. `hashes` also holds the ads' `prior`."""
+        """Read the sums and the SIGNALS. `hashes` must also hold the ads' `prior`."""
         signals = np.zeros((len(cutoffs), len(SIGNALS)), np.float32)
         if len(cutoffs):
             users = hashes[USER][:, 0] if USER in hashes else np.zeros(len(cutoffs), np.uint64)
@@ -204,6 +204,6 @@ def _looked_up(
 ) -> np.ndarray:
     values = np.zeros((len(keys), width), np.float32)
     for store in stores:
-        found, sums, _ = store.read(keys, cutoffs, lives)
-        values[found] += sums
+        present, sums, _ = store.read(keys, cutoffs, lives)
+        values[present] += sums
     return values

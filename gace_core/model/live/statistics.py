@@ -34,10 +34,11 @@ NO_STORES: Stores = MappingProxyType({})
 
 
 def half_lives_for(span: int) -> list[float]:
-    """In seconds, for a log that spans so many microseconds. One sum more never decays."""
-    found = [min(span / 540, HOUR / 2), min(span / 60, 6 * HOUR), min(span / 5, 3 * DAY)]
-    found += [30 * DAY] * (span > 90 * DAY)
-    return [max(1, round(life / SECOND)) for life in found]
+    """Return the half-lives in seconds for a span in microseconds. One more sum never decays."""
+    lives = [min(span / 540, HOUR / 2), min(span / 60, 6 * HOUR), min(span / 5, 3 * DAY)]
+    if span > 90 * DAY:
+        lives.append(30 * DAY)
+    return [max(1, round(life / SECOND)) for life in lives]
 
 
 def hashed(ids: np.ndarray) -> np.ndarray:
@@ -74,9 +75,9 @@ class LiveStatistics(BaseModel, frozen=True):
 
     @cached_property
     def keys(self) -> dict[str, list[tuple[str, ...]]]:
-        """For each side, the columns that make each of its keys. The ad's comes first."""
+        """Return the columns that make each key, by side. The ad's key comes first."""
         of_ads = [(AD,), *((name,) for name in self.attributes)]
-        pages = [(PAGE,)] * (len(self.page_rates) > 1)
+        pages = [(PAGE,)] if len(self.page_rates) > 1 else []
         of_users = [(USER, *other) for other in [(), *pages, *of_ads]]
         shared = [*of_ads, (PAGE,), *((AD, *page) for page in pages)]
         return dict(zip(SIDES, (shared, of_users * self.has_users), strict=True))
@@ -115,15 +116,15 @@ class LiveStatistics(BaseModel, frozen=True):
 
     def hashes(self, rows: pa.RecordBatch | pa.Table) -> Hashes:
         """[rows, values] for those of the keys' columns that the rows have; NO_KEY if missing."""
-        found = {}
+        by_column = {}
         for name in self.columns & set(rows.schema.names):
             cells, at = distinct_values(rows[name])
             if separators := self.attributes.get(name):
-                own = tag_matrix(cells, separators, TAGS_PER_AD, hashed, NO_KEY)
+                distinct_hashes = tag_matrix(cells, separators, TAGS_PER_AD, hashed, NO_KEY)
             else:
-                own = np.where(cells.astype(bool), hashed(cells), NO_KEY)[:, None]
-            found[name] = own[at]
-        return found
+                distinct_hashes = np.where(cells.astype(bool), hashed(cells), NO_KEY)[:, None]
+            by_column[name] = distinct_hashes[at]
+        return by_column
 
     def known(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
         return times_of(rows) + self.period
@@ -135,7 +136,7 @@ class LiveStatistics(BaseModel, frozen=True):
     def sums_of(
         self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray, stores: Stores = NO_STORES
     ) -> Sums:
-        """What the rows of the log add, each from its cutoff in `at` on."""
+        """Return the sums that the rows add, each from its cutoff in `at` on."""
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
         hashes = self.hashes(rows)
@@ -170,10 +171,10 @@ class LiveStatistics(BaseModel, frozen=True):
             values = np.zeros((keys.size, self.width), np.float32)
             asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
             for number, store in enumerate(stores[side]):
-                found, own, firsts = store.read(*asked, self.lives)
-                values[found] = values[found] + own if number else own
+                present, stored_sums, firsts = store.read(*asked, self.lives)
+                values[present] = values[present] + stored_sums if number else stored_sums
                 if side == SIDES[0]:
-                    row, column = np.divmod(found, keys.shape[1])
+                    row, column = np.divmod(present, keys.shape[1])
                     row = row[column == 0]
                     first[row] = np.minimum(first[row], firsts[column == 0])
             by_key = values.reshape(*keys.shape, values.shape[1])
@@ -195,7 +196,7 @@ class LiveStatistics(BaseModel, frozen=True):
         return (times - cutoffs).clip(0, self.longest_wait)
 
     def ad_counts(self, sums: np.ndarray) -> np.ndarray:
-        """From a model's input, each ad's COUNTS so far."""
+        """Return each ad's COUNTS so far, from a model's input."""
         return sums[:, (self.shape[1] - 1) * COUNTS : self.shape[1] * COUNTS]
 
     def of_ads(

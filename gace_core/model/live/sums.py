@@ -29,7 +29,7 @@ def decayed(values: np.ndarray, elapsed: np.ndarray, half_lives: np.ndarray) -> 
 def last_before(
     keys: np.ndarray, times: np.ndarray, wanted: np.ndarray, cutoffs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """In entries sorted by key and time: where each wanted key starts, and ends before a cutoff."""
+    """Find where each wanted key starts, and ends before a cutoff, in sorted entries."""
     starts = np.searchsorted(keys, wanted)
     if not len(keys):
         return starts, starts
@@ -105,20 +105,20 @@ class Sums:
         # In order, the searches find most of what they read in the cache.
         order = np.argsort(keys)
         starts, ends = last_before(self.key, self.at, keys[order], cutoffs[order] + 1)
-        found, entries = order[ends > starts], ends[ends > starts] - 1
-        values = decayed(self.values[entries], cutoffs[found] - self.at[entries], half_lives)
-        return found, values, self.first[entries]
+        present, entries = order[ends > starts], ends[ends > starts] - 1
+        values = decayed(self.values[entries], cutoffs[present] - self.at[entries], half_lives)
+        return present, values, self.first[entries]
 
     def read_once(
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `read`, where all entries have one cutoff and none of the `cutoffs` is before it."""
+        """Do as `read`, where all entries have one cutoff and none of the `cutoffs` is before it."""
         entries = self.key.searchsorted(keys)
-        (found,) = (self.key.take(entries, mode="clip") == keys).nonzero()
-        values = self.values.take(entries := entries[found], axis=0)
-        elapsed = cutoffs[found] - self.at[0]
+        (present,) = (self.key.take(entries, mode="clip") == keys).nonzero()
+        values = self.values.take(entries := entries[present], axis=0)
+        elapsed = cutoffs[present] - self.at[0]
         values = decayed(values, elapsed, half_lives) if elapsed.any() else values
-        return found, values, self.first[entries]
+        return present, values, self.first[entries]
 
     def in_parts(self, parts: int) -> Iterator[tuple[int, Self]]:
         part = part_of(self.key, parts)
@@ -133,7 +133,7 @@ class Sums:
 
     @classmethod
     def of(cls, source: bytes | pa.NativeFile) -> Self:
-        """Without a copy."""
+        """Open stored sums without copying them."""
         return cls(*map(to_numpy, pa.ipc.open_file(source).get_batch(0).columns))
 
 
@@ -161,21 +161,21 @@ class Layer:
     def read(
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `Sums.read`."""
+        """Read the keys from their parts, as `Sums.read` does from one."""
         read = Sums.read_once if self.is_of_one_refresh else Sums.read
         if self.parts == len(self.mapped) == 1:
             return read(self.mapped[0], keys, cutoffs, half_lives)
         part = part_of(keys, self.parts)
-        found = []
+        by_part = []
         order, sizes = np.argsort(part.astype(np.uint16), kind="stable"), np.bincount(part)
         starts = np.cumsum(sizes) - sizes
         for number in self.mapped.keys() & np.flatnonzero(sizes).tolist():
-            own = order[starts[number] : starts[number] + sizes[number]]
-            rows, *entries = read(self.mapped[number], keys[own], cutoffs[own], half_lives)
-            found.append((own[rows], entries[0], entries[1]))
-        if not found:
+            asked = order[starts[number] : starts[number] + sizes[number]]
+            rows, *entries = read(self.mapped[number], keys[asked], cutoffs[asked], half_lives)
+            by_part.append((asked[rows], entries[0], entries[1]))
+        if not by_part:
             return np.empty(0, int), np.empty((0, 1)), np.empty(0, int)
-        rows, values, first = map(np.concatenate, zip(*found, strict=True))
+        rows, values, first = map(np.concatenate, zip(*by_part, strict=True))
         return rows, values, first
 
 

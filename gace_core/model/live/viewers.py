@@ -37,8 +37,8 @@ def ad_factors(
     # With a handful of users or ads, there is nothing to find.
     if (count := min(NUMBERS, min(matrix.shape) // 2)) and matrix.count_nonzero():
         start = np.random.default_rng(0).random(min(matrix.shape))
-        _, strengths, found = svds(matrix, count, v0=start, tol=1e-3)
-        directions = found[np.argsort(-strengths)]
+        _, strengths, singular_vectors = svds(matrix, count, v0=start, tol=1e-3)
+        directions = singular_vectors[np.argsort(-strengths)]
     factors = np.zeros((len(appeal), NUMBERS + 1))
     factors[:, : len(directions)], factors[:, -1] = directions.T * ad_scale[:, None], appeal
     return factors

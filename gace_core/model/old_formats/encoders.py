@@ -18,7 +18,7 @@ FORMAT_1_HIDDEN = 64
 
 
 class Format1Encoder(Encoder):
-    """What `gace` means in format 1: attention over x, beside a path for the ad's own x."""
+    """The `gace` of format 1: attention over x, beside a path for the ad's own x."""
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
@@ -26,8 +26,12 @@ class Format1Encoder(Encoder):
         self.own = nn.Linear(self.inputs, FORMAT_1_HIDDEN)
         self.output = nn.Sequential(nn.ELU(), nn.Linear(FORMAT_1_HIDDEN, 2 * width))
 
-    def encode(self, own: Tensor, pool: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
-        return self.output(self.attention(own, pool, neighbours, weights) + self.own(own))
+    def encode(
+        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
+    ) -> Tensor:
+        return self.output(
+            self.attention(ad_inputs, neighbour_inputs, neighbours, weights) + self.own(ad_inputs)
+        )
 
 
 class Format2Encoder(GaceEncoder):
@@ -64,5 +68,5 @@ def lacking_node_columns(manifest: Manifest) -> dict[str, np.ndarray]:
         3: {"style": nothing, "cohort": cohort, "arrival": nothing[:, 0]},
         4: {"conversions": np.zeros((manifest.pool, len(Count)), np.float32), "values": nothing},
     }
-    later = (own for version, own in added.items() if version > manifest.format_version)
-    return {name: column for own in later for name, column in own.items()}
+    later = (columns for version, columns in added.items() if version > manifest.format_version)
+    return {name: column for columns in later for name, column in columns.items()}

@@ -34,15 +34,15 @@ class IdEmbedding(nn.Module):
         self.ids = id_table(1 + ads_with_history, width)
         nn.init.normal_(self.ids.weight[1:, :-1], std=INITIAL_ID_SCALE)
 
-    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
+    def forward(self, ads: Tensor, view_codes: Tensor) -> Tensor:
         """[ads] and [ads] to [ads, width]."""
-        return self.shared + self.ids(torch.where(self.is_known(ads, views), 1 + ads, UNKNOWN))
+        return self.shared + self.ids(torch.where(self.is_known(ads, view_codes), 1 + ads, UNKNOWN))
 
     def drop_ids(self) -> None:
         self.ads_with_history, self.ids = 0, id_table(1, len(self.shared)).requires_grad_(False)
 
-    def is_known(self, ads: Tensor, views: Tensor) -> Tensor:
-        return (ads < self.ads_with_history) & (views != COLD_VIEW)
+    def is_known(self, ads: Tensor, view_codes: Tensor) -> Tensor:
+        return (ads < self.ads_with_history) & (view_codes != COLD_VIEW)
 
 
 class FrozenEmbedding(IdEmbedding):
@@ -67,16 +67,16 @@ class FrozenEmbedding(IdEmbedding):
         nn.init.zeros_(linear.weight)
         return linear
 
-    def forward(self, ads: Tensor, views: Tensor) -> Tensor:
-        return super().forward(ads, views) + self.projected(
-            self.stored(ads, views), ads >= self.pool
+    def forward(self, ads: Tensor, view_codes: Tensor) -> Tensor:
+        return super().forward(ads, view_codes) + self.projected(
+            self.stored(ads, view_codes), ads >= self.pool
         )
 
-    def stored(self, ads: Tensor, views: Tensor) -> Tensor:
+    def stored(self, ads: Tensor, view_codes: Tensor) -> Tensor:
         count = self.vectors.shape[1]
         # Only vectors that have a view for each fold hold statistics, which a prior leaves out.
-        is_cold = views >= COLD_VIEW if count > 2 else views == COLD_VIEW
-        slots = torch.where(is_cold, count - 1, views.clamp(max=max(count - 2, 0)))
+        is_cold = view_codes >= COLD_VIEW if count > 2 else view_codes == COLD_VIEW
+        slots = torch.where(is_cold, count - 1, view_codes.clamp(max=max(count - 2, 0)))
         return looked_up(self.vectors.flatten(0, 1), ads.long() * count + slots)
 
     def projected(self, vectors: Tensor, is_new: Tensor) -> Tensor:

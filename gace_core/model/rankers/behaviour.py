@@ -1,4 +1,4 @@
-"""What the sequence models read of a user's past: the clicks that were known before a cutoff."""
+"""A user's past for the sequence models: the clicks that were known before a cutoff."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -36,12 +36,12 @@ class Past:
         ad: np.ndarray,
         *counts: np.ndarray,
     ) -> Self:
-        """From rows in any order, with their impressions and clicks.
+        """Sort rows of any order, and sum up their impressions and clicks.
 
         `tie` orders clicks of one time: the ads' indices would put those with history first.
         """
         order = np.lexsort((tie, known, user))
-        shown, clicks = (np.r_[0, own[order].cumsum()] for own in counts)
+        shown, clicks = (np.r_[0, count[order].cumsum()] for count in counts)
         return cls(
             user[order], known[order], ad[order], shown, clicks, np.diff(clicks).nonzero()[0]
         )
@@ -54,7 +54,9 @@ class Past:
         `activity` is the user's number of impressions and click rate so far.
         """
         starts, ends = last_before(self.user, self.known, users, cutoffs)
-        seen, clicks = (own[ends] - own[starts] for own in (self.impressions, self.clicks))
+        seen, clicks = (
+            running[ends] - running[starts] for running in (self.impressions, self.clicks)
+        )
         rate = (clicks + PRIOR_IMPRESSIONS * click_rate) / (seen + PRIOR_IMPRESSIONS)
         places = np.searchsorted(self.clicked, ends)[:, None] - 1 - np.arange(length)
         is_click = places >= np.searchsorted(self.clicked, starts)[:, None]
@@ -67,5 +69,5 @@ class Past:
 
 
 def gaps_after(gaps: np.ndarray, history: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """From gaps to the cutoff to gaps to the impression, given the live input `times`."""
+    """Extend the gaps from the cutoff to the impression, by the live input `times`."""
     return gaps + times[:, :1] * (history >= 0)

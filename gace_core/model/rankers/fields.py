@@ -33,13 +33,17 @@ class Fields(nn.Module):
         self, categories: Tensor, numeric_parts: list[Tensor], tags: Tensor | None
     ) -> Tensor:
         """[rows, fields, width]."""
-        own = self.values(categories)
+        value_vectors = self.values(categories)
         if tags is not None:
             tags = tags.unflatten(1, (self.tags, -1))
             known = (tags != UNKNOWN).sum(dim=2, keepdim=True).clamp(min=1)
-            own = torch.cat([own, self.values(tags).sum(dim=2) / known.sqrt()], dim=1)
+            value_vectors = torch.cat(
+                [value_vectors, self.values(tags).sum(dim=2) / known.sqrt()], dim=1
+            )
         if numeric_parts:
             numbers = torch.cat(numeric_parts, dim=1)[..., None]
             scaled = numbers.nan_to_num() * self.slope
-            own = torch.cat([own, torch.where(numbers.isnan(), self.when_missing, scaled)], dim=1)
-        return self.shared + own
+            value_vectors = torch.cat(
+                [value_vectors, torch.where(numbers.isnan(), self.when_missing, scaled)], dim=1
+            )
+        return self.shared + value_vectors

@@ -49,8 +49,8 @@ def batching(given: int | None, rows: int, workers: int) -> tuple[int, float]:
 
     The id tables keep theirs: a rare id is alone in its step, however large the batch.
     """
-    own = min(max(USUAL_BATCH, rows // STEPS_PER_EPOCH), LARGEST_BATCH)
-    default = min(workers * own, max(2 * USUAL_BATCH, rows // FEWEST_SCALED_STEPS))
+    per_worker = min(max(USUAL_BATCH, rows // STEPS_PER_EPOCH), LARGEST_BATCH)
+    default = min(workers * per_worker, max(2 * USUAL_BATCH, rows // FEWEST_SCALED_STEPS))
     size = min(given or default, max(SMALLEST_BATCH, rows // FEWEST_STEPS_PER_EPOCH))
     return size, 1 if given else max(1, size / USUAL_BATCH) ** 0.5
 
@@ -68,7 +68,7 @@ def fit_network(
     network.dense_rate_factor = factor
     if pretrains and isinstance(network.model, BERT4Rec):
         briefly = config.model_copy(update={"epochs": PRETRAINING_EPOCHS})
-        own = checkpoint.of("masked") if checkpoint else None
+        masked_checkpoint = checkpoint.of("masked") if checkpoint else None
         fit(
             MaskedItems(network, network.model),
             training,
@@ -76,6 +76,6 @@ def fit_network(
             briefly,
             process_group,
             network.seed,
-            own,
+            masked_checkpoint,
         )
     return fit(network, training, validation, config, process_group, network.seed, checkpoint)

@@ -21,7 +21,7 @@ SIGNAL_SCALE = 3.0
 
 
 class LiveHead(nn.Module):
-    """From a row's sums to a further field and a term of the logit."""
+    """Turns a row's sums into a further field and a term of the logit."""
 
     def __init__(self, statistics: LiveStatistics, width: int, context: int) -> None:
         super().__init__()

@@ -85,16 +85,16 @@ class ClickNetwork(Objective):
 
     def forward(self, batch: Batch, shift: Tensor | None = None) -> Tensor:
         """[rows] logits. `shift` is added to the candidate ads' vectors."""
-        ads, views = torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"]))
-        ad = self.ads(ads, views)
+        ads, view_codes = torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"]))
+        ad = self.ads(ads, view_codes)
         inputs = {name: torch.tensor(batch[name]) for name in ROW_INPUTS if name in batch}
         if self.reads_prior and isinstance(self.ads, FrozenEmbedding):
-            inputs["ad_embedding"] = self.ads.stored(ads, views)
+            inputs["ad_embedding"] = self.ads.stored(ads, view_codes)
         behaviour = self.behaviour(batch) if self.reads_behaviour else None
         return self.logits(ad if shift is None else ad + shift, inputs, behaviour)
 
     def logits(self, ad: Tensor, inputs: dict[str, Tensor], behaviour: Behaviour | None) -> Tensor:
-        """From the ROW_INPUTS."""
+        """Return the logits for the ads' vectors and the ROW_INPUTS."""
         numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
         inputs = inputs | {
             name: (inputs[name] - self.unused_rows).clamp(min=UNKNOWN)
@@ -111,21 +111,23 @@ class ClickNetwork(Objective):
                 self.live(inputs["sums"], inputs["times"], context, prior, signals)[:, None]
             )
         vectors = torch.cat(parts, dim=1)
-        own = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
-        logits = inputs["offset"] + (self.model(own, behaviour) if behaviour else self.model(own))
+        field_inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
+        logits = inputs["offset"] + (
+            self.model(field_inputs, behaviour) if behaviour else self.model(field_inputs)
+        )
         # The models without a first-order term get the statistics' all the same.
         return logits + vectors[:, -1, -1] if self.live and not self.model.is_wide else logits
 
-    def _views(self, views: np.ndarray) -> np.ndarray:
-        return np.where(views == COLD_VIEW, COLD_VIEW, PRIOR_VIEW) if self.live else views
+    def _views(self, view_codes: np.ndarray) -> np.ndarray:
+        return np.where(view_codes == COLD_VIEW, COLD_VIEW, PRIOR_VIEW) if self.live else view_codes
 
     def behaviour(self, batch: Batch) -> Behaviour:
         """The clicked ads through the same embedding as the candidate."""
         ads = batch["history"]
-        views = batch["history_views"] if "history_views" in batch else batch["view"][:, None]
+        view_codes = batch["history_views"] if "history_views" in batch else batch["view"][:, None]
         slots = np.flatnonzero(ads >= 0)
         # An ad is in many histories, and is embedded once per view.
-        codes = (ads.astype(np.int64) * (PRIOR_VIEW + 1) + self._views(views)).ravel()[slots]
+        codes = (ads.astype(np.int64) * (PRIOR_VIEW + 1) + self._views(view_codes)).ravel()[slots]
         distinct, positions = np.unique(codes, return_inverse=True)
         embedded = self.ads(*map(torch.as_tensor, np.divmod(distinct, PRIOR_VIEW + 1)))[:, :-1]
         rows = np.zeros(ads.size, np.int64)
@@ -160,7 +162,7 @@ class ClickNetwork(Objective):
         categories = batch["categories"]
         fields, ads = categories.shape[1], 1 + self.config.history * self.reads_behaviour
         draws = self.draws(batch, clock, fields + ads)
-        views = np.where(
+        view_codes = np.where(
             draws[:, fields:] < self.config.cold_share, COLD_VIEW, batch["view"][:, None]
         )
         if "tags" in batch:
@@ -169,6 +171,6 @@ class ClickNetwork(Objective):
             }
         return batch | {
             "categories": np.where(draws[:, :fields] < UNKNOWN_SHARE, UNKNOWN, categories),
-            "view": views[:, 0],
-            "history_views": views[:, 1:],
+            "view": view_codes[:, 0],
+            "history_views": view_codes[:, 1:],
         }

@@ -39,8 +39,8 @@ class ServedNetwork(nn.Module):
     def _ad(self, rows: Tensor, vectors: Tensor) -> Tensor:
         ads = self.network.ads
         assert isinstance(ads, FrozenEmbedding)
-        own = ads.shared + ads.ids(rows.clamp(max=ads.ads_with_history))
-        return own + ads.projected(vectors, rows == UNKNOWN)
+        id_vectors = ads.shared + ads.ids(rows.clamp(max=ads.ads_with_history))
+        return id_vectors + ads.projected(vectors, rows == UNKNOWN)
 
 
 def write_onnx(network: ClickNetwork, space: FeatureSpace, width: int, path: str) -> None:
@@ -83,7 +83,7 @@ def write_onnx(network: ClickNetwork, space: FeatureSpace, width: int, path: str
     # Each node would otherwise carry the stack trace, with this machine's paths, that made it.
     for node in program.model.graph:
         node.metadata_props.clear()
-    is_large = sum(own.nbytes for own in network.state_dict().values()) > MOST_IN_ONE_FILE
+    is_large = sum(tensor.nbytes for tensor in network.state_dict().values()) > MOST_IN_ONE_FILE
     home, _, name = path.rpartition("/")
     with tempfile.TemporaryDirectory() as scratch:
         program.save(Path(scratch, name), external_data=is_large)

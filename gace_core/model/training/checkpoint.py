@@ -27,7 +27,7 @@ class Checkpoint:
         return cls(f"{home}/{key}", settings.checkpoint_seconds)
 
     def of(self, part: str) -> Self:
-        """For one of a job's several fits."""
+        """Return the checkpoint of one of a job's several fits."""
         return replace(self, name=f"{self.name}-{part}")
 
     @property

@@ -25,13 +25,17 @@ class DistributedAdam:
         tables = [part for part in model.modules() if isinstance(part, nn.Embedding)]
         sparse = [table.weight for table in tables if table.sparse and table.weight.requires_grad]
         trained = [weight for weight in model.parameters() if weight.requires_grad]
-        dense = [weight for weight in trained if all(weight is not own for own in sparse)]
+        dense = [
+            weight
+            for weight in trained
+            if all(weight is not sparse_weight for sparse_weight in sparse)
+        ]
         # The gradients are views into one buffer, which ends with the step's three sums.
         self.buffer = torch.zeros(sum(weight.numel() for weight in dense) + 3)
-        views = self.buffer[:-3].split([weight.numel() for weight in dense])
-        for weight, view in zip(dense, views, strict=True):
+        slices = self.buffer[:-3].split([weight.numel() for weight in dense])
+        for weight, buffer_slice in zip(dense, slices, strict=True):
             weight.data.copy_(process_group.from_first(weight.data))
-            weight.grad = view.view_as(weight)
+            weight.grad = buffer_slice.view_as(weight)
         self.dense = [weight.data for weight in dense]
         self.averages = [weight.clone() for weight in self.dense]
         self.steps, self.averaged_steps = 0, config.averaged_steps
@@ -45,8 +49,8 @@ class DistributedAdam:
         for the network or a slower worker. Each step is then one call late, and the first is None.
         """
         self.buffer[-3:] = torch.tensor(sums)
-        own = [part for table in self.tables for part in table.gradient()]
-        due: Exchange | None = self.process_group.exchange(self.buffer.clone(), own)
+        table_gradients = [part for table in self.tables for part in table.gradient()]
+        due: Exchange | None = self.process_group.exchange(self.buffer.clone(), table_gradients)
         if self.is_late:
             due, self.travelling = self.travelling, due
         totals = self._apply(*due()) if due else None
@@ -54,7 +58,7 @@ class DistributedAdam:
         return totals
 
     def end_epoch(self) -> None:
-        """What still travels is empty, or lies past the last step."""
+        """Drop the exchange that is under way, which is empty or lies past the last step."""
         if self.travelling:
             self.travelling()
         self.travelling = None

@@ -1,4 +1,4 @@
-"""What the training loop needs to know about the workers around it."""
+"""The interface between the training loop and the workers around it."""
 
 from collections.abc import Callable
 

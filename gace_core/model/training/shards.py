@@ -33,12 +33,12 @@ class Shards:
 
     def row_groups(self) -> list[tuple[str, int, int]]:
         """File, position and rows of each row group."""
-        found = []
+        groups = []
         for path in shard_files(self.folder):
             with storage.open_parquet(path) as file:
                 sizes = [file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]
-            found += [(path, group, size) for group, size in enumerate(sizes) if size]
-        return found
+            groups += [(path, group, size) for group, size in enumerate(sizes) if size]
+        return groups
 
     def rows(self) -> int:
         return sum(size for _, _, size in self.row_groups())

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 def sharing_cores(
     fits: Sequence[Callable[[], Result]], process_group: ProcessGroup
 ) -> list[Result]:
-    """Their results. Workers must exchange in one order, so theirs run in turn, as a GPU's do."""
+    """Return the fits' results. Several workers or a GPU run them in turn, to keep one order."""
     threads = torch.get_num_threads()
     if process_group.size > 1 or process_group.device.type != "cpu" or threads < len(fits):
         return [fit() for fit in fits]

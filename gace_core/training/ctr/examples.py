@@ -79,7 +79,7 @@ def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> Data
 def feature_space(
     training: DataFrame, config: Config, scope: Scope, ads_with_history: int
 ) -> FeatureSpace:
-    """From rows of the log. With live statistics, whether or not the model will read them."""
+    """Fit the space to the log's rows. It has live statistics, even if no model reads them."""
     instant, weight = F.unix_micros("time"), F.col("weight")
     rows, clicks, weights, weighted_clicks, exposed, first, last = training.agg(
         *(
@@ -113,15 +113,15 @@ def feature_space(
         ads = with_fields(per("ad_id"), scope.ads(training.sparkSession), config.ads, "ad_id")
         ads = cached(ads.withColumn("ad", F.xxhash64(scope.catalogue_id())), cleanup)
         users = cached(with_profiles(per("user_id"), scope.inputs, config), cleanup)
-        own = ["page_id", *field_columns(config.impressions, "categorical")]
+        log_fields = ["page_id", *field_columns(config.impressions, "categorical")]
         counted = [
-            (per(*own), own),
+            (per(*log_fields), log_fields),
             (ads, list(field_columns(config.ads, "categorical", "tags"))),
             (users, list(field_columns(config.users, "categorical", "tags"))),
         ]
         sources = {config.impressions.table: training, "ads": ads, "users": users}
         parts = [part for part in (config.impressions, config.ads, config.users) if part]
-        found, live, user_count, *scalers = side_by_side(
+        vocabularies, live, user_count, *scalers = side_by_side(
             [
                 lambda: _vocabularies(counted, separators),
                 lambda: _live_statistics(training, config, first, last, rate),
@@ -138,8 +138,10 @@ def feature_space(
             ]
         )
         lengths = [
-            sources[name.partition("__")[0]].agg(F.max(F.size(_tags(name, own)))).collect()[0][0]
-            for name, own in separators.items()
+            sources[name.partition("__")[0]]
+            .agg(F.max(F.size(_tags(name, characters))))
+            .collect()[0][0]
+            for name, characters in separators.items()
         ]
     categorical = [
         "page_id",
@@ -148,14 +150,14 @@ def feature_space(
     buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * user_count))
     return FeatureSpace(
         user_buckets=min(config.ctr.max_user_buckets, buckets),
-        vocabularies={name: found.get(name, []) for name in categorical},
-        scalers=dict(sorted(scaler for own in scalers for scaler in own.items())),
+        vocabularies={name: vocabularies.get(name, []) for name in categorical},
+        scalers=dict(sorted(scaler for of_input in scalers for scaler in of_input.items())),
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
         base_logit=round(math.log(rate / (1 - rate)), 6),
         tags={
-            name: TagField(separators=own, vocabulary=found.get(name, []))
-            for name, own in separators.items()
+            name: TagField(separators=characters, vocabulary=vocabularies.get(name, []))
+            for name, characters in separators.items()
         },
         tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
         keeps_spare_ids=False,
@@ -166,7 +168,7 @@ def feature_space(
 def conversion_statistics(
     training: DataFrame, config: Config, terms: ConversionTerms, method: str
 ) -> ConversionStatistics | None:
-    """From rows of `known_before`. Return None if they have no conversion."""
+    """Fit them to rows of `known_before`, or return None if those have no conversion."""
     training, instant = training.where("exposure > 0"), F.unix_micros("time")
     sums = (F.sum(F.expr(f"weight * {count}")) for count in ("click", "impressions * exposure"))
     conversions, trials, first, last = training.agg(
@@ -222,7 +224,7 @@ def _live_statistics(
 
 
 def _tags(field: str, separators: str) -> Column:
-    """As `split_cells`."""
+    """Split a column into tags in Spark, as `split_cells` does in Arrow."""
     bare = F.regexp_replace(field, r"(?s)^\[(.*)\]$", "$1")
     items = F.split(bare, separator_pattern(separators))
     trimmed = F.transform(items, lambda item: F.btrim(item, F.lit(ITEM_WRAPPING)))
@@ -232,13 +234,13 @@ def _tags(field: str, separators: str) -> Column:
 def _vocabularies(
     counted: list[tuple[DataFrame, list[str]]], separators: dict[str, str]
 ) -> dict[str, list[str]]:
-    """From rows with their `impressions`, and the fields to read of each. Ads' rows have `ad`."""
+    """Return each field's values, from rows with `impressions`. Rows of ads also have `ad`."""
 
     def useful(rows: DataFrame, names: list[str]) -> DataFrame:
         lists = [_tags(n, separators[n]) if n in separators else F.array(n) for n in names]
         pairs = [
-            F.struct(F.lit(name).alias("field"), own.alias("values"))
-            for name, own in zip(names, lists, strict=True)
+            F.struct(F.lit(name).alias("field"), cell_values.alias("values"))
+            for name, cell_values in zip(names, lists, strict=True)
         ]
         listed = rows.select("*", F.inline(F.array(*pairs)))
         values = listed.withColumn("value", F.explode("values")).dropna(subset="value")

@@ -121,12 +121,14 @@ class LogReplay:
             for side in sides
         ]
         further = [*(OUTCOME_COLUMNS if space.conversions else ()), *["prior"] * live.reads_content]
-        found = pieces_of_rows(
+        summed_pieces = pieces_of_rows(
             rows.select(*LOG_COLUMNS, *further, *live.attributes),
             layers,
             lambda table: [sums_in_time(live, replay, table, side, stores) for side in sides],
         )
-        write_layers(found, layers, lambda number, sums: sums.running(live.lives_of(sides[number])))
+        write_layers(
+            summed_pieces, layers, lambda number, sums: sums.running(live.lives_of(sides[number]))
+        )
         return dict(zip(sides, layers, strict=True)) | numbers
 
 
@@ -178,9 +180,11 @@ class ClickShards:
             def groups(name: str) -> Iterator[pa.RecordBatch]:
                 places = np.flatnonzero(to_numpy(pc.equal(table["part"], name)))
                 for start in range(0, len(places), ROWS_PER_GROUP):
-                    own = places[start : start + ROWS_PER_GROUP]
-                    group = table.take(own)
-                    columns = inputs_of(group) | _labels(group) | {"row": (number << 32) + own}
+                    group_places = places[start : start + ROWS_PER_GROUP]
+                    group = table.take(group_places)
+                    columns = (
+                        inputs_of(group) | _labels(group) | {"row": (number << 32) + group_places}
+                    )
                     kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
                     if live and kept:
                         columns |= replayer.as_served(group)

@@ -29,7 +29,7 @@ CONTENT_SAMPLE = 5000
 
 
 def has_signals(config: Config, method: str) -> bool:
-    """They belong to `gace`, and need live statistics of single users."""
+    """Tell whether a method gets signals. They need `gace` and live statistics of single users."""
     is_personal = config.has_users and not config.impressions.has_totals
     return method == "gace" and config.refresh.is_live and is_personal
 
@@ -97,5 +97,5 @@ def write_viewers(
         numbers = viewers.numbers_of(sums.values)
         return replace(sums, values=numbers).take(numbers.any(axis=1))
 
-    found = pieces_of_rows(rows, [layer], lambda table: [live.viewer_sums(table, factors)])
-    return write_layers(found, [layer], lambda _, sums: finish(sums))[0]
+    summed_pieces = pieces_of_rows(rows, [layer], lambda table: [live.viewer_sums(table, factors)])
+    return write_layers(summed_pieces, [layer], lambda _, sums: finish(sums))[0]

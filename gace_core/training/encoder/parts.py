@@ -47,9 +47,9 @@ class PartShards:
 
     @property
     def first(self) -> GraphShards:
-        """For its anchors, which name ads by their row in the first part."""
-        own = replace(self.whole, anchors_folder=f"{self.folder}/anchors")
-        return own if self.is_cut else self.whole
+        """Return the shards whose anchors name ads by their row in the first part."""
+        first_part = replace(self.whole, anchors_folder=f"{self.folder}/anchors")
+        return first_part if self.is_cut else self.whole
 
     def opened(self) -> Parts:
         if not self.is_cut:
@@ -76,7 +76,7 @@ class PartShards:
         return fit_embedder(process_group, kind, self.whole.graph.knowledge, training, folder)
 
     def write(self, spark: SparkSession, seed: int, workers: int) -> None:
-        """From the whole graph's node shards."""
+        """Cut the whole graph's node shards into parts, and write those."""
         nodes, edges = read_parquet(spark, self.whole.nodes_folder), self.whole.edges(spark)
         with ExitStack() as cleanup:
             members = cached(self._members(nodes, edges, seed, cleanup), cleanup)
@@ -122,19 +122,21 @@ class PartShards:
 
 
 def _packed(nodes: DataFrame) -> DataFrame:
-    """With their vectors as bytes, since many parts may each get a copy of an ad."""
+    """Pack the nodes' vectors as bytes, since many parts may each get a copy of an ad."""
     kinds = {name: "binary" if kind == "array<float>" else kind for name, kind in nodes.dtypes}
 
     def pack(batch: pa.RecordBatch) -> pa.RecordBatch:
         columns = zip(batch.columns, kinds.values(), strict=True)
-        packed = [to_bytes(to_numpy(own)) if kind == "binary" else own for own, kind in columns]
+        packed = [
+            to_bytes(to_numpy(column)) if kind == "binary" else column for column, kind in columns
+        ]
         return pa.record_batch(packed, list(kinds))
 
     schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
     return nodes.mapInArrow(lambda batches: map(pack, batches), schema)
 
 
-def _mapped(folder: str, pool: int) -> MappedGraph:
+def _mapped(folder: str, ads_with_history: int) -> MappedGraph:
     listed = pa.Table.from_batches(stored_batches(folder, ["ad_index", "is_halo"]))
     index, is_halo = to_numpy(listed["ad_index"]), to_numpy(listed["is_halo"])
     ascending = np.sort(index)
@@ -146,4 +148,6 @@ def _mapped(folder: str, pool: int) -> MappedGraph:
     arrays = map_rows(folder, [*Nodes.columns(), "neighbours", "weights"], len(index), rows_of)
     members = index[~is_halo]
     neighbours, weights = (arrays.pop(name)[: len(members)] for name in ("neighbours", "weights"))
-    return MappedGraph(Nodes(**arrays), rows_of(neighbours), weights, int((members < pool).sum()))
+    return MappedGraph(
+        Nodes(**arrays), rows_of(neighbours), weights, int((members < ads_with_history).sum())
+    )

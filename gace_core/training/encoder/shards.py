@@ -65,23 +65,33 @@ class GraphShards:
         lists = _edge_lists(edges, ads, self.graph.neighbours, "neighbours", "weights")
         write_shards(nodes.join(lists.hint("shuffle_hash"), "ad_index"), self.nodes_folder)
 
-    def write_anchors(self, edges: DataFrame, pool: int, seed: int, workers: int) -> None:
+    def write_anchors(
+        self, edges: DataFrame, ads_with_history: int, seed: int, workers: int
+    ) -> None:
         """The ads below `pool`, with what the auto-encoder is to reconstruct of each."""
-        within = edges.where(F.col("ad_index") < pool)
+        within = edges.where(F.col("ad_index") < ads_with_history)
         mirrored = within.union(within.select("other", "ad_index", "weight"))
         length = TARGETS_PER_NEIGHBOUR * self.graph.neighbours
-        anchors = _edge_lists(mirrored, pool, length, "targets", "target_weights").persist()
-        share = min(HELD_OUT_SHARE, MOST_HELD_OUT / pool) if pool >= FEWEST_TO_HOLD_OUT else 0
+        anchors = _edge_lists(
+            mirrored, ads_with_history, length, "targets", "target_weights"
+        ).persist()
+        share = (
+            min(HELD_OUT_SHARE, MOST_HELD_OUT / ads_with_history)
+            if ads_with_history >= FEWEST_TO_HOLD_OUT
+            else 0
+        )
         is_held_out = draw(seed, F.lit("anchor"), "ad_index") < share
         for held_out in (False, True):
             part = anchors.where(is_held_out == held_out)
-            part = part.repartition(workers * (1 + pool // (workers * ADS_PER_SHARD)), "ad_index")
+            part = part.repartition(
+                workers * (1 + ads_with_history // (workers * ADS_PER_SHARD)), "ad_index"
+            )
             write_shards(part.sortWithinPartitions("ad_index"), self.anchors(held_out).folder)
         anchors.unpersist()
 
 
 def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: str) -> DataFrame:
-    """For each index below `ads`, its heaviest edges as two lists, padded with -1 and 0.
+    """Return the heaviest edges of each index below `ads` as two lists, padded with -1 and 0.
 
     An edge that is given twice counts once, with its greater weight.
     """
@@ -90,8 +100,8 @@ def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: 
 
     def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if held := list(batches):
-            own, other, weight = map(to_numpy, pa.Table.from_batches(held).columns)
-            yield found_rows(*heaviest_by_ad(own, other, weight, length))
+            source, other, weight = map(to_numpy, pa.Table.from_batches(held).columns)
+            yield found_rows(*heaviest_by_ad(source, other, weight, length))
 
     rows = edges.select("ad_index", "other", "weight").union(none)
     rows = rows.repartition(math.ceil(ads / ADS_PER_SHARD), "ad_index")

@@ -187,7 +187,7 @@ def vector_means(ads: DataFrame, columns: Sequence[str]) -> dict[str, list[float
 def scalers_of(
     rows: DataFrame, columns: Sequence[str], weight: str = "1"
 ) -> dict[str, tuple[float, float]]:
-    """For `attributes.standardize`: each column's mean and deviation on its logarithmic scale."""
+    """Return each column's mean and deviation on the logarithmic scale of `standardize`."""
     if not columns:
         return {}
 

@@ -88,8 +88,8 @@ def _add(vectors: DataFrame, before: str | None, warehouse: Warehouse, is_own: C
 
 def keep_vectors_of(ads: DataFrame, column_lists: Sequence[Sequence[str]], table: Table) -> None:
     """Deletes the vectors of all texts but those that these columns of the ads make."""
-    present = [own for own in column_lists if own and set(own) <= set(ads.columns)]
-    hashes = F.array(*(F.sha2(_joined(own), 256) for own in present)).cast("array<string>")
+    present = [columns for columns in column_lists if columns and set(columns) <= set(ads.columns)]
+    hashes = F.array(*(F.sha2(_joined(columns), 256) for columns in present)).cast("array<string>")
     used = ads.select(F.explode(hashes).alias("text_hash"))
     stored = table.read(ads.sparkSession)
     if not stored.join(used, "text_hash", "anti").isEmpty():

@@ -63,7 +63,7 @@ class Layout:
 def nearest_by_index(
     nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, folder: str, scratch: str
 ) -> tuple[DataFrame, Probing, Blocks]:
-    """As `nearest`. The rows read the index in `folder` and files in `scratch`, written now."""
+    """Do as `nearest`. The rows read the index in `folder` and files in `scratch`, written now."""
     spark, k = nodes.sparkSession, config.neighbours
     wanted = max(FEWEST_SAMPLED, SAMPLE_PER_BLOCK * graph_size.ads // config.block_size)
     index, semantic, page = sample_of(nodes, wanted / graph_size.ads)
@@ -104,13 +104,14 @@ def _write_index(
         return pa.Table.from_batches([record_batch(cells)])[: None if place.has_history else 0]
 
     schema = "centre array<float>, start bigint, end bigint, block bigint"
-    found = in_blocks(nodes, int(layout.parts.sum()), k, number_of, store, schema)
-    found = found.sort_by([("block", "ascending"), ("start", "ascending")])
+    cell_table = in_blocks(nodes, int(layout.parts.sum()), k, number_of, store, schema)
+    cell_table = cell_table.sort_by([("block", "ascending"), ("start", "ascending")])
     save_arrays(
-        f"{folder}/{CELLS_FILE}", {name: to_numpy(found[name]) for name in found.schema.names}
+        f"{folder}/{CELLS_FILE}",
+        {name: to_numpy(cell_table[name]) for name in cell_table.schema.names},
     )
-    pool = [block_path(folder, number) for number in CellIndex(folder).blocks]
-    return Blocks(pool, storage.files_under(scratch))
+    block_paths = [block_path(folder, number) for number in CellIndex(folder).blocks]
+    return Blocks(block_paths, storage.files_under(scratch))
 
 
 def _probing(spark: SparkSession, folder: str, sample: Block, recall: float) -> Probing:
@@ -125,9 +126,11 @@ def _probing(spark: SparkSession, folder: str, sample: Block, recall: float) -> 
         return record_batch({"ad": np.arange(len(keys)), "keys": keys, "cells": cells})
 
     index = CellIndex(folder)
-    found = each(spark, index.blocks, exact, "ad bigint, keys array<bigint>, cells array<bigint>")
+    nearest_edges = each(
+        spark, index.blocks, exact, "ad bigint, keys array<bigint>, cells array<bigint>"
+    )
     edges = F.sort_array(F.flatten(F.collect_list(F.arrays_zip("keys", "cells"))), asc=False)
-    best = found.groupBy("ad").agg(F.slice(edges, 1, sample.k).alias("edges"))
+    best = nearest_edges.groupBy("ad").agg(F.slice(edges, 1, sample.k).alias("edges"))
     merged = best.select("ad", "edges.keys", "edges.cells").toArrow().sort_by("ad")
     near = index.nearness(sample.semantic, sample.page)[sample.group]
     theirs = np.take_along_axis(near, to_numpy(merged["cells"]), axis=1)

@@ -61,7 +61,7 @@ def in_blocks(
     store: Callable[[Block, Place], pa.Table],
     schema: str,
 ) -> pa.Table:
-    """What `store` returns for each of about `count` blocks. `number_of` reads VECTORS.
+    """Return what `store` gives for each of about `count` blocks. `number_of` reads VECTORS.
 
     Nodes that differ in `graph` or `has_history` never share a block.
     """
@@ -94,8 +94,8 @@ def each(
     """The rows that `work` makes of each item, in tasks."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        found = (work(items[number]) for batch in batches for number in batch["id"].to_pylist())
-        return (rows for rows in found if rows is not None)
+        results = (work(items[number]) for batch in batches for number in batch["id"].to_pylist())
+        return (rows for rows in results if rows is not None)
 
     tasks = min(len(items), MOST_TASKS_PER_CORE * spark.sparkContext.defaultParallelism)
     return spark.range(len(items), numPartitions=max(1, tasks)).mapInArrow(run, schema)

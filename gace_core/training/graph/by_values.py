@@ -21,12 +21,12 @@ def nearest_by_values(nodes: DataFrame, k: int, folder: str, is_per_page: bool) 
     columns = ["ad_index", "values", "page"]
 
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        pool = pa.Table.from_batches(batches).sort_by("ad_index")
-        ValueIndex.of(to_numpy(pool["values"]), to_numpy(pool["page"]), k).save(folder)
+        candidates = pa.Table.from_batches(batches).sort_by("ad_index")
+        ValueIndex.of(to_numpy(candidates["values"]), to_numpy(candidates["page"]), k).save(folder)
         return iter(())
 
-    pool = nodes.where("has_history").select(*columns).repartition(1)
-    pool.mapInArrow(write, "nothing int").collect()
+    with_history = nodes.where("has_history").select(*columns).repartition(1)
+    with_history.mapInArrow(write, "nothing int").collect()
     written = uuid.uuid4().hex
 
     def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -1,4 +1,4 @@
-"""From the indices that a search finds to the rows of `edges`."""
+"""Turns the indices that a search finds into the rows of `edges`."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +18,9 @@ def found_rows(index: np.ndarray, keys: np.ndarray) -> pa.RecordBatch:
     return record_batch({"ad_index": index, "neighbours": neighbours, "weights": weights_of(keys)})
 
 
-def edge_rows(nodes: DataFrame, found: DataFrame, ads: int) -> DataFrame:
+def edge_rows(nodes: DataFrame, edge_lists: DataFrame, ads: int) -> DataFrame:
     ids = for_joining(nodes.select("ad_index", "ad_id"), ads)
-    found = found.join(ids.toDF("ad_index", "src"), "ad_index")
-    pairs = found.select("src", F.inline(F.arrays_zip("neighbours", "weights")))
+    edge_lists = edge_lists.join(ids.toDF("ad_index", "src"), "ad_index")
+    pairs = edge_lists.select("src", F.inline(F.arrays_zip("neighbours", "weights")))
     named = pairs.join(ids.toDF("neighbours", "dst"), "neighbours")
     return named.select("src", "dst", F.col("weights").alias("weight"))

@@ -28,15 +28,17 @@ ROUND_GROWTH = 3
 def write_blocks(
     nodes: DataFrame, graph_size: GraphSize, config: GraphConfig, folder: str
 ) -> list[Blocks]:
-    """Those of each `graph` among the nodes."""
-    pool, queries = (
+    """Write and return the blocks of each `graph` among the nodes."""
+    history_blocks, queries = (
         math.ceil(ads / config.block_size)
         for ads in (graph_size.pool, graph_size.ads - graph_size.pool)
     )
 
     def number_of(index: np.ndarray, *_: np.ndarray) -> np.ndarray:
         return np.where(
-            index < graph_size.pool, index % max(pool, 1), pool + index % max(queries, 1)
+            index < graph_size.pool,
+            index % max(history_blocks, 1),
+            history_blocks + index % max(queries, 1),
         )
 
     def store(block: Block, place: Place) -> pa.Table:
@@ -44,11 +46,13 @@ def write_blocks(
         return pa.table({"graph": [place.graph], "is_pool": [place.has_history], "path": [path]})
 
     schema = "graph bigint, is_pool boolean, path string"
-    stored = in_blocks(nodes, max(pool, queries), config.neighbours, number_of, store, schema)
+    stored = in_blocks(
+        nodes, max(history_blocks, queries), config.neighbours, number_of, store, schema
+    )
     graphs: dict[int, Blocks] = defaultdict(lambda: Blocks([], []))
     for row in stored.sort_by("path").to_pylist():
-        own = graphs[row["graph"]]
-        (own.pool if row["is_pool"] else own.queries).append(row["path"])
+        graph_blocks = graphs[row["graph"]]
+        (graph_blocks.pool if row["is_pool"] else graph_blocks.queries).append(row["path"])
     return list(graphs.values())
 
 
@@ -99,35 +103,39 @@ def nearest(spark: SparkSession, graphs: Sequence[Blocks], k: int, folder: str) 
         left = load_block(paths[0], k)
         right = left if paths[0] == paths[1] else load_block(paths[1], k)
         sides = zip(gaining, (left, right), strict=False)
-        known = [found.edges(len(block.index), k) for found, block in sides if found.files]
+        known = [
+            edge_files.edges(len(block.index), k) for edge_files, block in sides if edge_files.files
+        ]
         edges = heavier_edges(left, right, known) if known else top_edges(left, right)
         for path, keys in zip(outputs, edges, strict=True):
             _save_edges(path, keys)
 
     def merge(job: tuple[Found, str]) -> None:
-        found, path = job
-        _save_edges(path, found.edges(len(load_block(found.block, k).index), k))
+        edge_files, path = job
+        _save_edges(path, edge_files.edges(len(load_block(edge_files.block, k).index), k))
 
-    def rows(found: Found) -> pa.RecordBatch:
-        index = load_block(found.block, k).index
-        return found_rows(index, found.edges(len(index), k))
+    def rows(edge_files: Found) -> pa.RecordBatch:
+        index = load_block(edge_files.block, k).index
+        return found_rows(index, edge_files.edges(len(index), k))
 
     rounds = defaultdict(list)
     for number, paths, sides in (pair for graph in graphs for pair in _pairs(graph)):
         rounds[number].append((paths, sides))
-    files: dict[str, list[str]] = {path: [] for own in graphs for path in own.pool + own.queries}
+    files: dict[str, list[str]] = {
+        path: [] for graph in graphs for path in graph.pool + graph.queries
+    }
     names = (f"{folder}/edges-{number}.safetensors" for number in count())
     for _, pairs in sorted(rounds.items()):
-        merges = [(Found(block, own), next(names)) for block, own in files.items() if own[1:]]
+        merges = [(Found(block, paths), next(names)) for block, paths in files.items() if paths[1:]]
         if merges:
             each(spark, merges, merge, FOUND).collect()
-        files |= {found.block: [path] for found, path in merges}
+        files |= {edge_files.block: [path] for edge_files, path in merges}
         searches = []
         for paths, sides in pairs:
             gaining = [Found(block, files[block].copy()) for block in paths[:sides]]
             searches.append((paths, gaining, [next(names) for _ in gaining]))
         each(spark, searches, search, FOUND).collect()
         for _, gaining, outputs in searches:
-            for found, path in zip(gaining, outputs, strict=True):
-                files[found.block].append(path)
-    return each(spark, [Found(*own) for own in files.items()], rows, FOUND)
+            for edge_files, path in zip(gaining, outputs, strict=True):
+                files[edge_files.block].append(path)
+    return each(spark, [Found(*entry) for entry in files.items()], rows, FOUND)

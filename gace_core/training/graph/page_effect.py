@@ -28,7 +28,9 @@ class PageEffect(BaseModel):
         )
 
 
-def page_effect(nodes: DataFrame, graph_size: GraphSize, pool: list[str], k: int) -> PageEffect:
+def page_effect(
+    nodes: DataFrame, graph_size: GraphSize, block_paths: list[str], k: int
+) -> PageEffect:
     """`pool` are the files of the blocks with history."""
     sample = sample_of(nodes, 2 * SAMPLE_SIZE / graph_size.ads)
     index, semantic, page = (column[:SAMPLE_SIZE] for column in sample)
@@ -51,9 +53,9 @@ def page_effect(nodes: DataFrame, graph_size: GraphSize, pool: list[str], k: int
         return F.slice(F.sort_array(F.flatten(F.collect_list(lists)), asc=False), 1, k).alias(lists)
 
     schema = "ad_index int, paged array<bigint>, flat array<bigint>"
-    candidates = each(nodes.sparkSession, pool, search, schema)
-    found = candidates.groupBy("ad_index").agg(heaviest("paged"), heaviest("flat")).toArrow()
-    paged, flat = (indices_of(to_numpy(found[name])) for name in ("paged", "flat"))
+    candidates = each(nodes.sparkSession, block_paths, search, schema)
+    best_edges = candidates.groupBy("ad_index").agg(heaviest("paged"), heaviest("flat")).toArrow()
+    paged, flat = (indices_of(to_numpy(best_edges[name])) for name in ("paged", "flat"))
     changed = (paged >= 0) & ~(paged[:, :, None] == flat[:, None, :]).any(axis=2)
     return PageEffect(
         beta_percentiles=np.percentile(page @ page.T, [5, 50, 95]).tolist(),

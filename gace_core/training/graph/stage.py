@@ -30,7 +30,7 @@ SEARCH_FOLDER = "search"
 
 
 class Graph(BaseModel):
-    """What the last finished build in a scope made."""
+    """The record of the last finished build in a scope."""
 
     fingerprint: str
     table_states: list[str | None]
@@ -90,12 +90,14 @@ def build_scope(
     graph_size = GraphSize.of(rows)
     is_live = scope.output == scope.inputs
     with step(f"Finding the neighbours of {graph_size.ads:,} ads"):
-        probing, pool = write_edges(
+        probing, block_paths = write_edges(
             rows, graph_size, config.graph, scope, knowledge.joins_by_values
         )
         is_measured = is_live and not knowledge.joins_by_values
         effect = (
-            page_effect(rows, graph_size, pool, config.graph.neighbours) if is_measured else None
+            page_effect(rows, graph_size, block_paths, config.graph.neighbours)
+            if is_measured
+            else None
         )
         storage.remove_folder(scope.output.scratch(SEARCH_FOLDER))
     graph = Graph(
@@ -134,9 +136,9 @@ def write_edges(
     scope: Scope,
     by_values: bool = False,
 ) -> tuple[Probing | None, list[str]]:
-    """Also writes the scope's index, if it gets one. Returns the blocks of the ads with history."""
-    found, probing, graphs = search(nodes, graph_size, config, scope, by_values)
-    scope.output.table("edges").replace(edge_rows(nodes, found, graph_size.ads))
+    """Write the edges and any index, and return the blocks of the ads with history."""
+    edge_lists, probing, graphs = search(nodes, graph_size, config, scope, by_values)
+    scope.output.table("edges").replace(edge_rows(nodes, edge_lists, graph_size.ads))
     return probing, [path for graph in graphs for path in graph.pool]
 
 
@@ -157,8 +159,8 @@ def search(
     if scope.graph_per_page and is_large:
         return _nearest_per_page(nodes, graph_size, config, scratch), None, []
     if is_large or (config.search == "approximate" and not scope.graph_per_page):
-        found, probing, blocks = nearest_by_index(nodes, graph_size, config, index, scratch)
-        return found, probing, [blocks]
+        edge_lists, probing, blocks = nearest_by_index(nodes, graph_size, config, index, scratch)
+        return edge_lists, probing, [blocks]
     graphs = write_blocks(nodes, graph_size, config, scratch)
     return nearest(nodes.sparkSession, graphs, config.neighbours, scratch), None, graphs
 
@@ -177,11 +179,13 @@ def _nearest_per_page(
         update={"block_size": config.block_size * graph_size.ads // MOST_EXACT}
     )
     graphs = write_blocks(small, graph_size, whole, scratch)
-    found = nearest(nodes.sparkSession, graphs, config.neighbours, scratch)
+    edge_lists = nearest(nodes.sparkSession, graphs, config.neighbours, scratch)
     for page, *size in large:
-        own, folders = (
+        page_nodes, folders = (
             nodes.where(F.col("graph") == page),
             (f"{scratch}/{page}/{name}" for name in ("index", "queries")),
         )
-        found = found.union(nearest_by_index(own, GraphSize(*size), config, *folders)[0])
-    return found
+        edge_lists = edge_lists.union(
+            nearest_by_index(page_nodes, GraphSize(*size), config, *folders)[0]
+        )
+    return edge_lists

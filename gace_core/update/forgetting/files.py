@@ -91,18 +91,18 @@ def _forget(
 
 
 def _contents(log: DataFrame, checksums: list[str]) -> list[Row]:
-    """Of those that have rows, the newest first: `source`, and the `days` of its impressions."""
-    own = F.array(F.struct("source", "day"))
+    """Return the `source` and `days` of each checksum that has rows, the newest first."""
+    shown_row = F.array(F.struct("source", "day"))
     others = F.transform(
         REPEATS, lambda row: F.struct(row["source"].alias("source"), row["day"].alias("day"))
     )
-    every = F.coalesce(F.concat(own, others), own)
+    every = F.coalesce(F.concat(shown_row, others), shown_row)
     rows = log.select(F.explode(every["source"]).alias("source"), every["day"].alias("days"))
     rows = rows.where(F.col("source").isin(checksums)).select(
         "source", F.explode("days").alias("day")
     )
-    found = rows.groupBy("source").agg(F.collect_set("day").alias("days")).collect()
-    return sorted(found, key=lambda own: max(own.days), reverse=True)
+    by_source = rows.groupBy("source").agg(F.collect_set("day").alias("days")).collect()
+    return sorted(by_source, key=lambda content: max(content.days), reverse=True)
 
 
 def _taint(state: State, table: str, path: str, stored_at: int) -> list[str]:

@@ -84,8 +84,8 @@ def _remove(spark: SparkSession, warehouse: Warehouse, table: Table, retention_d
         theirs = named.exceptAll(without_forgotten(named, warehouse))
         days = [row.day for row in theirs.select("day").distinct().collect()]
         # With ids, an impression's other rows may name another user.
-        own = F.filter(REPEATS, lambda other: other["user_id"] == F.col("user_id"))
-        rows, where = rows.where(on_days(days)).withColumn(REPEATS, own), among_days(days)
+        same_user = F.filter(REPEATS, lambda other: other["user_id"] == F.col("user_id"))
+        rows, where = rows.where(on_days(days)).withColumn(REPEATS, same_user), among_days(days)
     kept = without_forgotten(rows, warehouse)
     had = rows.count()
     removed = had - kept.count()

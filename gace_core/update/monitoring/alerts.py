@@ -42,7 +42,7 @@ def recent_quality(warehouse: Warehouse, name: str = "quality") -> pd.DataFrame:
 
 
 def trend(cells: pd.DataFrame, *by: str) -> pd.DataFrame:
-    """For each day. `auc` is a mean over pages and ages, so that their mix cannot flatter it."""
+    """Sum up each day. `auc` is a mean over pages and ages, so their mix cannot flatter it."""
     rows = cells["rows"]
     sums = cells.assign(
         auc=cells["auc"] * rows,
@@ -94,28 +94,32 @@ def conversion_alerts(warehouse: Warehouse) -> list[Alert]:
 
 
 def alerts_in(cells: pd.DataFrame) -> list[Alert]:
-    """Of the newest day, and at most one of a kind for each page."""
-    found: list[Alert] = []
+    """Return the alerts of the newest day, with at most one of a kind for each page."""
+    alerts: list[Alert] = []
     if len(cells):
         rows = cells.groupby("day")["rows"].sum()
         is_recent = cells["day"] >= rows.index[-recent_days(rows.to_numpy())]
-        for page, own in cells.assign(is_recent=is_recent).groupby("page_id"):
-            checks = _miscalibrations(page, own[own["is_recent"]]), _decays(page, own)
-            found += filter(None, (next(check, None) for check in checks))
-    return found
+        for page, page_cells in cells.assign(is_recent=is_recent).groupby("page_id"):
+            checks = (
+                _miscalibrations(page, page_cells[page_cells["is_recent"]]),
+                _decays(page, page_cells),
+            )
+            alerts += filter(None, (next(check, None) for check in checks))
+    return alerts
 
 
 def _miscalibrations(page: str, cells: pd.DataFrame) -> Iterator[Alert]:
     cells = cells.dropna(subset="predicted")
-    for ads, own in [("all", cells), *cells.groupby("ads")]:
-        clicks, predicted = own["clicks"].sum(), own["predicted"].sum()
-        error = np.hypot.reduce(own["click_error"].to_numpy(float), initial=1)
+    for ads, of_age in [("all", cells), *cells.groupby("ads")]:
+        clicks, predicted = of_age["clicks"].sum(), of_age["predicted"].sum()
+        error = np.hypot.reduce(of_age["click_error"].to_numpy(float), initial=1)
         if abs(predicted - clicks) > max(MOST_MISCALIBRATION * clicks, BEYOND_CHANCE * error):
             ratio = f", which is {predicted / clicks:.2f} times as many" if clicks else ""
             yield Alert(
                 "calibration",
                 page,
-                f"On page {page!r}, {ads} ads had {clicks:,.0f} clicks from {own['day'].min()} on, "
+                f"On page {page!r}, {ads} ads had {clicks:,.0f} clicks "
+                f"from {of_age['day'].min()} on, "
                 f"and {predicted:,.0f} were predicted{ratio}.",
                 "Check the page's layout and click tracking. A model with live statistics corrects "
                 f"itself from now on. If this lasts, or the model is frozen, run {RETRAIN}.",
@@ -123,8 +127,8 @@ def _miscalibrations(page: str, cells: pd.DataFrame) -> Iterator[Alert]:
 
 
 def _decays(page: str, cells: pd.DataFrame) -> Iterator[Alert]:
-    for ads, own in cells.dropna(subset="auc").groupby("ads"):
-        now, before = own[own["is_recent"]], own[~own["is_recent"]]
+    for ads, of_age in cells.dropna(subset="auc").groupby("ads"):
+        now, before = of_age[of_age["is_recent"]], of_age[~of_age["is_recent"]]
         if len(now) and len(before) >= FEWEST_DAYS:
             auc, usual = (np.average(part["auc"], weights=part["rows"]) for part in (now, before))
             # An AUC's variance is about 1/12 over the clicks, and the same over the other rows.

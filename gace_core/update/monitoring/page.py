@@ -33,8 +33,8 @@ def render_page(cells: pd.DataFrame, outages: Sequence[Alert] = ()) -> str:
 def _chart(days: pd.DataFrame) -> str:
     figure, panels = new_figure(len(TITLES), height=3)
     for axes, (name, title) in zip(panels, TITLES.items(), strict=True):
-        for ads, own in days.groupby("ads"):
-            axes.plot(own["day"], own[name], marker=".", label=f"{ads} ads")
+        for ads, of_age in days.groupby("ads"):
+            axes.plot(of_age["day"], of_age[name], marker=".", label=f"{ads} ads")
         ticks = sorted(set(days["day"]))
         ticks = ticks[:: 1 + len(ticks) // 5]
         axes.set_xticks(ticks, [f"{day:%m-%d}" for day in ticks])

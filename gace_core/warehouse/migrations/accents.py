@@ -53,7 +53,7 @@ def with_current_ids(nodes: DataFrame, manifest: Manifest) -> DataFrame:
 
 
 def _commonest_spellings(tables: list[DataFrame]) -> Spellings:
-    """Of two spellings of one value, a model has learnt more about the commoner."""
+    """Choose the commoner of a value's two spellings, about which a model has learnt more."""
     if not tables:
         return Spellings({})
     cells = reduce(DataFrame.union, map(_accented_cells, tables))

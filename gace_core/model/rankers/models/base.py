@@ -1,4 +1,4 @@
-"""What every CTR model takes and gives, and the layers that several share."""
+"""The inputs and outputs of every CTR model, and the layers that several share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ class Inputs:
 
 
 class CtrModel(nn.Module):
-    """From `Inputs` to [rows] logits."""
+    """Turns `Inputs` into [rows] logits."""
 
     is_wide = False
     """Whether they include `first_order`."""
@@ -53,7 +53,7 @@ class CtrModel(nn.Module):
 
 
 class SequenceModel(CtrModel):
-    """From `Inputs` and `Behaviour` to [rows] logits."""
+    """Turns `Inputs` and `Behaviour` into [rows] logits."""
 
 
 def perceptron(
