@@ -13,7 +13,6 @@ from gace_core.config.inputs import AdsInput, header_key
 from gace_core.errors import InputError
 from gace_core.model.arrays import unit_length
 from gace_core.model.features.knowledge import Nodes
-from gace_core.readers.delimited import DelimitedFile
 from gace_core.readers.files import open_file, whole_file
 from gace_core.readers.headers import locate
 from gace_core.readers.values import as_text
@@ -61,13 +60,12 @@ class Drafts:
         rows: list[dict[str, Any]] = []
         for batch in whole_file(path, reader, header).batches():
             columns = {name: _plain(cells) for name, cells in batch.columns.items()}
-            batch_rows = pa.table(columns).to_pylist()
-            for at, (cause, cells) in batch.misaligned.items():
-                if not (isinstance(reader, DelimitedFile) and len(reader.header) == 1):
-                    raise InputError(f"{path}, row {batch.row_numbers[at]}: {cause}")
-                # In a typed list of headlines, a comma is part of the text.
-                batch_rows[at] = {header[0]: reader.separator.join(cells)}
-            rows += [row for row in batch_rows if any(row.values())]
+            for at, (cause, _) in batch.misaligned.items():
+                raise InputError(
+                    f"{path}, row {batch.row_numbers[at]}: {cause}. Put a text that holds the "
+                    "separator, such as a comma, in double quotes, or save the file as a workbook."
+                )
+            rows += [row for row in pa.table(columns).to_pylist() if any(row.values())]
             if len(rows) > MOST_DRAFTS:
                 raise InputError(f"{path} has more than the limit of {MOST_DRAFTS:,} drafts")
         if not rows:

@@ -121,11 +121,9 @@ def test_drafts_in_another_form_give_the_same_and_a_wrong_file_its_cause(account
     (account / "saved.csv").write_text(f"My drafts\n\n{saved};;\n", encoding="utf-16")
     advise(config, str(account / "saved.csv"))
     pd.testing.assert_series_equal(written(account, "drafts.csv")["score"], expected)
-    (account / "typed.txt").write_text("Headline\nWool socks\nSun hat, in stock\n")
-    advise(config, str(account / "typed.txt"))
-    assert list(written(account, "drafts.csv")["Headline"]) == ["Wool socks", "Sun hat, in stock"]
     for content, cause in [
         ("Title,Campaign\nx,y\n", "no column 'Headline'"),
+        ("Headline\nWool socks\nSun hat, in stock\n", "row 3: .*in double quotes"),
         ("Headline,Campaign\n", "holds no drafts"),
         ("Headline,Campaign\n" + "x,y\n" * 1001, "limit of 1,000 drafts"),
     ]:

@@ -76,7 +76,7 @@ def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
     score = random.uniform(0.1, 0.3, size)
     clicks = random.random(size) < score / np.where((hours > 60) & (cell[:, 1] == 1), 2, 1)
     ones, (users, ads) = np.ones(size), random.integers(40, size=(2, size))
-    rows, cutoffs = Scored(score, clicks, ones, ones, users, ones, ads), hours // 6 * 6
+    rows, cutoffs = Scored(score, clicks, ones, ones, users, ones, ads, ones), hours // 6 * 6
     replayed = replayed_shifts(rows, cell, cutoffs + 6, cutoffs + 6, cutoffs)
 
     for cutoff in np.unique(cutoffs):
@@ -113,7 +113,9 @@ def test_a_replay_catches_up_with_a_sevenfold_jump_in_one_refresh():
         np.ones(size),
     )
     clicks = random.random(size) < np.where(hours < 72, 0.01, 0.07)
-    rows = Scored(score, clicks, ones, ones, np.arange(size), ones, random.integers(50, size=size))
+    rows = Scored(
+        score, clicks, ones, ones, np.arange(size), ones, random.integers(50, size=size), ones
+    )
     cell, cutoffs = np.column_stack([hours // 24, 0 * hours, hours % 2]), hours // 24 * 24
     scores = expit(logit(score) + replayed_shifts(rows, cell, cutoffs + 24, cutoffs + 24, cutoffs))
     assert scores[hours >= 96].sum() / clicks[hours >= 96].sum() == pytest.approx(1, abs=0.06)
@@ -122,7 +124,14 @@ def test_a_replay_catches_up_with_a_sevenfold_jump_in_one_refresh():
 def test_a_replayed_calibration_knows_a_click_only_from_its_own_time():
     size, ones = 20_000, np.ones(20_000)
     rows = Scored(
-        0.1 * ones, np.arange(size) % 10 == 0, ones, ones, np.arange(size), ones, np.arange(size)
+        0.1 * ones,
+        np.arange(size) % 10 == 0,
+        ones,
+        ones,
+        np.arange(size),
+        ones,
+        np.arange(size),
+        ones,
     )
     cutoffs, cell = np.arange(size) // 10 % 3, np.zeros((size, 3), int)
     shifts = replayed_shifts(rows, cell, ones, 1 + (np.arange(size) % 20 == 0), cutoffs)

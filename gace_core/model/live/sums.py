@@ -112,7 +112,7 @@ class Sums:
     def read_once(
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Do as `read`, where all entries have one cutoff and none of the `cutoffs` is before it."""
+        """Do as `read`, where all entries have one cutoff and no wanted one is before it."""
         entries = self.key.searchsorted(keys)
         (present,) = (self.key.take(entries, mode="clip") == keys).nonzero()
         values = self.values.take(entries := entries[present], axis=0)
