@@ -144,7 +144,8 @@ def _advised(table: pd.DataFrame, merit: Rates, has_groups: bool) -> pd.DataFram
         # The budget goes to the others, so they must be better than the ad that gives it up.
         while (is_loss := pauses & (expected >= _mean_of(~pauses, expected, weekly[rows]))).any():
             pauses[np.where(is_loss, expected, -1).argmax()] = False
-        gain[rows] = pauses * weekly[rows] * (_mean_of(~pauses, expected, weekly[rows]) - expected)
+        lead = _mean_of(~pauses, expected, weekly[rows]) - expected
+        gain[rows] = np.where(pauses, weekly[rows] * lead, 0)
         advice[rows[is_harmless | (chance[rows] >= KEEP_FROM)]] = KEEP
         advice[rows[pauses]] = PAUSE
     return table.assign(chance_best=chance, advice=advice, gain=gain, behind=behind)

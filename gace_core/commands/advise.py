@@ -28,6 +28,7 @@ def advise(config: Config, drafts: str | None = None) -> str:
     served = ServedSet.load(f"{warehouse.root}/exports", pointer, ALL_CORES, None)
     given = Drafts.read(storage.canonical(drafts), served.models.trained.ads) if drafts else None
     uses_content, verdict = _wording_verdict(warehouse, served)
+    verdict = verdict if given or served.models.manifest.knowledge.text else ""
     evidence = gather(served, warehouse.export(pointer[TOTALS]), given, uses_content)
     running, drafted = decide(evidence)
 
@@ -44,7 +45,7 @@ def advise(config: Config, drafts: str | None = None) -> str:
     advice.write(folder := f"{warehouse.root}/advice")
     return "\n".join(
         [
-            *([] if uses_content else [verdict]),
+            *([verdict] if verdict and not uses_content else []),
             advice.headline,
             f"Open {folder}/{PAGE_FILE}. {ADS_FILE} and {DRAFTS_FILE} beside it have all figures.",
         ]
@@ -57,15 +58,16 @@ def _wording_verdict(warehouse: Warehouse, served: ServedSet) -> tuple[bool, str
     if storage.exists(warehouse.evaluation(DETAILS_FILE)):
         variants = Results.load(warehouse).variants or []
         picked = next(iter(matching(variants, embedding=served.models.manifest.method)), None)
-    is_measured = picked is not None and picked["margin"] is not None
-    if not reads_content(served) or (
-        picked and is_measured and picked["share"] - picked["margin"] <= 0.5
-    ):
+    # With few groups the backtest gives no margin, and that of independent pairs is the least.
+    is_chance = (
+        picked and picked["share"] - (picked["margin"] or max(picked["pairs"], 1) ** -0.5) <= 0.5
+    )
+    if is_chance or not reads_content(served):
         return False, (
             "On this account, an ad's wording has not predicted its clicks. So no draft is "
             "recommended over another: run them, and let the results decide."
         )
-    if picked and is_measured:
+    if picked:
         return True, (
             f"Of two past ads with a clear winner, gace picked it before they ran in "
             f"{picked['share']:.0%} of the cases. Guessing gets 50%."

@@ -134,7 +134,10 @@ def test_drafts_in_another_form_give_the_same_and_a_wrong_file_its_cause(account
 
 def test_the_page_says_first_that_wording_predicts_nothing(account, tmp_path, monkeypatch):
     folder = shutil.copytree(account, tmp_path / "copy")
-    config, found = settings(folder), {"embedding": "gace", "share": 0.53, "margin": 0.06}
+    config, found = (
+        settings(folder),
+        {"embedding": "gace", "share": 0.53, "margin": None, "pairs": 200},
+    )
     storage.write_json(f"{config.warehouse}/evaluation/details.json", {})
     results = advise_command.Results.model_construct(variants=[found])
     monkeypatch.setattr(advise_command.Results, "load", lambda _: results)
