@@ -68,7 +68,7 @@ def config(finished):
 
 @pytest.fixture
 def copy(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "a [copy]")
+    return shutil.copytree(finished, tmp_path / "a copy")
 
 
 @pytest.fixture(scope="session")

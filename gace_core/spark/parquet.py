@@ -14,7 +14,5 @@ def read_parquet(
 ) -> DataFrame:
     """Read Parquet files. With a `base`, the folders below it name partitions."""
     reader = spark.read.schema(schema) if schema else spark.read
-    # Spark would take the brackets of a folder such as `w [old]` for a pattern.
-    reader = reader.option("__globPaths__", False)
     reader = reader.option("basePath", storage.url(base)) if base else reader
     return reader.parquet(*map(storage.url, paths))

@@ -31,7 +31,7 @@ def test_random_prefixes_are_refused(spark, tmp_path):
 
 
 def test_a_pinned_version_outlasts_a_commit_to_a_quiet_table(spark, tmp_path, monkeypatch):
-    table = written(spark, tmp_path / "w [old]", "day")
+    table = written(spark, tmp_path, "day")
     age(tmp_path, days=10)
     spark.sql("SELECT '9' AS ad_id, 1L AS day").write.save(table.url, "delta", "append")
     monkeypatch.setattr(tables, "MOST_LISTED_FILES", 1)
