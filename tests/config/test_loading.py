@@ -84,3 +84,8 @@ def test_the_real_logs_configurations_load(name):
     if not path.exists():
         pytest.skip("the real logs are not beside this checkout")
     assert load_config(path).evaluation.hold_out_ads == 0.2
+
+
+def test_a_warehouse_that_spark_would_take_for_a_pattern_is_refused(tmp_path):
+    with pytest.raises(InputError, match="as a pattern"):
+        configure(tmp_path, warehouse="w [old]")
