@@ -27,6 +27,7 @@ UNUSUAL = {
     f"{DEFAULTS}.appendOnly": "true",
     f"{DEFAULTS}.columnMapping.mode": "name",
     f"{DEFAULTS}.enableDeletionVectors": "true",
+    f"{DEFAULTS}.randomizeFilePrefixes": "true",
     # These stay in force.
     "spark.sql.session.timeZone": "Asia/Kathmandu",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "7",
