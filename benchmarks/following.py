@@ -1,11 +1,14 @@
 """`refresh --follow` with a million ads and ten million users stored, or a share of those.
 
-    python -m benchmarks following FOLDER [SHARE]
+    python -m benchmarks following FOLDER [SHARE] [VARIANT]
 
-A fiftieth of the users and ads train the version. The others arrive in one large night, so they
-are stored and served, but only the first ads can be neighbours. Then, three times, 100,000 rows and
-1,000 textless ads arrive, and the time until `live.json` has them is taken. A second run
-in the folder goes on from there.
+Every user has a row on the log's first day, and so gets a vector. A fiftieth of the users and ads
+train the version on the next three days. All arrive again in one large night, so all ads are stored
+and served, but only the first can be neighbours. Then, three times, 100,000 rows and 1,000 textless
+ads arrive, and the time until `live.json` has them is taken. A second run goes on from there.
+
+VARIANT is `default`, `plain` for an embedding without users' vectors, or `everything` for
+impression ids, conversions and a sequence model. `plain` can follow `default` in its folder.
 """
 
 import json
@@ -13,6 +16,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,60 +24,89 @@ import psutil
 
 import gace_core
 from benchmarks.latency import timed
+from gace_core.model.live.signals import VIEWERS
 
 ADS, USERS, NEW_ROWS, NEW_ADS, TRAINED = 10**6, 10**7, 100_000, 1000, 0.02
 START, HOUR, DAY = 1_700_006_400, 3600, 86_400
 GACE = Path(sys.executable).with_name("gace")
-CONFIGURATION = """\
-warehouse: warehouse
-impressions: {path: log}
-ads: {path: ads, categorical: [category]}
-vgae: {max_steps: 20}
-ctr: {epochs: 1}
-scoring: {top: 0}
-refresh: {every: 1m}
-nightly: {max_change: 1000}
-"""
+CONFIGURATION = {
+    "warehouse": "warehouse",
+    "impressions": {"path": "log"},
+    "ads": {"path": "ads", "categorical": ["category"]},
+    "vgae": {"max_steps": 20},
+    "ctr": {"epochs": 1},
+    "scoring": {"top": 0},
+    "refresh": {"every": "1m"},
+    "nightly": {"max_change": 1000},
+}
+VARIANTS: dict[str, dict[str, object]] = {
+    "default": {},
+    "plain": {},
+    "everything": {
+        "impressions": {"path": "log", "columns": {"impression_id": "id"}},
+        "conversions": {"path": "orders"},
+        "ctr": {"epochs": 1, "model": "din"},
+    },
+}
 
 
 def deliver(folder: Path, ads: range, users: np.ndarray, start: int, seconds: int) -> None:
     random, size = np.random.default_rng(start), len(users)
-    rows = {
-        "user_id": users,
-        "ad_id": random.integers(ads.stop, size=size),
-        "page_id": random.integers(2, size=size),
-        "time": start + np.sort(random.integers(seconds, size=size)),
-        "click": random.random(size) < 0.05,
-    }
-    tables = {"ads": {"ad_id": ads, "category": random.integers(500, size=len(ads))}, "log": rows}
-    for name, columns in tables.items():
+    log = pd.DataFrame(
+        {
+            "id": start * USERS + np.arange(size),
+            "user_id": users,
+            "ad_id": random.integers(ads.stop, size=size),
+            "page_id": random.integers(2, size=size),
+            "time": start + np.sort(random.integers(seconds, size=size)),
+            "click": random.random(size) < 0.05,
+        }
+    )
+    tables = {"log": log, "orders": log.loc[log["click"], ["id", "time"]][::10]}
+    if ads:
+        categories = random.integers(500, size=len(ads))
+        tables["ads"] = pd.DataFrame({"ad_id": ads, "category": categories})
+    for name, rows in tables.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
-        pd.DataFrame(columns).to_parquet(folder / name / ".partial")
+        rows.to_parquet(folder / name / ".partial", index=False)
     for name in tables:
         (folder / name / ".partial").rename(folder / name / f"{start}.parquet")
 
 
 def prepare(config: Path, ads: int, users: int) -> None:
-    first, night = round(TRAINED * ads), START + 3 * DAY
-    deliver(config.parent, range(first), np.arange(round(TRAINED * users)), START, 3 * DAY)
-    config.write_text(CONFIGURATION)
-    subprocess.run([GACE, "train-ctr", config], check=True)
+    """The second version stays a candidate until the variant `plain` promotes it."""
+    first, few, night = round(TRAINED * ads), round(TRAINED * users), START + 3 * DAY
+    deliver(config.parent, range(first, first), np.arange(users), START - DAY, DAY)
+    deliver(config.parent, range(first), np.arange(few), START, 3 * DAY)
+    gace("train-ctr", config, "--set", f"training.max_rows={few}")
+    gace("train-ctr", config, "--set", f"training.max_rows={few}", "vgae.method=features")
     deliver(config.parent, range(first, ads), np.arange(users), night, DAY)
-    date = str(pd.Timestamp(night, unit="s").date())
-    subprocess.run([GACE, "nightly", config, "--date", date, "--accept"], check=True)
+    gace("nightly", config, "--date", pd.Timestamp(night, unit="s").date(), "--accept")
+
+
+def gace(*arguments: object) -> None:
+    subprocess.run([GACE, *map(str, arguments)], check=True)
 
 
 def main() -> None:
     folder, share = Path(sys.argv[1]).resolve(), float([*sys.argv, "1"][2])
+    variant = (sys.argv[3:] or ["default"])[0]
     config, exports = folder / "gace.yaml", folder / "warehouse/exports"
     users, random = round(share * USERS), np.random.default_rng(0)
+    folder.mkdir(exist_ok=True)
+    config.write_text(json.dumps(CONFIGURATION | VARIANTS[variant]))
     if not exports.exists():
         prepare(config, round(share * ADS), users)
+    if variant == "plain":
+        gace("promote", config, "--force")
     follower = psutil.Popen([GACE, "refresh", config, "--follow"])
 
+    def statistics() -> dict[str, Any]:
+        pointer = json.loads((exports / "live.json").read_text())
+        return json.loads((exports / pointer["statistics"]).read_text())
+
     def cutoff() -> int:
-        statistics = json.loads((exports / "live.json").read_text())["statistics"]
-        return json.loads((exports / statistics).read_text())["cutoff"] // 10**6
+        return statistics()["cutoff"] // 10**6
 
     time.sleep(30)
     for _ in range(3):
@@ -86,6 +119,8 @@ def main() -> None:
             time.sleep(0.2)
         print(f"Published after {time.monotonic() - began:.0f} s", flush=True)
     follower.terminate()
+    layers = statistics()["layers"]
+    print(f"Users with a vector: {sum(layer['entries'].get(VIEWERS, 0) for layer in layers):,}")
     began, ranker = time.monotonic(), gace_core.Ranker.load(exports, check_every=None)
     print(f"Importing and loading: {time.monotonic() - began:.1f} s")
     ranker.embed([str(added[-1])])

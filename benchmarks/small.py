@@ -1,6 +1,9 @@
-"""The demo, a small night and `status`, beside a bare Spark job with one tiny Delta table.
+"""Jobs on little data, beside a bare Spark job that writes and reads one tiny Delta table.
 
-python -m benchmarks small EMPTY_FOLDER
+    python -m benchmarks small EMPTY_FOLDER
+
+The daily report has 5,000 rows of titled ads, and the settings that `gace init` writes for it.
+Each command starts cold, in a process of its own.
 """
 
 import subprocess
@@ -9,33 +12,42 @@ import time
 from pathlib import Path
 from statistics import median
 
+from tests.support.reports import simulate_report
+
 BARE = """
 import sys, gace_core
 spark = gace_core.start_spark()
 spark.range(3).write.format("delta").save(sys.argv[1])
 spark.read.format("delta").load(sys.argv[1]).collect()
 """
+ROWS, ADS, DAYS = 5000, 900, 60
 
 
-def seconds(*command: object) -> float:
+def seconds(folder: Path, *command: object) -> float:
     started = time.monotonic()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, cwd=folder)
     return time.monotonic() - started
 
 
 def main() -> None:
     folder, gace = Path(sys.argv[1]).resolve(), Path(sys.executable).with_name("gace")
-    bare = median(seconds(sys.executable, "-c", BARE, folder / f"bare-{run}") for run in range(3))
+    (folder / "reports").mkdir(parents=True)
+    bare = median(seconds(folder, sys.executable, "-c", BARE, f"bare-{run}") for run in range(3))
     print(f"A bare job: {bare:.1f} s")
-    config = folder / "demo/gace.yaml"
-    commands: dict[str, list[object]] = {
-        "demo": ["--out", config.parent],
-        "nightly": [config, "--date", "2025-03-11"],
-        "status": [config],
-    }
-    for name, arguments in commands.items():
-        taken = seconds(gace, name, *arguments)
-        print(f"{name}: {taken:.1f} s, {taken / bare:.2f} times as long", flush=True)
+
+    def measure(*arguments: str) -> None:
+        taken = seconds(folder, gace, *arguments)
+        print(f"{arguments[0]}: {taken:.1f} s, {taken / bare:.2f} times as long", flush=True)
+
+    report = simulate_report(ADS, DAYS + 1)
+    is_last = report["Day"] == report["Day"].max()
+    report[~is_last].sort_values("Day").tail(ROWS).to_csv(folder / "reports/first.csv", index=False)
+    measure("init", "reports")
+    measure("run", "gace.yaml")
+    report[is_last].to_csv(folder / "reports/next.csv", index=False)
+    measure("refresh", "gace.yaml")
+    measure("status", "gace.yaml")
+    measure("demo")
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ class LogReplay:
         assert live
         if (signals := space.signals) and not self.earlier:
             numbers[VIEWERS] = replace(
-                layer_for(f"{folder}/{VIEWERS}", count), is_of_one_refresh=True
+                layer_for(f"{folder}/{VIEWERS}", count, VIEWERS), is_of_one_refresh=True
             )
             write_viewers(rows, signals, self.factors, numbers[VIEWERS])
             stores = {VIEWERS: [numbers[VIEWERS]]}
