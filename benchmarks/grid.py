@@ -1,6 +1,6 @@
 """Runs one of the manual's frozen grids on a log, and prints its tables as Markdown.
 
-python -m benchmarks grid embeddings|history|models|thinned CONFIG [KEY.PATH=VALUE ...]
+python -m benchmarks grid embeddings|models CONFIG [KEY.PATH=VALUE ...]
 """
 
 import logging
@@ -8,11 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 from tabulate import tabulate
 
-from gace_core.config import Config
 from gace_core.config.loading import load_config
 from gace_core.evaluate.cross_page import PER_PAGE
 from gace_core.evaluate.methods import METHODS
@@ -20,32 +17,21 @@ from gace_core.evaluate.metrics import NEW_TO_PAGE
 from gace_core.evaluate.results import Results, gain_text
 from gace_core.evaluate.stage import evaluate
 from gace_core.evaluate.verdict import verdict
-from gace_core.ingest.stage import ingest
 from gace_core.model.rankers.models import MODELS
 from gace_core.spark.session import start_spark
-from gace_core.warehouse.scope import draw
 from gace_core.warehouse.tables import Warehouse
 
 # The encoder was developed on the validation rows of lower seeds.
-SEEDS = ["seed=10", "evaluation.seeds=5", "refresh.every=never", "evaluation.intervals=false"]
-# DeepFM comes first in each, so that they share its fits and the cross-page study.
+SEEDS = ["seed=10", "evaluation.seeds=3", "refresh.every=never", "evaluation.intervals=false"]
 GRIDS = {
     "embeddings": [f"evaluation.embeddings={list(METHODS)}"],
-    "history": [
-        "evaluation.models=[deepfm, din]",
-        "evaluation.embeddings=[features, priors, gace]",
-    ],
     "models": [
         "evaluation.seeds=1",
-        f"evaluation.models={['deepfm', *MODELS]}",
-        "evaluation.embeddings=[id, node2vec, gace]",
-    ],
-    "thinned": [
-        "evaluation.embeddings=[id, gace]",
         "evaluation.cross_page=false",
+        f"evaluation.models={list(MODELS)}",
+        "evaluation.embeddings=[id, gace]",
     ],
 }
-THINNED_SHARE = 0.1
 
 
 def show(headers: Sequence[str], lines: Sequence[Sequence[Any]]) -> None:
@@ -100,36 +86,16 @@ def show_models(results: Results) -> None:
     show(["Model", *new_names, "gace minus id", *old_names], lines)
 
 
-def thinned_log(spark: SparkSession, config: Config) -> Config:
-    """The same settings on a tenth of the rows, in a warehouse of its own."""
-    ingest(spark, config)
-    source, folder = config.impressions, f"{config.warehouse}/thinned"
-    rows = Warehouse(config.warehouse).table("impressions").read(spark)
-    names = {name: column for name, column in source.columns.model_dump().items() if column}
-    names |= source.features("categorical", "numeric")
-    kept = rows.where(draw(0, "user_id", "ad_id", "time") < THINNED_SHARE)
-    kept.select(*(F.col(name).alias(column) for name, column in names.items())).coalesce(
-        1
-    ).write.mode("ignore").parquet(f"{folder}/log")
-    thinned = source.model_copy(update={"path": f"{folder}/log"})
-    thinned_config = config.model_copy(update={"warehouse": folder, "impressions": thinned})
-    texts = Warehouse(config.warehouse).table("text_vectors")
-    if texts.exists():
-        Warehouse(folder).table("text_vectors").replace(texts.read(spark))
-    return thinned_config
-
-
 def main() -> None:
     grid, path, *overrides = sys.argv[1:]
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("gace").setLevel(logging.INFO)
     config = load_config(path, [*SEEDS, *GRIDS[grid], *overrides])
-    with start_spark() as spark:
-        config = thinned_log(spark, config) if grid == "thinned" else config
+    with start_spark(small=True) as spark:
         evaluate(spark, config)
     results = Results.load(Warehouse(config.warehouse))
     (show_models if grid == "models" else show_embeddings)(results)
-    if grid == "embeddings":
+    if results.thinned_page:
         show_pages(results)
     print(verdict(results))
 

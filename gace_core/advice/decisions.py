@@ -127,15 +127,15 @@ def _with_conversions(
 def _advised(table: pd.DataFrame, merit: Rates, has_groups: bool) -> pd.DataFrame:
     """`gain` is what a week brings more if a paused ad's budget goes to the others of its group."""
     is_running = table["is_running"].to_numpy()
+    chance = _chances(table, merit.draws, table["is_running"])[is_running]
     table, places = table[is_running], np.flatnonzero(is_running)
     weekly = np.where(table["budget"] == "cost", table["weekly_cost"], table["weekly_impressions"])
     weekly, is_tested = weekly.clip(min=1e-9), table["is_tested"].to_numpy()
     advice = np.full(len(table), TOO_EARLY, object)
-    chance, gain, behind = np.zeros((3, len(table)))
+    gain, behind = np.zeros((2, len(table)))
     for rows in table.groupby("group").indices.values():
         drawn = np.exp(merit.draws[places[rows]])
         expected, best = drawn.mean(axis=1), drawn.max(axis=0).mean()
-        chance[rows] = np.bincount(drawn.argmax(axis=0), minlength=len(rows)) / DRAWS
         behind[rows] = 1 - expected / expected.max()
         is_harmless = (expected >= (1 - HARMLESS_LOSS) * best) & is_tested[rows]
         pauses = (chance[rows] < min(PAUSE_BELOW, 0.5 / len(rows))) & is_tested[rows] & ~is_harmless

@@ -44,11 +44,6 @@ def gather(served: ServedSet, totals: str, drafts: Drafts | None, uses_content: 
     cells = cells.sort_values(["ad_id", "page_id", "day"], ignore_index=True)
     cells["ad"], ids = pd.factorize(cells.pop("ad_id"))
     ads = _shown_ads(served, ids.to_numpy(object), cells.groupby("ad")["day"].max().to_numpy())
-    if ads["is_running"].sum() > MOST_RUNNING:
-        raise InputError(
-            f"{ads['is_running'].sum():,} ads are running, and advice is limited to "
-            f"{MOST_RUNNING:,}. Give each advertiser a warehouse of their own."
-        )
     if drafts:
         try:
             ads = pd.concat([ads, _drafted_ads(served, drafts, ads)], ignore_index=True)
@@ -74,12 +69,17 @@ def gather(served: ServedSet, totals: str, drafts: Drafts | None, uses_content: 
 
 def _shown_ads(served: ServedSet, ids: np.ndarray, last_days: np.ndarray) -> pd.DataFrame:
     places = served.ads.index.find(hashed(ids))
-    content = served.ads.content.take(pa.array(places, mask=places < 0))
+    content = served.ads.content_at(places)
     ads = _described(served, content).assign(ad_id=ids, is_draft=False, mark="", last=last_days)
     of_group = ads.groupby("group")["last"].transform("max")
     ads["is_running"] = (ads["last"] >= of_group - STILL_RUNNING) & (
         of_group > of_group.max() - WEEK
     )
+    if ads["is_running"].sum() > MOST_RUNNING:
+        raise InputError(
+            f"{ads['is_running'].sum():,} ads are running, and advice is limited to "
+            f"{MOST_RUNNING:,}. Give each advertiser a warehouse of their own."
+        )
     vectors = served.ads.inputs.get("prior")
     if vectors is None:  # A frozen model's export has only the vectors that hold the ads' clicks.
         cold = pd.DataFrame(content.to_pydict(), dtype=object).assign(_counts=None, _shown_on=None)

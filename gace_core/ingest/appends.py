@@ -14,6 +14,7 @@ from pyspark.sql.types import StructType
 from gace_core import storage
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import open_table
+from gace_core.warehouse.tables import commit_path
 
 NO_ROWS_CHANGE = {"commitInfo", "txn", "domainMetadata"}
 
@@ -22,10 +23,6 @@ class Commit(BaseModel, frozen=True):
     version: int
     checksum: str
     """It tells the table from another that was made at the same path."""
-
-    @staticmethod
-    def path(table: str, version: int) -> str:
-        return f"{table}/_delta_log/{version:020}.json"
 
 
 class Appended(BaseModel, frozen=True):
@@ -57,7 +54,7 @@ def appended_between(table: str, earlier: Commit, version: int) -> Appended | No
 
     A compaction changes no row, and so is passed over.
     """
-    commits = [Commit.path(table, number) for number in range(earlier.version, version + 1)]
+    commits = [commit_path(table, number) for number in range(earlier.version, version + 1)]
     is_logged = commits and all(map(storage.exists, commits))
     if not (is_logged and storage.checksum(commits[0]) == earlier.checksum):
         return None

@@ -110,12 +110,21 @@ class Plan:
 
     @classmethod
     def of(
-        cls, validator: Validator, ledger: Ledger, root: str, without: Collection[str] = ()
+        cls,
+        validator: Validator,
+        ledger: Ledger,
+        root: str,
+        without: Collection[str] = (),
+        first_day: date | None = None,
     ) -> Self:
-        listed = list_files(validator, ledger.latest, {*ledger.unfinished, *ledger.forgotten})
+        """With `first_day`, a catalogue table that has been read whole is read from then on."""
+        settings, incomplete = reading_settings(validator), {*ledger.unfinished, *ledger.forgotten}
+        is_known = validator.source.path in ledger.latest and settings == ledger.settings
+        first_day = first_day if is_known and not incomplete else None
+        listed = list_files(validator, ledger.latest, incomplete, first_day)
         present = [file for file in listed if file.path not in without]
         before = ledger.moved_to(root, {file.path for file in present})
-        settings, checksums = reading_settings(validator), {file.checksum for file in present}
+        checksums = {file.checksum for file in present}
         wanted = [file for file in present if file.checksum not in before.forgotten]
         held = {file.checksum for file in before.files}
         is_whole = settings != before.settings

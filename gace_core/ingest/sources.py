@@ -1,6 +1,7 @@
 """Lists an input's files, and tells them apart by their content."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import date
 
 from pydantic import BaseModel, Field
 from pyspark.sql import SparkSession
@@ -30,10 +31,15 @@ class SourceFile(BaseModel, frozen=True):
     """Of a Delta table, the one that is read. A log that has only grown keeps its `checksum`."""
     appended: Appended | None = Field(default=None, exclude=True)
     """If set, all other rows have been read before."""
+    first_day: date | None = Field(default=None, exclude=True)
+    """If set, a catalogue table is read from that day on, as if it had dropped its older rows."""
 
 
 def list_files(
-    validator: Validator, known: Mapping[str, SourceFile], incomplete: Collection[str] = ()
+    validator: Validator,
+    known: Mapping[str, SourceFile],
+    incomplete: Collection[str] = (),
+    first_day: date | None = None,
 ) -> list[SourceFile]:
     """Return the input's files. One whose marker is as in `known` is not read for its checksum.
 
@@ -44,8 +50,10 @@ def list_files(
     try:
         for match in _matches(source.path):
             if match.startswith(TABLE_PREFIX):
-                checksum = table_checksum(match, validator.columns)
-                files.append(SourceFile(path=match, marker="", checksum=checksum))
+                checksum = table_checksum(match, validator, first_day)
+                files.append(
+                    SourceFile(path=match, marker="", checksum=checksum, first_day=first_day)
+                )
             elif is_table(match):
                 files.append(_identify_delta(match, known.get(match), source, incomplete))
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from datetime import date, timedelta
 from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
@@ -26,13 +27,15 @@ from gace_core.ingest.update import Update, currencies_of, require_rows, summary
 from gace_core.readers.date_orders import EITHER
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
+from gace_core.storage import TABLE_PREFIX
 from gace_core.storage.locks import sole_writer
 from gace_core.warehouse.outages import store_outages
 from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, day_of
 from gace_core.warehouse.writing import committing_to, writing
 
 NO_DAYS = DueDays()
+RECENT = timedelta(2)
 
 
 def ingest(
@@ -59,12 +62,13 @@ def store_inputs(
     accept: bool,
     due: DueDays,
     without: Sequence[str] = (),
+    is_refresh: bool = False,
 ) -> Summary:
     """Store all but the logs' files in `without`. The caller holds the lock for commits."""
     warehouse, summary = Warehouse(config.warehouse), Summary()
     with ExitStack() as cleanup:
         plans = [
-            plan_for(config, source, without if isinstance(source, LogInput) else ())
+            plan_for(config, source, without if isinstance(source, LogInput) else (), is_refresh)
             for source in inputs
         ]
         stale = [plan for plan in plans if plan.read or plan.is_whole]
@@ -136,15 +140,29 @@ def read_every_row(
     return staged.rows, [summary_line(total, 0, {})]
 
 
-def plan_for(config: Config, source: Input, without: Sequence[str] = ()) -> Plan:
-    return _plan(config, source, Ledger.load(Warehouse(config.warehouse), source.table), without)
+def plan_for(
+    config: Config, source: Input, without: Sequence[str] = (), is_refresh: bool = False
+) -> Plan:
+    """A refresh reads only the recent days of a log in Spark's catalogue."""
+    warehouse, first_day = Warehouse(config.warehouse), None
+    # A report's new rows restate its earlier ones, so it is always read whole.
+    grows = isinstance(source, LogInput) and not source.has_totals
+    if is_refresh and grows and source.path.startswith(TABLE_PREFIX):
+        newest = max(map(day_of, warehouse.table(source.table).files()), default=None)
+        first_day = newest and newest - RECENT
+    return _plan(config, source, Ledger.load(warehouse, source.table), without, first_day)
 
 
-def _plan(config: Config, source: Input, ledger: Ledger, without: Sequence[str] = ()) -> Plan:
+def _plan(
+    config: Config,
+    source: Input,
+    ledger: Ledger,
+    without: Sequence[str] = (),
+    first_day: date | None = None,
+) -> Plan:
     has_click_events = bool(config.clicks) and isinstance(source, ImpressionsInput)
-    return Plan.of(
-        Validator(source, config.timezone, has_click_events), ledger, config.warehouse, without
-    )
+    validator = Validator(source, config.timezone, has_click_events)
+    return Plan.of(validator, ledger, config.warehouse, without, first_day)
 
 
 def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:

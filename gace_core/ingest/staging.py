@@ -24,7 +24,7 @@ from gace_core.config.inputs import LogInput
 from gace_core.errors import InputError
 from gace_core.ingest.rows import Findings, Validator
 from gace_core.ingest.sources import SourceFile, require_unchanged
-from gace_core.ingest.tables import chosen_columns, is_table, open_source, table_header
+from gace_core.ingest.tables import chosen_columns, is_table, open_source, rows_since, table_header
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.date_orders import DAY_FIRST, EITHER, MONTH_FIRST, settled_order
 from gace_core.readers.files import Piece, columns_to_read, pieces_of
@@ -201,6 +201,7 @@ def _stage_table(
 ) -> list[_TaskResult]:
     version = table.commit.version if table.commit else None
     rows = table.appended.rows(spark) if table.appended else open_source(spark, table.path, version)
+    rows = rows_since(rows, table.path, validator, table.first_day)
     columns = columns_to_read(validator.columns, table_header(rows), validator.source)
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -69,7 +69,7 @@ def _described(served: ServedSet, neighbours: list[Neighbour], rows: np.ndarray)
     """Add their texts and results. Without live statistics, the results are those of training."""
     ids = np.array([neighbour.ad_id for neighbour in neighbours], object)
     places = served.ads.index.find(hashed(ids))
-    texts = texts_of(served, served.ads.content.take(pa.array(places, mask=places < 0)))
+    texts = texts_of(served, served.ads.content_at(places))
     counts = click_counts(served.models.embedder.pool.counts[rows])
     if (live := served.models.manifest.live_statistics) and len(ids):
         cutoffs = np.full(len(ids), served.cutoff)

@@ -281,7 +281,7 @@ class Request:
     def _content(self, rows: list[int]) -> tuple[pa.Table, np.ndarray]:
         """Return those ads, with the export's values where none is given, and which differ."""
         source, at = self.models.trained.ads, self._positions[rows]
-        stored = self.served.ads.content.take(pa.array(at, mask=at < 0))
+        stored = self.served.ads.content_at(at)
         ads = [
             held | self._described.get(row, {})
             for held, row in zip(stored.to_pylist(), rows, strict=True)

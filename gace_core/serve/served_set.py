@@ -157,6 +157,10 @@ class KnownAds:
             raise InputError("the embeddings lack some ads, so the export is not whole")
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
 
+    def content_at(self, positions: np.ndarray) -> pa.Table:
+        """Return the ads at positions that `index` has found, with nulls for the unknown ones."""
+        return self.content.take(pa.array(positions, mask=positions < 0))
+
 
 @dataclass(frozen=True)
 class WarmAds:

@@ -37,7 +37,7 @@ def start_spark(
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
         if small and setup.uses_own_spark():
-            builder = builder.config("spark.driver.defaultJavaOptions", small_jobs.JVM_OPTIONS)
+            builder = builder.config(map=small_jobs.LAUNCH_SETTINGS)
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
     spark = builder.config(map=dict(conf or {})).getOrCreate()
@@ -79,6 +79,8 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
     if str(spark.sparkContext.master).startswith("local"):
         return defaults | {
             "spark.databricks.delta.snapshotPartitions": "1",
+            # On one machine, a job that lists files is slower than the driver.
+            "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000",
             # Otherwise queries and plain tasks each start Python workers of their own.
             "spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled": "false",
             "spark.sql.shuffle.partitions": str(cores),

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pyspark.sql import DataFrame
+
 from gace_core import storage
 from gace_core.storage import TABLE_PREFIX
 
@@ -10,7 +12,10 @@ MOST_BYTES = 8 * 2**20
 PACKING = 5
 PLAIN = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".inter", ".item", ".user")
 JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m"
+LAUNCH_SETTINGS = {"spark.driver.defaultJavaOptions": JVM_OPTIONS, "spark.ui.enabled": "false"}
+IS_SMALL = "spark.gace.small"
 SQL_SETTINGS = {
+    IS_SMALL: "true",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.adaptive.enabled": "false",
@@ -36,3 +41,9 @@ def are_small(paths: Iterable[str]) -> bool:
         except OSError:  # The job itself will name the cause.
             return False
     return True
+
+
+def held_in_memory(rows: DataFrame, size: int) -> DataFrame:
+    """Keep a small job's table of so many bytes in Spark, since opening its files costs most."""
+    is_small = size <= MOST_BYTES and rows.sparkSession.conf.get(IS_SMALL, None)
+    return rows.coalesce(1).localCheckpoint(eager=False) if is_small else rows

@@ -9,16 +9,17 @@ import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
 
 from gace_core import storage
-from gace_core.errors import InputError
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    files: list[str]
+    files: tuple[str, ...]
+    size: int
+    """The bytes of all files of the table."""
     schema: str
     """As JSON."""
     is_plain: bool
-    """Its files hold its rows as they are, with no deletion vectors and no column mapping."""
+    """Its files hold its rows as they are: no deletion vectors, column mapping or prefixes."""
 
 
 def open_table(table: str, version: int | None = None) -> DeltaTable:
@@ -27,24 +28,25 @@ def open_table(table: str, version: int | None = None) -> DeltaTable:
 
 
 def snapshot_of(table: str, version: int | None = None) -> Snapshot:
-    opened = open_table(table, version)
-    paths = opened.get_add_actions().column("path").to_pylist()
-    if opened.metadata().partition_columns and not all("=" in path for path in paths):
-        raise InputError(
-            f"{table} has files outside its partitions' folders, by which gace tells their days. "
-            "Take delta.randomizeFilePrefixes or column mapping off it, and write its rows again."
-        )
-    files = sorted(f"{table}/{unquote(path)}" for path in paths)
-    return Snapshot(files, opened.schema().to_json(), opened.protocol().min_reader_version == 1)
+    return _snapshot(table, open_table(table, version))
+
+
+def _snapshot(table: str, opened: DeltaTable) -> Snapshot:
+    added = opened.get_add_actions()
+    paths, sizes = (added.column(name).to_pylist() for name in ("path", "size_bytes"))
+    files = tuple(sorted(f"{table}/{unquote(path)}" for path in paths))
+    has_folders = not opened.metadata().partition_columns or all("=" in path for path in paths)
+    is_plain = has_folders and opened.protocol().min_reader_version == 1
+    return Snapshot(files, sum(sizes), opened.schema().to_json(), is_plain)
 
 
 def read_batches(
     table: str, columns: Sequence[str], version: int | None = None
 ) -> Iterator[pa.RecordBatch]:
     """Give those of the columns that it has."""
-    snapshot = snapshot_of(table, version)
-    if not snapshot.is_plain:
-        yield from _queried(open_table(table, version), columns)
+    opened = open_table(table, version)
+    if not (snapshot := _snapshot(table, opened)).is_plain:
+        yield from _queried(opened, columns)
         return
     for path in snapshot.files:
         with storage.open_parquet(path) as file:

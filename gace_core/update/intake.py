@@ -23,7 +23,9 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
     def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
         nonlocal summary
         try:
-            summary += store_inputs(spark, config, inputs, accept, DueDays(), without)
+            summary += store_inputs(
+                spark, config, inputs, accept, DueDays(), without, is_refresh=True
+            )
         except InputError as error:
             blamed.update(error.causes if isinstance(error, BrokenInputs) else {})
             return str(error)
@@ -62,7 +64,7 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
 def _due_files(config: Config, log: Input) -> dict[str, str]:
     """Return the checksums of the files that can be refused one by one."""
     try:
-        plan = plan_for(config, log)
+        plan = plan_for(config, log, is_refresh=True)
     except InputError:  # The input is refused as a whole later, with the cause.
         return {}
     return {file.path: file.checksum for file in plan.read if not plan.is_whole}

@@ -123,5 +123,5 @@ class Changes:
 
     def _read(self, name: str, files: Iterable[str]) -> DataFrame:
         table = self.target.warehouse.table(name)
-        paths = sorted(f"{table.path}/{file}" for file in files)
+        paths = tuple(sorted(f"{table.path}/{file}" for file in files))
         return table.read_files(self.target.spark, replace(self.snapshots[name], files=paths))

@@ -86,7 +86,9 @@ def log_rows(
         f"{'xxhash64(request_id)' if 'request_id' in source.roles else request} AS request",
         *(f"`{name}` AS `{field}`" for field, name in fields.items()),
     ).where("impressions > 0")
-    alike = "PARTITION BY day, user_id, ad_id, click ORDER BY time, identity"
+    # Spark sorts by the first eight bytes where it can, so a hash goes first.
+    key = "xxhash64(user_id, ad_id), day, user_id, ad_id, click"
+    alike = f"PARTITION BY {key} ORDER BY time, identity"
     is_capped = source.columns.user_id and not source.columns.count
     return rows.selectExpr(
         "*", f"row_number() OVER ({alike}) - 1 AS repeat" if is_capped else "0 AS repeat"

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from gace_core import storage
 from gace_core.errors import InputError, require_known
 from gace_core.model.labels import CLICK, Label
-from gace_core.model.live.calibration import Calibration
+from gace_core.model.live.calibration import Calibration, Cell
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.outages import Outage
 from gace_core.model.manifest import Manifest
@@ -63,6 +63,8 @@ class State(BaseModel):
     page_rates: list[PageRate] = []
     """The rates from which the ads' expected clicks in the window come."""
     calibration: Calibration = Calibration()
+    calibration_cells: list[Cell] = []
+    """What it was fitted to. With these, a day is measured again only when it has changed."""
     pages: list[str] = []
     """The pages that the log has had."""
     export: Pointer = {}

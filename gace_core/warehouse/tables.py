@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 
 import yaml
@@ -14,7 +14,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
+from gace_core.errors import InputError
 from gace_core.readers.files import partition_values
+from gace_core.spark import small_jobs
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import (
@@ -31,6 +33,7 @@ REPEATS = "_repeats"
 CLICKED_AT = "_clicked_at"
 # Delta's reader runs Spark jobs over its log for each query, which pays only for many files.
 MOST_LISTED_FILES = 200
+MOST_PLANNED = 32
 
 
 class Schema(BaseModel):
@@ -58,7 +61,12 @@ def table_names() -> list[str]:
 
 def day_of(file: str) -> date:
     """Return the partition of a file, in a table that is partitioned by day."""
-    return date.fromisoformat(partition_values(f"/{file}")["day"])
+    if not (day := partition_values(f"/{file}").get("day")):
+        raise InputError(
+            f"the table's file {file} lies outside a folder day=…, by which gace tells its day. "
+            "Take delta.randomizeFilePrefixes or column mapping off it, and write its rows again."
+        )
+    return date.fromisoformat(day)
 
 
 def repeats_type(log: DataFrame) -> ArrayType:
@@ -74,6 +82,18 @@ def last_commit(path: str) -> str | None:
 
 def version_of(commit: str) -> int:
     return int(commit.rpartition("/")[2].removesuffix(".json"))
+
+
+def commit_path(table: str, version: int) -> str:
+    return f"{table}/_delta_log/{version:020}.json"
+
+
+@lru_cache(MOST_PLANNED)
+def _planned(spark: SparkSession, table: str, snapshot: Snapshot) -> DataFrame:
+    """A table's files never change, so a job lists them once however often it reads them."""
+    schema, base = StructType.fromJson(json.loads(snapshot.schema)), snapshot.files and table
+    rows = read_parquet(spark, *snapshot.files, schema=schema, base=base or None)
+    return small_jobs.held_in_memory(rows.select(*schema.names), snapshot.size)
 
 
 @dataclass(frozen=True)
@@ -100,7 +120,7 @@ class Table:
         """Changes with every commit, also when the table is deleted and made again."""
         if (version := self.version()) is None:
             return None
-        return storage.checksum(f"{self.path}/_delta_log/{version:020}.json")
+        return storage.checksum(commit_path(self.path, version))
 
     def read(self, spark: SparkSession) -> DataFrame:
         """One snapshot: the rows stay as they are when the table changes."""
@@ -113,9 +133,9 @@ class Table:
         return self.read_files(spark, snapshot)
 
     def read_files(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
-        schema = StructType.fromJson(json.loads(snapshot.schema))
-        base = self.path if snapshot.files else None
-        return read_parquet(spark, *snapshot.files, schema=schema, base=base).select(*schema.names)
+        rows = _planned(spark, self.path, snapshot)
+        # With columns of their own, two readings of one table can be joined.
+        return rows.toDF(*rows.columns)
 
     def delta(self, spark: SparkSession) -> DeltaTable:
         return DeltaTable.forPath(spark, self.url)
@@ -125,7 +145,7 @@ class Table:
 
     def files(self) -> list[str]:
         """Return the names of its data files. These never change, so they tell what it holds."""
-        paths = snapshot_of(self.path, self.version()).files if self.exists() else []
+        paths = snapshot_of(self.path, self.version()).files if self.exists() else ()
         return [path.removeprefix(f"{self.path}/") for path in paths]
 
     def column_names(self) -> list[str]:

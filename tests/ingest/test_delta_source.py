@@ -1,5 +1,7 @@
 """A Delta table as the log's source: appends are read alone, and every row is stored once."""
 
+import re
+
 import pandas as pd
 import pytest
 
@@ -86,3 +88,33 @@ def test_an_appended_click_finds_its_impression_by_id(spark, tmp_path):
     assert "2 rows read" in source.ingest()
     stored = table(spark, source.config, "impressions")
     assert (len(stored), set(stored.query("click == 1")["user_id"])) == (101, {"u3", "u100"})
+
+
+@pytest.mark.parametrize("time", ["timestamp_seconds(second)", "second * 1000"])
+def test_a_refresh_reads_a_catalogue_tables_recent_days_and_a_night_all(spark, tmp_path, time):
+    config = configure(tmp_path, impressions={"path": "table:recent_log"})
+
+    def stored_after(rows, clicked, is_refresh):
+        """The log has 100 rows a day."""
+        spark.range(rows).selectExpr("id", "1700006400 + id * 864 AS second").selectExpr(
+            "id AS user_id",
+            "id % 7 AS ad_id",
+            "'home' AS page_id",
+            f"{time} AS Time",
+            f"id IN ({clicked}) AS click",
+        ).createOrReplaceTempView("recent_log")
+        inputs = [config.impressions]
+        summary = stage.store_inputs(spark, config, inputs, False, stage.NO_DAYS, (), is_refresh)
+        stored = table(spark, config, "impressions")
+        assert sorted(map(int, stored["user_id"])) == list(range(rows))
+        read = re.search(r"([\d,]+) rows read", str(summary))
+        return read and int(read[1].replace(",", "")), set(stored.query("click == 1")["user_id"])
+
+    assert stored_after(1000, "-1", is_refresh=True) == (1000, set())
+    read, clicked = stored_after(1050, "5, 950", is_refresh=True)
+    assert (read, clicked) == (pytest.approx(350, abs=1), {"950"})
+    assert stored_after(1050, "5, 950", is_refresh=False) == (1050, {"5", "950"})
+    assert stored_after(1050, "5, 950", is_refresh=True)[1] == {"5", "950"}
+    assert stored_after(1050, "5, 950", is_refresh=True)[0] is None
+    assert stored_after(1050, "5, 950", is_refresh=False)[1] == {"5", "950"}
+    assert stored_after(1060, "5", is_refresh=True)[1] == {"5"}

@@ -28,6 +28,13 @@ def cells(clicks, rows=100_000, auc=0.7, page="home", ads="old"):
     return found.assign(spread=spread, variance=spread, click_error=spread**0.5)
 
 
+def fitted(cells):
+    sums = cells[list(CELL_SUMS)].to_numpy().tolist()
+    return Calibration.of(
+        list(zip(cells["day"], cells["page_id"], cells["ads"], sums, strict=True))
+    )
+
+
 def corrected(calibration, page="home"):
     return expit(logit(0.1) + calibration.on([page])[0])
 
@@ -58,14 +65,12 @@ def test_without_a_click_rate_calibration_steps_aside():
 
 
 def test_the_calibration_follows_a_shift_at_once_and_chance_never():
-    assert not Calibration.of(cells([10_100, 9800, 10_200])).shifts
-    assert not Calibration.of(cells([6], rows=100)).shifts
-    halved = Calibration.of(
-        pd.concat([cells([10_000, 10_000, 5000]), cells([10_000] * 3, page="feed")])
-    )
+    assert not fitted(cells([10_100, 9800, 10_200])).shifts
+    assert not fitted(cells([6], rows=100)).shifts
+    halved = fitted(pd.concat([cells([10_000, 10_000, 5000]), cells([10_000] * 3, page="feed")]))
     assert corrected(halved) == pytest.approx([0.05, 0.05], rel=0.01)
     assert corrected(halved, "feed") == pytest.approx([0.1, 0.1])
-    by_age = Calibration.of(pd.concat([cells([7000]), cells([12_000], ads="new")]))
+    by_age = fitted(pd.concat([cells([7000]), cells([12_000], ads="new")]))
     assert corrected(by_age) == pytest.approx([0.12, 0.07], rel=0.02)
 
 
@@ -85,9 +90,7 @@ def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
             [date(2025, 3, 1 + day), str(page), AGES[age], *cell_sums(rows.take(of_cell))]
             for (day, page, age), of_cell in known.items()
         ]
-        calibration = Calibration.of(
-            pd.DataFrame(sums, columns=["day", "page_id", "ads", *CELL_SUMS])
-        )
+        calibration = fitted(pd.DataFrame(sums, columns=["day", "page_id", "ads", *CELL_SUMS]))
         _, pages, ages = cell[cutoffs == cutoff].T
         np.testing.assert_allclose(
             replayed[cutoffs == cutoff], calibration.on("01")[pages, ages], atol=2e-4
@@ -97,11 +100,9 @@ def test_a_replay_gives_the_shifts_that_each_refresh_would_have_fitted():
 
 
 def test_shifts_are_bounded_and_an_age_without_recent_rows_follows_its_page():
-    dead = Calibration.of(pd.concat([cells([10_000, 0], ads="new"), cells([10_000, 6000])]))
+    dead = fitted(pd.concat([cells([10_000, 0], ads="new"), cells([10_000, 6000])]))
     assert dead.on(["home"]).min() >= -np.log(10) - 1e-6
-    absent = Calibration.of(
-        pd.concat([cells([10_000] * 2, ads="new"), cells([10_000, 10_000, 5000])])
-    )
+    absent = fitted(pd.concat([cells([10_000] * 2, ads="new"), cells([10_000, 10_000, 5000])]))
     assert corrected(absent) == pytest.approx([0.05, 0.05], rel=0.02)
 
 

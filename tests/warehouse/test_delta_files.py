@@ -3,9 +3,9 @@
 import pytest
 
 from gace_core import InputError, storage
-from gace_core.storage.delta_files import as_frame, read_batches, snapshot_of
+from gace_core.storage.delta_files import as_frame, read_batches
 from gace_core.warehouse import tables
-from gace_core.warehouse.tables import Table
+from gace_core.warehouse.tables import Table, day_of
 from gace_core.warehouse.vacuuming import purge_history
 from tests.support.helpers import age
 
@@ -25,9 +25,11 @@ def test_rows_that_a_deletion_vector_marks_are_left_out(spark, tmp_path):
     assert list(as_frame(read_batches(table.path, ["ad_id", "absent"]))["ad_id"]) == list("013")
 
 
-def test_random_prefixes_are_refused(spark, tmp_path):
+def test_a_table_with_random_prefixes_is_read_whole_but_has_no_days(spark, tmp_path):
+    table = written(spark, tmp_path, "day", randomizeFilePrefixes=True)
+    assert sorted(row.day for row in table.read(spark).collect()) == [0, 0, 1, 1]
     with pytest.raises(InputError, match="randomizeFilePrefixes"):
-        snapshot_of(written(spark, tmp_path, "day", randomizeFilePrefixes=True).path)
+        day_of(table.files()[0])
 
 
 def test_a_pinned_version_outlasts_a_commit_to_a_quiet_table(spark, tmp_path, monkeypatch):

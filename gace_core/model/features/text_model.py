@@ -82,7 +82,7 @@ class TextModel(BaseModel, frozen=True):
     def unknown_shares(self, texts: Sequence[str]) -> list[float]:
         """Each text's share of characters that the model has no token for."""
         file = self.folder() / "tokenizer.json"
-        return unknown_shares(file, texts) if file.exists() else [0] * len(texts)
+        return unknown_shares(file, tuple(texts)) if file.exists() else [0] * len(texts)
 
     def _write(self, folder: Path) -> Path:
         self.check_unchanged()

@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,9 @@ class OnnxSentences:
         return unit_length(np.concatenate(vectors))[np.argsort(np.argsort(lengths, kind="stable"))]
 
 
-def unknown_shares(tokenizer_file: Path, texts: Sequence[str]) -> list[float]:
+@lru_cache(maxsize=1)
+def unknown_shares(tokenizer_file: Path, texts: tuple[str, ...]) -> list[float]:
+    """A multilingual tokenizer takes seconds to load, and each graph of a backtest asks again."""
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     model = json.loads(tokenizer_file.read_bytes())["model"]
     unknown = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or "\0"))

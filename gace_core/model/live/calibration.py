@@ -1,8 +1,9 @@
 """Corrects the scores of pages whose click rate has moved away from the model's."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Self
 
 import numpy as np
@@ -27,6 +28,9 @@ RATE_MARGIN = 1e-6
 # These bound the correction of the odds, and what an age of ads gets beyond its page.
 MOST_FACTOR, MOST_AGE_FACTOR = 10, 3
 
+# A day, a page, one of AGES, and their CELL_SUMS.
+Cell = tuple[date, str, str, list[float]]
+
 
 def recent_days(rows_by_day: np.ndarray) -> int:
     """Return 1 for the newest day alone, or 2 while that day has only begun."""
@@ -48,14 +52,14 @@ class Calibration(BaseModel, frozen=True):
         return np.array(shifts, np.float32).reshape(-1, len(AGES))
 
     @classmethod
-    def of(cls, cells: pd.DataFrame) -> Self:
-        """Fit the shifts to cells that have `day`, `page_id`, `ads` and the CELL_SUMS."""
-        if cells.empty:
+    def of(cls, cells: Sequence[Cell]) -> Self:
+        if not cells:
             return cls()
-        days = np.array([day.toordinal() for day in cells["day"]])
-        page, pages = pd.factorize(cells["page_id"], sort=True)
+        dates, page_ids, ages, totals = zip(*cells, strict=True)
+        days = np.array([day.toordinal() for day in dates])
+        page, pages = pd.factorize(pd.Series(page_ids), sort=True)
         sums = np.zeros((np.ptp(days) + 1, len(pages), len(AGES), len(CELL_SUMS)))
-        sums[days - days.min(), page, cells["ads"].map(AGES.index)] = cells[list(CELL_SUMS)]
+        sums[days - days.min(), page, list(map(AGES.index, ages))] = totals
         shifts = zip(pages, _fitted_shifts(sums).tolist(), strict=True)
         return cls(shifts={name: pair for name, pair in shifts if any(pair)})
 

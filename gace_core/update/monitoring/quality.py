@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from datetime import date, timedelta
+from itertools import groupby
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
@@ -15,14 +15,14 @@ from scipy.special import expit, logit
 
 from gace_core import storage
 from gace_core.model.arrays import to_numpy
-from gace_core.model.live.calibration import CELL_SUMS, EARLIER_DAYS, Calibration, cell_sums
+from gace_core.model.live.calibration import CELL_SUMS, EARLIER_DAYS, Calibration, Cell, cell_sums
 from gace_core.model.measures import NO_GROUP, Scored, measure
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
 from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality
 from gace_core.update.monitoring.page import PAGE_FILE, render_page
-from gace_core.update.monitoring.served import MOST_DAYS_MOVED, is_score_of
+from gace_core.update.monitoring.served import is_score_of, scores_of
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import is_excess, known_between
 from gace_core.warehouse.state import State
@@ -43,17 +43,21 @@ def update_quality(target: Target, state: State, first_changed: date) -> Summary
 
     if not scores.exists() or state.done.get("quality") == inputs():
         return summary
-    days = sorted(row.day for row in scores.read(spark).select("day").distinct().collect())
+    oldest, newest = scores.read(spark).agg(F.min("day"), F.max("day")).collect()[0]
     newly_scored = local_day(state.cutoff - target.manifest.period, target.config.timezone)
-    lately = max(days, default=date.max) - timedelta(EARLIER_DAYS)
+    lately = (newest or date.max) - timedelta(EARLIER_DAYS)
+    has_cells = state.done.get("calibration") == target.manifest.base_version
+    first = min(first_changed, newly_scored, date.max if has_cells else lately)
     # Nights delete old scores, and the figures of their days then stay as they are.
-    first = max(min(first_changed, newly_scored, lately), min(days, default=date.max))
+    first = max(first, oldest or date.max)
     measured = _cells(target, first).toArrow()
     rows, has_click_rate = spark.createDataFrame(measured), not target.config.impressions.negatives
     if not has_click_rate:
         rows = rows.withColumns(dict.fromkeys(["predicted", "calibration"], F.lit(None)))
     is_corrected = has_click_rate and target.manifest.live_statistics
-    state.calibration = Calibration.of(_raw_sums(measured)) if is_corrected else Calibration()
+    cells = [cell for cell in state.calibration_cells if cell[0] < first] + _raw_sums(measured)
+    state.calibration_cells = [cell for cell in cells if is_corrected and cell[0] >= lately]
+    state.calibration = Calibration.of(state.calibration_cells)
     table.replace(rows.coalesce(1), where=f"day >= DATE '{first}'")
     quality, page = recent_quality(warehouse), f"{warehouse.root}/{PAGE_FILE}"
     if len(quality):
@@ -64,7 +68,7 @@ def update_quality(target: Target, state: State, first_changed: date) -> Summary
     else:
         storage.remove_folder(page)
     summary.notes += [f"WARNING: {alert.text} {alert.advice}" for alert in alerts_in(quality)]
-    state.done["quality"] = inputs()
+    state.done |= {"quality": inputs(), "calibration": target.manifest.base_version}
     return summary
 
 
@@ -80,15 +84,18 @@ def daily_shifts(target: Target) -> DataFrame | None:
     cells = _cells(target, local_day(manifest.ctr_trained_until, config.timezone)).toArrow()
     rows = [
         {"day": day, "page_id": page, "shifts": shifts}
-        for day, of_day in _raw_sums(cells).groupby("day")
-        for page, shifts in Calibration.of(of_day).shifts.items()
+        for day, of_day in groupby(_raw_sums(cells), lambda cell: cell[0])
+        for page, shifts in Calibration.of(list(of_day)).shifts.items()
     ]
     return F.broadcast(target.spark.createDataFrame(pa.Table.from_pylist(rows))) if rows else None
 
 
-def _raw_sums(cells: pa.Table) -> pd.DataFrame:
-    names = {f"raw_{name}": name for name in CELL_SUMS}
-    return cells.select([*CELL, *names]).to_pandas().rename(columns=names).query("rows > 0")
+def _raw_sums(cells: pa.Table) -> list[Cell]:
+    return sorted(
+        (row["day"], row["page_id"], row["ads"], [row[f"raw_{name}"] for name in CELL_SUMS])
+        for row in cells.to_pylist()
+        if row["raw_rows"]
+    )
 
 
 def _cells(target: Target, first: date) -> DataFrame:
@@ -100,8 +107,7 @@ def _cells(target: Target, first: date) -> DataFrame:
     later = (name for name in finished_versions(warehouse) if name >= base)
     related = [name for name in later if base_version_of(warehouse, name) == base]
     log = target.log().where(F.col("day") >= first)
-    scores = warehouse.table("served_scores").read(target.spark)
-    scores = scores.where(F.col("day") >= first - MOST_DAYS_MOVED)
+    scores = scores_of(log, first, warehouse)
     joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
     rows = joined.where(F.isnotnull("score")).select(
         *("day", "page_id", "score", "shift", "click", "impressions", "weight", "exposure"),

@@ -1,14 +1,14 @@
 """Scores the rows that a refresh is about to count, with what was served while they happened."""
 
 from contextlib import ExitStack
-from datetime import timedelta
+from datetime import date, timedelta
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.spark.caching import cached, ids_of
+from gace_core.spark.caching import MOST_BROADCAST, cached, ids_of
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.update.changed_vectors import with_missing_ads
@@ -18,6 +18,7 @@ from gace_core.update.vectors import stored_vectors
 from gace_core.warehouse.log_rows import known_between, log_rows
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import Warehouse
 
 # Of more, a sample is scored. One task measures a page's day.
 MOST_ROWS_PER_DAY = 5_000_000
@@ -40,8 +41,7 @@ def score_served(target: Target, state: State, end: int) -> None:
     rows = rows.withColumn("instant", F.unix_micros("time"))
     rows = rows.where(draw(0, "identity") < MOST_ROWS_PER_DAY * (end - start) / DAY / count)
     if table.exists():
-        first = local_day(start - live.period, config.timezone) - MOST_DAYS_MOVED
-        scores = table.read(spark).where(F.col("day") >= first)
+        scores = scores_of(rows, local_day(start - live.period, config.timezone), target.warehouse)
         rows = rows.join(scores, is_score_of(scores, rows), "anti")
     with step("Measuring what was served"), ExitStack() as cleanup:
         rows = cached(rows.dropDuplicates(["identity"]), cleanup)
@@ -57,6 +57,16 @@ def score_served(target: Target, state: State, end: int) -> None:
             scored.withColumn("model_version", F.lit(live.version)),
             ["conversion"] if live.conversions else [],
         )
+
+
+def scores_of(rows: DataFrame, first: date, warehouse: Warehouse) -> DataFrame:
+    """Return the scores that may belong to rows from that day on, if possible without a shuffle."""
+    scores = warehouse.table("served_scores").read(rows.sparkSession)
+    scores = scores.where(F.col("day") >= first - MOST_DAYS_MOVED)
+    identities = rows.selectExpr("identity AS _wanted")
+    if identities.count() > MOST_BROADCAST:
+        return scores
+    return scores.join(F.broadcast(identities), F.expr("identity = _wanted"), "semi")
 
 
 def is_score_of(scores: DataFrame, rows: DataFrame) -> Column:
