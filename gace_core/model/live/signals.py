@@ -85,7 +85,8 @@ class SignalStatistics(LiveStatistics, frozen=True):
     def viewer_sums(self, rows: pa.Table, factors: Sequence[Layer]) -> Sums:
         """Return what rows add to their users' sums, given the ads' factors of each fit."""
         rows, known = self.in_time(rows)
-        hashes, (clicks, expected), parts = self.hashes(rows), self.counts_of(rows), []
+        hashes, parts = self.hashes(rows.select([USER, AD])), []
+        clicks, expected = self.counts_of(rows)
         for fit, of_ads in zip(self.fits, factors, strict=True):
             earlier = np.flatnonzero(known < fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
@@ -99,7 +100,8 @@ class SignalStatistics(LiveStatistics, frozen=True):
     ) -> Sums:
         if side in SIDES:
             return super().sums_of(rows, side, at)
-        hashes, (clicks, expected) = self.hashes(rows), self.counts_of(rows)
+        keyed_by = {AUDIENCE: [USER, AD], TASTE: [USER], FASHION: []}[side]
+        hashes, (clicks, expected) = self.hashes(rows.select(keyed_by)), self.counts_of(rows)
         known, lives = self.known(rows), self.lives_of(side)
         if side == AUDIENCE:
             return Sums.added(list(self._audiences(hashes, clicks, expected, known, at, stores)))

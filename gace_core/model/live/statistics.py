@@ -139,7 +139,8 @@ class LiveStatistics(BaseModel, frozen=True):
         """Return the sums that the rows add, each from its cutoff in `at` on."""
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
-        hashes = self.hashes(rows)
+        wanted = {name for key in self.keys[side] for name in key}
+        hashes = self.hashes(rows.select([n for n in rows.schema.names if n in wanted]))
         keys = np.hstack([_keys(hashes, columns, len(rows)) for columns in self.keys[side]])
         return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
 

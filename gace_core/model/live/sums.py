@@ -44,6 +44,12 @@ def last_before(
     return starts, low
 
 
+def _differs_from_last(ordered: np.ndarray) -> np.ndarray:
+    differs = np.ones(len(ordered), bool)
+    differs[1:] = ordered[1:] != ordered[:-1]
+    return differs
+
+
 @dataclass(frozen=True)
 class Sums:
     """Entries in the order of `key` and `at`."""
@@ -68,14 +74,21 @@ class Sums:
         cls, key: np.ndarray, row: np.ndarray, at: np.ndarray, first: np.ndarray, values: np.ndarray
     ) -> Self:
         """Each `key` gets what the last three hold in its `row`."""
-        keys, rank = np.unique(key, return_inverse=True)
+        order = np.argsort(key)
+        key, row = key[order], row[order]
+        is_start = _differs_from_last(key)
         step, cutoffs = pd.factorize(at, sort=True)
-        steps = max(1, len(cutoffs))
-        codes, entry = np.unique(rank * steps + step[row], return_inverse=True)
-        members = csr_array((np.ones(len(key)), (entry, row)), (len(codes), len(at)))
-        firsts = np.full(len(codes), NOT_SEEN)
-        np.minimum.at(firsts, entry, first[row])
-        return cls(keys[codes // steps], cutoffs[codes % steps], firsts, members @ values)
+        if len(cutoffs) > 1:
+            # These are nearly in order already, which the stable sort makes use of.
+            codes = is_start.cumsum() * len(cutoffs) + step[row]
+            order = np.argsort(codes, kind="stable")
+            row, is_start = row[order], _differs_from_last(codes[order])
+        starts = np.flatnonzero(is_start)
+        members = csr_array(
+            (np.ones(len(row)), row, np.r_[starts, len(row)]), (len(starts), len(at))
+        )
+        firsts = np.minimum.reduceat(first[row], starts)
+        return cls(key[starts], at[row[starts]], firsts, members @ values)
 
     def __len__(self) -> int:
         return len(self.key)
@@ -121,11 +134,13 @@ class Sums:
         return present, values, self.first[entries]
 
     def in_parts(self, parts: int) -> Iterator[tuple[int, Self]]:
-        part = part_of(self.key, parts)
-        return ((number, self.take(part == number)) for number in np.unique(part).tolist())
+        part = part_of(self.key, parts).astype(np.uint16)
+        order, ends = np.argsort(part, kind="stable"), np.bincount(part).cumsum()
+        by_part = enumerate(np.split(order, ends[:-1]))
+        return ((number, self.take(entries)) for number, entries in by_part if len(entries))
 
     def to_bytes(self, precision: type = np.float32) -> bytes:
-        batch = record_batch(vars(self) | {"values": self.values.astype(precision)})
+        batch = record_batch(vars(self) | {"values": self.values.astype(precision, copy=False)})
         sink = pa.BufferOutputStream()
         with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)

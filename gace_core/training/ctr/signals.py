@@ -64,7 +64,7 @@ def fit_signals(
     def fit(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
         table, known = signals.in_time(group)
         table = table.filter(known < key[0].as_py())
-        hashes = signals.hashes(table)
+        hashes = signals.hashes(table.select([AD, USER]))
         (ads, ad), (_, user) = (np.unique(hashes[n][:, 0], return_inverse=True) for n in (AD, USER))
         # In one order, the sums come out the same to the last digit.
         order = np.lexsort((ad, user))
