@@ -1,14 +1,14 @@
 """`refresh --follow` with a million ads and ten million users stored, or a share of those.
 
-    python -m benchmarks following FOLDER [SHARE] [VARIANT]
+    python -m benchmarks following FOLDER [SHARE] [everything]
 
-Every user has a row on the log's first day, and so gets a vector. A fiftieth of the users and ads
-train the version on the next three days. All arrive again in one large night, so all ads are stored
-and served, but only the first can be neighbours. Then, three times, 100,000 rows and 1,000 textless
-ads arrive, and the time until `live.json` has them is taken. A second run goes on from there.
+Every user has a row on the log's first day. A fiftieth of the users and ads train the version on
+the next three days. All arrive in one large night, so all ads are stored and served, but only the
+first can be neighbours. Only users with a click get a vector, so all are given a random one. Then,
+three times, 100,000 rows and 1,000 textless ads arrive, and the time until `live.json` has them is
+taken. A second run in the folder goes on from there.
 
-VARIANT is `default`, `plain` for an embedding without users' vectors, or `everything` for
-impression ids, conversions and a sequence model. `plain` can follow `default` in its folder.
+With `everything`, the log has impression ids and conversions, and the model reads histories.
 """
 
 import json
@@ -24,7 +24,15 @@ import psutil
 
 import gace_core
 from benchmarks.latency import timed
-from gace_core.model.live.signals import VIEWERS
+from gace_core import storage
+from gace_core.model.live.layers import StoredLayer
+from gace_core.model.live.signals import VIEWERS, SignalStatistics, of_fit
+from gace_core.model.live.statistics import hashed
+from gace_core.model.live.sums import NOT_SEEN, Sums
+from gace_core.model.live.viewers import NUMBERS
+from gace_core.spark.sums import layer_for
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import Warehouse
 
 ADS, USERS, NEW_ROWS, NEW_ADS, TRAINED = 10**6, 10**7, 100_000, 1000, 0.02
 START, HOUR, DAY = 1_700_006_400, 3600, 86_400
@@ -39,14 +47,10 @@ CONFIGURATION = {
     "refresh": {"every": "1m"},
     "nightly": {"max_change": 1000},
 }
-VARIANTS: dict[str, dict[str, object]] = {
-    "default": {},
-    "plain": {},
-    "everything": {
-        "impressions": {"path": "log", "columns": {"impression_id": "id"}},
-        "conversions": {"path": "orders"},
-        "ctr": {"epochs": 1, "model": "din"},
-    },
+EVERYTHING = {
+    "impressions": {"path": "log", "columns": {"impression_id": "id"}},
+    "conversions": {"path": "orders"},
+    "ctr": {"epochs": 1, "model": "din"},
 }
 
 
@@ -74,14 +78,34 @@ def deliver(folder: Path, ads: range, users: np.ndarray, start: int, seconds: in
 
 
 def prepare(config: Path, ads: int, users: int) -> None:
-    """The second version stays a candidate until the variant `plain` promotes it."""
     first, few, night = round(TRAINED * ads), round(TRAINED * users), START + 3 * DAY
     deliver(config.parent, range(first, first), np.arange(users), START - DAY, DAY)
     deliver(config.parent, range(first), np.arange(few), START, 3 * DAY)
     gace("train-ctr", config, "--set", f"training.max_rows={few}")
-    gace("train-ctr", config, "--set", f"training.max_rows={few}", "vgae.method=features")
     deliver(config.parent, range(first, ads), np.arange(users), night, DAY)
     gace("nightly", config, "--date", pd.Timestamp(night, unit="s").date(), "--accept")
+    give_vectors(config, users)
+
+
+def give_vectors(config: Path, users: int) -> None:
+    state = State.load(Warehouse(gace_core.load_config(config).warehouse))
+    manifest = state.require_live()
+    live, position = manifest.live_statistics, state.positions[manifest.base_version]
+    assert isinstance(live, SignalStatistics)
+    name, no_time = "sums-of-everyone", np.zeros(users, int)
+    folder = state.warehouse.export(f"{manifest.base_version}/{name}")
+    keys = np.sort(of_fit(hashed(np.arange(users).astype(str)), live.fits[-1]))
+    vectors = np.random.default_rng(0).random((users, NUMBERS), np.float32) / NUMBERS
+    layer = layer_for(f"{folder}/{VIEWERS}", users, VIEWERS)
+    for part, sums in Sums(keys, no_time, no_time + NOT_SEEN, vectors).in_parts(layer.parts):
+        storage.write_bytes(layer.path(part), sums.to_bytes())
+    position.counted.layers[0] = StoredLayer(
+        name=name,
+        parts={VIEWERS: layer.parts},
+        entries={VIEWERS: users},
+        size=storage.total_size(folder),
+    )
+    state.save()
 
 
 def gace(*arguments: object) -> None:
@@ -90,15 +114,12 @@ def gace(*arguments: object) -> None:
 
 def main() -> None:
     folder, share = Path(sys.argv[1]).resolve(), float([*sys.argv, "1"][2])
-    variant = (sys.argv[3:] or ["default"])[0]
     config, exports = folder / "gace.yaml", folder / "warehouse/exports"
     users, random = round(share * USERS), np.random.default_rng(0)
     folder.mkdir(exist_ok=True)
-    config.write_text(json.dumps(CONFIGURATION | VARIANTS[variant]))
+    config.write_text(json.dumps(CONFIGURATION | (EVERYTHING if "everything" in sys.argv else {})))
     if not exports.exists():
         prepare(config, round(share * ADS), users)
-    if variant == "plain":
-        gace("promote", config, "--force")
     follower = psutil.Popen([GACE, "refresh", config, "--follow"])
 
     def statistics() -> dict[str, Any]:

@@ -13,15 +13,22 @@ def test_the_reference_is_current(page):
     assert "| None |" not in PAGES[page]()
 
 
-def test_links_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+def test_links_lead_to_a_file_and_its_heading():
     links = [
-        page.parent / target
-        for page in pages
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
+        (page.parent / path if path else page, anchor)
+        for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text("utf-8"))
     ]
     assert links
-    assert [link for link in links if not link.exists()] == []
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [
+        (path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)
+    ] == []
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_each_benchmark_is_named_in_the_docs_and_each_named_one_exists():

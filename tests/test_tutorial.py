@@ -1,64 +1,94 @@
-"""Runs the commands of docs/daily-reports.md on a simulated report."""
+"""Runs the commands of the README and of the two first pages, on simulated data."""
 
+import os
 import re
 import shlex
 from datetime import date
 
-import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
 
 from gace_core import InputError, cli, load_config
-from gace_core.commands.demo.simulation import simulate_ads
+from gace_core.commands.demo.simulation import (
+    simulate_ads,
+    simulate_impressions,
+    simulate_placements,
+)
 from gace_core.commands.nightly import nightly
 from gace_core.evaluate.experiments.stage import ab_test
 from gace_core.spark import session
 from tests.support.helpers import ROOT, TEXT_MODEL, table
+from tests.support.reports import simulate_report
 
 QUICK = [
     f"text.model={TEXT_MODEL}",
     "vgae.epochs=2",
     "evaluation.seeds=1",
     "evaluation.intervals=false",
+    "evaluation.cross_page=false",
 ]
-QUICK += ["evaluation.embeddings=[gace, mf]", "evaluation.models=[deepfm, din]"]
 
 
-def test_from_a_daily_report_to_advice(spark, tmp_path, monkeypatch):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/daily-reports.md").read_text(), re.S)
-    random, ads = np.random.default_rng(0), simulate_ads(150, seed=0)
-    rows = ads.assign(first=random.integers(-3, 20, len(ads))).merge(
-        pd.DataFrame({"day": range(21)}), "cross"
-    )
-    rows = rows.query("first <= day < first + 6")
-    shown = random.integers(1000, 3000, len(rows))
-    columns = [
-        (pd.Timestamp("2025-03-01") + pd.to_timedelta(rows["day"], "D")).dt.date.values,
-        *(rows.values[:, list(rows).index(name)] for name in ("ad_id", "title")),
-        np.where(rows["first"] % 2, "Spring", "Outlet"),
-        [f"{count:,}" for count in shown],
-        random.binomial(shown, expit(rows["appeal"] - 3.5)),
-        shown / 75,
-    ]
-    report = pd.DataFrame(dict(zip(blocks[0][1].splitlines()[0].split(","), columns, strict=True)))
-    (tmp_path / "reports").mkdir()
-    report[rows["day"].values < 20].to_csv(tmp_path / "reports/first.csv", index=False)
+def blocks_of(page):
+    """Return each code block's language and text."""
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+
+
+@pytest.fixture
+def follow(spark, tmp_path, monkeypatch, capsys):
+    """Give a function that runs a block's `gace` commands or its Python, and returns the output."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(session, "start_spark", lambda *_, **__: spark)
     monkeypatch.setattr(type(spark), "stop", lambda _: None)
-    said = ""
-    for kind, code in blocks[1:]:
-        for line in code.splitlines() if kind == "sh" else []:
-            if "refresh" in line:
-                report[rows["day"].values >= 18].to_csv("reports/next.csv", index=False)
-            options = cli.parser().parse_args(
-                shlex.split(line)[1:] + ["--set", *QUICK] * ("init" not in line)
-            )
-            with open("spark.log", "wb") as messages:
-                said += cli._execute(options, messages)
-        if kind == "csv":
+
+    def run(language, code, *settings):
+        if language == "python":
+            exec(code, {})
+        for line in code.splitlines() if language == "sh" else []:
+            program, *arguments = shlex.split(line, comments=True)
+            if program == "gace":
+                overrides = [] if "init" in arguments else ["--set", *QUICK, *settings]
+                with open("spark.log", "wb") as messages:
+                    print(cli._execute(cli.parser().parse_args(arguments + overrides), messages))
+            else:
+                assert os.access(ROOT / program, os.X_OK)
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_from_a_log_to_a_verdict(follow, tmp_path):
+    readme, tutorial = blocks_of("README.md"), blocks_of("docs/tutorial.md")
+    ads = simulate_ads(200, seed=0)
+    log = simulate_impressions(ads, simulate_placements(ads, 0), 12_000, users=500, seed=0)
+    (tmp_path / "logs").mkdir()
+    files = {"logs/march.csv": log, "ads.csv": ads}
+    for (path, rows), (_, example) in zip(files.items(), tutorial[:2], strict=True):
+        rows.to_csv(path, columns=example.splitlines()[0].split(","), index=False)
+    said = "".join(follow(*block, "evaluation.embeddings=[id, gace]") for block in tutorial)
+    assert "12,000 rows read, 0 rejected" in said
+    assert "AUC over id" in said
+    assert re.search(r"^x1 0\.\d+$", said, re.M)
+    assert (tmp_path / "warehouse/evaluation/report.html").exists()
+
+    (tmp_path / "gace.yaml").unlink()
+    said = "".join(follow(*block, "evaluation.embeddings=[id, gace]") for block in readme)
+    assert "AUC over id" in said
+
+
+def test_from_a_daily_report_to_advice(spark, follow, tmp_path):
+    (_, example), *blocks = blocks_of("docs/daily-reports.md")
+    report, said = simulate_report(150, days=21), ""
+    assert list(report) == example.splitlines()[0].split(",")
+    (tmp_path / "reports").mkdir()
+    report[report["Day"] <= date(2025, 3, 20)].to_csv("reports/first.csv", index=False)
+    for language, code in blocks:
+        if "gace refresh" in code:
+            report[report["Day"] >= date(2025, 3, 19)].to_csv("reports/next.csv", index=False)
+        if language == "csv":
             (tmp_path / "drafts.csv").write_text(code)
+        grid = ["evaluation.embeddings=[gace, mf]", "evaluation.models=[deepfm, din]"]
+        said += follow(language, code, *grid)
     poor, good = pd.read_csv("warehouse/advice/drafts.csv").itertuples()
     assert (good.advice, good.score > 1.5 * poor.score) == ("try first", True)
     assert (
@@ -72,6 +102,7 @@ def test_from_a_daily_report_to_advice(spark, tmp_path, monkeypatch):
         ["Campaign"],
         [],
     )
+    shown = report["Impressions"].str.replace(",", "").astype(int)
     assert table(spark, config, "impressions")["count"].sum() == shown.sum()
     assert "No recommendations: they need a log with users" in str(
         nightly(spark, config, date(2025, 3, 21))

@@ -19,6 +19,8 @@ from gace_core.errors import InputError
 OWN_SPARK = Path(pyspark.__file__).parent
 DEFAULTS = {
     "spark.driver.memory": "3g",
+    # Every sort and every broadcast takes a whole page, and Spark's own have 64 MB.
+    "spark.buffer.pageSize": "4m",
     "spark.ui.showConsoleProgress": "false",
     # A job repeats a few hundred small queries. These keep Spark from compiling each anew.
     "spark.sql.codegen.cache.maxEntries": "2000",

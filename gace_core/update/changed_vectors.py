@@ -102,13 +102,16 @@ def changed_vectors(
     if due:
         fresh = _embedded(ads.where("_is_due"), history, neighbours_counts).select(*rows.columns)
         rows = fresh if due == total else fresh.union(rows)
-    # Its readers would each plan all of the above again, which takes longer than writing it out.
+    rows = written_out(rows, target, cleanup) if total else rows
+    return ChangedVectors(rows, total, moved, new, edited)
+
+
+def written_out(rows: DataFrame, target: Target, cleanup: ExitStack) -> DataFrame:
+    """Keep rows in files. Each reader of cached rows would repeat their plan, and fill the heap."""
     folder = target.warehouse.scratch(f"vectors-{uuid.uuid4().hex}")
     cleanup.callback(storage.remove_folder, folder)
-    if total:
-        write_shards(rows, folder)
-        rows = read_parquet(target.spark, folder, schema=rows.schema)
-    return ChangedVectors(rows, total, moved, new, edited)
+    write_shards(rows, folder)
+    return read_parquet(target.spark, folder, schema=rows.schema)
 
 
 def edited_ads(target: Target, vectors: DataFrame) -> DataFrame:

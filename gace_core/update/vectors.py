@@ -11,11 +11,16 @@ from pyspark.sql import functions as F
 
 from gace_core.batch.as_of import DAILY, REFRESH
 from gace_core.model.live.clock import DAY, SECOND, Schedule
-from gace_core.spark.caching import cached, ids_of
+from gace_core.spark.caching import ids_of
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.formats import fingerprint
-from gace_core.update.changed_vectors import ChangedVectors, changed_vectors, edited_ads
+from gace_core.update.changed_vectors import (
+    ChangedVectors,
+    changed_vectors,
+    edited_ads,
+    written_out,
+)
 from gace_core.update.history import VectorHistory, without_edges
 from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
@@ -52,7 +57,7 @@ def update_vectors(target: Target, state: State, changes: Changes, forgets: bool
     with step("Embedding new, edited and shown ads"), ExitStack() as cleanup:
         is_current = is_in_table and manifest.version == state.live
         suspects = _suspects(changes, state, before) if is_current and not forgets else None
-        only = suspects and ids_of(cached(suspects, cleanup))
+        only = suspects and ids_of(written_out(suspects, target, cleanup))
         statistics = current_statistics(target, state, only)
         changed = changed_vectors(history, before, statistics, cleanup, forgets=forgets, only=only)
         _record(history, before, changed, REFRESH if target.night == state.night else DAILY)
@@ -85,7 +90,7 @@ def _suspects(changes: Changes, state: State, vectors: DataFrame) -> DataFrame |
     changed = dict(_sources(target, state).items() - state.done.items())
     if changes.before is None or "vector_window" in changed:
         return None
-    shown = changes.stored(changes.altered | changes.waiting()).select("ad_id")
+    shown = changes.touched("ad_id")
     return (shown.union(edited_ads(target, vectors)) if changed else shown).distinct()
 
 

@@ -92,7 +92,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
             row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
             added = viewers.added_by_rows(row_factors, clicks[earlier], expected[earlier])
-            parts.append(_summed(_of_fit(hashes[USER][earlier, 0], fit), no_time, added))
+            parts.append(_summed(of_fit(hashes[USER][earlier, 0], fit), no_time, added))
         return Sums.added(parts)
 
     def sums_of(
@@ -128,7 +128,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
             numbers = self._numbers(stores, hashes[USER][rows, 0], fit)
             added = np.column_stack([numbers * (clicks - expected)[rows, None], expected[rows]])
             added = decayed(np.tile(added, len(lives)), counted_from - known[rows], lives)
-            yield _summed(_of_fit(hashes[AD][rows, 0], fit), counted_from, added)
+            yield _summed(of_fit(hashes[AD][rows, 0], fit), counted_from, added)
 
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
@@ -151,7 +151,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         fits = np.array([0, *self.fits])[np.searchsorted(self.fits, cutoffs, "right")]
         numbers, width = self._numbers(stores, users, fits[: len(users)]), viewers.NUMBERS + 1
         sums = _looked_up(
-            stores[AUDIENCE], _of_fit(ads, fits), cutoffs, self.lives_of(AUDIENCE), 2 * width
+            stores[AUDIENCE], of_fit(ads, fits), cutoffs, self.lives_of(AUDIENCE), 2 * width
         )
         sums = sums.reshape(-1, 2, width)
         products = (
@@ -173,7 +173,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         return (liked * content).sum(axis=1)
 
     def _numbers(self, stores: Stores, users: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
-        keys = _of_fit(users, fits)
+        keys = of_fit(users, fits)
         return _looked_up(
             stores[VIEWERS], keys, np.zeros(len(keys), int), NO_DECAY, viewers.NUMBERS
         )
@@ -189,7 +189,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         return np.array(self.content_mean, np.float32)
 
 
-def _of_fit(hashes: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
+def of_fit(hashes: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
     return (hashes ^ np.asarray(fits).astype(np.uint64)) * ODD
 
 
