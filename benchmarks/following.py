@@ -129,15 +129,19 @@ def main() -> None:
     def cutoff() -> int:
         return statistics()["cutoff"] // 10**6
 
+    def wait_for(second: int) -> None:
+        while cutoff() < second:
+            assert follower.poll() is None
+            time.sleep(0.2)
+
     time.sleep(30)
+    wait_for(max(int(file.stem) for file in folder.glob("log/*.parquet")) + HOUR)
     for _ in range(3):
-        start, ads = cutoff(), len(pd.read_parquet(folder / "ads"))
+        start, ads = cutoff(), 1 + pd.read_parquet(folder / "ads")["ad_id"].max()
         added = range(ads, ads + NEW_ADS)
         deliver(folder, added, random.integers(users, size=NEW_ROWS), start, HOUR)
         began = time.monotonic()
-        while cutoff() < start + HOUR:
-            assert follower.poll() is None
-            time.sleep(0.2)
+        wait_for(start + HOUR)
         print(f"Published after {time.monotonic() - began:.0f} s", flush=True)
     follower.terminate()
     layers = statistics()["layers"]

@@ -12,6 +12,8 @@ from gace_core.model.live.sums import Layer, Sums
 
 ENTRIES_PER_PART, WIDE = 2_000_000, 4
 ROWS_PER_PASS = 250_000
+# A piece is one row to Spark, which copies it several times within its heap.
+BYTES_PER_PIECE = 2**19
 PIECES = "layer int, part int, sums binary"
 
 
@@ -22,14 +24,13 @@ def layer_for(folder: str, entries: int, side: str = "") -> Layer:
 
 
 def pieces(sums: Sums, number: int, layer: Layer) -> Iterator[pa.RecordBatch]:
-    """PIECES of the layer with that number."""
-    for part, part_sums in sums.in_parts(layer.parts):
-        cells = [
-            pa.array([number], pa.int32()),
-            pa.array([part], pa.int32()),
-            [part_sums.to_bytes(float)],
-        ]
-        yield pa.record_batch(cells, ["layer", "part", "sums"])
+    """Yield the sums as PIECES of the layer with that number."""
+    size = max(1, BYTES_PER_PIECE // (8 * (3 + sums.values.shape[1])))
+    for part, of_part in sums.in_parts(layer.parts):
+        for start in range(0, len(of_part), size):
+            piece = of_part.take(slice(start, start + size)).to_bytes(float)
+            cells = [pa.array([number], pa.int32()), pa.array([part], pa.int32()), [piece]]
+            yield pa.record_batch(cells, ["layer", "part", "sums"])
 
 
 def pieces_of_rows(
