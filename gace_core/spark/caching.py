@@ -17,11 +17,6 @@ def ids_of(ads: DataFrame) -> DataFrame:
     return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
 
 
-def among_ads(rows: DataFrame, ids: DataFrame | None) -> DataFrame:
-    """Return the rows of those ads, or all rows without ids."""
-    return rows if ids is None else rows.join(ids, "ad_id", "semi")
-
-
 def for_joining(ids: DataFrame, count: int) -> DataFrame:
     """Narrow rows of so many ads. Left to its own guess, Spark may broadcast all their edges."""
     return ids.hint("broadcast" if count <= MOST_BROADCAST else "merge")

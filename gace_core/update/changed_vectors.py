@@ -17,7 +17,7 @@ from gace_core.batch.embedding import (
 )
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
-from gace_core.spark.caching import among_ads, cached, for_joining, ids_of
+from gace_core.spark.caching import cached, for_joining, ids_of
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.training.features.catalogue import catalogue
@@ -59,16 +59,14 @@ def changed_vectors(
     takes_edits: bool = True,
     forgets: bool = False,
     neighbours_counts: str | None = None,
-    only: DataFrame | None = None,
 ) -> ChangedVectors:
     """Compare the rows of `embeddings` in `before` with the catalogue and the ads' statistics.
 
     An ad that has left the catalogue cannot be embedded again. It keeps its vector, or with
     `forgets` goes back to its prior. With `neighbours_counts`, every shown ad is embedded.
-    With `only`, the other ads are known to be unchanged.
     """
     target = history.target
-    had = among_ads(before, only).select(
+    had = before.select(
         "ad_id", F.struct("content_hash", "statistics_hash", "is_active", "is_warm").alias("_had")
     )
     warm = F.coalesce(is_warm(total_of(Count.IMPRESSIONS), target.config), F.lit(False))
@@ -78,7 +76,7 @@ def changed_vectors(
         F.when(warm, statistics_hash()).otherwise(NO_STATISTICS).alias("statistics_hash"),
     )
     known = cached(had.join(shown, "ad_id", "full"), cleanup)
-    ads = _catalogue(target, known, only).join(known, "ad_id", "left")
+    ads = _catalogue(target, known).join(known, "ad_id", "left")
     is_new, is_listed = F.isnull("_had"), F.col("_listed")
     has_other_content = ~is_new & (F.col("_had.content_hash") != F.col("_content_hash"))
     is_stuck = has_other_content & ~(is_listed & F.lit(takes_edits))
@@ -102,23 +100,13 @@ def changed_vectors(
     if due:
         fresh = _embedded(ads.where("_is_due"), history, neighbours_counts).select(*rows.columns)
         rows = fresh if due == total else fresh.union(rows)
-    rows = written_out(rows, target, cleanup) if total else rows
-    return ChangedVectors(rows, total, moved, new, edited)
-
-
-def written_out(rows: DataFrame, target: Target, cleanup: ExitStack) -> DataFrame:
-    """Keep rows in files. Each reader of cached rows would repeat their plan, and fill the heap."""
+    # Its readers would each plan all of the above again, which takes longer than writing it out.
     folder = target.warehouse.scratch(f"vectors-{uuid.uuid4().hex}")
     cleanup.callback(storage.remove_folder, folder)
-    write_shards(rows, folder)
-    return read_parquet(target.spark, folder, schema=rows.schema)
-
-
-def edited_ads(target: Target, vectors: DataFrame) -> DataFrame:
-    """Return the ids of the ads that have joined or left the catalogue, or have other content."""
-    listed = _catalogue(target).select("ad_id", "_content_hash")
-    both = listed.join(vectors.where("is_active").select("ad_id", "content_hash"), "ad_id", "full")
-    return both.where("NOT content_hash <=> _content_hash").select("ad_id")
+    if total:
+        write_shards(rows, folder)
+        rows = read_parquet(target.spark, folder, schema=rows.schema)
+    return ChangedVectors(rows, total, moved, new, edited)
 
 
 def with_missing_ads(vectors: DataFrame, shown: DataFrame, target: Target) -> DataFrame:
@@ -136,13 +124,11 @@ def with_missing_ads(vectors: DataFrame, shown: DataFrame, target: Target) -> Da
     )
 
 
-def _catalogue(
-    target: Target, unlisted: DataFrame | None = None, only: DataFrame | None = None
-) -> DataFrame:
+def _catalogue(target: Target, unlisted: DataFrame) -> DataFrame:
     scope, manifest = replace(Scope.production(target.config), cutoff=target.until), target.manifest
     has_placements = manifest.configuration.placements is not None
     return catalogue(
-        target.spark, scope, list(manifest.knowledge.features), has_placements, unlisted, only
+        target.spark, scope, list(manifest.knowledge.features), has_placements, unlisted
     )
 
 

@@ -26,8 +26,10 @@ from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import (
     LOG_COLUMNS,
+    clicked_between,
     clicks_before,
     known_between,
+    log_rows,
 )
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.state import Position, State
@@ -114,7 +116,8 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
             since = local_day(first_shown, zone)
             rows = changes.log(before, {file for file in files if day_of(file) >= since}, edited)
             parts += [term(rows, before, -1, start), term(rows, after, 1, start)]
-    days = set(map(day_of, changes.altered | changes.waiting()))
+    waiting = changes.waiting()
+    days = set(map(day_of, changes.altered | waiting))
     files = {file for file in files if day_of(file) in days}
     if files and changes.label == CONVERSION:
         # Of the clicks that are still waiting, most are as they were, and cancel out.
@@ -126,8 +129,12 @@ def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
         parts.append(balance.where(F.abs("weight") > ROUNDING).select(*both.columns))
     elif files:
         # A cap does not add up, so what a user has added to an ad in a day is replaced as a whole.
+        is_due = known_between(start, target.cutoff, live.period, zone)
+        due = log_rows(changes.stored(waiting), target.config.impressions).where(
+            is_due | clicked_between(start, target.cutoff)
+        )
         key = ["user_id", "ad_id"] if target.config.has_users else ["ad_id", "page_id", "time"]
-        keys = changes.touched(*key)
+        keys = changes.stored(changes.altered).select(*key).union(due.select(*key))
         parts.append(term(changes.log(before, files, keys), after, -1, start))
         parts.append(term(changes.log(after, files, keys), after, 1, target.cutoff))
     return parts

@@ -17,7 +17,7 @@ from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import clicked_between, known_between, log_rows, with_exposure
+from gace_core.warehouse.log_rows import log_rows, with_exposure
 from gace_core.warehouse.outages import of_label, standing, stored_outages
 from gace_core.warehouse.outcome_rows import longest_lag, outcome_rows
 from gace_core.warehouse.state import Position
@@ -102,16 +102,6 @@ class Changes:
         ends = (self.before.counted.cutoff - lag, target.cutoff)
         first, last = (local_day(end - target.manifest.period, config.timezone) for end in ends)
         return {file for file in self.after.log_files if first <= day_of(file) <= last}
-
-    def touched(self, *key: str) -> DataFrame:
-        """Return those columns of the impressions that may count otherwise than before."""
-        assert self.before
-        target, start = self.target, self.before.counted.cutoff
-        is_due = known_between(start, target.cutoff, target.manifest.period, target.config.timezone)
-        due = log_rows(self.stored(self.waiting()), target.config.impressions).where(
-            is_due | clicked_between(start, target.cutoff)
-        )
-        return self.stored(self.altered).select(*key).union(due.select(*key))
 
     def stored(self, files: Iterable[str]) -> DataFrame:
         """Return the rows of some of the log's present or former files."""

@@ -11,18 +11,11 @@ from pyspark.sql import functions as F
 
 from gace_core.batch.as_of import DAILY, REFRESH
 from gace_core.model.live.clock import DAY, SECOND, Schedule
-from gace_core.spark.caching import ids_of
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.formats import fingerprint
-from gace_core.update.changed_vectors import (
-    ChangedVectors,
-    changed_vectors,
-    edited_ads,
-    written_out,
-)
+from gace_core.update.changed_vectors import ChangedVectors, changed_vectors
 from gace_core.update.history import VectorHistory, without_edges
-from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.update.window import current_statistics, window_statistics
 from gace_core.warehouse.state import State
@@ -40,7 +33,7 @@ def stored_vectors(target: Target, state: State) -> DataFrame:
     return rows.withColumn("model_version", F.lit(target.manifest.version))
 
 
-def update_vectors(target: Target, state: State, changes: Changes, forgets: bool) -> Summary:
+def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
     """Write `embedding_history` and then `embeddings`."""
     warehouse, manifest, summary = target.warehouse, target.manifest, Summary()
 
@@ -55,12 +48,10 @@ def update_vectors(target: Target, state: State, changes: Changes, forgets: bool
     table, is_in_table = warehouse.table("embeddings"), _is_in_table(target, state)
     before = stored_vectors(target, state) if is_in_table else history.in_force()
     with step("Embedding new, edited and shown ads"), ExitStack() as cleanup:
-        is_current = is_in_table and manifest.version == state.live
-        suspects = _suspects(changes, state, before) if is_current and not forgets else None
-        only = suspects and ids_of(written_out(suspects, target, cleanup))
-        statistics = current_statistics(target, state, only)
-        changed = changed_vectors(history, before, statistics, cleanup, forgets=forgets, only=only)
+        statistics = current_statistics(target, state)
+        changed = changed_vectors(history, before, statistics, cleanup, forgets=forgets)
         _record(history, before, changed, REFRESH if target.night == state.night else DAILY)
+        is_current = is_in_table and manifest.version == state.live
         if is_current and changed.new == changed.total > 0:
             table.append(changed.rows)
         elif changed.total or not is_current:
@@ -68,30 +59,7 @@ def update_vectors(target: Target, state: State, changes: Changes, forgets: bool
         if changed.total or not is_current:
             summary.wrote(table.path, f"{changed}, version {manifest.version}")
     state.done |= {"vectors": inputs(), "vector_tables": warehouse.vector_tables()}
-    state.done |= _sources(target, state)
     return summary
-
-
-def _sources(target: Target, state: State) -> dict[str, str]:
-    """Return fingerprints of what bears on all ads' vectors at once."""
-    warehouse, manifest = target.warehouse, target.manifest
-    window = [warehouse.states("ad_stats"), state.done.get("window"), str(state.page_rates)]
-    # A booking becomes known with time alone.
-    bookings = manifest.configuration.placements and target.until
-    return {
-        "vector_window": fingerprint(manifest.version, window),
-        "vector_catalogue": fingerprint(warehouse.states("ads"), bookings),
-    }
-
-
-def _suspects(changes: Changes, state: State, vectors: DataFrame) -> DataFrame | None:
-    """Return the ids of the ads whose vectors may be out of date, or None if any may be."""
-    target = changes.target
-    changed = dict(_sources(target, state).items() - state.done.items())
-    if changes.before is None or "vector_window" in changed:
-        return None
-    shown = changes.touched("ad_id")
-    return (shown.union(edited_ads(target, vectors)) if changed else shown).distinct()
 
 
 def _is_in_table(target: Target, state: State) -> bool:

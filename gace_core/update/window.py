@@ -9,7 +9,6 @@ from pyspark.sql import functions as F
 from gace_core.batch.embedding import stored_statistics
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
-from gace_core.spark.caching import among_ads
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
@@ -87,13 +86,15 @@ def window_statistics(target: Target) -> DataFrame:
     return statistics_of(target.counted_log().where(target.in_window()), page_rates(target), target)
 
 
-def current_statistics(target: Target, state: State, only: DataFrame | None = None) -> DataFrame:
-    """Return the stored window's statistics with those of the later rows, of all or some ads."""
-    stored = among_ads(stored_statistics(target.spark, target.warehouse, target.manifest), only)
-    end = target.window_end
+def current_statistics(target: Target, state: State) -> DataFrame:
+    """Return the stored window's statistics, with those of the later rows added."""
+    stored, end = (
+        stored_statistics(target.spark, target.warehouse, target.manifest),
+        target.window_end,
+    )
     if target.cutoff - target.manifest.period <= end:
         return stored
-    rows = among_ads(target.counted_log(), only).where(
+    rows = target.counted_log().where(
         known_between(end, target.cutoff - target.manifest.period, 0, target.config.timezone)
     )
     # Until the next night, rows are expected to get their page's rate of the window's last week.

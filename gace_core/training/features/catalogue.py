@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from gace_core.spark.caching import among_ads
 from gace_core.warehouse.scope import Scope
 
 
@@ -15,10 +14,9 @@ def catalogue(
     features: Sequence[str],
     has_placements: bool,
     unlisted: DataFrame | None = None,
-    only: DataFrame | None = None,
 ) -> DataFrame:
     """ad_id, the features, `_listed`, `_booked_on` and `_content_hash`, also for `unlisted` ids."""
-    ads = among_ads(scope.ads(spark), only).select("ad_id", *features, F.lit(True).alias("_listed"))
+    ads = scope.ads(spark).select("ad_id", *features, F.lit(True).alias("_listed"))
     if unlisted is not None:
         ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full").fillna(
             {"_listed": False}
@@ -26,7 +24,7 @@ def catalogue(
     if scope.graph_per_page:
         ads = ads.withColumn("_booked_on", F.array(scope.graph_id()))
     elif has_placements:
-        placements = among_ads(scope.inputs.table("placements").read(spark), only)
+        placements = scope.inputs.table("placements").read(spark)
         known = placements.where(F.isnull("time") | scope.before_cutoff())
         pages = F.array_sort(F.collect_set("page_id")).alias("_booked_on")
         ads = ads.join(known.groupBy("ad_id").agg(pages), "ad_id", "left")

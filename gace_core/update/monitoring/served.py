@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.spark.caching import MOST_BROADCAST, among_ads, cached, ids_of
+from gace_core.spark.caching import MOST_BROADCAST, cached, ids_of
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.update.changed_vectors import with_missing_ads
@@ -49,7 +49,7 @@ def score_served(target: Target, state: State, end: int) -> None:
             return
         vectors, shown = stored_vectors(served, state), rows.select("ad_id").distinct()
         if not reads_behaviour(live.require_ctr().settings.model):
-            vectors = cached(among_ads(vectors, ids_of(shown)), cleanup)
+            vectors = cached(vectors.join(ids_of(shown), "ad_id", "semi"), cleanup)
         vectors = cached(with_missing_ads(vectors, shown, target), cleanup)
         scorer = served_scorer(served, state, cleanup, vectors)
         scored = scorer.scored(rows, ["identity", "day", "is_warm"], start)
