@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -175,6 +176,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     # Summaries hold users' text and Greek letters, and a scheduler's locale may be ASCII.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # PySpark says so at each use of pandas 3, on which all that gace uses of it works.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
     log = logging.getLogger("gace")
