@@ -87,7 +87,10 @@ def test_from_a_daily_report_to_advice(spark, follow, tmp_path):
             report[report["Day"] >= date(2025, 3, 19)].to_csv("reports/next.csv", index=False)
         if language == "csv":
             (tmp_path / "drafts.csv").write_text(code)
-        grid = ["evaluation.embeddings=[gace, mf]", "evaluation.models=[deepfm, din]"]
+        grid = [
+            "evaluation.embeddings=[gace, mf, meta-embedding]",
+            "evaluation.models=[deepfm, din]",
+        ]
         said += follow(language, code, *grid)
     poor, good = pd.read_csv("warehouse/advice/drafts.csv").itertuples()
     assert (good.advice, good.score > 1.5 * poor.score) == ("try first", True)

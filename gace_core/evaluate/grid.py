@@ -101,6 +101,8 @@ class Grid:
         # The shards come after the vectors, since users' tastes are summed from those.
         writers = (partial(backtest.unfitted_arms, spark) for backtest in self.backtests)
         arms = [fit for fits in side_by_side(writers, at_once) for fit in fits]
+        for method in {fit.method.folder: fit.method for fit in arms}.values():
+            method.prepare_from_clicks(spark)
         for study in self.conversions:
             arms += study.unfinished(spark)
         with step(f"Making {len(arms)} CTR model(s)"):

@@ -23,6 +23,7 @@ def train(spark, prepared, arm, folder):
     method = METHODS[embedding](embedding, prepared, str(folder))
     method.prepare(spark)
     method.fit(ProcessGroup())
+    method.prepare_from_clicks(spark)
     settings = prepared.config.ctr.model_copy(update={"model": model, "epochs": 1})
     return method, fitted_network(ProcessGroup(), method, settings)[0]
 

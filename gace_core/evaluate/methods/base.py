@@ -77,6 +77,9 @@ class Method:
         """Do the method's work on the training workers, once."""
         return None
 
+    def prepare_from_clicks(self, spark: SparkSession) -> None:
+        """Do the work in Spark that needs the shards of clicks, which are written after `fit`."""
+
     def module(self, width: int) -> IdEmbedding:
         """A fresh ad embedding for one CTR model."""
         return IdEmbedding(self.data.graph_size.pool, width)

@@ -86,9 +86,8 @@ class MetaEmbedding(ServedMethod):
     embedder = Features
     embedding = Generated
 
-    def prepare(self, spark: SparkSession) -> None:
+    def prepare_from_clicks(self, spark: SparkSession) -> None:
         """Episodes: a few training rows of each ad, lying together so that a batch holds them."""
-        super().prepare(spark)
         rows = read_parquet(spark, self.data.clicks.path("training"))
         rank = F.row_number().over(Window.partitionBy("ad_index").orderBy("key", "row"))
         few = rows.withColumn("rank", rank).where(F.col("rank") <= ROWS_PER_AD)
