@@ -15,7 +15,9 @@ def nearest(name: str, known: Collection[str]) -> str:
 def require_known(key: str, names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
-            raise InputError(
-                f"{key}: {name!r} is unknown; the nearest is {nearest(name, known)!r}, "
-                f"of {', '.join(known)}"
+            # A guess that is nothing like the name would mislead.
+            is_close = difflib.get_close_matches(
+                name.lower(), [one.lower() for one in known], 1, 0.5
             )
+            guess = f"the nearest is {nearest(name, known)!r}, of" if is_close else "choose from"
+            raise InputError(f"{key}: {name!r} is unknown; {guess} {', '.join(known)}")

@@ -97,6 +97,7 @@ def test_from_a_daily_report_to_advice(spark, follow, tmp_path):
     assert (
         "gace picked it before they ran" in (tmp_path / "warehouse/advice/advice.html").read_text()
     )
+    assert "Try first: Rain jacket, half price today" in said
     assert "no users, so the backtest leaves out din, mf" in said
 
     config = load_config("gace.yaml", QUICK)
@@ -110,5 +111,7 @@ def test_from_a_daily_report_to_advice(spark, follow, tmp_path):
     assert "No recommendations: they need a log with users" in str(
         nightly(spark, config, date(2025, 3, 21))
     )
+    with pytest.raises(InputError, match="give its last day as --date"):
+        nightly(spark, config)
     with pytest.raises(InputError, match="ab-test needs users"):
         ab_test(spark, config)

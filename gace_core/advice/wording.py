@@ -5,6 +5,8 @@ import pandas as pd
 from gace_core.advice.decisions import KEEP, KEEP_FROM, PAUSE
 from gace_core.advice.drafts import EMPTY
 
+TRY_FIRST = "try first"
+
 
 def chance(share: float) -> str:
     """Nothing is ever called certain."""
@@ -40,7 +42,7 @@ def draft_advice(drafts: pd.DataFrame, uses_content: bool) -> pd.Series:
     of_group = judged.groupby("group")["score"]
     is_first = (judged["score"] == of_group.transform("max")) & (of_group.transform("size") > 1)
     advice = pd.Series("" if uses_content else "cannot tell from the wording", drafts.index)
-    advice[judged.index[is_first & uses_content]] = "try first"
+    advice[judged.index[is_first & uses_content]] = TRY_FIRST
     strange = drafts.loc[drafts["is_strange"], "mark"]
     advice[strange.index] = [
         "cannot be judged: " + ("it has no words" if mark == EMPTY else f"it is {mark}")

@@ -11,12 +11,14 @@ from gace_core.advice.files import ADS_FILE, DRAFTS_FILE, PAGE_FILE, Advice
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.evaluate.results import DETAILS_FILE, Results, matching
+from gace_core.logs import printable
 from gace_core.serve.explaining import explain
 from gace_core.serve.pointer import LIVE_POINTER, TOTALS
 from gace_core.serve.served_set import ServedSet
 from gace_core.warehouse.tables import Warehouse
 
 ALL_CORES = 0
+MOST_NAMED = 5
 
 
 def advise(config: Config, drafts: str | None = None) -> str:
@@ -43,10 +45,12 @@ def advise(config: Config, drafts: str | None = None) -> str:
     cells = given.cells if given else pd.DataFrame()
     advice = Advice(running, drafted, cells, why, days, verdict, uses_content, evidence.has_groups)
     advice.write(folder := f"{warehouse.root}/advice")
+    firsts = list(drafted.loc[drafted["advice"] == wording.TRY_FIRST, "text"])
     return "\n".join(
         [
             *([verdict] if verdict and not uses_content else []),
             advice.headline,
+            *(f"Try first: {printable(text)}" for text in firsts[:MOST_NAMED]),
             f"Open {folder}/{PAGE_FILE}. {ADS_FILE} and {DRAFTS_FILE} beside it have all figures.",
         ]
     )

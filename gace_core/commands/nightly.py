@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from gace_core.batch.compatibility import require_same_inputs, text_model_notes
 from gace_core.config import Config
 from gace_core.errors import InputError
+from gace_core.ingest.alarms import BrokenInputs
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.model.live.clock import now
@@ -30,7 +31,7 @@ def nightly(
 ) -> Summary:
     """Bring all that is served up to the end of `day`, by default yesterday."""
     today = local_day(now(), config.timezone)
-    day = day or today - ONE_DAY
+    is_dated, day = bool(day), day or today - ONE_DAY
     if day > today:
         raise InputError(f"--date {day} lies in the future")
     with writing(spark, config) as state:
@@ -39,7 +40,12 @@ def nightly(
             return Summary(notes=[f"The night of {state.night} is done, and with it {day}."])
         require_same_inputs(config, live)
         first = min(day, first_unjudged_day(config, state))
-        summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
+        try:
+            summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
+        except BrokenInputs as error:
+            if is_dated or first == day:
+                raise
+            raise InputError(f"{error} To try a past log, give its last day as --date.") from None
         summary.notes += text_model_notes(config, live)
         until = now() if day >= today - ONE_DAY else midnight(day + ONE_DAY, config.timezone)
         target = Target.of(spark, config, state, live)

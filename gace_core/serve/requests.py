@@ -190,14 +190,13 @@ class Request:
         assert space is not None
         if not isinstance(context, Mapping):
             raise InputError("context: give a dict with columns of the log")
-        names = {name: stored for stored, name in log.features().items()}
-        for name in context.keys() - names.keys():
-            raise InputError(f"context: {name!r} is none of the log's features, {list(names)}")
-        fields = {name: field for field, name in field_columns(log).items()}
-        given = {
-            fields[names[name]]: self._parsed(log, names[name], [value])
-            for name, value in context.items()
-        }
+        names = {header_key(name): stored for stored, name in log.features().items()}
+        fields, given = {name: field for field, name in field_columns(log).items()}, {}
+        for name, value in context.items():
+            if not (stored := names.get(header_key(str(name)))):
+                features = list(log.features().values())
+                raise InputError(f"context: {name!r} is none of the log's features, {features}")
+            given[fields[stored]] = self._parsed(log, stored, [value])
         on_page = self.models.pages.get(visit.page) or encoded(
             space, pa.table({PAGE: [visit.page]})
         )

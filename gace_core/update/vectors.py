@@ -57,7 +57,9 @@ def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
         elif changed.total or not is_current:
             table.replace(changed.applied_to(before))
         if changed.total or not is_current:
-            summary.wrote(table.path, f"{changed}, version {manifest.version}")
+            # Ads that training or a missed night has embedded are not among the changed ones.
+            rest = "" if is_current else ", and all others"
+            summary.wrote(table.path, f"{changed}{rest}, version {manifest.version}")
     state.done |= {"vectors": inputs(), "vector_tables": warehouse.vector_tables()}
     return summary
 

@@ -29,7 +29,7 @@ timezone: {timezone}  # of day boundaries, and of times that carry no zone
 """
 TAIL = """\
 evaluation:
-  hold_out_ads: 0.2  # ads hidden until the test; 0 will do if `gace check` finds many new ads
+  hold_out_ads: 0.2  # ads hidden until the test; 0 will do if `gace check` finds 100 new ads
 """
 
 

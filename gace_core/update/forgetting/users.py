@@ -8,10 +8,11 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config
-from gace_core.config.inputs import UsersInput
+from gace_core.config.inputs import UsersInput, header_key
 from gace_core.ingest.click_events import has_click_events, store_with_clicks
 from gace_core.ingest.forgotten import digest, without_forgotten
 from gace_core.ingest.ledger import Ledger
+from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
@@ -31,13 +32,25 @@ class ListedUsers(UsersInput):
     table = "--users"
 
 
+def _listed_users(config: Config, path: str) -> ListedUsers:
+    """The ids stand under `user_id`, or under the name that they have in the log."""
+    listed, in_log = (
+        ListedUsers(path=storage.canonical(path)),
+        str(config.impressions.columns.user_id),
+    )
+    header = set(map(header_key, first_header(listed.path, [in_log, "user_id"], listed)))
+    if header_key("user_id") in header or header_key(in_log) not in header:
+        return listed
+    return ListedUsers(
+        path=listed.path, columns=listed.columns.model_copy(update={"user_id": in_log})
+    )
+
+
 def forget_users(spark: SparkSession, config: Config, state: State, path: str) -> Summary:
     config.require_users("--users")
     warehouse, summary = Warehouse(config.warehouse), Summary(notes=[WEIGHTS_NOTE])
     with ExitStack() as cleanup:
-        rows, lines = read_every_row(
-            spark, config, ListedUsers(path=storage.canonical(path)), cleanup
-        )
+        rows, lines = read_every_row(spark, config, _listed_users(config, path), cleanup)
         digests = rows.select(digest("user_id").alias("digest")).distinct()
         warehouse.table("forgotten_users").append(digests)
     state.discard_sums()
