@@ -117,7 +117,7 @@ class Plan:
         without: Collection[str] = (),
         first_day: date | None = None,
     ) -> Self:
-        """With `first_day`, a catalogue table that has been read whole is read from then on."""
+        """Plan the reading. A catalogue table that is known is read from `first_day` on."""
         settings, incomplete = reading_settings(validator), {*ledger.unfinished, *ledger.forgotten}
         is_known = validator.source.path in ledger.latest and settings == ledger.settings
         first_day = first_day if is_known and not incomplete else None

@@ -37,7 +37,7 @@ def start_spark(
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
         if small and setup.uses_own_spark():
-            builder = builder.config(map=small_jobs.LAUNCH_SETTINGS)
+            builder = builder.config(map={**small_jobs.LAUNCH_SETTINGS})
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
     spark = builder.config(map=dict(conf or {})).getOrCreate()

@@ -57,9 +57,8 @@ def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
         elif changed.total or not is_current:
             table.replace(changed.applied_to(before))
         if changed.total or not is_current:
-            # Ads that training or a missed night has embedded are not among the changed ones.
-            rest = "" if is_current else ", and all others"
-            summary.wrote(table.path, f"{changed}{rest}, version {manifest.version}")
+            lines = [] if is_current else [f"every ad's vector, version {manifest.version}"]
+            summary.wrote(table.path, *lines, *([str(changed)] if changed.total else []))
     state.done |= {"vectors": inputs(), "vector_tables": warehouse.vector_tables()}
     return summary
 
