@@ -47,9 +47,17 @@ def configuration() -> str:
 def tables() -> str:
     lines = [
         *("# Tables", GENERATED, ""),
-        "Delta tables under `tables/` in the warehouse. They use no deletion vectors or column",
-        "mapping, so any Delta reader opens them. A configured column keeps its name, with `_` for",
-        "each character that is no letter or digit, and a closing `_` if the name is taken.",
+        "These are Delta tables under `tables/` in the warehouse. To look at one:",
+        "",
+        "```python",
+        "spark = gace_core.start_spark()",
+        'spark.read.format("delta").load("warehouse/tables/rejects").show()',
+        "```",
+        "",
+        "They use no deletion vectors or column mapping, so other Delta readers open them too.",
+        "The package `deltalake` needs a newer pyarrow for that than the locked one.",
+        "A configured column keeps its name, with `_` for each character that is no letter or",
+        "digit, and a closing `_` if the name is taken.",
     ]
     for path in sorted((ROOT / "schemas").glob("*.yaml")):
         schema = schema_of(path.stem)

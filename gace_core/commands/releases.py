@@ -80,7 +80,7 @@ def release(
             )
         if live.ctr and not replaces_ctr_model:
             way = "`gace promote` replaces it." if new.ctr else "`gace train-ctr` comes next."
-            note = f"Version {new.version} is not live: {live.version} stays, with its CTR model."
+            note = f"Version {new.version} is the candidate, and is not live: {live.version} stays."
             return Summary(notes=[f"{note} {way}"])
         summary = _checked(spark, config, state, new, force, accept)
         if live.ctr and not force:

@@ -48,7 +48,7 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
     if (count := round(comparison.mean("rows") or 0)) < FEWEST_ROWS or comparison.mean(
         "auc"
     ) is None:
-        cause = f"only {count:,} rows are new to both CTR models"
+        cause = f"only {count:,} rows are new to both CTR models, of the {FEWEST_ROWS} needed"
         raise NotComparable(candidate.version, cause, "after the next night, or ")
     figures, is_worse = _judged(comparison, config, CLICK)
 

@@ -169,7 +169,9 @@ class Request:
             or not isinstance(position, Integral)
             or position < effect.top
         ):
-            raise InputError(f"position: {position!r:.60} is no slot; the top one is {effect.top}")
+            raise InputError(
+                f"position: {position!r:.60} is no slot; give one integer. The top one is {effect.top}"
+            )
         return effect.of(int(position))
 
     def draws(self, visit: Visit, label: Label) -> np.ndarray:

@@ -4,9 +4,10 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from threading import Thread
 
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -61,7 +62,13 @@ def preload_models(spark: SparkSession) -> None:
     if runs_in_driver(spark):
         context = spark.sparkContext
         context.environment[worker_daemon.PRELOAD_VARIABLE] = "gace_core.spark.embedders"
-        Thread(target=context.parallelize([0], 1).count, daemon=True).start()
+
+        def start_workers() -> None:
+            # A job with nothing to do may stop Spark first.
+            with suppress(Py4JError):
+                context.parallelize([0], 1).count()
+
+        Thread(target=start_workers, daemon=True).start()
 
 
 def _defaults(spark: SparkSession) -> dict[str, str]:

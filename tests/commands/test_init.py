@@ -27,6 +27,14 @@ def test_each_file_gets_its_input_and_each_column_its_kind(tmp_path):
     assert (config.users.categorical, len(config.inputs())) == (["city"], 4)
 
 
+def test_a_short_vector_is_recognised(tmp_path):
+    write_log(tmp_path, impressions=300)
+    ads = pd.read_csv(tmp_path / "ads.csv")
+    ads["image"] = [f"[0.{row}, -0.132, 0.64, 1.5]" for row in ads.index]
+    config = load_config(configured(tmp_path, {"ads.csv": ads.to_csv(index=False)})[1])
+    assert config.ads.vectors == ["image"]
+
+
 def test_an_export_with_its_own_names_and_habits(tmp_path):
     log = "March\n\nVisitor ID;Creative;Seen;Reacted;dwell\n" + "u;7;2025-03-01 10:00;no;3.5\n" * 3
     ads = 'ID;Headline;"no: #1\u2028[x]";Preis;total_clicks\n'

@@ -20,7 +20,9 @@ OUTCOME_NAMES = (
 )
 # With a fraction or grouped digits, and perhaps a currency or unit.
 AMOUNT = r"^\D{0,4}[\d,.' ]*\d[,.']\d+\D{0,4}$"
-VECTOR = r"^\[?(\s*-?[\d.]+([eE][+-]?\d+)?[,\s]){7}[-+\d.eE,\s]+\]?$"
+# Without brackets, a few numbers in a row may as well be tags or a place.
+NUMBER_IN_LIST = r"(\s*-?[\d.]+([eE][+-]?\d+)?[,\s])"
+VECTOR = rf"^(\[{NUMBER_IN_LIST}{{2}}|{NUMBER_IN_LIST}{{7}})[-+\d.eE,\s]+\]?$"
 TAG_NAMES = r"(^|_)(tags?|genres?|keywords|categories|topics|labels|interests)$"
 BETWEEN_TAGS = AdsInput(path="").tag_separators
 

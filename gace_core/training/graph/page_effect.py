@@ -23,8 +23,8 @@ class PageEffect(BaseModel):
     def __str__(self) -> str:
         low, middle, high = self.beta_percentiles
         return (
-            f"β is {middle:.3f} (5% to 95%: {low:.3f} to {high:.3f}); "
-            f"{self.changed_edges:.1%} of sampled edges would change with β = 1"
+            f"the ads' pages decide {self.changed_edges:.1%} of sampled edges "
+            f"(β is {middle:.3f}; 5% to 95%: {low:.3f} to {high:.3f})"
         )
 
 

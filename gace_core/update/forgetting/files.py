@@ -87,6 +87,10 @@ def _forget(
             f"{len(tainted)} version(s) were trained on these rows, the newest being "
             f"{tainted[-1]}. None of them can go live again without --force."
         )
+    if state.live in tainted:
+        summary.notes.append(
+            f"WARNING: {state.live} is one of them, and stays live. Train anew, or `gace rollback`."
+        )
     return summary
 
 
