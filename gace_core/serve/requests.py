@@ -170,7 +170,7 @@ class Request:
             or position < effect.top
         ):
             raise InputError(
-                f"position: {position!r:.60} is no slot; give one integer. The top one is {effect.top}"
+                f"position: {position!r:.60} is no slot (an integer); the top one is {effect.top}"
             )
         return effect.of(int(position))
 

@@ -109,7 +109,7 @@ def test_the_ranker_agrees_with_the_batch_job_in_each_slot(spark, site):
     for target, column in {"conversion": "conversion", "value": "conversion_value"}.items():
         served = site.ranker.score(**VISIT, ads=ads, target=target)
         np.testing.assert_allclose(batch[column][:2], served, rtol=1e-4)
-    with pytest.raises(InputError, match="top one is 1"):
+    with pytest.raises(InputError, match="the top one is 1"):
         site.ranker.score(**VISIT, ads=ads, position=0)
 
 
