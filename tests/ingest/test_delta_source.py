@@ -105,6 +105,7 @@ def test_a_refresh_reads_a_catalogue_tables_recent_days_and_a_night_all(spark, t
         ).createOrReplaceTempView("recent_log")
         inputs = [config.impressions]
         summary = stage.store_inputs(spark, config, inputs, False, stage.NO_DAYS, (), is_refresh)
+        spark.catalog.dropTempView("recent_log")
         stored = table(spark, config, "impressions")
         assert sorted(map(int, stored["user_id"])) == list(range(rows))
         read = re.search(r"([\d,]+) rows read", str(summary))

@@ -62,7 +62,7 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
         ({"ads": ["unheard of"]}, "'unheard of' is not in the export, so give its values"),
         ({"page_id": "Home"}, "'Home' is unknown, and the nearest is 'home'"),
         ({"page_id": "hoem"}, "the nearest is 'home'"),
-        ({"unknown": "skip"}, "of refuse, new"),
+        ({"unknown": "skip"}, "choose from refuse, new"),
         ({"ads": [{"Title 1": "Boots", "category": "pets"}]}, "'Title 1' and none of the text"),
         ({"ads": "ad-00020"}, "give a list"),
         ({"ads": [None]}, "is no id"),
