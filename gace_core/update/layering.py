@@ -26,6 +26,7 @@ from gace_core.training.ctr.signals import write_viewers
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
 GROWTH, SMALL_LAYER = 4, 200_000
+MOST_SENT_PER_KEPT = 3
 # What is left of a row that was added and taken away again.
 ROUNDING = 1e-6
 
@@ -46,7 +47,8 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
     placements, row_count = counts.collect()[0]
     if not row_count:
         return counted
-    sides, sizes = live.sides, {SIDES[0]: placements, AUDIENCE: placements, FASHION: 1}
+    of_ads = sizing_count(placements, row_count)
+    sides, sizes = live.sides, {SIDES[0]: of_ads, AUDIENCE: of_ads, FASHION: 1}
     entries = {side: sizes.get(side, row_count) * live.keys_per_row(side) for side in sides}
     kept, absorbed, cutoff = list(counted.layers), [], counted.cutoff
     while kept and VIEWERS not in kept[-1].entries:
@@ -81,6 +83,15 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
         size=storage.total_size(f"{folder}/{name}"),
     )
     return Counted(cutoff=cutoff, layers=[*kept, added] if any(written) else kept)
+
+
+def sizing_count(keys: int, rows: int) -> int:
+    """Return the keys by which to size a layer's parts.
+
+    Every pass over rows sends its keys again, and Arrow holds at most 2 GB of a part's pieces.
+    """
+    sent = min(rows, keys * (1 + rows // ROWS_PER_PASS))
+    return max(keys, sent // MOST_SENT_PER_KEPT)
 
 
 def _new_name() -> str:
