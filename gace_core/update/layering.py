@@ -33,8 +33,9 @@ ROUNDING = 1e-6
 
 def viewers_layer(log: DataFrame, live: SignalStatistics, factors: str, folder: str) -> StoredLayer:
     """Write every user's numbers. They stay as they are until the log is next counted anew."""
-    name, users = _new_name(), log.agg(F.approx_count_distinct("user_id")).collect()[0][0]
-    layer = layer_for(f"{folder}/{name}/{VIEWERS}", users, VIEWERS)
+    users, row_count = log.agg(F.approx_count_distinct("user_id"), F.count("*")).collect()[0]
+    name = _new_name()
+    layer = layer_for(f"{folder}/{name}/{VIEWERS}", sizing_count(users, row_count), VIEWERS)
     entries = write_viewers(log, live.since_training(), factors, layer)
     size = storage.total_size(f"{folder}/{name}")
     return StoredLayer(
