@@ -97,8 +97,9 @@ def give_vectors(config: Path, users: int) -> None:
     keys = np.sort(of_fit(hashed(np.arange(users).astype(str)), live.fits[-1]))
     vectors = np.random.default_rng(0).random((users, NUMBERS), np.float32) / NUMBERS
     layer = layer_for(f"{folder}/{VIEWERS}", users, VIEWERS)
-    for part, sums in Sums(keys, no_time, no_time + NOT_SEEN, vectors).in_parts(layer.parts):
-        storage.write_bytes(layer.path(part), sums.to_bytes())
+    everyone = Sums(keys, no_time, no_time + NOT_SEEN, vectors)
+    for part, sums in enumerate(everyone.in_parts(layer.parts)):
+        storage.write_batches(layer.path(part), [sums.to_batch()])
     position.counted.layers[0] = StoredLayer(
         name=name,
         parts={VIEWERS: layer.parts},

@@ -32,7 +32,8 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.launch import launch
 from gace_core.spark.timeline import cut_points
 from gace_core.training.ctr.examples import examples, profiles
-from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.shards import ClickShards
 from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope

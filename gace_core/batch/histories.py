@@ -1,7 +1,7 @@
 """Users' click histories as of one moment, for the sequence models."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.examples import past_of
 from gace_core.model.live.statistics import hashed
-from gace_core.training.ctr.shards import ROWS_PER_SHARD
+from gace_core.spark.tasks import ROWS_PER_TASK, map_tables
 
 
 def with_histories(
@@ -31,18 +31,12 @@ def with_histories(
         )
     )
 
-    def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if held := list(batches):
-            table = pa.Table.from_batches(held)
-            ids, past = (
-                to_numpy(table["user_id"].unique()),
-                past_of(table, space.live.period if space.live else 0),
-            )
-            yield record_batch(
-                {"user_id": ids}
-                | past.before(hashed(ids), np.full(len(ids), cutoff), length, space.click_rate)
-            )
+    def gather(table: pa.Table) -> Iterator[pa.RecordBatch]:
+        ids = to_numpy(table["user_id"].unique())
+        past = past_of(table, space.live.period if space.live else 0)
+        behaviour = past.before(hashed(ids), np.full(len(ids), cutoff), length, space.click_rate)
+        yield record_batch({"user_id": ids} | behaviour)
 
     schema = f"user_id string, history array<{kind}>, gaps array<float>, activity array<float>"
-    tasks = math.ceil((1 + log.count()) / ROWS_PER_SHARD)
-    return rows.join(events.repartition(tasks, "user_id").mapInArrow(gather, schema), "user_id")
+    tasks = math.ceil((1 + log.count()) / ROWS_PER_TASK)
+    return rows.join(map_tables(events.repartition(tasks, "user_id"), gather, schema), "user_id")

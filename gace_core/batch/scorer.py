@@ -35,7 +35,7 @@ from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
 from gace_core.training.ctr.examples import with_fields, with_profiles
-from gace_core.training.ctr.shards import LogReplay
+from gace_core.training.ctr.replay import LogReplay
 from gace_core.warehouse.log_rows import known_between, read_log, with_exposure
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse

@@ -19,7 +19,8 @@ from gace_core.model.manifest import FACTORS_FOLDER, Manifest
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.training.ctr.examples import with_fields
-from gace_core.training.ctr.shards import ROWS_PER_GROUP, LogReplay
+from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.shards import ROWS_PER_GROUP
 from gace_core.warehouse.log_rows import read_log, with_exposure
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse

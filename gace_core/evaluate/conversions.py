@@ -23,7 +23,8 @@ from gace_core.spark.parallel import side_by_side
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
 from gace_core.training.ctr.examples import conversion_statistics, examples, profiles
-from gace_core.training.ctr.shards import UNWRITTEN, ClickShards, LogReplay
+from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.shards import UNWRITTEN, ClickShards
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.outcome_rows import end_of_outcomes, fit_delay, known_before, window_of
 from gace_core.warehouse.scope import Scope

@@ -19,7 +19,8 @@ from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
 from gace_core.storage.formats import fingerprint
 from gace_core.training.ctr.examples import examples, feature_space, profiles
-from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.shards import ClickShards
 from gace_core.training.ctr.signals import fit_signals, priors_in
 from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.stage import Graph, build_scope, graph_fingerprint

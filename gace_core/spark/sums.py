@@ -1,20 +1,26 @@
-"""Adds up sums in Spark. They travel as whole arrays, and never reach the driver."""
+"""Adds up sums over Spark's tasks. They travel as files, and pass neither the JVM nor the driver.
+
+A task sends its sums to a layer as one piece, which has a record batch for each part. Then one
+task for each part adds up that batch of all pieces.
+"""
 
 import math
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from gace_core import storage
 from gace_core.model.live.signals import AUDIENCE, TASTE, VIEWERS
 from gace_core.model.live.sums import Layer, Sums
+from gace_core.spark.tasks import task_for_each
 
 ENTRIES_PER_PART, WIDE = 2_000_000, 4
-ROWS_PER_PASS = 250_000
-# A piece is one row to Spark, which copies it several times within its heap.
-BYTES_PER_PIECE = 2**19
-PIECES = "layer int, part int, sums binary"
+# So many numbers of pieces may wait before they are added to those that came earlier.
+MOST_WAITING = 30_000_000
+PIECES_FOLDER = "_pieces"
+SENT = "path string"
 
 
 def layer_for(folder: str, entries: int, side: str = "") -> Layer:
@@ -23,56 +29,56 @@ def layer_for(folder: str, entries: int, side: str = "") -> Layer:
     return Layer(folder, max(1, math.ceil(size / ENTRIES_PER_PART)))
 
 
-def pieces(sums: Sums, number: int, layer: Layer) -> Iterator[pa.RecordBatch]:
-    """Yield the sums as PIECES of the layer with that number."""
-    size = max(1, BYTES_PER_PIECE // (8 * (3 + sums.values.shape[1])))
-    for part, of_part in sums.in_parts(layer.parts):
-        for start in range(0, len(of_part), size):
-            piece = of_part.take(slice(start, start + size)).to_bytes(float)
-            cells = [pa.array([number], pa.int32()), pa.array([part], pa.int32()), [piece]]
-            yield pa.record_batch(cells, ["layer", "part", "sums"])
+def send(sums: Sums, layer: Layer) -> pa.RecordBatch:
+    """Write a piece for the layer, and return its row of SENT."""
+    # A task that is tried again writes under another name, and only one try's rows come back.
+    path = f"{layer.folder}/{PIECES_FOLDER}/{uuid.uuid4().hex}.arrow"
+    storage.write_batches(path, (part.to_batch() for part in sums.in_parts(layer.parts)))
+    return sent_row(path)
 
 
-def pieces_of_rows(
-    rows: DataFrame, layers: Sequence[Layer], sums_of: Callable[[pa.Table], Sequence[Sums]]
-) -> DataFrame:
-    """`sums_of` gives what some rows add to each of the layers."""
+def sent_row(path: str) -> pa.RecordBatch:
+    return pa.record_batch([[path]], ["path"])
 
-    def summed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for table in _gathered(batches):
-            for number, sums in enumerate(sums_of(table)):
-                yield from pieces(sums, number, layers[number])
 
-    return rows.mapInArrow(summed, PIECES)
+def paths_in(sent: DataFrame) -> list[str]:
+    """Run the tasks that give rows of SENT. Each sends a few files, however many rows it has."""
+    return [row.path for row in sent.collect()]
 
 
 def write_layers(
-    summed_pieces: DataFrame, layers: Sequence[Layer], finish: Callable[[int, Sums], Sums]
+    spark: SparkSession,
+    sent: Sequence[str],
+    layers: Sequence[Layer],
+    finish: Callable[[int, Sums], Sums],
 ) -> list[int]:
-    """Write PIECES with one task for each part, and return each layer's number of entries.
+    """Add up the pieces, and return each layer's number of entries.
 
     `finish` gets the number of a layer, and the sums of one of its parts.
     """
+    pieces = [[path for path in sent if path.startswith(f"{layer.folder}/")] for layer in layers]
 
-    def write(group: pa.Table) -> pa.Table:
-        number, part = group["layer"][0].as_py(), group["part"][0].as_py()
-        sums = finish(number, Sums.added([Sums.of(piece.as_buffer()) for piece in group["sums"]]))
-        if len(sums):
-            storage.write_bytes(layers[number].path(part), sums.to_bytes())
-        return pa.table({"layer": [number], "entries": [len(sums)]})
+    def write(number_and_part: tuple[int, int]) -> Iterator[pa.RecordBatch]:
+        number, part = number_and_part
+        sums = _added(Sums.of(storage.read_batch(path, part)) for path in pieces[number])
+        if sums and (sums := finish(number, sums)):
+            storage.write_batches(layers[number].path(part), [sums.to_batch()])
+            yield pa.record_batch([[number], [len(sums)]], ["layer", "entries"])
 
-    tasks = sum(layer.parts for layer in layers)
-    grouped = summed_pieces.repartition(tasks, "layer", "part").groupBy("layer", "part")
-    written = grouped.applyInArrow(write, "layer bigint, entries bigint").collect()
+    parts = [(at, p) for at, layer in enumerate(layers) if pieces[at] for p in range(layer.parts)]
+    written = task_for_each(spark, parts, write, "layer bigint, entries bigint").collect()
+    for layer in layers:
+        storage.remove_folder(f"{layer.folder}/{PIECES_FOLDER}")
     return [sum(row.entries for row in written if row.layer == at) for at in range(len(layers))]
 
 
-def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(map(len, held)) >= ROWS_PER_PASS:
-            yield pa.Table.from_batches(held)
-            held = []
-    if sum(map(len, held)):
-        yield pa.Table.from_batches(held)
+def _added(pieces: Iterable[Sums]) -> Sums | None:
+    """Add as they come, since many pieces repeat the same keys and may not fit in memory."""
+    held: list[Sums] = []
+    waiting = 0
+    for piece in filter(len, pieces):
+        held.append(piece)
+        waiting += piece.values.size
+        if waiting > max(MOST_WAITING, held[0].values.size):
+            held, waiting = [Sums.added(held)], 0
+    return Sums.added(held) if held else None

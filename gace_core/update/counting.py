@@ -14,14 +14,13 @@ from gace_core.model.features.space import field_columns
 from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.conversions import ConversionStatistics
 from gace_core.model.live.layers import Counted
-from gace_core.model.live.signals import SignalStatistics
 from gace_core.model.live.statistics import SIDES, LiveStatistics
 from gace_core.model.live.sums import NOT_SEEN
 from gace_core.model.manifest import FACTORS_FOLDER
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.training.ctr.examples import with_fields
-from gace_core.update.layering import ROUNDING, viewers_layer, with_rows
+from gace_core.update.layering import ROUNDING, of_whole_log, with_rows
 from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import (
@@ -45,11 +44,12 @@ def count(changes: Changes) -> Position:
     if live and (parts := _changed_rows(changes, live)):
         with step("Updating the live statistics"):
             folder = target.warehouse.export(target.manifest.base_version)
-            if isinstance(live, SignalStatistics) and before is None:
-                factors = f"{target.warehouse.model(target.manifest.version)}/{FACTORS_FOLDER}"
-                numbers = viewers_layer(target.log(), live, factors, folder)
-                counted = Counted(cutoff=target.cutoff, layers=[numbers])
-            counted = with_rows(counted, reduce(DataFrame.union, parts), live, folder)
+            factors = f"{target.warehouse.model(target.manifest.version)}/{FACTORS_FOLDER}"
+            rows = reduce(DataFrame.union, parts)
+            if before:
+                counted = with_rows(counted, rows, live, folder)
+            else:
+                counted = of_whole_log(target.cutoff, rows, live, folder, factors)
     return changes.after.model_copy(update={"counted": counted})
 
 

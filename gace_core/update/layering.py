@@ -1,7 +1,10 @@
 """Writes rows into a version's sums, as one more layer that absorbs the small ones."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,111 +13,113 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.model.live.layers import Counted, StoredLayer
-from gace_core.model.live.signals import AUDIENCE, FASHION, VIEWERS, SignalStatistics
-from gace_core.model.live.statistics import SIDES, LiveStatistics
+from gace_core.model.live.signals import AUDIENCE, FASHION, TASTE, VIEWERS, SignalStatistics
+from gace_core.model.live.statistics import SIDES, LiveStatistics, Stores
 from gace_core.model.live.sums import Layer, Sums, mapped_sums
-from gace_core.spark.sums import (
-    PIECES,
-    ROWS_PER_PASS,
-    layer_for,
-    pieces,
-    pieces_of_rows,
-    write_layers,
-)
-from gace_core.training.ctr.signals import write_viewers
+from gace_core.spark.caching import cached
+from gace_core.spark.sums import SENT, layer_for, paths_in, send, write_layers
+from gace_core.spark.tasks import by_owner, map_tables, task_for_each
 
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
 GROWTH, SMALL_LAYER = 4, 200_000
-MOST_SENT_PER_KEPT = 3
 # What is left of a row that was added and taken away again.
 ROUNDING = 1e-6
 
 
-def viewers_layer(log: DataFrame, live: SignalStatistics, factors: str, folder: str) -> StoredLayer:
-    """Write every user's numbers. They stay as they are until the log is next counted anew."""
-    users, row_count = log.agg(F.approx_count_distinct("user_id"), F.count("*")).collect()[0]
-    name = _new_name()
-    layer = layer_for(f"{folder}/{name}/{VIEWERS}", sizing_count(users, row_count), VIEWERS)
-    entries = write_viewers(log, live.since_training(), factors, layer)
-    size = storage.total_size(f"{folder}/{name}")
-    return StoredLayer(
-        name=name, parts={VIEWERS: layer.parts}, entries={VIEWERS: entries}, size=size
-    )
+@dataclass(frozen=True)
+class _NewLayer:
+    folder: str
+    name: str
+    sides: dict[str, Layer]
+
+    @classmethod
+    def of(cls, folder: str, entries: dict[str, int]) -> Self:
+        """Each layer has a new name, since readers keep what they have mapped."""
+        name = f"{LAYER}-{uuid.uuid4().hex[:12]}"
+        sides = {side: layer_for(f"{folder}/{name}/{side}", n, side) for side, n in entries.items()}
+        return cls(folder, name, sides)
+
+    def send_rows(
+        self, rows: pa.Table, live: LiveStatistics, cutoff: int, viewers: Stores
+    ) -> Iterator[pa.RecordBatch]:
+        for layer, side in zip(self.sides.values(), live.sides, strict=True):
+            yield send(live.sums_of(rows, side, np.full(len(rows), cutoff), viewers), layer)
+
+    def write(self, spark: SparkSession, sent: Sequence[str]) -> StoredLayer:
+        written = write_layers(spark, sent, list(self.sides.values()), _without_zeros)
+        return StoredLayer(
+            name=self.name,
+            parts={side: layer.parts for side, layer in self.sides.items()},
+            entries=dict(zip(self.sides, written, strict=True)),
+            size=storage.total_size(f"{self.folder}/{self.name}"),
+        )
+
+
+def of_whole_log(
+    cutoff: int, rows: DataFrame, live: LiveStatistics, folder: str, factors: str
+) -> Counted:
+    """Count a log from its start. The users' numbers then stay until it is next counted so."""
+    count, users, entries = _sizes(rows, live)
+    counts = _NewLayer.of(folder, entries)
+    signals = live.since_training() if isinstance(live, SignalStatistics) else None
+    numbers = _NewLayer.of(folder, {VIEWERS: users})
+
+    def send_all(table: pa.Table) -> Iterator[pa.RecordBatch]:
+        table, viewers = live.with_hashes(table), []
+        if signals:
+            viewers.append(signals.viewer_numbers(table, factors))
+            yield send(viewers[0], numbers.sides[VIEWERS])
+        yield from counts.send_rows(table, live, cutoff, {VIEWERS: viewers})
+
+    sent = paths_in(map_tables(by_owner(rows, count).drop("owner"), send_all, SENT))
+    layers = [numbers.write(rows.sparkSession, sent)] if signals else []
+    return _with_layer(cutoff, layers, counts.write(rows.sparkSession, sent))
 
 
 def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: str) -> Counted:
-    counts = rows.agg(F.approx_count_distinct(F.xxhash64("ad_id", "page_id")), F.count("*"))
-    placements, row_count = counts.collect()[0]
-    if not row_count:
-        return counted
-    of_ads = sizing_count(placements, row_count)
-    sides, sizes = live.sides, {SIDES[0]: of_ads, AUDIENCE: of_ads, FASHION: 1}
-    entries = {side: sizes.get(side, row_count) * live.keys_per_row(side) for side in sides}
-    kept, absorbed, cutoff = list(counted.layers), [], counted.cutoff
-    while kept and VIEWERS not in kept[-1].entries:
-        if sum(kept[-1].entries.values()) > max(SMALL_LAYER, GROWTH * sum(entries.values())):
-            break
-        absorbed.append(kept.pop())
-        entries = {side: count + absorbed[-1].entries[side] for side, count in entries.items()}
+    spark, kept, cutoff = rows.sparkSession, list(counted.layers), counted.cutoff
+    with ExitStack() as cleanup:
+        count, _, entries = _sizes(cached(rows, cleanup), live)
+        if not count:
+            return counted
+        absorbed = []
+        while kept and VIEWERS not in kept[-1].entries:
+            if sum(kept[-1].entries.values()) > max(SMALL_LAYER, GROWTH * sum(entries.values())):
+                break
+            absorbed.append(kept.pop())
+            entries = {side: size + absorbed[-1].entries[side] for side, size in entries.items()}
+        new, viewers = _NewLayer.of(folder, entries), counted.stores(counted.paths_in(folder), [])
 
-    name, viewers = _new_name(), counted.stores(counted.paths_in(folder), [])
-    layers = [layer_for(f"{folder}/{name}/{side}", entries[side], side) for side in sides]
+        def send_rows(table: pa.Table) -> Iterator[pa.RecordBatch]:
+            return new.send_rows(live.with_hashes(table), live, cutoff, viewers)
 
-    def sums_of(table: pa.Table) -> list[Sums]:
-        return [live.sums_of(table, side, np.full(len(table), cutoff), viewers) for side in sides]
+        def send_stored(side_and_path: tuple[str, str]) -> Iterator[pa.RecordBatch]:
+            side, path = side_and_path
+            yield send(mapped_sums(path).decayed_to(cutoff, live.lives_of(side)), new.sides[side])
 
-    summed_pieces = pieces_of_rows(rows, layers, sums_of)
-    files = [
-        (number, path)
-        for layer in absorbed
-        for number, side in enumerate(sides)
-        for path in storage.files_under(f"{folder}/{layer.name}/{side}")
-    ]
-    if files:
-        lives = list(map(live.lives_of, sides))
-        summed_pieces = summed_pieces.union(
-            _stored_pieces(rows.sparkSession, files, layers, cutoff, lives)
-        )
-    written = write_layers(summed_pieces, layers, _without_zeros)
-    added = StoredLayer(
-        name=name,
-        parts={side: layer.parts for side, layer in zip(sides, layers, strict=True)},
-        entries=dict(zip(sides, written, strict=True)),
-        size=storage.total_size(f"{folder}/{name}"),
-    )
-    return Counted(cutoff=cutoff, layers=[*kept, added] if any(written) else kept)
+        files = [
+            (side, path)
+            for layer in absorbed
+            for side in live.sides
+            for path in storage.files_under(f"{folder}/{layer.name}/{side}")
+        ]
+        sent = map_tables(by_owner(rows, count).drop("owner"), send_rows, SENT)
+        sent = sent.union(task_for_each(spark, files, send_stored, SENT)) if files else sent
+        return _with_layer(cutoff, kept, new.write(spark, paths_in(sent)))
 
 
-def sizing_count(keys: int, rows: int) -> int:
-    """Return the keys by which to size a layer's parts.
-
-    Every pass over rows sends its keys again, and Arrow holds at most 2 GB of a part's pieces.
-    """
-    sent = min(rows, keys * (1 + rows // ROWS_PER_PASS))
-    return max(keys, sent // MOST_SENT_PER_KEPT)
-
-
-def _new_name() -> str:
-    """Each layer has a new one, since readers keep what they have mapped."""
-    return f"{LAYER}-{uuid.uuid4().hex[:12]}"
+def _sizes(rows: DataFrame, live: LiveStatistics) -> tuple[int, int, dict[str, int]]:
+    """Return the rows, and about how many users they have and how many keys on each side."""
+    distinct = (F.approx_count_distinct(key) for key in ("user_id", F.xxhash64("ad_id", "page_id")))
+    count, users, placements = rows.agg(F.count("*"), *distinct).collect()[0]
+    keyed = {SIDES[0]: placements, AUDIENCE: placements, TASTE: users, FASHION: 1}
+    entries = {side: keyed.get(side, count) * live.keys_per_row(side) for side in live.sides}
+    return count, users, entries
 
 
-def _stored_pieces(
-    spark: SparkSession,
-    files: list[tuple[int, str]],
-    layers: list[Layer],
-    cutoff: int,
-    lives: list[np.ndarray],
-) -> DataFrame:
-    def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number, path in (files[at] for batch in batches for at in batch["id"].to_pylist()):
-            stored = mapped_sums(path)
-            for start in range(0, len(stored), ROWS_PER_PASS):
-                some = stored.take(slice(start, start + ROWS_PER_PASS))
-                yield from pieces(some.decayed_to(cutoff, lives[number]), number, layers[number])
-
-    return spark.range(len(files), numPartitions=len(files)).mapInArrow(read, PIECES)
+def _with_layer(cutoff: int, kept: list[StoredLayer], added: StoredLayer) -> Counted:
+    return Counted(cutoff=cutoff, layers=[*kept, added] if any(added.entries.values()) else kept)
 
 
 def _without_zeros(_: int, sums: Sums) -> Sums:

@@ -1,21 +1,34 @@
 import numpy as np
+import pytest
 
-from gace_core.model.live.signals import AUDIENCE
+from gace_core import storage
 from gace_core.model.live.sums import Layer, Sums
-from gace_core.spark.sums import layer_for, pieces
-from gace_core.update.layering import sizing_count
+from gace_core.spark import sums as exchange
+from gace_core.spark.sums import send, write_layers
 
 
-def test_a_large_part_travels_in_small_pieces_that_add_up_to_it():
-    keys, times = np.arange(100_000, dtype=np.uint64) << np.uint64(47), np.zeros(100_000, int)
-    sums = Sums(keys, times, times, np.random.default_rng(0).random((len(keys), 12)))
-    cells = [batch["sums"][0].as_buffer() for batch in pieces(sums, 0, Layer("", 2))]
-    assert max(cell.size for cell in cells) < 2**20
-    np.testing.assert_array_equal(Sums.added(list(map(Sums.of, cells))).values, sums.values)
+def random_sums(seed, size=2000):
+    random, times = np.random.default_rng(seed), np.zeros(size, int)
+    keys = random.integers(500, size=size).astype(np.uint64) << np.uint64(54)
+    return Sums.added([Sums(keys, times, times, random.random((size, 3)))])
 
 
-def test_a_part_gets_less_than_arrow_can_hold_when_many_rows_repeat_few_ads():
-    rows, ads, bytes_per_entry = 9_000_000, 500_000, 8 * (3 + 34)
-    layer = layer_for("", sizing_count(ads, rows), AUDIENCE)
-    assert rows * bytes_per_entry / layer.parts < 2**30
-    assert sizing_count(1000, 100_000) == 1000
+def test_pieces_add_up_to_each_part_and_leave_no_file_behind(spark, tmp_path):
+    layer, unused = Layer(f"{tmp_path}/a", 3), Layer(f"{tmp_path}/ab", 2)
+    pieces = [random_sums(0), random_sums(1, size=1), random_sums(2, size=0), random_sums(3)]
+    sent = [send(piece, layer)["path"][0].as_py() for piece in pieces]
+    # A task that failed after it had written is not among those that were sent.
+    send(pieces[0], layer)
+    expected = Sums.added(pieces)
+    assert write_layers(spark, sent, [layer, unused], lambda _, sums: sums) == [len(expected), 0]
+    present, values, _ = layer.read(expected.key, expected.at, np.array([np.inf]))
+    np.testing.assert_allclose(values[np.argsort(present)], expected.values, rtol=1e-6)
+    assert storage.names_in(layer.folder) == ["0.arrow", "1.arrow", "2.arrow"]
+
+
+def test_a_part_holds_few_pieces_at_once_however_many_repeat_its_keys(monkeypatch):
+    piece, added, held = random_sums(0), Sums.added, []
+    monkeypatch.setattr(exchange, "MOST_WAITING", 3 * piece.values.size)
+    monkeypatch.setattr(Sums, "added", lambda parts: held.append(len(parts)) or added(parts))
+    assert exchange._added([piece] * 100).values == pytest.approx(100 * piece.values)
+    assert max(held) == 5

@@ -11,6 +11,7 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.inputs import encoded, model_inputs
 from gace_core.model.live.clock import DAY, NOT_KNOWN, Replay
+from gace_core.model.live.signals import TASTE
 from gace_core.model.live.statistics import (
     NO_STORES,
     SIDES,
@@ -28,6 +29,8 @@ from gace_core.model.rankers.behaviour import Past
 from gace_core.model.training.shards import Batch
 
 DRAWS = 2**20
+# One user's rows make all of a key's sums on these sides.
+USERS_SIDES = (SIDES[1], TASTE)
 
 
 def sums_in_time(
@@ -35,7 +38,9 @@ def sums_in_time(
 ) -> Sums:
     rows, known = live.in_time(rows)
     at = replay.counted_from(known)
-    return live.sums_of(rows.filter(at != NOT_KNOWN), side, at[at != NOT_KNOWN], stores)
+    if not (counts := at != NOT_KNOWN).all():
+        rows, at = rows.filter(counts), at[counts]
+    return live.sums_of(rows, side, at, stores)
 
 
 def past_of(rows: pa.Table, period: int) -> Past:
@@ -64,9 +69,10 @@ class Replayer:
         """
         space, live = self.space, self.space.live
         stores: dict[str, list[Layer | Sums]] = {SIDES[0]: [self.shared]}
-        if live and live.has_users:
-            of_users = sums_in_time(live, self.replay, counted, SIDES[1])
-            stores[SIDES[1]] = [of_users.running(live.lives)]
+        for side in {*live.sides} & {*USERS_SIDES} if live else ():
+            assert live
+            of_users = sums_in_time(live, self.replay, counted, side)
+            stores[side] = [of_users.running(live.lives_of(side))]
         stores = {
             side: [*stores.get(side, []), *self.earlier.get(side, [])]
             for side in {*stores, *self.earlier}

@@ -5,6 +5,7 @@ refreshes and late rows as all other sums do.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
@@ -82,18 +83,20 @@ class SignalStatistics(LiveStatistics, frozen=True):
         added = self._added(rows, SIDES[0])
         return added[:, 1], added[:, 2]
 
-    def viewer_sums(self, rows: pa.Table, factors: Sequence[Layer]) -> Sums:
-        """Return what rows add to their users' sums, given the ads' factors of each fit."""
+    def viewer_numbers(self, rows: pa.Table, factors_folder: str) -> Sums:
+        """Return the numbers of each fit for the users whose rows are all given."""
         rows, known = self.in_time(rows)
-        hashes, parts = self.hashes(rows.select([USER, AD])), []
+        hashes, by_fit = self.hashes(rows, [USER, AD]), []
         clicks, expected = self.counts_of(rows)
-        for fit, of_ads in zip(self.fits, factors, strict=True):
-            earlier = np.flatnonzero(known < fit)
+        for fit in self.fits:
+            earlier, of_ads = np.flatnonzero(known < fit), factors_of(factors_folder, fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
             row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
             added = viewers.added_by_rows(row_factors, clicks[earlier], expected[earlier])
-            parts.append(_summed(of_fit(hashes[USER][earlier, 0], fit), no_time, added))
-        return Sums.added(parts)
+            by_fit.append(_summed(of_fit(hashes[USER][earlier, 0], fit), no_time, added))
+        sums = Sums.added(by_fit)
+        numbers = viewers.numbers_of(sums.values).astype(np.float32)
+        return replace(sums, values=numbers).take(numbers.any(axis=1))
 
     def sums_of(
         self, rows: pa.RecordBatch | pa.Table, side: str, at: np.ndarray, stores: Stores = NO_STORES
@@ -101,7 +104,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         if side in SIDES:
             return super().sums_of(rows, side, at)
         keyed_by = {AUDIENCE: [USER, AD], TASTE: [USER], FASHION: []}[side]
-        hashes, (clicks, expected) = self.hashes(rows.select(keyed_by)), self.counts_of(rows)
+        hashes, (clicks, expected) = self.hashes(rows, keyed_by), self.counts_of(rows)
         known, lives = self.known(rows), self.lives_of(side)
         if side == AUDIENCE:
             return Sums.added(list(self._audiences(hashes, clicks, expected, known, at, stores)))
@@ -187,6 +190,10 @@ class SignalStatistics(LiveStatistics, frozen=True):
     @cached_property
     def _mean(self) -> np.ndarray:
         return np.array(self.content_mean, np.float32)
+
+
+def factors_of(folder: str, fit: int) -> Layer:
+    return Layer(f"{folder}/{fit}", 1, is_of_one_refresh=True)
 
 
 def of_fit(hashes: np.ndarray, fits: np.ndarray | int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Live statistics: which keys a row has, what it adds to their sums, and what a model reads."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from types import MappingProxyType
 from typing import ClassVar
@@ -27,6 +27,8 @@ MIXING_SHIFT, USER_SHIFT = np.uint64(29), np.uint64(64) - PART_SHIFT
 PART_BITS = ~np.uint64(0) << PART_SHIFT
 # The wait since the cutoff, the ad's age, and whether it has been shown.
 TIMES = 3
+# This comes before the name of a column whose hashes the rows bring along.
+HASHES_OF = "_hashes_of_"
 
 Hashes = dict[str, np.ndarray]
 Stores = Mapping[str, Sequence[Layer | Sums]]
@@ -114,10 +116,16 @@ class LiveStatistics(BaseModel, frozen=True):
     def shape(self) -> tuple[int, int, int]:
         return sum(map(len, self.keys.values())), len(self.lives), COUNTS
 
-    def hashes(self, rows: pa.RecordBatch | pa.Table) -> Hashes:
-        """[rows, values] for those of the keys' columns that the rows have; NO_KEY if missing."""
-        by_column = {}
-        for name in self.columns & set(rows.schema.names):
+    def hashes(self, rows: pa.RecordBatch | pa.Table, names: Iterable[str] | None = None) -> Hashes:
+        """Return [rows, values] for those of the keys' columns that the rows have, or of `names`.
+
+        A missing value has NO_KEY.
+        """
+        by_column, present = {}, set(rows.schema.names)
+        for name in present.intersection(self.columns if names is None else names):
+            if HASHES_OF + name in present:
+                by_column[name] = to_numpy(rows[HASHES_OF + name])
+                continue
             cells, at = distinct_values(rows[name])
             if separators := self.attributes.get(name):
                 distinct_hashes = tag_matrix(cells, separators, TAGS_PER_AD, hashed, NO_KEY)
@@ -125,6 +133,13 @@ class LiveStatistics(BaseModel, frozen=True):
                 distinct_hashes = np.where(cells.astype(bool), hashed(cells), NO_KEY)[:, None]
             by_column[name] = distinct_hashes[at]
         return by_column
+
+    def with_hashes(self, rows: pa.Table) -> pa.Table:
+        """Add the hashes as columns, for rows whose keys are needed several times."""
+        for name, hashes in self.hashes(rows).items():
+            column = pa.FixedSizeListArray.from_arrays(hashes.ravel(), hashes.shape[1])
+            rows = rows.append_column(HASHES_OF + name, column)
+        return rows
 
     def known(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
         return times_of(rows) + self.period
@@ -139,8 +154,7 @@ class LiveStatistics(BaseModel, frozen=True):
         """Return the sums that the rows add, each from its cutoff in `at` on."""
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
-        wanted = {name for key in self.keys[side] for name in key}
-        hashes = self.hashes(rows.select([n for n in rows.schema.names if n in wanted]))
+        hashes = self.hashes(rows, (name for key in self.keys[side] for name in key))
         keys = np.hstack([_keys(hashes, columns, len(rows)) for columns in self.keys[side]])
         return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
 
@@ -204,7 +218,7 @@ class LiveStatistics(BaseModel, frozen=True):
         self, stores: Sequence[Layer | Sums], ads: pa.RecordBatch | pa.Table, cutoffs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each ad's impressions as of its cutoff, and the time of its first one."""
-        keys = _keys(self.hashes(ads.select([AD])), (AD,), len(ads))[:, 0]
+        keys = _keys(self.hashes(ads, [AD]), (AD,), len(ads))[:, 0]
         impressions, first = np.zeros(len(ads)), np.full(len(ads), NOT_SEEN)
         for store in stores:
             rows, sums, firsts = store.read(keys, cutoffs, self.lives)

@@ -133,27 +133,24 @@ class Sums:
         values = decayed(values, elapsed, half_lives) if elapsed.any() else values
         return present, values, self.first[entries]
 
-    def in_parts(self, parts: int) -> Iterator[tuple[int, Self]]:
-        part = part_of(self.key, parts).astype(np.uint16)
-        order, ends = np.argsort(part, kind="stable"), np.bincount(part).cumsum()
-        by_part = enumerate(np.split(order, ends[:-1]))
-        return ((number, self.take(entries)) for number, entries in by_part if len(entries))
+    def in_parts(self, parts: int) -> Iterator[Self]:
+        """Yield the entries of each part of a layer, also of the empty ones."""
+        return map(self.take, places_by_part(self.key, parts))
 
-    def to_bytes(self, precision: type = np.float32) -> bytes:
-        batch = record_batch(vars(self) | {"values": self.values.astype(precision, copy=False)})
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_file(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        return sink.getvalue().to_pybytes()
+    def to_batch(self) -> pa.RecordBatch:
+        return record_batch(vars(self) | {"values": self.values.astype(np.float32, copy=False)})
 
     @classmethod
-    def of(cls, source: bytes | pa.NativeFile) -> Self:
-        """Open stored sums without copying them."""
-        return cls(*map(to_numpy, pa.ipc.open_file(source).get_batch(0).columns))
+    def of(cls, stored: pa.RecordBatch) -> Self:
+        """Take the sums of `to_batch` without copying them."""
+        return cls(*map(to_numpy, stored.columns))
 
 
-def part_of(keys: np.ndarray, parts: int) -> np.ndarray:
-    return (keys >> PART_SHIFT).astype(np.int64) % parts
+def places_by_part(keys: np.ndarray, parts: int) -> list[np.ndarray]:
+    """Return the places of the keys that each part of a layer holds."""
+    part = ((keys >> PART_SHIFT).astype(np.int64) % parts).astype(np.uint16)
+    ends = np.bincount(part, minlength=parts).cumsum()
+    return np.split(np.argsort(part, kind="stable"), ends[:-1])
 
 
 @dataclass(frozen=True)
@@ -180,14 +177,11 @@ class Layer:
         read = Sums.read_once if self.is_of_one_refresh else Sums.read
         if self.parts == len(self.mapped) == 1:
             return read(self.mapped[0], keys, cutoffs, half_lives)
-        part = part_of(keys, self.parts)
         by_part = []
-        order, sizes = np.argsort(part.astype(np.uint16), kind="stable"), np.bincount(part)
-        starts = np.cumsum(sizes) - sizes
-        for number in self.mapped.keys() & np.flatnonzero(sizes).tolist():
-            asked = order[starts[number] : starts[number] + sizes[number]]
-            rows, *entries = read(self.mapped[number], keys[asked], cutoffs[asked], half_lives)
-            by_part.append((asked[rows], entries[0], entries[1]))
+        for number, asked in enumerate(places_by_part(keys, self.parts)):
+            if len(asked) and (sums := self.mapped.get(number)):
+                rows, values, first = read(sums, keys[asked], cutoffs[asked], half_lives)
+                by_part.append((asked[rows], values, first))
         if not by_part:
             return np.empty(0, int), np.empty((0, 1)), np.empty(0, int)
         rows, values, first = map(np.concatenate, zip(*by_part, strict=True))
@@ -197,4 +191,4 @@ class Layer:
 def mapped_sums(path: str) -> Sums:
     """The mapping outlives the file."""
     with storage.local_copy(path) as file:
-        return Sums.of(pa.memory_map(str(file)))
+        return Sums.of(pa.ipc.open_file(pa.memory_map(str(file))).get_batch(0))

@@ -93,8 +93,8 @@ class RespeltSpace(FeatureSpace, frozen=True):
 class RespeltStatistics(LiveStatistics, frozen=True):
     spellings: Spellings
 
-    def hashes(self, rows: Rows) -> Hashes:
-        return super().hashes(self.spellings.respelt(rows))
+    def hashes(self, rows: Rows, names: Iterable[str] | None = None) -> Hashes:
+        return super().hashes(self.spellings.respelt(rows), names)
 
     def sums_of(self, rows: Rows, side: str, at: np.ndarray, stores: Stores = NO_STORES) -> Sums:
         return super().sums_of(self.spellings.respelt(rows), side, at)

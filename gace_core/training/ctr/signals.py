@@ -1,6 +1,4 @@
-"""Fits the users' numbers in Spark: the ads' factors on a sample, and from those every user's."""
-
-from dataclasses import replace
+"""Fits the ads' factors on a sample of users. Every user's numbers follow from those."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +10,11 @@ from gace_core.config import Config
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.live import viewers
-from gace_core.model.live.signals import SignalStatistics
+from gace_core.model.live.signals import SignalStatistics, factors_of
 from gace_core.model.live.statistics import AD, USER, LiveStatistics
-from gace_core.model.live.sums import Layer, Sums
+from gace_core.model.live.sums import Sums
 from gace_core.model.manifest import VECTORS_FOLDER
 from gace_core.spark.parquet import read_parquet
-from gace_core.spark.sums import pieces_of_rows, write_layers
 from gace_core.warehouse.log_rows import LOG_COLUMNS
 from gace_core.warehouse.scope import draw
 
@@ -64,14 +61,14 @@ def fit_signals(
     def fit(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
         table, known = signals.in_time(group)
         table = table.filter(known < key[0].as_py())
-        hashes = signals.hashes(table.select([AD, USER]))
+        hashes = signals.hashes(table, [AD, USER])
         (ads, ad), (_, user) = (np.unique(hashes[n][:, 0], return_inverse=True) for n in (AD, USER))
         # In one order, the sums come out the same to the last digit.
         order = np.lexsort((ad, user))
         clicks, expected = (counts[order] for counts in signals.counts_of(table))
         factors, no_time = viewers.ad_factors(user[order], ad[order], clicks, expected), ads * 0
         stored = Sums(ads, no_time.astype(int), no_time.astype(int), factors)
-        storage.write_bytes(factors_of(folder, key[0].as_py()).path(0), stored.to_bytes())
+        storage.write_batches(factors_of(folder, key[0].as_py()).path(0), [stored.to_batch()])
         return pa.table({"fit": [key[0].as_py()]})
 
     rows = rows.select(*LOG_COLUMNS)
@@ -80,22 +77,3 @@ def fit_signals(
     storage.remove_folder(folder)
     by_fit.repartition(len(fits), "fit").groupBy("fit").applyInArrow(fit, "fit bigint").collect()
     return signals
-
-
-def factors_of(folder: str, fit: int) -> Layer:
-    return Layer(f"{folder}/{fit}", 1, is_of_one_refresh=True)
-
-
-def write_viewers(
-    rows: DataFrame, live: SignalStatistics, factors_folder: str, layer: Layer
-) -> int:
-    """Write every user's numbers of each fit into the layer, and return how many there are."""
-    factors = [factors_of(factors_folder, fit) for fit in live.fits]
-    rows = rows.select(*LOG_COLUMNS).where(F.unix_micros("time") < live.fits[-1])
-
-    def finish(sums: Sums) -> Sums:
-        numbers = viewers.numbers_of(sums.values)
-        return replace(sums, values=numbers).take(numbers.any(axis=1))
-
-    summed_pieces = pieces_of_rows(rows, [layer], lambda table: [live.viewer_sums(table, factors)])
-    return write_layers(summed_pieces, [layer], lambda _, sums: finish(sums))[0]

@@ -37,7 +37,8 @@ from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.training.ctr.examples import conversion_statistics, examples, feature_space, profiles
 from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
-from gace_core.training.ctr.shards import ClickShards, LogReplay
+from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.shards import ClickShards
 from gace_core.training.ctr.signals import fit_signals, has_signals, priors_in
 from gace_core.training.encoder.stage import current_encoder
 from gace_core.warehouse.log_rows import with_exposure

@@ -1,7 +1,7 @@
 """The graph as training input: shards of ad indices, and the node arrays that they point into."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from gace_core.model.training.shards import Shards, map_by_ad
 from gace_core.spark.caching import for_joining
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
+from gace_core.spark.tasks import map_tables
 from gace_core.training.graph.edges import FOUND, found_rows
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope, draw
@@ -98,11 +99,10 @@ def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: 
     spark = edges.sparkSession
     none = spark.range(ads).selectExpr("int(id)", "-1", "float(0)")
 
-    def listed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if held := list(batches):
-            source, other, weight = map(to_numpy, pa.Table.from_batches(held).columns)
-            yield found_rows(*heaviest_by_ad(source, other, weight, length))
+    def listed(table: pa.Table) -> Iterator[pa.RecordBatch]:
+        source, other, weight = map(to_numpy, table.columns)
+        yield found_rows(*heaviest_by_ad(source, other, weight, length))
 
     rows = edges.select("ad_index", "other", "weight").union(none)
     rows = rows.repartition(math.ceil(ads / ADS_PER_SHARD), "ad_index")
-    return rows.mapInArrow(listed, FOUND).toDF("ad_index", indices, weights)
+    return map_tables(rows, listed, FOUND).toDF("ad_index", indices, weights)

@@ -10,7 +10,7 @@ from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
 from gace_core.training.ctr.examples import examples, profiles
-from gace_core.training.ctr.shards import LogReplay
+from gace_core.training.ctr.replay import LogReplay
 from gace_core.warehouse.scope import Scope
 
 

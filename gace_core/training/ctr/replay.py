@@ -1,0 +1,123 @@
+"""Replays a log in Spark. Its rows leave the JVM once, and wait in files for the shared sums."""
+
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.model.features.space import FeatureSpace
+from gace_core.model.live.clock import Replay
+from gace_core.model.live.examples import USERS_SIDES, Replayer, sums_in_time
+from gace_core.model.live.signals import FASHION, VIEWERS
+from gace_core.model.live.statistics import SIDES, Stores
+from gace_core.model.live.sums import Layer, Sums
+from gace_core.spark.sums import SENT, layer_for, paths_in, send, sent_row, write_layers
+from gace_core.spark.tasks import by_owner, map_tables, task_for_each
+
+# Rows with one identity can still differ in these, and must come in the same order in every run.
+TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat", "exposure")
+ROWS_FOLDER = "rows"
+
+
+@dataclass(frozen=True)
+class LogReplay:
+    """Gives rows of the log their inputs as of their own time. One task has all of a user's."""
+
+    space: FeatureSpace
+    replay: Replay
+    history: int
+    """How many clicks a history has; 0 for none."""
+    config: Config
+    earlier: Stores = field(default_factory=dict)
+    """The sums of the log before the rows that it is given."""
+    profiles: DataFrame | None = None
+    """user_id and the users' fields, where the rows lack them."""
+    factors: str = ""
+    """For statistics with signals, the folder of the ads' factors."""
+
+    def mapped(
+        self,
+        rows: DataFrame,
+        workers: int,
+        folder: str,
+        work: Callable[[pa.Table, Replayer], Iterator[pa.RecordBatch]],
+        schema: str,
+    ) -> DataFrame:
+        """`work` gets a task's rows in the order of `identity`, and the replayer for them.
+
+        All the rows count in statistics and histories. The result reads files in `folder`.
+        """
+        spark, count = rows.sparkSession, rows.count()
+        rows = by_owner(rows, count, workers)
+        # Between the two, since Spark may replace a shuffle that directly feeds a join.
+        rows = rows.withColumn("draw", F.coalesce("request", "identity"))
+        if self.profiles:  # Joined only now, they need not travel with every row.
+            profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
+            rows = rows.join(profiles, "owner", "left")
+        # A task cannot be sent a DataFrame.
+        tasks = replace(self, profiles=None)
+        layers = self._shared_layers(count, folder)
+        store = partial(tasks._store, layers, folder)
+        sent = paths_in(map_tables(rows.drop("owner"), store, SENT))
+        if live := self.space.live:
+            lives = list(map(live.lives_of, layers))
+            write_layers(
+                spark, sent, list(layers.values()), lambda at, sums: sums.running(lives[at])
+            )
+
+        def run(path: str) -> Iterator[pa.RecordBatch]:
+            table = pa.Table.from_batches([storage.read_batch(path)])
+            return work(table, tasks._replayer(layers, folder, path))
+
+        stored = [path for path in sent if path.startswith(f"{folder}/{ROWS_FOLDER}/")]
+        return task_for_each(spark, stored, run, schema)
+
+    @property
+    def _fits_viewers(self) -> bool:
+        return bool(self.space.signals and not self.earlier)
+
+    def _shared_layers(self, count: int, folder: str) -> dict[str, Layer]:
+        """Return a layer for each side whose sums come from the rows of many tasks."""
+        if not (live := self.space.live):
+            return {}
+        return {
+            side: layer_for(
+                f"{folder}/{side}", 0 if side == FASHION else count * live.keys_per_row(side)
+            )
+            for side in live.sides
+            if side not in USERS_SIDES
+        }
+
+    def _store(
+        self, layers: dict[str, Layer], folder: str, rows: pa.Table
+    ) -> Iterator[pa.RecordBatch]:
+        """Store a task's rows and its users' numbers, and send what they add to the layers."""
+        live, stores = self.space.live, self.earlier
+        path = f"{folder}/{ROWS_FOLDER}/{uuid.uuid4().hex}"
+        ties = [n for n in (*self.space.field_types, *TIE_BREAKERS) if n in rows.column_names]
+        rows = rows.sort_by([(name, "ascending") for name in ("identity", *ties)])
+        rows = (live.with_hashes(rows) if live else rows).combine_chunks()
+        storage.write_batches(path, rows.to_batches(), "lz4")
+        yield sent_row(path)
+        if self.space.signals and self._fits_viewers:
+            numbers = self.space.signals.viewer_numbers(rows, self.factors)
+            storage.write_batches(f"{path}-{VIEWERS}", [numbers.to_batch()])
+            stores = {VIEWERS: [numbers]}
+        for side, layer in layers.items():
+            assert live
+            yield send(sums_in_time(live, self.replay, rows, side, stores), layer)
+
+    def _replayer(self, layers: dict[str, Layer], folder: str, path: str) -> Replayer:
+        stores = dict(self.earlier)
+        for side in layers.keys() - {SIDES[0]}:
+            stores[side] = [layers[side], *self.earlier.get(side, [])]
+        if self._fits_viewers:
+            stores[VIEWERS] = [Sums.of(storage.read_batch(f"{path}-{VIEWERS}"))]
+        shared = layers.get(SIDES[0], Layer(folder, 1))
+        return Replayer(self.space, self.replay, shared, self.history, stores, self.config)
