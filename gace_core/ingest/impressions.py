@@ -132,11 +132,12 @@ def traffic_check(
     touched = touched or {}
     if not (judged or touched):
         return
-    source = config.impressions
+    source, days = config.impressions, with_week_before([*judged, *touched])
     columns = ["day", "page_id", f"{impressions_of(source)} AS impressions"]
-    rows = as_delivered(Warehouse(config.warehouse).table("impressions").read(spark), source)
+    rows = as_delivered(
+        Warehouse(config.warehouse).table("impressions").read(spark, days[0]), source
+    )
     rows, replaced = rows.selectExpr(*columns, "true AS is_stored"), []
-    days = with_week_before([*judged, *touched])
     if change:
         rows = rows.union(change.rows.selectExpr(*columns, "false"))
         replaced = days if change.replaced is None else change.replaced

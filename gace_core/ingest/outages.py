@@ -86,10 +86,11 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         return Review(known, known)
     change, since = arriving.change, midnight(min(arriving.days), zone)
     first = min([since, *(outage.start for outage in standing(known) if outage.end > since)])
-    is_read = F.col("day") >= local_day(first - LONGEST_RUN - WEEK, zone)
-    before = warehouse.table("impressions").read(spark).where(is_read)
+    first_day = local_day(first - LONGEST_RUN - WEEK, zone)
+    before = warehouse.table("impressions").read(spark, first_day)
     kept = before.where(F.lit(False) if change.replaced is None else ~on_days(change.replaced))
-    after = change.rows.where(is_read).unionByName(kept, allowMissingColumns=True)
+    after = change.rows.where(F.col("day") >= first_day)
+    after = after.unionByName(kept, allowMissingColumns=True)
     # A whole log that is read anew has been judged before, as far as the live version has seen it.
     since = max(since, live.trained_until) if change.replaced is None else since
 

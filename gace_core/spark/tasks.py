@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
-
-from gace_core.readers.values import NO_USER
 
 Item = TypeVar("Item")
 
@@ -31,15 +29,21 @@ def task_for_each(
     return spark.range(len(items), numPartitions=max(1, len(items))).mapInArrow(run, schema)
 
 
-def by_owner(rows: DataFrame, count: int, workers: int = 1) -> DataFrame:
-    """Give each task all rows of some users, from about so many rows. `owner` names the user.
+@dataclass(frozen=True)
+class Spread:
+    """Gives each task all rows of some users. Spark shuffles only once for two equal spreads."""
 
-    Rows without a user spread over the tasks, under names that no user has.
-    """
-    nobody = F.concat(F.lit("\0"), F.xxhash64("ad_id", "page_id", "time").cast("string"))
-    owner = F.when(F.col("user_id") == NO_USER, nobody).otherwise(F.col("user_id"))
-    tasks = workers * max(1, math.ceil(count / (workers * ROWS_PER_TASK)))
-    return rows.withColumn("owner", owner).repartition(tasks, "owner")
+    tasks: int
+    has_users: bool
+
+    @classmethod
+    def of(cls, rows: int, has_users: bool, workers: int = 1) -> Self:
+        """Each of the workers can be given as many of the tasks."""
+        return cls(workers * max(1, math.ceil(rows / (workers * ROWS_PER_TASK))), has_users)
+
+    def __call__(self, rows: DataFrame) -> DataFrame:
+        keys = ["user_id"] if self.has_users else ["ad_id", "page_id", "time"]
+        return rows.repartition(self.tasks, *keys)
 
 
 def map_tables(

@@ -1,7 +1,8 @@
 """Reads a warehouse's Delta tables without Spark."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 from urllib.parse import unquote
 
 import pandas as pd
@@ -14,12 +15,22 @@ from gace_core import storage
 @dataclass(frozen=True)
 class Snapshot:
     files: tuple[str, ...]
-    size: int
-    """The bytes of all files of the table."""
+    sizes: tuple[int, ...]
+    """Each file's bytes."""
     schema: str
     """As JSON."""
     is_plain: bool
     """Its files hold its rows as they are: no deletion vectors, column mapping or prefixes."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def of_files(self, paths: Iterable[str]) -> Self:
+        """Return it with only these files, which may also be former ones of the table."""
+        files, known = tuple(sorted(paths)), dict(zip(self.files, self.sizes, strict=True))
+        sizes = tuple(known.get(file) or storage.size(file) for file in files)
+        return replace(self, files=files, sizes=sizes)
 
 
 def open_table(table: str, version: int | None = None) -> DeltaTable:
@@ -34,10 +45,10 @@ def snapshot_of(table: str, version: int | None = None) -> Snapshot:
 def _snapshot(table: str, opened: DeltaTable) -> Snapshot:
     added = opened.get_add_actions()
     paths, sizes = (added.column(name).to_pylist() for name in ("path", "size_bytes"))
-    files = tuple(sorted(f"{table}/{unquote(path)}" for path in paths))
+    by_file = dict(sorted(zip((f"{table}/{unquote(path)}" for path in paths), sizes, strict=True)))
     has_folders = not opened.metadata().partition_columns or all("=" in path for path in paths)
     is_plain = has_folders and opened.protocol().min_reader_version == 1
-    return Snapshot(files, sum(sizes), opened.schema().to_json(), is_plain)
+    return Snapshot(tuple(by_file), tuple(by_file.values()), opened.schema().to_json(), is_plain)
 
 
 def read_batches(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -17,10 +17,11 @@ from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import SIDES, LiveStatistics
 from gace_core.model.live.sums import NOT_SEEN
 from gace_core.model.manifest import FACTORS_FOLDER
+from gace_core.spark.caching import for_joining
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.training.ctr.examples import with_fields
-from gace_core.update.layering import ROUNDING, of_whole_log, with_rows
+from gace_core.update.layering import ROUNDING, Sizes, of_whole_log, with_rows
 from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import (
@@ -41,15 +42,13 @@ def count(changes: Changes) -> Position:
     changes = _as_of_last_edit(changes) if live and live.reads_content else changes
     target, before = changes.target, changes.before
     counted = Counted(cutoff=target.cutoff, layers=before.counted.layers if before else [])
-    if live and (parts := _changed_rows(changes, live)):
+    folder = target.warehouse.export(target.manifest.base_version)
+    if live and before is None:
+        with step("Counting the live statistics"):
+            counted = _counted_anew(changes, live, folder)
+    elif live and before and (parts := _changed_rows(changes, before, live)):
         with step("Updating the live statistics"):
-            folder = target.warehouse.export(target.manifest.base_version)
-            factors = f"{target.warehouse.model(target.manifest.version)}/{FACTORS_FOLDER}"
-            rows = reduce(DataFrame.union, parts)
-            if before:
-                counted = with_rows(counted, rows, live, folder)
-            else:
-                counted = of_whole_log(target.cutoff, rows, live, folder, factors)
+            counted = with_rows(counted, reduce(DataFrame.union, parts), live, folder)
     return changes.after.model_copy(update={"counted": counted})
 
 
@@ -79,35 +78,46 @@ def _as_of_last_edit(changes: Changes) -> Changes:
     return replace(changes, before=before if before and before.last_edit else None, after=after)
 
 
-def _changed_rows(changes: Changes, live: LiveStatistics) -> list[DataFrame]:
+def _counted_anew(changes: Changes, live: LiveStatistics, folder: str) -> Counted:
+    target = changes.target
+    if changes.label == CLICK:
+        sizes = Sizes.of(target.log())
+        log = target.log(spread=sizes.spread(live))
+    else:
+        log = read_outcomes(target.spark, target.config, target.warehouse)
+        sizes = Sizes.of(log)
+    rows = _term(changes, live, log, changes.after, 1, target.cutoff)
+    factors = f"{target.warehouse.model(target.manifest.version)}/{FACTORS_FOLDER}"
+    return of_whole_log(target.cutoff, rows, sizes, live, folder, factors)
+
+
+def _term(
+    changes: Changes, live: LiveStatistics, rows: DataFrame, position: Position, sign: int, end: int
+) -> DataFrame:
+    """Return the rows as they counted at a position, with weights of that sign."""
+    target, columns = changes.target, [*LOG_COLUMNS, *live.attributes]
+    if isinstance(live, ConversionStatistics):
+        # Its sums take a click's maturity from its age, so a mere lapse of time changes no row.
+        rows = known_before(rows, end, live.terms).where("exposure > 0")
+        rows, columns = rows.withColumn("exposure", F.lit(1.0)), [*columns, "value", "watched"]
+    else:
+        rows = rows.where(known_between(None, end, live.period, target.config.timezone))
+        rows = rows.withColumn("click", clicks_before(end))
+    if live.attributes:
+        catalogue = changes.catalogue(position)
+        # The whole log is too large to be shuffled by ad.
+        catalogue = catalogue if changes.before else for_joining(catalogue, target.manifest.ads)
+        rows = with_fields(rows, catalogue, target.manifest.configuration.ads, "ad_id")
+    if live.reads_content:
+        rows = with_priors(rows, target.warehouse, target.manifest, position.last_edit)
+        columns.append("prior")
+    return rows.withColumn("weight", sign * F.col("weight")).select(*columns)
+
+
+def _changed_rows(changes: Changes, before: Position, live: LiveStatistics) -> list[DataFrame]:
     """Return the rows to add, and with negative weights those to take away."""
-    target, before, after = changes.target, changes.before, changes.after
-    zone, source = target.config.timezone, target.manifest.configuration.ads
-
-    def term(rows: DataFrame, position: Position, sign: int, end: int) -> DataFrame:
-        columns = [*LOG_COLUMNS, *live.attributes]
-        if isinstance(live, ConversionStatistics):
-            # Its sums take a click's maturity from its age, so a mere lapse of time changes no row.
-            rows = known_before(rows, end, live.terms).where("exposure > 0")
-            rows, columns = rows.withColumn("exposure", F.lit(1.0)), [*columns, "value", "watched"]
-        else:
-            rows = rows.where(known_between(None, end, live.period, zone))
-            rows = rows.withColumn("click", clicks_before(end))
-        if live.attributes:
-            rows = with_fields(rows, changes.catalogue(position), source, "ad_id")
-        if live.reads_content:
-            rows = with_priors(rows, target.warehouse, target.manifest, position.last_edit)
-            columns.append("prior")
-        return rows.withColumn("weight", sign * F.col("weight")).select(*columns)
-
-    if before is None:
-        is_click = changes.label == CLICK
-        log = (
-            target.log()
-            if is_click
-            else read_outcomes(target.spark, target.config, target.warehouse)
-        )
-        return [term(log, after, 1, target.cutoff)]
+    target, after, term = changes.target, changes.after, partial(_term, changes, live)
+    zone = target.config.timezone
     start, parts, files = before.counted.cutoff, [], {*before.log_files, *after.log_files}
     if (before.ad_files, before.last_edit) != (after.ad_files, after.last_edit):
         # An edit moves the ad's earlier rows from its old attributes and content to its new ones.

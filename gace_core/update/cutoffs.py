@@ -29,9 +29,9 @@ def cutoff_at(target: Target, until: int) -> int:
     due = int(schedule.cutoff(np.array([until]))[0])
     if due <= target.cutoff:
         return target.cutoff
-    days = (local_day(end, zone) for end in (target.cutoff - period - DAY, due))
+    first, last = (local_day(end, zone) for end in (target.cutoff - period - DAY, due))
     known = F.unix_micros("time") + period
-    steps = target.log().where(F.col("day").between(*days)).groupBy(F.floor(known / STEP))
+    steps = target.log(first).where(F.col("day") <= last).groupBy(F.floor(known / STEP))
     _, times, rows = map(to_numpy, steps.agg(F.min(known), F.count("*")).toArrow().columns)
     return max(target.cutoff, min(due, last_arrived(schedule, times, rows)))
 

@@ -18,7 +18,7 @@ from gace_core.model.live.statistics import SIDES, LiveStatistics, Stores
 from gace_core.model.live.sums import Layer, Sums, mapped_sums
 from gace_core.spark.caching import cached
 from gace_core.spark.sums import SENT, layer_for, paths_in, send, write_layers
-from gace_core.spark.tasks import by_owner, map_tables, task_for_each
+from gace_core.spark.tasks import Spread, map_tables, task_for_each
 
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
@@ -56,14 +56,40 @@ class _NewLayer:
         )
 
 
+@dataclass(frozen=True)
+class Sizes:
+    """How many rows there are, and about how many users and pairs of an ad and a page."""
+
+    rows: int
+    users: int
+    placements: int
+
+    @classmethod
+    def of(cls, rows: DataFrame) -> Self:
+        distinct = map(F.approx_count_distinct, ("user_id", F.xxhash64("ad_id", "page_id")))
+        return cls(*rows.agg(F.count("*"), *distinct).collect()[0])
+
+    def entries(self, live: LiveStatistics) -> dict[str, int]:
+        """Return about how many keys each side gets."""
+        keyed = {
+            SIDES[0]: self.placements,
+            AUDIENCE: self.placements,
+            TASTE: self.users,
+            FASHION: 1,
+        }
+        return {side: keyed.get(side, self.rows) * live.keys_per_row(side) for side in live.sides}
+
+    def spread(self, live: LiveStatistics) -> Spread:
+        return Spread.of(self.rows, live.has_users)
+
+
 def of_whole_log(
-    cutoff: int, rows: DataFrame, live: LiveStatistics, folder: str, factors: str
+    cutoff: int, rows: DataFrame, sizes: Sizes, live: LiveStatistics, folder: str, factors: str
 ) -> Counted:
     """Count a log from its start. The users' numbers then stay until it is next counted so."""
-    count, users, entries = _sizes(rows, live)
-    counts = _NewLayer.of(folder, entries)
+    counts = _NewLayer.of(folder, sizes.entries(live))
     signals = live.since_training() if isinstance(live, SignalStatistics) else None
-    numbers = _NewLayer.of(folder, {VIEWERS: users})
+    numbers = _NewLayer.of(folder, {VIEWERS: sizes.users})
 
     def send_all(table: pa.Table) -> Iterator[pa.RecordBatch]:
         table, viewers = live.with_hashes(table), []
@@ -72,7 +98,7 @@ def of_whole_log(
             yield send(viewers[0], numbers.sides[VIEWERS])
         yield from counts.send_rows(table, live, cutoff, {VIEWERS: viewers})
 
-    sent = paths_in(map_tables(by_owner(rows, count).drop("owner"), send_all, SENT))
+    sent = paths_in(map_tables(sizes.spread(live)(rows), send_all, SENT))
     layers = [numbers.write(rows.sparkSession, sent)] if signals else []
     return _with_layer(cutoff, layers, counts.write(rows.sparkSession, sent))
 
@@ -80,10 +106,9 @@ def of_whole_log(
 def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: str) -> Counted:
     spark, kept, cutoff = rows.sparkSession, list(counted.layers), counted.cutoff
     with ExitStack() as cleanup:
-        count, _, entries = _sizes(cached(rows, cleanup), live)
-        if not count:
+        if not (sizes := Sizes.of(cached(rows, cleanup))).rows:
             return counted
-        absorbed = []
+        entries, absorbed = sizes.entries(live), []
         while kept and VIEWERS not in kept[-1].entries:
             if sum(kept[-1].entries.values()) > max(SMALL_LAYER, GROWTH * sum(entries.values())):
                 break
@@ -104,18 +129,9 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
             for side in live.sides
             for path in storage.files_under(f"{folder}/{layer.name}/{side}")
         ]
-        sent = map_tables(by_owner(rows, count).drop("owner"), send_rows, SENT)
+        sent = map_tables(sizes.spread(live)(rows), send_rows, SENT)
         sent = sent.union(task_for_each(spark, files, send_stored, SENT)) if files else sent
         return _with_layer(cutoff, kept, new.write(spark, paths_in(sent)))
-
-
-def _sizes(rows: DataFrame, live: LiveStatistics) -> tuple[int, int, dict[str, int]]:
-    """Return the rows, and about how many users they have and how many keys on each side."""
-    distinct = (F.approx_count_distinct(key) for key in ("user_id", F.xxhash64("ad_id", "page_id")))
-    count, users, placements = rows.agg(F.count("*"), *distinct).collect()[0]
-    keyed = {SIDES[0]: placements, AUDIENCE: placements, TASTE: users, FASHION: 1}
-    entries = {side: keyed.get(side, count) * live.keys_per_row(side) for side in live.sides}
-    return count, users, entries
 
 
 def _with_layer(cutoff: int, kept: list[StoredLayer], added: StoredLayer) -> Counted:

@@ -1,7 +1,7 @@
 """Tells what the log and the catalogue have gained and lost since a version last counted them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import Self
@@ -123,5 +123,5 @@ class Changes:
 
     def _read(self, name: str, files: Iterable[str]) -> DataFrame:
         table = self.target.warehouse.table(name)
-        paths = tuple(sorted(f"{table.path}/{file}" for file in files))
-        return table.read_files(self.target.spark, replace(self.snapshots[name], files=paths))
+        snapshot = self.snapshots[name].of_files(f"{table.path}/{file}" for file in files)
+        return table.read_files(self.target.spark, snapshot)

@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
+from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import in_windows, midnight
-from gace_core.warehouse.log_rows import clicks_before, read_log, with_exposure
+from gace_core.warehouse.log_rows import clicks_before, stored_log, with_exposure
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -38,12 +39,14 @@ class Target:
     def warehouse(self) -> Warehouse:
         return Warehouse(self.config.warehouse)
 
-    def log(self) -> DataFrame:
-        return with_exposure(read_log(self.spark, self.config), self.manifest.knowledge.positions)
+    def log(self, first_day: date | None = None, spread: Spread | None = None) -> DataFrame:
+        rows = stored_log(self.spark, self.config.impressions, self.warehouse, first_day, spread)
+        return with_exposure(rows, self.manifest.knowledge.positions)
 
-    def counted_log(self) -> DataFrame:
+    def counted_log(self, first_day: date | None = None) -> DataFrame:
         """Return the rows that count in the ads' statistics."""
-        rows = self.log().withColumn("click", clicks_before(max(self.cutoff, self.window_end)))
+        clicks = clicks_before(max(self.cutoff, self.window_end))
+        rows = self.log(first_day).withColumn("click", clicks)
         return rows.where("repeat = 0") if self.manifest.knowledge.caps_repeats else rows
 
     @property

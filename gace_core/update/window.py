@@ -94,7 +94,7 @@ def current_statistics(target: Target, state: State) -> DataFrame:
     )
     if target.cutoff - target.manifest.period <= end:
         return stored
-    rows = target.counted_log().where(
+    rows = target.counted_log(local_day(end, target.config.timezone)).where(
         known_between(end, target.cutoff - target.manifest.period, 0, target.config.timezone)
     )
     # Until the next night, rows are expected to get their page's rate of the window's last week.

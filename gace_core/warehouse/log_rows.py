@@ -1,6 +1,7 @@
 """The log in the one shape that every stage reads, whatever it holds."""
 
 from collections.abc import Sequence
+from datetime import date
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,6 +13,7 @@ from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import Outage
 from gace_core.model.positions import PositionEffect
 from gace_core.readers.values import NO_USER
+from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
 from gace_core.warehouse.outages import in_any, of_label, standing, stored_outages
 from gace_core.warehouse.tables import CLICKED_AT, Warehouse
@@ -111,8 +113,19 @@ def is_excess() -> Column:
 
 def read_log(spark: SparkSession, config: Config, warehouse: Warehouse | None = None) -> DataFrame:
     warehouse = warehouse or Warehouse(config.warehouse)
-    stored = warehouse.table("impressions").read(spark)
-    return log_rows(stored, config.impressions, stored_outages(warehouse))
+    return stored_log(spark, config.impressions, warehouse)
+
+
+def stored_log(
+    spark: SparkSession,
+    source: ImpressionsInput,
+    warehouse: Warehouse,
+    first_day: date | None = None,
+    spread: Spread | None = None,
+) -> DataFrame:
+    """Return `log_rows` from a day on. With a `spread`, its shuffle also serves `repeat`."""
+    stored = warehouse.table("impressions").read(spark, first_day)
+    return log_rows(spread(stored) if spread else stored, source, stored_outages(warehouse))
 
 
 def clicks_before(end: int) -> Column:

@@ -1,15 +1,15 @@
 """Says which rows a stage may see and where it writes. Only this sets a backtest apart."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.config.inputs import ImpressionsInput
-from gace_core.warehouse.log_rows import clicks_before, log_rows
-from gace_core.warehouse.outages import stored_outages
+from gace_core.spark.tasks import Spread
+from gace_core.warehouse.log_rows import clicks_before, stored_log
 from gace_core.warehouse.outcome_rows import read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
@@ -57,12 +57,10 @@ class Scope:
             str(self.after),
         ]
 
-    def impressions(self, spark: SparkSession) -> DataFrame:
+    def impressions(self, spark: SparkSession, spread: Spread | None = None) -> DataFrame:
         """The whole log as `log_rows`, with `ad_id` naming the node."""
-        rows = log_rows(
-            self.inputs.table("impressions").read(spark), self.log, stored_outages(self.inputs)
-        )
-        rows = rows.where(F.col("day") > self.after) if self.after else rows
+        first_day = self.after and self.after + timedelta(1)
+        rows = stored_log(spark, self.log, self.inputs, first_day, spread)
         if self.cutoff is not None:
             # A training row's late click keeps its `clicked_at`, from which replay counts it.
             known = F.when(self.before_cutoff(), clicks_before(self.cutoff))

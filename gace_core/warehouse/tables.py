@@ -122,15 +122,22 @@ class Table:
             return None
         return storage.checksum(commit_path(self.path, version))
 
-    def read(self, spark: SparkSession) -> DataFrame:
-        """One snapshot: the rows stay as they are when the table changes."""
+    def read(self, spark: SparkSession, first_day: date | None = None) -> DataFrame:
+        """Return one snapshot, whose rows stay as they are when the table changes.
+
+        Of a table that is partitioned by day, `first_day` leaves out the earlier ones.
+        """
         version = self.version()
         snapshot = snapshot_of(self.path, version)
+        if first_day and snapshot.is_plain and len(snapshot.files) > MOST_LISTED_FILES:
+            snapshot = snapshot.of_files(f for f in snapshot.files if day_of(f) >= first_day)
         # Delta refuses an earlier version once its commit is older than the table's retention.
         is_large = len(snapshot.files) > MOST_LISTED_FILES
         if not snapshot.is_plain or (is_large and replace(self, pinned=None).version() == version):
-            return spark.read.format("delta").option("versionAsOf", version).load(self.url)
-        return self.read_files(spark, snapshot)
+            rows = spark.read.format("delta").option("versionAsOf", version).load(self.url)
+        else:
+            rows = self.read_files(spark, snapshot)
+        return rows.where(f"day >= DATE '{first_day}'") if first_day else rows
 
     def read_files(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
         rows = _planned(spark, self.path, snapshot)

@@ -22,8 +22,11 @@ NOT_SEEN = np.iinfo(np.int64).max
 
 def decayed(values: np.ndarray, elapsed: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
     """[entries, half-lives × counts], after so many microseconds."""
-    counts = values.shape[1] // len(half_lives)
-    return values * np.exp2(-elapsed[:, None] / half_lives).repeat(counts, axis=1)
+    if np.isinf(half_lives).all():
+        return values
+    shares = np.exp2(-elapsed[:, None] / half_lives).astype(values.dtype, copy=False)
+    factors = shares.repeat(values.shape[1] // len(half_lives), axis=1)
+    return np.multiply(values, factors, out=factors)
 
 
 def last_before(
@@ -85,7 +88,7 @@ class Sums:
             row, is_start = row[order], _differs_from_last(codes[order])
         starts = np.flatnonzero(is_start)
         members = csr_array(
-            (np.ones(len(row)), row, np.r_[starts, len(row)]), (len(starts), len(at))
+            (np.ones(len(row), values.dtype), row, np.r_[starts, len(row)]), (len(starts), len(at))
         )
         firsts = np.minimum.reduceat(first[row], starts)
         return cls(key[starts], at[row[starts]], firsts, members @ values)

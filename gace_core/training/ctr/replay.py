@@ -18,7 +18,7 @@ from gace_core.model.live.signals import FASHION, VIEWERS
 from gace_core.model.live.statistics import SIDES, Stores
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark.sums import SENT, layer_for, paths_in, send, sent_row, write_layers
-from gace_core.spark.tasks import by_owner, map_tables, task_for_each
+from gace_core.spark.tasks import Spread, map_tables, task_for_each
 
 # Rows with one identity can still differ in these, and must come in the same order in every run.
 TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat", "exposure")
@@ -40,6 +40,8 @@ class LogReplay:
     """user_id and the users' fields, where the rows lack them."""
     factors: str = ""
     """For statistics with signals, the folder of the ads' factors."""
+    count: int | None = None
+    """How many rows it will be given, where that is known."""
 
     def mapped(
         self,
@@ -53,18 +55,17 @@ class LogReplay:
 
         All the rows count in statistics and histories. The result reads files in `folder`.
         """
-        spark, count = rows.sparkSession, rows.count()
-        rows = by_owner(rows, count, workers)
+        spark, count = rows.sparkSession, self.count or rows.count()
+        rows = Spread.of(count, self.config.has_users, workers)(rows)
         # Between the two, since Spark may replace a shuffle that directly feeds a join.
         rows = rows.withColumn("draw", F.coalesce("request", "identity"))
         if self.profiles:  # Joined only now, they need not travel with every row.
-            profiles = self.profiles.withColumnRenamed("user_id", "owner").hint("shuffle_hash")
-            rows = rows.join(profiles, "owner", "left")
+            rows = rows.join(self.profiles.hint("shuffle_hash"), "user_id", "left")
         # A task cannot be sent a DataFrame.
         tasks = replace(self, profiles=None)
         layers = self._shared_layers(count, folder)
         store = partial(tasks._store, layers, folder)
-        sent = paths_in(map_tables(rows.drop("owner"), store, SENT))
+        sent = paths_in(map_tables(rows, store, SENT))
         if live := self.space.live:
             lives = list(map(live.lives_of, layers))
             write_layers(

@@ -33,6 +33,7 @@ from gace_core.model.training.loop import History
 from gace_core.spark.launch import launch
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
+from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.training.ctr.examples import conversion_statistics, examples, feature_space, profiles
@@ -85,7 +86,10 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
                 fit_signals(log, space.live, encoder.knowledge, priors, end, factors)
             )
         train = partial(_train, config, scope, encoder, folder)
-        history = train(log, space, cut, checkpoint)
+        count = log.count()
+        spread = Spread.of(count, config.has_users, config.training.workers)
+        by_user = with_exposure(scope.impressions(spark, spread), encoder.knowledge.positions)
+        history = train(by_user, space, cut, checkpoint, count)
     conversions = None
     if terms := encoder.knowledge.conversions:
         with step("Training the conversion model"):
@@ -142,6 +146,7 @@ def _train(
     space: FeatureSpace,
     cut: int,
     checkpoint: Checkpoint,
+    count: int | None = None,
 ) -> History:
     """Fit and store the model of the space's label, on the rows that have that label."""
     assert space.live
@@ -167,6 +172,7 @@ def _train(
                 config,
                 profiles=profiles(spark, config, scope),
                 factors=f"{folder}/{FACTORS_FOLDER}",
+                count=count,
             ),
             config.training.workers,
             HELD_OUT_COLUMNS,

@@ -106,7 +106,7 @@ def _cells(target: Target, first: date) -> DataFrame:
     warehouse, base = target.warehouse, target.manifest.base_version
     later = (name for name in finished_versions(warehouse) if name >= base)
     related = [name for name in later if base_version_of(warehouse, name) == base]
-    log = target.log().where(F.col("day") >= first)
+    log = target.log(first)
     scores = scores_of(log, first, warehouse)
     joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
     rows = joined.where(F.isnotnull("score")).select(

@@ -34,14 +34,15 @@ def score_served(target: Target, state: State, end: int) -> None:
     # A frozen model knows the clicks that its vectors hold.
     start = start if live.live_statistics else max(start, served.window_end)
     # Rows in an outage are scored too, so that they can be measured once it is accepted.
-    stored = log_rows(target.warehouse.table("impressions").read(spark), config.impressions)
+    first = local_day(start - live.period, config.timezone)
+    stored = log_rows(target.warehouse.table("impressions").read(spark, first), config.impressions)
     rows = stored.drop("repeat").where(known_between(start, end, live.period, config.timezone))
     if end <= start or not (count := rows.count()):
         return
     rows = rows.withColumn("instant", F.unix_micros("time"))
     rows = rows.where(draw(0, "identity") < MOST_ROWS_PER_DAY * (end - start) / DAY / count)
     if table.exists():
-        scores = scores_of(rows, local_day(start - live.period, config.timezone), target.warehouse)
+        scores = scores_of(rows, first, target.warehouse)
         rows = rows.join(scores, is_score_of(scores, rows), "anti")
     with step("Measuring what was served"), ExitStack() as cleanup:
         rows = cached(rows.dropDuplicates(["identity"]), cleanup)
