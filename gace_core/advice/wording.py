@@ -17,13 +17,14 @@ def amount(number: float) -> str:
     return f"{number:,.0f}" if number >= 10 or number == round(number) else f"{number:.1f}"
 
 
-def reason(ad: pd.Series, is_alone: bool) -> str:
+def reason(ad: pd.Series, is_alone: bool, has_groups: bool) -> str:
     measure = f"{ad['goal']} for its {'cost' if ad['budget'] == 'cost' else 'impressions'}"
     if is_alone:
-        return "It is the only running ad of its group."
+        return f"It is the only running ad{' of its group' if has_groups else ''}."
     if ad["advice"] == PAUSE:
+        leader = "the group's leader" if has_groups else "the leader"
         return (
-            f"It gets about {ad['behind']:.0%} fewer {measure} than the group's leader. With its "
+            f"It gets about {ad['behind']:.0%} fewer {measure} than {leader}. With its "
             f"budget, the other ads would get about {amount(ad['gain'])} more {ad['goal']} a week."
         )
     if ad["advice"] == KEEP:

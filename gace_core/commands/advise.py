@@ -35,7 +35,9 @@ def advise(config: Config, drafts: str | None = None) -> str:
     running, drafted = decide(evidence)
 
     is_alone = running.groupby("group")["group"].transform("size") == 1
-    running["reason"] = [wording.reason(ad, is_alone[row]) for row, ad in running.iterrows()]
+    running["reason"] = [
+        wording.reason(ad, is_alone[row], evidence.has_groups) for row, ad in running.iterrows()
+    ]
     drafted["advice"] = wording.draft_advice(drafted, uses_content)
     why, is_judged = {}, ~drafted["is_strange"]
     if given and uses_content and is_judged.any():

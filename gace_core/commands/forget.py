@@ -4,6 +4,7 @@ from pyspark.sql import SparkSession
 
 from gace_core.config import Config
 from gace_core.errors import InputError
+from gace_core.ingest.outcomes import update_outcomes
 from gace_core.spark.progress import Summary
 from gace_core.update.advance import advance
 from gace_core.update.exported_sets import withdraw_all_but
@@ -29,6 +30,8 @@ def forget(
             if live := state.live_version():
                 summary += advance(Target.of(spark, config, state, live), state, forgets=True)
                 is_served = True
+            else:
+                summary += update_outcomes(spark, config)
         finally:
             # Every export that holds the users' clicks goes, even if no new one could be written.
             if users:

@@ -43,7 +43,7 @@ def nightly(
         try:
             summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
         except BrokenInputs as error:
-            if is_dated or first == day:
+            if is_dated or first == day or not error.has_empty_days:
                 raise
             raise InputError(f"{error} To try a past log, give its last day as --date.") from None
         summary.notes += text_model_notes(config, live)

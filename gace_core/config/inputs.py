@@ -197,6 +197,11 @@ class Input(Section):
         return False
 
     @property
+    def is_appended_to(self) -> bool:
+        """Tell whether new rows can be read alone. Those of a report restate its earlier ones."""
+        return isinstance(self, LogInput) and not self.has_totals
+
+    @property
     def roles(self) -> dict[str, IdColumns | None]:
         """The table's columns that are no features, each to the configured one."""
         return self.columns.model_dump(exclude={"group"})

@@ -22,6 +22,7 @@ class Alarm:
     """Names one that stays true of the stored rows, and so is accepted once for all jobs."""
     file: str | None = None
     """The file of the log that is to blame, if one is."""
+    is_of_empty_day: bool = False
 
     def __str__(self) -> str:
         return f"{self.file}: {self.text}" if self.file else self.text
@@ -31,6 +32,7 @@ class BrokenInputs(InputError):
     def __init__(self, message: str, alarms: Sequence[Alarm]) -> None:
         super().__init__(message)
         self.causes = {alarm.file: alarm.text for alarm in alarms if alarm.file}
+        self.has_empty_days = any(alarm.is_of_empty_day for alarm in alarms)
 
 
 def is_far(new: float, usual: float, factor: float) -> bool:

@@ -60,7 +60,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     lines = [summary_line(staged.total, rejected, remarks), *reasons]
     further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
     commit = partial(table.replace, rows, further)
-    return Update(plan, rows, read, commit, ledger, lines, outdated, alarms)
+    return Update(plan, rows, read, commit, ledger, lines, outdated, alarms, rejected=rejected)
 
 
 def _require_one_length(rows: DataFrame, plan: Plan) -> None:
@@ -99,7 +99,7 @@ def _with_earlier_ads(rows: DataFrame, table: Table, features: list[str]) -> Dat
     return both.withColumn("_rank", F.row_number().over(newest)).where("_rank = 1")
 
 
-def _key(validator: Validator) -> list[str]:
+def key_of(validator: Validator) -> list[str]:
     names = [field.name for field in validator.fields]
     if isinstance(validator.source, InputWithFeatures):
         return names[:1]
@@ -108,7 +108,7 @@ def _key(validator: Validator) -> list[str]:
 
 def _with_repeats(rows: DataFrame, validator: Validator) -> DataFrame:
     """Add `repeat`, true for all but the row that counts for a key, and reject conflicts."""
-    source, key = validator.source, _key(validator)
+    source, key = validator.source, key_of(validator)
     is_report, latest = isinstance(source, ReportedAdsInput), [LATEST] * bool(source.latest_by)
     newest_first = list(map(F.desc, ["time", *latest, "source_file"] if is_report else latest))
     peers = Window.partitionBy(*key, "reason").orderBy(*newest_first, "source_file", "source_row")
@@ -142,7 +142,7 @@ def _losses(
     filled: dict[str, int],
     config: Config,
 ) -> list[Alarm]:
-    key, factor = _key(plan.validator)[:2], config.nightly.max_change
+    key, factor = key_of(plan.validator)[:2], config.nightly.max_change
     shared = [name for name in filled if name in stored.columns]
     joined = stored.join(rows.select(*key, F.lit(1).alias("_stays")).distinct(), key, "left")
     had, stay, *counts = joined.agg(F.count("*"), *map(F.count, ["_stays", *shared])).collect()[0]

@@ -117,6 +117,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         None if change.replaced is None else [*read_whole, *outcome.superseded],
         alarms,
         Arriving(change, sorted(total.days), checksums),
+        total.rejected,
     )
 
 

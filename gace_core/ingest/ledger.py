@@ -7,7 +7,7 @@ import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Self
 
 from pydantic import BaseModel
@@ -22,6 +22,7 @@ from gace_core.warehouse.tables import LOG_TABLES, Warehouse
 
 # The other inputs' tables mirror their files.
 GROWING = LogInput | ReportedAdsInput
+RECENT = timedelta(2)
 
 
 class Ledger(BaseModel):
@@ -115,12 +116,12 @@ class Plan:
         ledger: Ledger,
         root: str,
         without: Collection[str] = (),
-        first_day: date | None = None,
+        newest_day: date | None = None,
     ) -> Self:
-        """Plan the reading. A catalogue table that is known is read from `first_day` on."""
+        """Plan the reading. With its `newest_day`, a known catalogue table is read only lately."""
         settings, incomplete = reading_settings(validator), {*ledger.unfinished, *ledger.forgotten}
         is_known = validator.source.path in ledger.latest and settings == ledger.settings
-        first_day = first_day if is_known and not incomplete else None
+        first_day = newest_day - RECENT if newest_day and is_known and not incomplete else None
         listed = list_files(validator, ledger.latest, incomplete, first_day)
         present = [file for file in listed if file.path not in without]
         before = ledger.moved_to(root, {file.path for file in present})

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from functools import reduce
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from gace_core.errors import InputError
+from gace_core.storage.delta_files import read_batches
 from gace_core.warehouse.tables import Warehouse
 
 MAX_REASONS_SHOWN = 5
@@ -51,6 +54,15 @@ def of_files(table: str, checksums: Sequence[str] | None) -> str:
     """The condition for an input's rejects from these files, or from all."""
     listed = ", ".join(map(repr, checksums or [""]))
     return f"(input = '{table}' AND {'true' if checksums is None else f'checksum IN ({listed})'})"
+
+
+def has_rejects(warehouse: Warehouse, table: str, checksums: Sequence[str] | None = None) -> bool:
+    """Tell without Spark whether `rejects` has any row that `of_files` would select."""
+    rejects, is_of_input = warehouse.table("rejects"), pc.field("input") == table
+    if checksums is not None:
+        is_of_input &= pc.field("checksum").isin(pa.array(checksums, pa.string()))
+    batches = read_batches(rejects.path, ["input", "checksum"]) if rejects.exists() else []
+    return any(len(pa.Table.from_batches([batch]).filter(is_of_input)) for batch in batches)
 
 
 def write_rejects(warehouse: Warehouse, rows: Sequence[DataFrame], outdated: Sequence[str]) -> None:

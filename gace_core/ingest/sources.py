@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from pyspark.sql import SparkSession
 
 from gace_core import storage
-from gace_core.config.inputs import Input, LogInput
+from gace_core.config.inputs import Input
 from gace_core.errors import InputError
 from gace_core.ingest.appends import Appended, Commit, appended_between
 from gace_core.ingest.rows import Validator
@@ -135,9 +135,8 @@ def _identify_delta(
     commit = Commit(version=version_of(newest), checksum=storage.checksum(newest))
     if known and known.commit == commit:
         return known
-    # A report's new rows restate its earlier ones, so it is always read whole.
-    grows = isinstance(source, LogInput) and not source.has_totals
-    earlier = known.commit if grows and known and known.checksum not in incomplete else None
+    can_go_on = source.is_appended_to and known and known.checksum not in incomplete
+    earlier = known.commit if known and can_go_on else None
     if known and earlier and (appended := appended_between(path, earlier, commit.version)):
         changes = {"commit": commit, "appended": appended if appended.files else None}
         return known.model_copy(update=changes)

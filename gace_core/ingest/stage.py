@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from datetime import date, timedelta
 from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
@@ -12,6 +11,7 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, Input, LogInput
 from gace_core.errors import InputError
+from gace_core.ingest.additions import addition, plan_of_additions
 from gace_core.ingest.alarms import Alarm, require_accepted
 from gace_core.ingest.catalogues import catalogue_update
 from gace_core.ingest.click_events import with_click_events
@@ -20,7 +20,7 @@ from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.outages import review
 from gace_core.ingest.outcomes import update_outcomes
-from gace_core.ingest.rejects import of_files, rejects_of, require_few, write_rejects
+from gace_core.ingest.rejects import has_rejects, of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged, stage, staging_folder
 from gace_core.ingest.update import Update, currencies_of, require_rows, summary_line
@@ -35,7 +35,6 @@ from gace_core.warehouse.tables import Warehouse, day_of
 from gace_core.warehouse.writing import committing_to, writing
 
 NO_DAYS = DueDays()
-RECENT = timedelta(2)
 
 
 def ingest(
@@ -90,7 +89,8 @@ def store_inputs(
                 _commit(warehouse, updates)
         for update in updates:
             summary.wrote(warehouse.table(update.plan.table).path, *update.lines)
-            summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
+            if update.rejected:
+                summary.wrote(warehouse.table("rejects").path, "unusable rows, with their reasons")
         for plan in (plan for plan in plans if plan not in stale):
             stored = Ledger.load(warehouse, plan.table)
             # Clicks may just have changed the ledger of a log that has no new file.
@@ -120,7 +120,7 @@ def read_as_stored(
     spark: SparkSession, config: Config, sources: Sequence[Input], cleanup: ExitStack
 ) -> dict[str, Update]:
     """Return what an empty warehouse would store, by table. It stores nothing."""
-    plans = (_plan(config, source, Ledger()) for source in sources)
+    plans = (Plan.of(_validator(config, source), Ledger(), config.warehouse) for source in sources)
     updates = [_update(spark, config, plan, NO_DAYS, cleanup) for plan in plans]
     return {
         update.plan.table: update for update in with_click_events(spark, config, updates, cleanup)
@@ -132,7 +132,9 @@ def read_every_row(
 ) -> tuple[DataFrame, list[str]]:
     """An input that is not stored, in which equal rows stay and any unusable one is refused."""
     folder = staging_folder(Warehouse(config.warehouse), cleanup)
-    staged = _staged(spark, config, _plan(config, source, Ledger()), folder)
+    staged = _staged(
+        spark, config, Plan.of(_validator(config, source), Ledger(), config.warehouse), folder
+    )
     total = staged.total
     require_few(source.table, staged.rows, total.rows, total.rejected, 0)
     require_rows(source, total)
@@ -144,25 +146,16 @@ def plan_for(
     config: Config, source: Input, without: Sequence[str] = (), is_refresh: bool = False
 ) -> Plan:
     """A refresh reads only the recent days of a log in Spark's catalogue."""
-    warehouse, first_day = Warehouse(config.warehouse), None
-    # A report's new rows restate its earlier ones, so it is always read whole.
-    grows = isinstance(source, LogInput) and not source.has_totals
-    if is_refresh and grows and source.path.startswith(TABLE_PREFIX):
+    warehouse, newest = Warehouse(config.warehouse), None
+    if is_refresh and source.is_appended_to and source.path.startswith(TABLE_PREFIX):
         newest = max(map(day_of, warehouse.table(source.table).files()), default=None)
-        first_day = newest and newest - RECENT
-    return _plan(config, source, Ledger.load(warehouse, source.table), without, first_day)
+    ledger = Ledger.load(warehouse, source.table)
+    return Plan.of(_validator(config, source), ledger, config.warehouse, without, newest)
 
 
-def _plan(
-    config: Config,
-    source: Input,
-    ledger: Ledger,
-    without: Sequence[str] = (),
-    first_day: date | None = None,
-) -> Plan:
+def _validator(config: Config, source: Input) -> Validator:
     has_click_events = bool(config.clicks) and isinstance(source, ImpressionsInput)
-    validator = Validator(source, config.timezone, has_click_events)
-    return Plan.of(validator, ledger, config.warehouse, without, first_day)
+    return Validator(source, config.timezone, has_click_events)
 
 
 def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Staged:
@@ -179,7 +172,12 @@ def _staged(spark: SparkSession, config: Config, plan: Plan, folder: str) -> Sta
 def _update(
     spark: SparkSession, config: Config, plan: Plan, due: DueDays, cleanup: ExitStack
 ) -> Update:
-    folder = staging_folder(Warehouse(config.warehouse), cleanup)
+    warehouse = Warehouse(config.warehouse)
+    if added := plan_of_additions(plan, warehouse):
+        staged = _staged(spark, config, added, staging_folder(warehouse, cleanup))
+        if appending := addition(added, staged, config):
+            return appending
+    folder = staging_folder(warehouse, cleanup)
     staged = _staged(spark, config, plan, folder)
     if isinstance(plan.validator.source, LogInput):
         update = log_update(plan, staged, config, folder, due)
@@ -210,10 +208,19 @@ def _commit(warehouse: Warehouse, updates: Sequence[Update]) -> None:
         settings = "" if plan.is_whole else plan.settings
         noted = plan.before.with_files(plan.read).changed(unfinished=begun, settings=settings)
         noted.save(warehouse, plan.table)
-    rejects = [rejects_of(update.plan.table, update.read) for update in updates if update.read]
-    outdated = [of_files(update.plan.table, update.outdated) for update in updates if update.read]
     commits = [update.commit for update in updates]
-    commits.append(partial(write_rejects, warehouse, rejects, outdated))
+    if rejecting := [update for update in updates if _changes_rejects(warehouse, update)]:
+        rejects = [rejects_of(u.plan.table, u.read) for u in rejecting if u.read]
+        outdated = [of_files(update.plan.table, update.outdated) for update in rejecting]
+        commits.append(partial(write_rejects, warehouse, rejects, outdated))
     side_by_side(commits)
     for update in updates:
         update.ledger.save(warehouse, update.plan.table)
+
+
+def _changes_rejects(warehouse: Warehouse, update: Update) -> bool:
+    """Most updates reject nothing and mend nothing, and are spared that table's commit."""
+    if not update.read:
+        return False
+    is_due = update.rejected or not warehouse.table("rejects").exists()
+    return bool(is_due) or has_rejects(warehouse, update.plan.table, update.outdated)

@@ -46,10 +46,14 @@ def open_source(spark: SparkSession, path: str, version: int | None = None) -> D
 
 def chosen_columns(rows: DataFrame, path: str, wanted: Sequence[str]) -> DataFrame:
     """The wanted columns in their order, under names that need no quoting."""
-    names, columns = zip(*_flattened(rows), strict=True)
-    positions = locate(wanted, names, path).values()
-    chosen = (columns[index].alias(f"w{at}") for at, index in enumerate(positions))
+    chosen = (column.alias(f"w{at}") for at, column in enumerate(_located(rows, path, wanted)))
     return _numbered(rows).select(*chosen)
+
+
+def _located(rows: DataFrame, path: str, wanted: Sequence[str]) -> list[Column]:
+    """Return the wanted columns of the `_numbered` rows."""
+    names, columns = zip(*_flattened(rows), strict=True)
+    return [columns[position] for position in locate(wanted, names, path).values()]
 
 
 def _numbered(rows: DataFrame) -> DataFrame:
@@ -78,11 +82,9 @@ def rows_since(rows: DataFrame, path: str, validator: Validator, first: date | N
     """Leave out the rows from before about that day, if Spark can tell them by their type."""
     if first is None:
         return rows
-    time_column = str(validator.source.roles["time"])
-    kind = chosen_columns(rows, path, [time_column]).schema[0].dataType
-    names, columns = zip(*_flattened(rows), strict=True)
-    (position,) = locate([time_column], names, path).values()
-    column, second = columns[position], midnight(first, "UTC") // MICROSECONDS
+    (column,) = _located(rows, path, [str(validator.source.roles["time"])])
+    kind = _numbered(rows).select(column).schema[0].dataType
+    second = midnight(first, "UTC") // MICROSECONDS
     if isinstance(kind, TimestampType | TimestampNTZType | DateType):
         is_recent = column >= F.lit(first).cast(kind)
     elif isinstance(kind, IntegralType):

@@ -52,7 +52,11 @@ def traffic_alarms(days: Days, day: date, is_over: bool, factor: float) -> Itera
     )
     if not week:
         if is_over and not shown:
-            yield Alarm(f"{day} has no impressions, like the week before it", f"{day} few")
+            yield Alarm(
+                f"{day} has no impressions, like the week before it",
+                f"{day} few",
+                is_of_empty_day=True,
+            )
         return
     totals = [past.total() for past in week]
     usual = sorted(totals)[len(totals) // 2]
@@ -61,6 +65,7 @@ def traffic_alarms(days: Days, day: date, is_over: bool, factor: float) -> Itera
         yield Alarm(
             f"{day} has {shown:,} impressions (usually {usual:,})",
             f"{day} {'few' if is_few else 'many'}",
+            is_of_empty_day=not shown,
         )
     for page in sorted({page for past in week for page in past if page is not None} - set(pages)):
         least, name = (

@@ -39,6 +39,7 @@ class Update:
     """The checksums whose rejects are replaced, if not all."""
     alarms: list[Alarm] = field(default_factory=list)
     arriving: Arriving | None = None
+    rejected: int = 0
 
 
 def summary_line(tally: Tally, rejected: int, counts: dict[str, int]) -> str:

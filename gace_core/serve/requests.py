@@ -35,6 +35,8 @@ Ad = str | int | float | Mapping[str, Any]
 # Reading leaves such an id as it is, and would take a tenth of a request's time.
 PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
 
+# Two swapped letters in a word of five leave this likeness.
+MISSPELT_FROM = 0.8
 AS_NEW = 'unknown="new" to score it as a new one'
 
 
@@ -277,6 +279,12 @@ class Request:
                 f"ads: one has the key {others[0][:60]!r} and none of the text columns, "
                 f"{list(texts.values())}, so it would be scored without its text"
             )
+        left_out = [column for name, column in source.features().items() if name not in columns]
+        for key in others:
+            # Only a slip of the keyboard is refused, and not a longer name such as `category_id`.
+            alike = [column for column in left_out if abs(len(column) - len(key)) <= 1]
+            if meant := nearest(key, alike, MISSPELT_FROM):
+                raise InputError(f"ads: one has the key {key!r} and lacks {meant!r}. Mend it.")
         return columns
 
     def _content(self, rows: list[int]) -> tuple[pa.Table, np.ndarray]:

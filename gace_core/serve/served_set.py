@@ -159,7 +159,7 @@ class KnownAds:
 
     def content_at(self, positions: np.ndarray) -> pa.Table:
         """Return the ads at positions that `index` has found, with nulls for the unknown ones."""
-        return self.content.take(pa.array(positions, mask=positions < 0))
+        return _rows_at(self.content, positions)
 
 
 @dataclass(frozen=True)
@@ -177,8 +177,7 @@ class WarmAds:
         return cls(HashIndex.of(hashes), rows)
 
     def get(self, ids: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-        at = self.index.find(hashed(np.array(ids, object)))
-        taken = self.rows.take(pa.array(at, mask=at < 0))
+        taken = _rows_at(self.rows, self.index.find(hashed(np.array(ids, object))))
         return {name: taken[name] for name in taken.column_names}
 
     def click_counts(self, hashes: np.ndarray) -> np.ndarray:
@@ -315,6 +314,10 @@ def read_whole_json(path: str) -> Any:
         return json.loads(storage.read_bytes(path))
     except (FileNotFoundError, ValueError):
         raise InputError(f"{path} is missing or cut short, so the export is not whole") from None
+
+
+def _rows_at(rows: pa.Table, positions: np.ndarray) -> pa.Table:
+    return rows.take(pa.array(positions, mask=positions < 0))
 
 
 def _hashed_ids(ids: pa.Array) -> np.ndarray:

@@ -155,8 +155,9 @@ def _edited_ads(changes: Changes, before: Position, live: LiveStatistics) -> tup
     target, counted = changes.target, before.counted
     fields = field_columns(target.manifest.configuration.ads)
     columns = ["ad_id", *(fields[name] for name in live.attributes)]
-    old, new = (changes.catalogue(at).select(*columns) for at in (before, changes.after))
-    edited = old.union(new).groupBy(*columns).count().where("count = 1").select("ad_id")
+    edited = (
+        changes.changed_catalogue().groupBy(*columns).count().where("count = 1").select("ad_id")
+    )
     if before.last_edit and (priors := cold_rows(target.spark, target.warehouse, target.manifest)):
         edited = edited.union(priors.where(F.col("since") > before.last_edit).select("ad_id"))
     paths = counted.paths_in(target.warehouse.export(target.manifest.base_version))

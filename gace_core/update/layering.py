@@ -66,7 +66,7 @@ class Sizes:
 
     @classmethod
     def of(cls, rows: DataFrame) -> Self:
-        distinct = map(F.approx_count_distinct, ("user_id", F.xxhash64("ad_id", "page_id")))
+        distinct = map(F.approx_count_distinct, [F.col("user_id"), F.xxhash64("ad_id", "page_id")])
         return cls(*rows.agg(F.count("*"), *distinct).collect()[0])
 
     def entries(self, live: LiveStatistics) -> dict[str, int]:

@@ -121,6 +121,11 @@ class Changes:
             return self.target.warehouse.table("ads").read(self.target.spark)
         return self._read("ads", position.ad_files)
 
+    def changed_catalogue(self) -> DataFrame:
+        """Return the rows of the catalogue's files that have come or gone."""
+        assert self.before
+        return self._read("ads", {*self.before.ad_files} ^ {*self.after.ad_files})
+
     def _read(self, name: str, files: Iterable[str]) -> DataFrame:
         table = self.target.warehouse.table(name)
         snapshot = self.snapshots[name].of_files(f"{table.path}/{file}" for file in files)

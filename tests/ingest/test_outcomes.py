@@ -128,6 +128,15 @@ def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tm
     ingest(spark, config)
     assert not stored_outages(warehouse)
 
+    burst = pd.Timestamp(START) + pd.to_timedelta(13 * 86_400 + np.arange(size), "s")
+    log.assign(time=burst)[times > burst[0] - pd.Timedelta("6D")].to_parquet(
+        path := tmp_path / "orders/3.parquet"
+    )
+    ingest(spark, config)
+    assert stored_outages(warehouse)
+    forget(spark, config, source=str(path))
+    assert not stored_outages(warehouse)
+
 
 def test_a_column_of_the_log_may_say_yes_or_count(spark, tmp_path):
     columns = {"user_id": None, "page_id": None, "conversions": "bought", "value": "paid"}

@@ -305,3 +305,35 @@ def test_a_set_of_aliecs_shape(spark, tmp_path):
     assert ads[["brand", "price"]].values.tolist() == [[None, 170], ["95471", 99_999_999]]
     (user,) = table(spark, config, "users").itertuples()
     assert (user.pvalue_level, user.new_user_class_level) == (None, "3")
+
+
+@pytest.mark.parametrize(
+    ("added", "is_read_alone"),
+    [
+        (["x,Hat", "y,Cap"], True),
+        (["x,Hat", "x,Hat"], False),
+        (["x,Hat", "7,Boots 7"], False),
+        (["x,Hat", "7,Another title"], False),
+        (["x,Hat", ",No id"], False),
+        ([f"x{number},Hat" for number in range(40)], False),
+    ],
+)
+def test_a_file_that_joins_a_catalogue_gives_what_reading_all_files_would(
+    spark, folder, added, is_read_alone
+):
+    (folder / "ads").mkdir()
+    source = {"path": "ads", "text": ["title"]}
+    first = [f"{number},Boots {number}" for number in range(300)]
+    config = configure(folder, ads=source)
+    for name, rows in enumerate([first, added, ["7,Boots 7"] * (not is_read_alone) or ["z,Bag"]]):
+        (folder / f"ads/{name}.csv").write_text("\n".join(["ad_id,title", *rows, ""]))
+        summary = ingest(spark, config, [config.ads])
+        assert ("stored before" in str(summary)) == (is_read_alone and name > 0)
+    assert not ingest(spark, config, [config.ads]).outputs
+    whole = config.model_copy(update={"warehouse": str(folder / "whole")})
+    ingest(spark, whole, [whole.ads])
+    for name in ("ads", "rejects"):
+        tables = (
+            table(spark, one, name).astype(str).to_numpy().tolist() for one in (config, whole)
+        )
+        assert sorted(next(tables)) == sorted(next(tables))

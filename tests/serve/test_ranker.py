@@ -67,6 +67,7 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
         ({"ads": "ad-00020"}, "give a list"),
         ({"ads": [None]}, "is no id"),
         ({"ads": [{"titel": "Boots"}]}, "the nearest is 'title'"),
+        ({"ads": [{"title": "Boots", "prcie": 9}]}, "the key 'prcie' and lacks 'price'"),
         ({"ads": [{"summary": "Boots"}]}, "'summary' is unknown; choose from title"),
         ({"ads": [{"price": "cheap"}]}, "price: 'cheap': not a finite number"),
         ({"ads": [{"price": "9 EUR"}]}, "amounts in EUR"),

@@ -1,0 +1,70 @@
+"""Appends the files that a catalogue has gained, where a whole reading would give the same."""
+
+from dataclasses import replace
+from functools import partial
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.config import Config
+from gace_core.ingest.catalogues import key_of, size_alarms
+from gace_core.ingest.ledger import GROWING, Plan
+from gace_core.ingest.rejects import has_rejects
+from gace_core.ingest.staging import Staged
+from gace_core.ingest.update import Update, currencies_of, summary_line
+from gace_core.readers.date_orders import EITHER
+from gace_core.spark.caching import for_joining
+from gace_core.warehouse.tables import Warehouse
+
+# More rows than this share of the stored ones could blank a column, which needs a whole reading.
+MOST_ADDED_SHARE = 0.1
+# A table with more files is written anew, so that reading it stays quick.
+MOST_FILES = 64
+
+
+def plan_of_additions(plan: Plan, warehouse: Warehouse) -> Plan | None:
+    """Return the plan for the new files alone, if all the others are stored as they are."""
+    before, held = plan.before, {file.checksum for file in plan.before.files}
+    if isinstance(plan.validator.source, GROWING) or before.unfinished:
+        return None
+    has_only_gained = held and held < {file.checksum for file in plan.present}
+    if not has_only_gained or plan.settings != before.settings:
+        return None
+    # An id whose rows differ is in `rejects` alone, and would seem to be new.
+    if len(warehouse.table(plan.table).files()) > MOST_FILES or has_rejects(warehouse, plan.table):
+        return None
+    added = [file for file in plan.read if file.checksum not in held]
+    return replace(plan, read=added, is_whole=False)
+
+
+def addition(plan: Plan, staged: Staged, config: Config) -> Update | None:
+    """Return None if the rows bear on stored ones, or need any judgement."""
+    total, rows, before = staged.total, staged.rows, plan.before
+    has_new_date_order = total.findings.date_orders - {EITHER, *before.date_orders}
+    if not total.rows or total.rejected or has_new_date_order:
+        return None
+    table, source = Warehouse(config.warehouse).table(plan.table), plan.validator.source
+    stored, (currencies, alarms) = table.read(rows.sparkSession), currencies_of(staged, before)
+    had = stored.count()
+    alarms += size_alarms(plan.table, had + total.rows, had, config)
+    if alarms or total.rows > MOST_ADDED_SHARE * had:
+        return None
+    if any(_differ_in_length(stored, rows, name) for name in source.features("vectors")):
+        return None
+    keys = rows.select(*key_of(plan.validator))
+    is_same = [stored[name].eqNullSafe(keys[name]) for name in keys.columns]
+    known = stored.join(for_joining(keys, total.rows), is_same, "semi").select(*keys.columns)
+    if not keys.union(known).groupBy(*keys.columns).count().where("count > 1").isEmpty():
+        return None
+    further = [name for name in rows.columns if name in source.features()]
+    commit = partial(table.append, rows.coalesce(1), further)
+    ledger = plan.after.changed(
+        currencies=currencies, open_lines=before.open_lines | staged.open_lines
+    )
+    lines = [summary_line(total, 0, {"stored before": had})]
+    return Update(plan, rows, None, commit, ledger, lines)
+
+
+def _differ_in_length(stored: DataFrame, rows: DataFrame, column: str) -> bool:
+    old, new = (part.dropna(subset=column).select(F.size(column)) for part in (stored, rows))
+    return old.limit(1).union(new).distinct().count() > 1
