@@ -25,10 +25,10 @@ from gace_core.ingest.rejects import require_few
 from gace_core.ingest.repeated_totals import require_told_apart
 from gace_core.ingest.rows import WITHOUT_COLUMN
 from gace_core.ingest.staging import Staged, Stretch
+from gace_core.ingest.stored_traffic import stored_traffic, traffic_of
 from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
 from gace_core.ingest.update import Arriving, Update, currencies_of, require_rows, summary_line
 from gace_core.spark.timeline import on_days
-from gace_core.warehouse.log_rows import impressions_of
 from gace_core.warehouse.tables import Warehouse
 
 # Fewer rows may all be clicks by chance, or be the few that came late.
@@ -134,13 +134,10 @@ def traffic_check(
     if not (judged or touched):
         return
     source, days = config.impressions, with_week_before([*judged, *touched])
-    columns = ["day", "page_id", f"{impressions_of(source)} AS impressions"]
-    rows = as_delivered(
-        Warehouse(config.warehouse).table("impressions").read(spark, days[0]), source
-    )
-    rows, replaced = rows.selectExpr(*columns, "true AS is_stored"), []
+    rows = stored_traffic(spark, Warehouse(config.warehouse), source, days[0])
+    rows, replaced = rows.withColumn("is_stored", F.lit(True)), []
     if change:
-        rows = rows.union(change.rows.selectExpr(*columns, "false"))
+        rows = rows.union(traffic_of(change.rows, source).withColumn("is_stored", F.lit(False)))
         replaced = days if change.replaced is None else change.replaced
     before, after = daily_traffic(rows.where(on_days(days)), replaced)
     for day in sorted({*judged, *touched}):

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.ingest.alarms import Alarm
+from gace_core.ingest.stored_traffic import stored_traffic, traffic_of
 from gace_core.ingest.update import Arriving
 from gace_core.model.arrays import to_numpy
 from gace_core.model.labels import CLICK
@@ -87,21 +88,21 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
     change, since = arriving.change, midnight(min(arriving.days), zone)
     first = min([since, *(outage.start for outage in standing(known) if outage.end > since)])
     first_day = local_day(first - LONGEST_RUN - WEEK, zone)
-    before = warehouse.table("impressions").read(spark, first_day)
-    kept = before.where(F.lit(False) if change.replaced is None else ~on_days(change.replaced))
-    after = change.rows.where(F.col("day") >= first_day)
-    after = after.unionByName(kept, allowMissingColumns=True)
+    source, is_read = config.impressions, F.col("day") >= first_day
+    is_kept = F.lit(False) if change.replaced is None else ~on_days(change.replaced)
+    before = stored_traffic(spark, warehouse, source, first_day)
     # A whole log that is read anew has been judged before, as far as the live version has seen it.
     since = max(since, live.trained_until) if change.replaced is None else since
 
     def judge(rows: DataFrame) -> list[Outage]:
         return judged(_traffic(rows), known, since, live.trained_until + 1, factor)
 
-    rows = log_rows(after, config.impressions)
-    outages = judge(rows)
+    outages = judge(traffic_of(change.rows.where(is_read), source).union(before.where(is_kept)))
     # Telling one user's excess costs a shuffle, which an ordinary day need not pay.
     if config.has_users and outages != known:
-        outages = judge(rows.where(~is_excess()))
+        kept = warehouse.table("impressions").read(spark, first_day).where(is_kept)
+        after = change.rows.where(is_read).unionByName(kept, allowMissingColumns=True)
+        outages = judge(log_rows(after, source).where(~is_excess()))
     if not (suspect := [outage for outage in standing(outages) if outage.end > since]):
         return Review(outages, known)
     arrivals = change.rows.where(F.col("source").isin(arriving.checksums))
@@ -116,7 +117,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         # Where clicks come in files of their own, a file of impressions is not to blame.
         if marked >= REFUSED_SHARE * size and not config.clicks:
             alarms.append(Alarm(in_words(suspect[np.argmax(by_outage)], zone), file=path))
-    stored = _traffic(log_rows(before, config.impressions))
+    stored = _traffic(before)
     marks = [
         outage
         for outage in suspect

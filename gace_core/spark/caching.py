@@ -17,6 +17,11 @@ def ids_of(ads: DataFrame) -> DataFrame:
     return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
 
 
+def only(rows: DataFrame, among: DataFrame | None) -> DataFrame:
+    """Return the rows of the ads in `ids_of`, or without those all rows."""
+    return rows if among is None else rows.join(among, "ad_id", "semi")
+
+
 def for_joining(ids: DataFrame, count: int) -> DataFrame:
     """Narrow rows of so many ads. Left to its own guess, Spark may broadcast all their edges."""
     return ids.hint("broadcast" if count <= MOST_BROADCAST else "merge")

@@ -57,7 +57,7 @@ def advance(
         counting = None if needs_priors else beside.submit(count, changes)
         converting = beside.submit(count_conversions, target, state)
         measuring_conversions = beside.submit(update_conversion_quality, target, state)
-        summary = count_window(target, state, changes) + update_vectors(target, state, forgets)
+        summary = count_window(target, state, changes) + update_vectors(state, changes, forgets)
         counting = counting or beside.submit(count, changes)
     summary = attributed + measuring.result() + measuring_conversions.result() + summary
     if manifest.live_statistics and state.positions.get(base) != counting.result():

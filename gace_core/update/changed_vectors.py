@@ -17,7 +17,7 @@ from gace_core.batch.embedding import (
 )
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
-from gace_core.spark.caching import cached, for_joining, ids_of
+from gace_core.spark.caching import cached, for_joining, ids_of, only
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.training.features.catalogue import catalogue
@@ -59,14 +59,16 @@ def changed_vectors(
     takes_edits: bool = True,
     forgets: bool = False,
     neighbours_counts: str | None = None,
+    among: DataFrame | None = None,
 ) -> ChangedVectors:
     """Compare the rows of `embeddings` in `before` with the catalogue and the ads' statistics.
 
     An ad that has left the catalogue cannot be embedded again. It keeps its vector, or with
     `forgets` goes back to its prior. With `neighbours_counts`, every shown ad is embedded.
+    With `among`, only those ads are compared, and `statistics` must hold no others.
     """
     target = history.target
-    had = before.select(
+    had = only(before, among).select(
         "ad_id", F.struct("content_hash", "statistics_hash", "is_active", "is_warm").alias("_had")
     )
     warm = F.coalesce(is_warm(total_of(Count.IMPRESSIONS), target.config), F.lit(False))
@@ -76,7 +78,7 @@ def changed_vectors(
         F.when(warm, statistics_hash()).otherwise(NO_STATISTICS).alias("statistics_hash"),
     )
     known = cached(had.join(shown, "ad_id", "full"), cleanup)
-    ads = _catalogue(target, known).join(known, "ad_id", "left")
+    ads = _catalogue(target, known, among).join(known, "ad_id", "left")
     is_new, is_listed = F.isnull("_had"), F.col("_listed")
     has_other_content = ~is_new & (F.col("_had.content_hash") != F.col("_content_hash"))
     is_stuck = has_other_content & ~(is_listed & F.lit(takes_edits))
@@ -114,7 +116,7 @@ def with_missing_ads(vectors: DataFrame, shown: DataFrame, target: Target) -> Da
     missing = shown.select("ad_id").distinct().join(vectors, "ad_id", "anti")
     if missing.isEmpty():
         return vectors
-    ads = _catalogue(target, missing).join(missing, "ad_id", "semi")
+    ads = _catalogue(target, missing, missing)
     nothing = {"_counts": "array<float>", "_shown_on": "array<string>"}
     ads = ads.withColumns({name: F.lit(None).cast(kind) for name, kind in nothing.items()})
     rows = embedded(ads, target.warehouse, target.manifest)
@@ -124,11 +126,11 @@ def with_missing_ads(vectors: DataFrame, shown: DataFrame, target: Target) -> Da
     )
 
 
-def _catalogue(target: Target, unlisted: DataFrame) -> DataFrame:
+def _catalogue(target: Target, unlisted: DataFrame, among: DataFrame | None) -> DataFrame:
     scope, manifest = replace(Scope.production(target.config), cutoff=target.until), target.manifest
     has_placements = manifest.configuration.placements is not None
     return catalogue(
-        target.spark, scope, list(manifest.knowledge.features), has_placements, unlisted
+        target.spark, scope, list(manifest.knowledge.features), has_placements, unlisted, among
     )
 
 

@@ -26,10 +26,8 @@ from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import (
     LOG_COLUMNS,
-    clicked_between,
     clicks_before,
     known_between,
-    log_rows,
 )
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.state import Position, State
@@ -126,8 +124,7 @@ def _changed_rows(changes: Changes, before: Position, live: LiveStatistics) -> l
             since = local_day(first_shown, zone)
             rows = changes.log(before, {file for file in files if day_of(file) >= since}, edited)
             parts += [term(rows, before, -1, start), term(rows, after, 1, start)]
-    waiting = changes.waiting()
-    days = set(map(day_of, changes.altered | waiting))
+    days = set(map(day_of, changes.altered | changes.waiting()))
     files = {file for file in files if day_of(file) in days}
     if files and changes.label == CONVERSION:
         # Of the clicks that are still waiting, most are as they were, and cancel out.
@@ -139,12 +136,8 @@ def _changed_rows(changes: Changes, before: Position, live: LiveStatistics) -> l
         parts.append(balance.where(F.abs("weight") > ROUNDING).select(*both.columns))
     elif files:
         # A cap does not add up, so what a user has added to an ad in a day is replaced as a whole.
-        is_due = known_between(start, target.cutoff, live.period, zone)
-        due = log_rows(changes.stored(waiting), target.config.impressions).where(
-            is_due | clicked_between(start, target.cutoff)
-        )
         key = ["user_id", "ad_id"] if target.config.has_users else ["ad_id", "page_id", "time"]
-        keys = changes.stored(changes.altered).select(*key).union(due.select(*key))
+        keys = changes.touched(*key)
         parts.append(term(changes.log(before, files, keys), after, -1, start))
         parts.append(term(changes.log(after, files, keys), after, 1, target.cutoff))
     return parts
@@ -155,9 +148,8 @@ def _edited_ads(changes: Changes, before: Position, live: LiveStatistics) -> tup
     target, counted = changes.target, before.counted
     fields = field_columns(target.manifest.configuration.ads)
     columns = ["ad_id", *(fields[name] for name in live.attributes)]
-    edited = (
-        changes.changed_catalogue().groupBy(*columns).count().where("count = 1").select("ad_id")
-    )
+    differing = changes.listed({*before.ad_files} ^ {*changes.after.ad_files})
+    edited = differing.groupBy(*columns).count().where("count = 1").select("ad_id")
     if before.last_edit and (priors := cold_rows(target.spark, target.warehouse, target.manifest)):
         edited = edited.union(priors.where(F.col("since") > before.last_edit).select("ad_id"))
     paths = counted.paths_in(target.warehouse.export(target.manifest.base_version))

@@ -17,7 +17,7 @@ from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.update.target import Target
-from gace_core.warehouse.log_rows import log_rows, with_exposure
+from gace_core.warehouse.log_rows import clicked_between, known_between, log_rows, with_exposure
 from gace_core.warehouse.outages import of_label, standing, stored_outages
 from gace_core.warehouse.outcome_rows import longest_lag, outcome_rows
 from gace_core.warehouse.state import Position
@@ -116,15 +116,25 @@ class Changes:
         rows = log_rows(rows, self.target.config.impressions, position.outages)
         return with_exposure(rows, self.target.manifest.knowledge.positions)
 
+    def touched(self, *key: str) -> DataFrame:
+        """Return those columns of the rows that have come, gone, become known or got a click."""
+        assert self.before
+        target, start = self.target, self.before.counted.cutoff
+        is_known = known_between(
+            start, target.cutoff, target.manifest.period, target.config.timezone
+        )
+        rows = log_rows(self.stored(self.waiting()), target.config.impressions)
+        due = rows.where(is_known | clicked_between(start, target.cutoff))
+        return self.stored(self.altered).select(*key).union(due.select(*key))
+
     def catalogue(self, position: Position) -> DataFrame:
         if position.ad_files == self.after.ad_files:
             return self.target.warehouse.table("ads").read(self.target.spark)
-        return self._read("ads", position.ad_files)
+        return self.listed(position.ad_files)
 
-    def changed_catalogue(self) -> DataFrame:
-        """Return the rows of the catalogue's files that have come or gone."""
-        assert self.before
-        return self._read("ads", {*self.before.ad_files} ^ {*self.after.ad_files})
+    def listed(self, files: Iterable[str]) -> DataFrame:
+        """Return the rows of some of the catalogue's present or former files."""
+        return self._read("ads", files)
 
     def _read(self, name: str, files: Iterable[str]) -> DataFrame:
         table = self.target.warehouse.table(name)

@@ -11,11 +11,13 @@ from pyspark.sql import functions as F
 
 from gace_core.batch.as_of import DAILY, REFRESH
 from gace_core.model.live.clock import DAY, SECOND, Schedule
+from gace_core.spark.caching import cached, ids_of
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import days_from, local_day
 from gace_core.storage.formats import fingerprint
 from gace_core.update.changed_vectors import ChangedVectors, changed_vectors
 from gace_core.update.history import VectorHistory, without_edges
+from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
 from gace_core.update.window import current_statistics, window_statistics
 from gace_core.warehouse.state import State
@@ -33,14 +35,19 @@ def stored_vectors(target: Target, state: State) -> DataFrame:
     return rows.withColumn("model_version", F.lit(target.manifest.version))
 
 
-def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
+def update_vectors(state: State, changes: Changes, forgets: bool) -> Summary:
     """Write `embedding_history` and then `embeddings`."""
-    warehouse, manifest, summary = target.warehouse, target.manifest, Summary()
+    target, summary = changes.target, Summary()
+    warehouse, manifest = target.warehouse, target.manifest
+
+    def of_all_ads() -> str:
+        """Return a fingerprint of what may change the vector of any ad."""
+        tables = [warehouse.states("placements", "ad_stats"), warehouse.vector_tables()]
+        settings = [str(target.night), target.config.nightly.warm_after, str(state.page_rates)]
+        return fingerprint(manifest.version, settings, tables)
 
     def inputs() -> str:
-        tables = warehouse.states("impressions", "ads", "placements", "ad_stats")
-        moment = [target.cutoff, str(target.night), target.config.nightly.warm_after]
-        return fingerprint(manifest.version, moment, tables, warehouse.vector_tables())
+        return fingerprint(of_all_ads(), target.cutoff, warehouse.states("impressions", "ads"))
 
     if state.done.get("vectors") == inputs() and not forgets:
         return summary
@@ -48,19 +55,43 @@ def update_vectors(target: Target, state: State, forgets: bool) -> Summary:
     table, is_in_table = warehouse.table("embeddings"), _is_in_table(target, state)
     before = stored_vectors(target, state) if is_in_table else history.in_force()
     with step("Embedding new, edited and shown ads"), ExitStack() as cleanup:
-        statistics = current_statistics(target, state)
-        changed = changed_vectors(history, before, statistics, cleanup, forgets=forgets)
+        can_go_on = state.done.get("vectors_of_all_ads") == of_all_ads() and not forgets
+        among = _touched_ads(state, changes, cleanup) if can_go_on else None
+        statistics = current_statistics(target, state, among)
+        changed = changed_vectors(
+            history, before, statistics, cleanup, forgets=forgets, among=among
+        )
         _record(history, before, changed, REFRESH if target.night == state.night else DAILY)
-        is_current = is_in_table and manifest.version == state.live
-        if is_current and changed.new == changed.total > 0:
-            table.append(changed.rows)
-        elif changed.total or not is_current:
+        lines = [str(changed)] if changed.total else []
+        if not (is_in_table and manifest.version == state.live):
+            lines.insert(0, f"every ad's vector, version {manifest.version}")
             table.replace(changed.applied_to(before))
-        if changed.total or not is_current:
-            lines = [] if is_current else [f"every ad's vector, version {manifest.version}"]
-            summary.wrote(table.path, *lines, *([str(changed)] if changed.total else []))
-    state.done |= {"vectors": inputs(), "vector_tables": warehouse.vector_tables()}
+        elif changed.total > changed.new:
+            table.replace(changed.applied_to(before))
+        elif changed.new:
+            table.append(changed.rows)
+        if lines:
+            summary.wrote(table.path, *lines)
+    state.embedded_files = warehouse.table("ads").files()
+    state.done |= {
+        "vectors": inputs(),
+        "vectors_of_all_ads": of_all_ads(),
+        "vector_tables": warehouse.vector_tables(),
+    }
     return summary
+
+
+def _touched_ads(state: State, changes: Changes, cleanup: ExitStack) -> DataFrame | None:
+    """Return the ads whose rows in the log or the catalogue may have changed, if files tell."""
+    target, had = changes.target, set(state.embedded_files)
+    table = target.warehouse.table("ads")
+    has = set(table.files())
+    # A booking takes effect by the mere lapse of time, and a rewritten catalogue touches all ads.
+    has_bookings = target.manifest.configuration.placements is not None
+    if has_bookings or not changes.before or not had <= has:
+        return None
+    ads = changes.touched("ad_id").union(changes.listed(has - had).select("ad_id"))
+    return ids_of(cached(ads.distinct(), cleanup))
 
 
 def _is_in_table(target: Target, state: State) -> bool:

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from gace_core.batch.embedding import stored_statistics
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
+from gace_core.spark.caching import only
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
@@ -86,17 +87,16 @@ def window_statistics(target: Target) -> DataFrame:
     return statistics_of(target.counted_log().where(target.in_window()), page_rates(target), target)
 
 
-def current_statistics(target: Target, state: State) -> DataFrame:
-    """Return the stored window's statistics, with those of the later rows added."""
-    stored, end = (
-        stored_statistics(target.spark, target.warehouse, target.manifest),
-        target.window_end,
-    )
+def current_statistics(target: Target, state: State, among: DataFrame | None = None) -> DataFrame:
+    """Return the stored window's statistics with those of the later rows, for all ads or some."""
+    stored = only(stored_statistics(target.spark, target.warehouse, target.manifest), among)
+    end = target.window_end
     if target.cutoff - target.manifest.period <= end:
         return stored
     rows = target.counted_log(local_day(end, target.config.timezone)).where(
         known_between(end, target.cutoff - target.manifest.period, 0, target.config.timezone)
     )
+    rows = only(rows, among)
     # Until the next night, rows are expected to get their page's rate of the window's last week.
     latest = {page: (page, ANY_MONDAY, rate) for page, _, rate in state.page_rates}
     later = statistics_of(rows.withColumn("day", F.lit(ANY_MONDAY)), list(latest.values()), target)

@@ -60,6 +60,8 @@ class State(BaseModel):
     """How far each base version has counted the log."""
     conversion_positions: dict[str, Position] = {}
     """The same for `outcomes`."""
+    embedded_files: list[str] = []
+    """The files of the catalogue with which `embeddings` was last compared."""
     page_rates: list[PageRate] = []
     """The rates from which the ads' expected clicks in the window come."""
     calibration: Calibration = Calibration()

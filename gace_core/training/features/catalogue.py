@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core.spark.caching import only
 from gace_core.warehouse.scope import Scope
 
 
@@ -14,9 +15,10 @@ def catalogue(
     features: Sequence[str],
     has_placements: bool,
     unlisted: DataFrame | None = None,
+    among: DataFrame | None = None,
 ) -> DataFrame:
     """ad_id, the features, `_listed`, `_booked_on` and `_content_hash`, also for `unlisted` ids."""
-    ads = scope.ads(spark).select("ad_id", *features, F.lit(True).alias("_listed"))
+    ads = only(scope.ads(spark), among).select("ad_id", *features, F.lit(True).alias("_listed"))
     if unlisted is not None:
         ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full").fillna(
             {"_listed": False}

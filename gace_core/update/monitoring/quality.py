@@ -107,7 +107,7 @@ def _cells(target: Target, first: date) -> DataFrame:
     later = (name for name in finished_versions(warehouse) if name >= base)
     related = [name for name in later if base_version_of(warehouse, name) == base]
     log = target.log(first)
-    scores = scores_of(log, first, warehouse)
+    scores = scores_of(log, first, target)
     joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
     rows = joined.where(F.isnotnull("score")).select(
         *("day", "page_id", "score", "shift", "click", "impressions", "weight", "exposure"),

@@ -18,7 +18,6 @@ from gace_core.update.vectors import stored_vectors
 from gace_core.warehouse.log_rows import known_between, log_rows
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.state import State
-from gace_core.warehouse.tables import Warehouse
 
 # Of more, a sample is scored. One task measures a page's day.
 MOST_ROWS_PER_DAY = 5_000_000
@@ -42,7 +41,7 @@ def score_served(target: Target, state: State, end: int) -> None:
     rows = rows.withColumn("instant", F.unix_micros("time"))
     rows = rows.where(draw(0, "identity") < MOST_ROWS_PER_DAY * (end - start) / DAY / count)
     if table.exists():
-        scores = scores_of(rows, first, target.warehouse)
+        scores = scores_of(rows, first, target)
         rows = rows.join(scores, is_score_of(scores, rows), "anti")
     with step("Measuring what was served"), ExitStack() as cleanup:
         rows = cached(rows.dropDuplicates(["identity"]), cleanup)
@@ -60,14 +59,17 @@ def score_served(target: Target, state: State, end: int) -> None:
         )
 
 
-def scores_of(rows: DataFrame, first: date, warehouse: Warehouse) -> DataFrame:
-    """Return the scores that may belong to rows from that day on, if possible without a shuffle."""
-    scores = warehouse.table("served_scores").read(rows.sparkSession)
-    scores = scores.where(F.col("day") >= first - MOST_DAYS_MOVED)
-    identities = rows.selectExpr("identity AS _wanted")
-    if identities.count() > MOST_BROADCAST:
+def scores_of(rows: DataFrame, first: date, target: Target) -> DataFrame:
+    """Return the scores that may belong to rows from that day on."""
+    # Any other identity holds the row's time.
+    can_move = target.config.impressions.columns.impression_id
+    scores = target.warehouse.table("served_scores").read(rows.sparkSession)
+    scores = scores.where(F.col("day") >= (first - MOST_DAYS_MOVED if can_move else first))
+    if not can_move or rows.count() > MOST_BROADCAST:
         return scores
-    return scores.join(F.broadcast(identities), F.expr("identity = _wanted"), "semi")
+    # The scores of the earlier days then need no shuffle.
+    identities = F.broadcast(rows.selectExpr("identity AS _wanted"))
+    return scores.join(identities, F.expr("identity = _wanted"), "semi")
 
 
 def is_score_of(scores: DataFrame, rows: DataFrame) -> Column:

@@ -1,0 +1,59 @@
+"""The stored traffic that arriving rows are held against. A large past day is summed only once."""
+
+from collections import defaultdict
+from datetime import date
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from gace_core import storage
+from gace_core.config.inputs import ImpressionsInput
+from gace_core.model.live.outages import SLOT
+from gace_core.spark.parquet import read_parquet
+from gace_core.spark.timeline import on_days
+from gace_core.storage.delta_files import Snapshot, snapshot_of
+from gace_core.storage.formats import fingerprint
+from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.tables import Table, Warehouse, day_of
+
+TRAFFIC = "page_id string, day date, time timestamp, impressions bigint, click bigint"
+# A smaller day is read faster than its sums could be written.
+FEWEST_SUMMED_BYTES = 8 * 2**20
+
+
+def traffic_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
+    """Return TRAFFIC for rows of `impressions`, without the negatives that gace has made up."""
+    rows = log_rows(stored.where("click = 1") if source.negatives else stored, source)
+    return rows.select("page_id", "day", "time", "impressions", "click")
+
+
+def stored_traffic(
+    spark: SparkSession, warehouse: Warehouse, source: ImpressionsInput, first_day: date
+) -> DataFrame:
+    """Return TRAFFIC from a day on. A row may stand for all of a page's rows in a slot of time."""
+    table, folder = warehouse.table("impressions"), warehouse.scratch("traffic")
+    large = _large_past_days(snapshot_of(table.path, table.version()), first_day)
+    paths = [f"{folder}/{day}-{fingerprint(files.files)[:12]}" for day, files in large.items()]
+    for path, files in zip(paths, large.values(), strict=True):
+        if not storage.exists(f"{path}/_SUCCESS"):
+            _write_sums(spark, table, files, source, path)
+    rows = traffic_of(table.read(spark, first_day).where(~on_days(list(large))), source)
+    return rows.union(read_parquet(spark, *paths, schema=TRAFFIC)) if paths else rows
+
+
+def _large_past_days(snapshot: Snapshot, first_day: date) -> dict[date, Snapshot]:
+    """The newest day is left out, since each refresh changes it."""
+    by_day = defaultdict(list)
+    for file in snapshot.files if snapshot.is_plain else ():
+        by_day[day_of(file)].append(file)
+    days = {day: snapshot.of_files(by_day[day]) for day in sorted(by_day)[:-1] if day >= first_day}
+    return {day: files for day, files in days.items() if files.size >= FEWEST_SUMMED_BYTES}
+
+
+def _write_sums(
+    spark: SparkSession, table: Table, files: Snapshot, source: ImpressionsInput, path: str
+) -> None:
+    slot = F.timestamp_micros(F.floor(F.unix_micros("time") / SLOT) * SLOT).alias("time")
+    cells = traffic_of(table.read_files(spark, files), source).groupBy("page_id", "day", slot)
+    sums = cells.agg(*(F.sum(name).alias(name) for name in ("impressions", "click")))
+    sums.write.mode("overwrite").parquet(storage.url(path))
