@@ -12,6 +12,7 @@ from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.examples import past_of
 from gace_core.model.live.statistics import hashed
+from gace_core.spark.caching import ids_of, only
 from gace_core.spark.tasks import ROWS_PER_TASK, map_tables
 
 
@@ -20,7 +21,7 @@ def with_histories(
 ) -> DataFrame:
     """Add each user's behaviour before `cutoff`, on these ads and with their `ad_index`."""
     users, kind = rows.select("user_id").distinct(), dict(ads.dtypes)["ad_index"]
-    events = log.join(users, "user_id", "semi").join(ads.select("ad_id", "ad_index"), "ad_id")
+    events = only(log, ids_of(users, "user_id")).join(ads.select("ad_id", "ad_index"), "ad_id")
     events = events.select(
         "user_id", "time", "ad_id", "ad_index", "impressions", "click", "clicked_at"
     )

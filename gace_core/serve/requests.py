@@ -204,12 +204,12 @@ class Request:
         on_page = self.models.pages.get(visit.page) or encoded(
             space, pa.table({PAGE: [visit.page]})
         )
-        profile, ads = self.served.users.get(visit.user), self.ad_inputs()
-        profile = {name: row for name, row in profile.items() if name not in BEHAVIOUR_COLUMNS}
+        of_user, ads = self.served.profile_of(visit.user), self.ad_inputs()
+        profile = {name: row for name, row in of_user.items() if name not in BEHAVIOUR_COLUMNS}
         rows = combined(
             ads, on_page, encoded(space, pa.table({USER: [visit.user], **given})), profile
         )
-        rows |= {name: row.repeat(count, 0) for name, row in self._behaviour(visit.user).items()}
+        rows |= {name: row.repeat(count, 0) for name, row in self._behaviour(of_user).items()}
         rows["shift"] = self.served.calibration.on([visit.page])[0, rows.pop("is_warm").astype(int)]
         rows |= self._baseline_scores(baseline, count) if is_for_clicks else {}
         return rows | {
@@ -369,11 +369,10 @@ class Request:
             raise InputError(f"baseline_scores: give your {column!r}, from 0 to 1, for each ad")
         return {"baseline_score": scores}
 
-    def _behaviour(self, user_id: str) -> Batch:
+    def _behaviour(self, profile: Batch) -> Batch:
         if "history" not in self.served.users.inputs:
             return {}
         ads, slots = self.served.ads.inputs, self.models.trained.ctr.history
-        profile = self.served.users.get(user_id)
         history = profile.get("history", np.full((1, slots), -1))
         return {
             "history": history,

@@ -22,6 +22,7 @@ from gace_core.model.inference import VersionEmbedder
 from gace_core.model.inputs import encoded
 from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
+from gace_core.model.live.clock import SECOND
 from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import USER, Stores, hashed
 from gace_core.model.live.sums import COUNTS
@@ -30,7 +31,15 @@ from gace_core.model.old_formats.exports import listings_of_old_export
 from gace_core.model.stored_ranker import effect_variance
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.readers.values import composed
-from gace_core.serve.pointer import AD_KEY, FILE_LIST, OF_CONVERSIONS, SUMS, TOTALS
+from gace_core.serve.pointer import (
+    AD_KEY,
+    FILE_LIST,
+    OF_CONVERSIONS,
+    RECENT_USERS,
+    SUMS,
+    TOTALS,
+    USERS_CUTOFF,
+)
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import ListedFile
 from gace_core.storage.private_copies import PrivateCopy, require_whole
@@ -157,6 +166,11 @@ class KnownAds:
             raise InputError("the embeddings lack some ads, so the export is not whole")
         return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
 
+    @cached_property
+    def by_key(self) -> HashIndex:
+        """Return the index of the keys by which users' histories name ads."""
+        return HashIndex.of(to_numpy(self.content[AD_KEY]))
+
     def content_at(self, positions: np.ndarray) -> pa.Table:
         """Return the ads at positions that `index` has found, with nulls for the unknown ones."""
         return _rows_at(self.content, positions)
@@ -193,6 +207,8 @@ class KnownUsers:
 
     index: HashIndex
     inputs: Batch
+    ad_keys: np.ndarray
+    """A history holds places in these, which take half the memory that the keys would."""
 
     @classmethod
     def load(cls, path: str | None, models: Models, ads: KnownAds) -> Self:
@@ -201,16 +217,21 @@ class KnownUsers:
             assert models.space
             fields = batch.select([name for name in batch.schema.names if name != USER])
             parts.append(encoded(models.space, fields) | {"hash": _hashed_ids(batch[USER])})
+            if "history" in parts[-1]:
+                parts[-1]["history"] = ads.by_key.find(parts[-1]["history"]).astype(np.int32)
         inputs = _joined(parts) if parts else {"hash": np.empty(0, np.uint64)}
-        if "history" in inputs:
-            by_key = HashIndex.of(to_numpy(ads.content[AD_KEY]))
-            inputs["history"] = by_key.find(inputs["history"]).astype(np.int32)
-        return cls(HashIndex.of(inputs.pop("hash")), inputs)
+        ad_keys = to_numpy(ads.content[AD_KEY]) if "history" in inputs else np.empty(0, int)
+        return cls(HashIndex.of(inputs.pop("hash")), inputs, ad_keys)
 
-    def get(self, user_id: str) -> Batch:
-        """One row of inputs, or none."""
+    def get(self, user_id: str, ads: KnownAds, seconds_since: float = 0) -> Batch:
+        """Return one row of inputs or none, so many seconds later and on the ads of that time."""
         at = self.index.find(hashed(np.array([user_id], object))) if self.inputs else [-1]
-        return {name: rows[at] for name, rows in self.inputs.items()} if at[0] >= 0 else {}
+        row = {name: rows[at] for name, rows in self.inputs.items()} if at[0] >= 0 else {}
+        if "history" in row:
+            is_click = row["history"] >= 0
+            row["history"][is_click] = ads.by_key.find(self.ad_keys[row["history"][is_click]])
+            row["gaps"][is_click] += seconds_since
+        return row
 
 
 @dataclass(frozen=True)
@@ -242,6 +263,8 @@ class ServedSet:
     ads: KnownAds
     warm: WarmAds
     users: KnownUsers
+    recent_users: KnownUsers
+    users_cutoff: int
     statistics: dict[Label, Statistics]
     calibration: Calibration
     pages: frozenset[str] | None
@@ -250,6 +273,12 @@ class ServedSet:
     @property
     def cutoff(self) -> int:
         return self.statistics[CLICK].cutoff
+
+    def profile_of(self, user_id: str) -> Batch:
+        """Return one row of a user's inputs, or none."""
+        seconds_since = (self.cutoff - self.users_cutoff) / SECOND
+        recent = self.recent_users.get(user_id, self.ads)
+        return recent or self.users.get(user_id, self.ads, seconds_since)
 
     @cached_property
     def remembered(self) -> Callable[[bytes], Batch]:
@@ -280,15 +309,18 @@ class ServedSet:
             label: Statistics.load(root, paths, manifest, label) for label in manifest.labels
         }
         warm = former.warm if former and is_same("counts") else WarmAds.load(paths["counts"])
-        # A history names ads by their position.
-        if former and is_same(*keys, "users") and "history" not in former.users.inputs:
+        if former and is_same(*keys, "users"):
             users = former.users
         else:
             users = KnownUsers.load(paths.get("users"), models, ads)
+        recent_users = KnownUsers.load(paths.get(RECENT_USERS), models, ads)
+        has_lag = USERS_CUTOFF in paths
+        cutoff = storage.read_json(paths[USERS_CUTOFF]) if has_lag else statistics[CLICK].cutoff
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
         pages = frozenset(storage.read_json(paths["pages"])) if "pages" in paths else None
         return cls(
-            pointer, copies, models, ads, warm, users, statistics, Calibration(**stored), pages
+            *(pointer, copies, models, ads, warm),
+            *(users, recent_users, cutoff, statistics, Calibration(**stored), pages),
         )
 
 

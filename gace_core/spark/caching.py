@@ -11,15 +11,15 @@ def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
     return rows.persist()
 
 
-def ids_of(ads: DataFrame) -> DataFrame:
-    """Return cached ads' ids. A few go to every task, so that a join shuffles no vectors."""
-    ids = ads.select("ad_id")
+def ids_of(rows: DataFrame, key: str = "ad_id") -> DataFrame:
+    """Return the rows' ids. A few go to every task, so that a join shuffles nothing wide."""
+    ids = rows.select(key)
     return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
 
 
 def only(rows: DataFrame, among: DataFrame | None) -> DataFrame:
-    """Return the rows of the ads in `ids_of`, or without those all rows."""
-    return rows if among is None else rows.join(among, "ad_id", "semi")
+    """Return the rows that have one of the `ids_of` some others, or without those all rows."""
+    return rows if among is None else rows.join(among, among.columns, "semi")
 
 
 def for_joining(ids: DataFrame, count: int) -> DataFrame:

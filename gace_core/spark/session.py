@@ -58,17 +58,27 @@ def start_spark(
 
 
 def preload_models(spark: SparkSession) -> None:
-    """Has a local Spark import torch once for all its Python workers, and start on that now."""
-    if runs_in_driver(spark):
-        context = spark.sparkContext
-        context.environment[worker_daemon.PRELOAD_VARIABLE] = "gace_core.spark.embedders"
+    """Has a local Spark import torch once for all its Python workers, and start on that now.
 
-        def start_workers() -> None:
-            # A job with nothing to do may stop Spark first.
-            with suppress(Py4JError):
-                context.parallelize([0], 1).count()
+    Spark keeps workers for each environment, so tasks go to plain ones until these are ready.
+    """
+    if not runs_in_driver(spark):
+        return
+    context = spark.sparkContext
+    preloading = {worker_daemon.PRELOAD_VARIABLE: "gace_core.spark.embedders"}
+    context.environment.update(preloading)
+    first_task = context.parallelize([0], 1).mapPartitions(lambda _: [])
+    # A task's environment is fixed once it has an id.
+    first_task.id()
+    del context.environment[worker_daemon.PRELOAD_VARIABLE]
 
-        Thread(target=start_workers, daemon=True).start()
+    def start_workers() -> None:
+        # A job with nothing to do may stop Spark first.
+        with suppress(Py4JError):
+            first_task.collect()
+            context.environment.update(preloading)
+
+    Thread(target=start_workers, daemon=True).start()
 
 
 def _defaults(spark: SparkSession) -> dict[str, str]:

@@ -84,6 +84,13 @@ class Changes:
         return (had ^ has) | {file for file in has if day_of(file) in days}
 
     @property
+    def altered_share(self) -> float:
+        """Return the bytes of the `altered` files over those of the log."""
+        log, table = self.snapshots[LOGS[self.label]], self.target.warehouse.table(LOGS[self.label])
+        altered = log.of_files(f"{table.path}/{file}" for file in self.altered)
+        return altered.size / max(log.size, 1)
+
+    @property
     def first_day(self) -> date:
         """The earliest day whose rows may have changed."""
         return min(map(day_of, self.altered), default=date.max) if self.before else date.min

@@ -70,6 +70,8 @@ class State(BaseModel):
     pages: list[str] = []
     """The pages that the log has had."""
     export: Pointer = {}
+    histories: Position | None = None
+    """The log as it was when the export last got all users' histories."""
     done: dict[str, str] = {}
     """For each step of `advance`, a fingerprint of all that it last read and wrote."""
 
@@ -109,6 +111,7 @@ class State(BaseModel):
     def discard_sums(self) -> None:
         """Have every version count the log anew, so that no trace of a removed row stays."""
         self.positions, self.conversion_positions, self.trained_sums = {}, {}, {}
+        self.histories = None
         self.save()
 
     def live_version(self) -> Manifest | None:

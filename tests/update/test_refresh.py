@@ -22,6 +22,8 @@ from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
 from gace_core.storage.locks import committing, sole_writer
 from gace_core.update import exported_sets, layering
+from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import configure, embeddings
 from tests.support.recounts import miscount, replay_difference, served
 
@@ -68,6 +70,7 @@ def day(spark, tmp_path_factory):
         }
     )
     log.loc[HOURS * PER_HOUR :: 8, ["ad_id", "click"]] = ["h", 1]
+    log.loc[HOURS * PER_HOUR - 3 : HOURS * PER_HOUR - 1, ["user_id", "click"]] = ["early", 1]
     hours = [log[log["time"].between(hour(n), hour(n + 1), "left")] for n in range(4)]
     (folder / "log").mkdir()
     deliver(folder, "first", log[log["time"] < hour(0)])
@@ -209,3 +212,22 @@ def test_it_follows_a_table_that_a_stream_appends_to(spark, day, folder, monkeyp
         refresh(spark, config, follow=True)
     assert Ranker.load(folder / "warehouse/exports").cutoff >= hour(4).timestamp() * 1e6
     assert miscount(config, day.log) < 1e-3
+
+
+def test_a_refresh_exports_only_the_histories_that_have_changed(spark, day, folder):
+    config, pointer = settings(folder), folder / "warehouse/exports/live.json"
+    deliver(folder, "2", day.hours[2].assign(user_id=["1", "new"] * (PER_HOUR // 2)))
+    before = json.loads(pointer.read_text())
+    refresh(spark, config, until=hour(3))
+    after, asked = json.loads(pointer.read_text()), pd.concat([day.hours[3], day.hours[3][:1]])
+    assert after["users"] == before["users"]
+    assert after["recent_users"] != before["recent_users"]
+    asked["user_id"] = ["early", *day.hours[3]["user_id"][1:], "new"]
+    in_two_files = served(config, asked)["served"]
+
+    state = State.load(Warehouse(config.warehouse))
+    state.histories = None
+    state.save()
+    refresh(spark, config, until=hour(3))
+    assert "recent_users" not in json.loads(pointer.read_text())
+    np.testing.assert_allclose(in_two_files, served(config, asked)["served"], atol=1e-6)

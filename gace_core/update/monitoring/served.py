@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.spark.caching import MOST_BROADCAST, cached, ids_of
+from gace_core.spark.caching import MOST_BROADCAST, cached, ids_of, only
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.update.changed_vectors import with_missing_ads
@@ -47,9 +47,11 @@ def score_served(target: Target, state: State, end: int) -> None:
         rows = cached(rows.dropDuplicates(["identity"]), cleanup)
         if rows.isEmpty():
             return
-        vectors, shown = stored_vectors(served, state), rows.select("ad_id").distinct()
-        if not reads_behaviour(live.require_ctr().settings.model):
-            vectors = cached(vectors.join(ids_of(shown), "ad_id", "semi"), cleanup)
+        needed = shown = rows.select("ad_id").distinct()
+        if reads_behaviour(live.require_ctr().settings.model):
+            past = only(target.log(), ids_of(rows.select("user_id").distinct(), "user_id"))
+            needed = cached(shown.union(past.select("ad_id")).distinct(), cleanup)
+        vectors = cached(only(stored_vectors(served, state), ids_of(needed)), cleanup)
         vectors = cached(with_missing_ads(vectors, shown, target), cleanup)
         scorer = served_scorer(served, state, cleanup, vectors)
         scored = scorer.scored(rows, ["identity", "day", "is_warm"], start)
