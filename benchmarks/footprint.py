@@ -1,11 +1,18 @@
-"""Wall time and peak memory of a command, with the JVM and Python workers that it starts.
+"""Wall time, peak memory and peak disk of a command, with the JVM and workers that it starts.
 
-python -m benchmarks footprint gace run gace.yaml --set evaluation.seeds=1
+    python -m benchmarks footprint gace run gace.yaml --set evaluation.seeds=1
+
+It reads Linux's own accounts, in which a page that processes share counts once. The disk is that
+of TMPDIR.
 """
 
+import re
+import shutil
 import sys
+import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -14,26 +21,31 @@ SAMPLE_SECONDS = 3
 
 
 def resident_bytes(process: psutil.Process) -> tuple[int, int]:
-    """With a page that processes share counted once, and counted for each."""
-    once = each = 0
+    """Return all, and those without the mapped files, which the system can take back."""
+    totals = dict.fromkeys(["Pss", "Pss_Anon"], 0)
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error):
-                memory = member.memory_full_info()
-                once, each = once + memory.pss, each + memory.rss
-    return once, each
+            with suppress(OSError):
+                accounts = Path(f"/proc/{member.pid}/smaps_rollup").read_text()
+                for name, kilobytes in re.findall(r"^(Pss|Pss_Anon): +(\d+)", accounts, re.M):
+                    totals[name] += 1024 * int(kilobytes)
+    return totals["Pss"], totals["Pss_Anon"]
+
+
+def used_disk() -> int:
+    return shutil.disk_usage(tempfile.gettempdir()).used
 
 
 def main() -> int:
-    started, peaks = time.perf_counter(), [(0, 0)]
+    started, used_before, peaks = time.perf_counter(), used_disk(), [(0, 0, 0)]
     process = psutil.Popen(sys.argv[1:])
     while process.poll() is None:
-        peaks.append(resident_bytes(process))
+        peaks.append((*resident_bytes(process), used_disk() - used_before))
         time.sleep(SAMPLE_SECONDS)
-    once, each = (max(own) / 1e9 for own in zip(*peaks, strict=True))
+    resident, own, disk = (max(samples) / 1e9 for samples in zip(*peaks, strict=True))
     print(
-        f"{time.perf_counter() - started:.0f} s, peak resident memory {once:.2f} GB, "
-        f"or {each:.2f} GB with shared pages counted for each process"
+        f"{time.perf_counter() - started:.0f} s, peak resident memory {resident:.2f} GB, "
+        f"or {own:.2f} GB without mapped files, peak disk {disk:.1f} GB"
     )
     return process.returncode
 

@@ -31,19 +31,23 @@ def task_for_each(
 
 @dataclass(frozen=True)
 class Spread:
-    """Gives each task all rows of some users. Spark shuffles only once for two equal spreads."""
+    """Gives each task all rows of some keys. No grouping within those keys then needs a shuffle."""
 
     tasks: int
-    has_users: bool
+    keys: tuple[str, ...]
 
     @classmethod
-    def of(cls, rows: int, has_users: bool, workers: int = 1) -> Self:
+    def by_user(cls, rows: int, has_users: bool, workers: int = 1) -> Self:
         """Each of the workers can be given as many of the tasks."""
-        return cls(workers * max(1, math.ceil(rows / (workers * ROWS_PER_TASK))), has_users)
+        keys = ("user_id",) if has_users else ("ad_id", "page_id", "time")
+        return cls(workers * max(1, math.ceil(rows / (workers * ROWS_PER_TASK))), keys)
+
+    @classmethod
+    def by_ad(cls, rows: int) -> Self:
+        return cls(max(1, math.ceil(rows / ROWS_PER_TASK)), ("ad_id",))
 
     def __call__(self, rows: DataFrame) -> DataFrame:
-        keys = ["user_id"] if self.has_users else ["ad_id", "page_id", "time"]
-        return rows.repartition(self.tasks, *keys)
+        return rows.repartition(self.tasks, *self.keys)
 
 
 def map_tables(

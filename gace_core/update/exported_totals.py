@@ -5,6 +5,7 @@ from datetime import timedelta
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between, log_rows
@@ -39,8 +40,10 @@ def total_rows(target: Target) -> DataFrame:
     is_recent = F.col("day").between(last - timedelta(config.nightly.window_days - 1), last)
     has_cost = config.impressions.columns.cost and "cost" in stored.columns
     cost = "cost" if has_cost else "double(null) AS cost"
-    log = log_rows(stored, config.impressions, stored_outages(target.warehouse), [cost])
-    log = log.where(is_recent & ~is_excess())
+    recent = stored.where(is_recent)
+    recent = Spread.by_ad(recent.count())(recent)
+    log = log_rows(recent, config.impressions, stored_outages(target.warehouse), [cost])
+    log = log.where(~is_excess())
     log = log.where(known_between(None, target.cutoff, manifest.period, config.timezone))
     totals = log.groupBy(*CELL).agg(
         _weighted("impressions").alias("impressions"),

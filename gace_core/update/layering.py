@@ -80,7 +80,7 @@ class Sizes:
         return {side: keyed.get(side, self.rows) * live.keys_per_row(side) for side in live.sides}
 
     def spread(self, live: LiveStatistics) -> Spread:
-        return Spread.of(self.rows, live.has_users)
+        return Spread.by_user(self.rows, live.has_users)
 
 
 def of_whole_log(

@@ -43,10 +43,10 @@ class Target:
         rows = stored_log(self.spark, self.config.impressions, self.warehouse, first_day, spread)
         return with_exposure(rows, self.manifest.knowledge.positions)
 
-    def counted_log(self, first_day: date | None = None) -> DataFrame:
+    def counted_log(self, first_day: date | None = None, spread: Spread | None = None) -> DataFrame:
         """Return the rows that count in the ads' statistics."""
         clicks = clicks_before(max(self.cutoff, self.window_end))
-        rows = self.log(first_day).withColumn("click", clicks)
+        rows = self.log(first_day, spread).withColumn("click", clicks)
         return rows.where("repeat = 0") if self.manifest.knowledge.caps_repeats else rows
 
     @property

@@ -11,6 +11,7 @@ from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
 from gace_core.spark.caching import only
 from gace_core.spark.progress import Summary, step
+from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
 from gace_core.storage.formats import fingerprint
 from gace_core.training.features.statistics import ad_statistics, base_rates, total_of
@@ -49,7 +50,7 @@ def count_window(target: Target, state: State, changes: Changes) -> Summary:
     if not is_as_trained:
         with step("Counting the ads' statistics"):
             if touched is None:
-                counted = statistics_of(rows, rates, target)
+                counted = _of_all_ads(target, rates)
             else:
                 pages = sorted({page for page, *_ in set(rates) ^ set(state.page_rates)})
                 on_pages = rows.where(F.col("page_id").isin(pages)).select("ad_id")
@@ -84,7 +85,12 @@ def statistics_of(rows: DataFrame, rates: list[PageRate], target: Target) -> Dat
 
 def window_statistics(target: Target) -> DataFrame:
     """Count a window without storing it."""
-    return statistics_of(target.counted_log().where(target.in_window()), page_rates(target), target)
+    return _of_all_ads(target, page_rates(target))
+
+
+def _of_all_ads(target: Target, rates: list[PageRate]) -> DataFrame:
+    spread = Spread.by_ad(target.log().where(target.in_window()).count())
+    return statistics_of(target.counted_log(spread=spread).where(target.in_window()), rates, target)
 
 
 def current_statistics(target: Target, state: State, among: DataFrame | None = None) -> DataFrame:

@@ -7,7 +7,7 @@ import pytest
 
 from gace_core.ingest import stage
 from gace_core.ingest.stage import ingest
-from tests.support.helpers import configure, table
+from tests.support.helpers import configure, fail_after_commit, table
 
 COLUMNS = ["user_id", "ad_id", "page_id", "time", "click"]
 
@@ -60,7 +60,7 @@ def test_appends_are_read_alone_and_all_other_changes_give_each_row_once(
 
     source.append(range(300, 310))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(stage, "write_rejects", lambda *_: 1 / 0)
+        fail_after_commit(patch)
         source.ingest()
     source.append(range(310, 315))
     source.ingest()

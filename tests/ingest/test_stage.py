@@ -7,10 +7,9 @@ import pytest
 from gace_core import InputError, load_config
 from gace_core.commands.forget import forget
 from gace_core.config.presets import PRESETS
-from gace_core.ingest import stage
 from gace_core.ingest.stage import ingest
 from gace_core.warehouse.tables import Warehouse
-from tests.support.helpers import configure, table
+from tests.support.helpers import configure, fail_after_commit, table
 
 HEADER = "user_id,ad_id,page_id,time,click,id\n"
 
@@ -103,7 +102,7 @@ def test_a_crash_after_the_commit_neither_doubles_nor_strands_rows(spark, folder
     write(folder, "2.csv", ("bob", 2, 0))
     write(folder, "3.csv", ("cy", 3, 0), ("cy", 3, 0))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr(stage, "write_rejects", lambda *_: 1 / 0)
+        fail_after_commit(patch)
         ingested(spark, config)
     assert len(table(spark, config, "impressions")) == 4
     write(folder, "2.csv", ("bob", 2, 1))

@@ -1,9 +1,15 @@
 from collections import Counter
 from datetime import date, timedelta
 
+import pandas as pd
 import pytest
 
+from gace_core import storage
+from gace_core.ingest import stored_traffic
+from gace_core.ingest.stage import ingest
 from gace_core.ingest.traffic import traffic_alarms
+from gace_core.warehouse.tables import Warehouse
+from tests.support.helpers import configure
 
 USUAL = 10_000
 
@@ -49,3 +55,23 @@ def test_a_page_that_loses_its_rows_is_named():
     days = {date(2025, 3, 1): Counter(home=7200, search=2800), date(2025, 3, 2): Counter(home=7200)}
     (alarm,) = traffic_alarms(days, date(2025, 3, 2), True, 2)
     assert "page 'search' on 2025-03-02 has no" in alarm.text
+
+
+def test_a_large_past_day_is_summed_once_and_again_after_a_late_row(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_traffic, "FEWEST_SUMMED_BYTES", 0)
+    (tmp_path / "log").mkdir()
+    config = configure(tmp_path, ads=None, impressions={"path": "log"})
+    warehouse, first = Warehouse(config.warehouse), date(2025, 3, 2)
+
+    def clicks_by_day(name, times):
+        rows = {"user_id": name, "ad_id": "a", "page_id": "home", "time": times}
+        pd.DataFrame(rows | {"click": 1}).to_csv(tmp_path / f"log/{name}.csv", index=False)
+        ingest(spark, config)
+        traffic = stored_traffic.stored_traffic(spark, warehouse, config.impressions, first)
+        sums = traffic.groupBy("day").sum("click").orderBy("day").collect()
+        return [clicks for _, clicks in sums], len(storage.names_in(warehouse.scratch("traffic")))
+
+    minutes = pd.date_range("2025-03-01", "2025-03-05", freq="2min", inclusive="left")
+    assert clicks_by_day("ann", minutes) == ([720, 720, 720], 2)
+    assert clicks_by_day("bob", ["2025-03-04 12:00:01"]) == ([720, 720, 721], 2)
+    assert clicks_by_day("cy", ["2025-03-02 12:00:01"]) == ([721, 720, 721], 3)

@@ -21,6 +21,7 @@ from gace_core.commands.demo.simulation import (
 )
 from gace_core.config.loading import load_config
 from gace_core.evaluate.grid import Grid
+from gace_core.ingest.log_change import LogChange
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.stage import ingest
 from gace_core.model.training.process_group import ProcessGroup
@@ -178,3 +179,9 @@ def with_other_priors(exports, pointer):
     listings["embeddings"] = files_of(folder, storage.sizes_under(str(exports)))
     (exports / f"{folder}-files.json").write_text(json.dumps(listings))
     return pointer | {"embeddings": folder, "files": f"{folder}-files.json"}
+
+
+def fail_after_commit(patch):
+    """Have an ingest stop after it has stored a log's rows, and before its ledger says so."""
+    commit = LogChange.commit
+    patch.setattr(LogChange, "commit", lambda *given: commit(*given) or 1 / 0)

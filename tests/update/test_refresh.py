@@ -219,10 +219,10 @@ def test_a_refresh_exports_only_the_histories_that_have_changed(spark, day, fold
     deliver(folder, "2", day.hours[2].assign(user_id=["1", "new"] * (PER_HOUR // 2)))
     before = json.loads(pointer.read_text())
     refresh(spark, config, until=hour(3))
-    after, asked = json.loads(pointer.read_text()), pd.concat([day.hours[3], day.hours[3][:1]])
+    after, asked = json.loads(pointer.read_text()), day.hours[3].copy()
     assert after["users"] == before["users"]
     assert after["recent_users"] != before["recent_users"]
-    asked["user_id"] = ["early", *day.hours[3]["user_id"][1:], "new"]
+    asked["user_id"] = ["early", *day.hours[3]["user_id"][1:-1], "new"]
     in_two_files = served(config, asked)["served"]
 
     state = State.load(Warehouse(config.warehouse))

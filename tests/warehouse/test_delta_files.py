@@ -29,7 +29,7 @@ def test_a_table_with_random_prefixes_is_read_whole_but_has_no_days(spark, tmp_p
     table = written(spark, tmp_path, "day", randomizeFilePrefixes=True)
     assert sorted(row.day for row in table.read(spark).collect()) == [0, 0, 1, 1]
     with pytest.raises(InputError, match="randomizeFilePrefixes"):
-        day_of(table.files()[0])
+        day_of("Qx/part-00000.snappy.parquet")
 
 
 def test_a_pinned_version_outlasts_a_commit_to_a_quiet_table(spark, tmp_path, monkeypatch):

@@ -56,7 +56,7 @@ class LogReplay:
         All the rows count in statistics and histories. The result reads files in `folder`.
         """
         spark, count = rows.sparkSession, self.count or rows.count()
-        rows = Spread.of(count, self.config.has_users, workers)(rows)
+        rows = Spread.by_user(count, self.config.has_users, workers)(rows)
         # Between the two, since Spark may replace a shuffle that directly feeds a join.
         rows = rows.withColumn("draw", F.coalesce("request", "identity"))
         if self.profiles:  # Joined only now, they need not travel with every row.

@@ -87,7 +87,7 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
             )
         train = partial(_train, config, scope, encoder, folder)
         count = log.count()
-        spread = Spread.of(count, config.has_users, config.training.workers)
+        spread = Spread.by_user(count, config.has_users, config.training.workers)
         by_user = with_exposure(scope.impressions(spark, spread), encoder.knowledge.positions)
         history = train(by_user, space, cut, checkpoint, count)
     conversions = None

@@ -15,6 +15,7 @@ from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
+from gace_core.spark.tasks import Spread
 from gace_core.training.features import statistics
 from gace_core.training.features.catalogue import catalogue
 from gace_core.training.features.outcomes import position_effect, training_outcomes
@@ -40,7 +41,8 @@ def build_nodes(
         ads = ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
 
     with step("Aggregating ads and pages"), ExitStack() as cleanup:
-        counted = impressions.where(scope.sees() & (F.col("repeat") == 0))
+        by_ad = scope.impressions(spark, Spread.by_ad(impressions.count()))
+        counted = by_ad.where(scope.sees() & (F.col("repeat") == 0))
         positions = position_effect(counted) if config.impressions.columns.position else None
         training = cached(
             with_exposure(counted, positions).select(*statistics.COUNTED_COLUMNS), cleanup
