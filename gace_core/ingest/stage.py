@@ -120,7 +120,7 @@ def read_as_stored(
     spark: SparkSession, config: Config, sources: Sequence[Input], cleanup: ExitStack
 ) -> dict[str, Update]:
     """Return what an empty warehouse would store, by table. It stores nothing."""
-    plans = (Plan.of(_validator(config, source), Ledger(), config.warehouse) for source in sources)
+    plans = (_first_plan(config, source) for source in sources)
     updates = [_update(spark, config, plan, NO_DAYS, cleanup) for plan in plans]
     return {
         update.plan.table: update for update in with_click_events(spark, config, updates, cleanup)
@@ -132,9 +132,7 @@ def read_every_row(
 ) -> tuple[DataFrame, list[str]]:
     """An input that is not stored, in which equal rows stay and any unusable one is refused."""
     folder = staging_folder(Warehouse(config.warehouse), cleanup)
-    staged = _staged(
-        spark, config, Plan.of(_validator(config, source), Ledger(), config.warehouse), folder
-    )
+    staged = _staged(spark, config, _first_plan(config, source), folder)
     total = staged.total
     require_few(source.table, staged.rows, total.rows, total.rejected, 0)
     require_rows(source, total)
@@ -151,6 +149,10 @@ def plan_for(
         newest = max(map(day_of, warehouse.table(source.table).files()), default=None)
     ledger = Ledger.load(warehouse, source.table)
     return Plan.of(_validator(config, source), ledger, config.warehouse, without, newest)
+
+
+def _first_plan(config: Config, source: Input) -> Plan:
+    return Plan.of(_validator(config, source), Ledger(), config.warehouse)
 
 
 def _validator(config: Config, source: Input) -> Validator:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self, TypeVar
 
 import pyarrow as pa
@@ -51,14 +52,19 @@ class Spread:
 
 
 def map_tables(
-    rows: DataFrame, work: Callable[[pa.Table], Iterator[pa.RecordBatch]], schema: str
+    rows: DataFrame,
+    work: Callable[[pa.Table], Iterator[pa.RecordBatch]],
+    schema: str,
+    at_once: float = math.inf,
 ) -> DataFrame:
-    """`work` gets all of a task's rows at once, unless it has none."""
+    """`work` gets about so many of a task's rows at a time, by default all, and never none."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if held := list(batches):
-            table = pa.Table.from_batches(held).combine_chunks()
-            held.clear()
-            yield from work(table)
+        held: list[pa.RecordBatch] = []
+        for batch in chain(batches, [None]):
+            held += [batch] if batch else []
+            if held and (batch is None or sum(map(len, held)) >= at_once):
+                table, held = pa.Table.from_batches(held).combine_chunks(), []
+                yield from work(table)
 
     return rows.mapInArrow(run, schema)

@@ -104,7 +104,7 @@ def _term(
     if live.attributes:
         catalogue = changes.catalogue(position)
         # The whole log is too large to be shuffled by ad.
-        catalogue = catalogue if changes.before else for_joining(catalogue, target.manifest.ads)
+        catalogue = catalogue if changes.before else for_joining(catalogue, catalogue.count())
         rows = with_fields(rows, catalogue, target.manifest.configuration.ads, "ad_id")
     if live.reads_content:
         rows = with_priors(rows, target.warehouse, target.manifest, position.last_edit)

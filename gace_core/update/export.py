@@ -115,10 +115,8 @@ def _contents(
     if "impressions" in tables and manifest.live_statistics and is_live:
         changes = since_all_histories(target, state)
         assert changes.before
-        then, of_all = (
-            changes.before.counted.cutoff,
-            fingerprint(state.done["histories"], changes.before),
-        )
+        then = changes.before.counted.cutoff
+        of_all = fingerprint(state.done["histories"], changes.before)
         add_rows("users", lambda: user_rows(vectors(), target, then), of_all)
         if changes.altered or then != target.cutoff:
             add(USERS_CUTOFF, partial(storage.write_json, content=then), then)

@@ -18,7 +18,7 @@ from gace_core.model.live.statistics import SIDES, LiveStatistics, Stores
 from gace_core.model.live.sums import Layer, Sums, mapped_sums
 from gace_core.spark.caching import cached
 from gace_core.spark.sums import SENT, layer_for, paths_in, send, write_layers
-from gace_core.spark.tasks import Spread, map_tables, task_for_each
+from gace_core.spark.tasks import ROWS_PER_TASK, Spread, map_tables, task_for_each
 
 LAYER = "sums"
 # A layer is absorbed by one of a quarter of its size, or if it is small. So they stay few.
@@ -96,7 +96,10 @@ def of_whole_log(
         if signals:
             viewers.append(signals.viewer_numbers(table, factors))
             yield send(viewers[0], numbers.sides[VIEWERS])
-        yield from counts.send_rows(table, live, cutoff, {VIEWERS: viewers})
+        # One user may have millions of rows, whose sums would not fit in memory together.
+        for start in range(0, len(table), 2 * ROWS_PER_TASK):
+            some = table.slice(start, 2 * ROWS_PER_TASK)
+            yield from counts.send_rows(some, live, cutoff, {VIEWERS: viewers})
 
     sent = paths_in(map_tables(sizes.spread(live)(rows), send_all, SENT))
     layers = [numbers.write(rows.sparkSession, sent)] if signals else []
@@ -129,7 +132,7 @@ def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: s
             for side in live.sides
             for path in storage.files_under(f"{folder}/{layer.name}/{side}")
         ]
-        sent = map_tables(sizes.spread(live)(rows), send_rows, SENT)
+        sent = map_tables(rows, send_rows, SENT, at_once=ROWS_PER_TASK)
         sent = sent.union(task_for_each(spark, files, send_stored, SENT)) if files else sent
         return _with_layer(cutoff, kept, new.write(spark, paths_in(sent)))
 

@@ -1,10 +1,14 @@
+import math
+
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from gace_core import storage
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark import sums as exchange
 from gace_core.spark.sums import send, write_layers
+from gace_core.spark.tasks import map_tables
 
 
 def random_sums(seed, size=2000):
@@ -32,3 +36,13 @@ def test_a_part_holds_few_pieces_at_once_however_many_repeat_its_keys(monkeypatc
     monkeypatch.setattr(Sums, "added", lambda parts: held.append(len(parts)) or added(parts))
     assert exchange._added([piece] * 100).values == pytest.approx(100 * piece.values)
     assert max(held) == 5
+
+
+@pytest.mark.parametrize(("at_once", "sizes"), [(math.inf, [25_000]), (15_000, [20_000, 5000])])
+def test_a_task_gets_its_rows_whole_or_in_passes_and_an_empty_one_none(spark, at_once, sizes):
+    rows = spark.range(50_000, numPartitions=2).where("id < 25000")
+
+    def size_of(table):
+        yield pa.record_batch([[len(table)]], ["size"])
+
+    assert [row.size for row in map_tables(rows, size_of, "size long", at_once).collect()] == sizes

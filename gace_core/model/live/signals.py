@@ -89,7 +89,8 @@ class SignalStatistics(LiveStatistics, frozen=True):
         hashes, by_fit = self.hashes(rows, [USER, AD]), []
         clicks, expected = self.counts_of(rows)
         for fit in self.fits:
-            earlier, of_ads = np.flatnonzero(known < fit), factors_of(factors_folder, fit)
+            earlier = np.flatnonzero((known < fit) & ((clicks != 0) | (expected != 0)))
+            of_ads = factors_of(factors_folder, fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
             row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
             added = viewers.added_by_rows(row_factors, clicks[earlier], expected[earlier])

@@ -62,9 +62,9 @@ class LogReplay:
         if self.profiles:  # Joined only now, they need not travel with every row.
             rows = rows.join(self.profiles.hint("shuffle_hash"), "user_id", "left")
         # A task cannot be sent a DataFrame.
-        tasks = replace(self, profiles=None)
+        in_tasks = replace(self, profiles=None)
         layers = self._shared_layers(count, folder)
-        store = partial(tasks._store, layers, folder)
+        store = partial(in_tasks._store, layers, folder)
         sent = paths_in(map_tables(rows, store, SENT))
         if live := self.space.live:
             lives = list(map(live.lives_of, layers))
@@ -74,7 +74,7 @@ class LogReplay:
 
         def run(path: str) -> Iterator[pa.RecordBatch]:
             table = pa.Table.from_batches([storage.read_batch(path)])
-            return work(table, tasks._replayer(layers, folder, path))
+            return work(table, in_tasks._replayer(layers, folder, path))
 
         stored = [path for path in sent if path.startswith(f"{folder}/{ROWS_FOLDER}/")]
         return task_for_each(spark, stored, run, schema)
