@@ -18,7 +18,7 @@ from gace_core.warehouse.tables import Table, Warehouse, day_of
 
 TRAFFIC = "page_id string, day date, time timestamp, impressions bigint, click bigint"
 # A smaller day is read faster than its sums could be written.
-FEWEST_SUMMED_BYTES = 8 * 2**20
+FEWEST_SUMMED_BYTES = 2**20
 
 
 def traffic_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:

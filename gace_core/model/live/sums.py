@@ -138,7 +138,8 @@ class Sums:
 
     def in_parts(self, parts: int) -> Iterator[Self]:
         """Yield the entries of each part of a layer, also of the empty ones."""
-        return map(self.take, places_by_part(self.key, parts))
+        places = places_by_part(self.key, parts)
+        return (self.take(places.get(part, slice(0))) for part in range(parts))
 
     def to_batch(self) -> pa.RecordBatch:
         return record_batch(vars(self) | {"values": self.values.astype(np.float32, copy=False)})
@@ -149,11 +150,12 @@ class Sums:
         return cls(*map(to_numpy, stored.columns))
 
 
-def places_by_part(keys: np.ndarray, parts: int) -> list[np.ndarray]:
-    """Return the places of the keys that each part of a layer holds."""
+def places_by_part(keys: np.ndarray, parts: int) -> dict[int, np.ndarray]:
+    """Return the places of the keys for each part of a layer that holds any."""
     part = ((keys >> PART_SHIFT).astype(np.int64) % parts).astype(np.uint16)
-    ends = np.bincount(part, minlength=parts).cumsum()
-    return np.split(np.argsort(part, kind="stable"), ends[:-1])
+    order, sizes = np.argsort(part, kind="stable"), np.bincount(part)
+    bounds = [0, *sizes.cumsum().tolist()]
+    return {at: order[bounds[at] : bounds[at + 1]] for at in np.flatnonzero(sizes).tolist()}
 
 
 @dataclass(frozen=True)
@@ -181,8 +183,8 @@ class Layer:
         if self.parts == len(self.mapped) == 1:
             return read(self.mapped[0], keys, cutoffs, half_lives)
         by_part = []
-        for number, asked in enumerate(places_by_part(keys, self.parts)):
-            if len(asked) and (sums := self.mapped.get(number)):
+        for number, asked in places_by_part(keys, self.parts).items():
+            if sums := self.mapped.get(number):
                 rows, values, first = read(sums, keys[asked], cutoffs[asked], half_lives)
                 by_part.append((asked[rows], values, first))
         if not by_part:
