@@ -34,6 +34,9 @@ def plan_of_additions(plan: Plan, warehouse: Warehouse) -> Plan | None:
     if len(warehouse.table(plan.table).files()) > MOST_FILES or has_rejects(warehouse, plan.table):
         return None
     added = [file for file in plan.read if file.checksum not in held]
+    # Files that are surely too large are not read twice.
+    if sum(file.size for file in added) > sum(file.size for file in before.files):
+        return None
     return replace(plan, read=added, is_whole=False)
 
 

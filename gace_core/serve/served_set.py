@@ -319,8 +319,17 @@ class ServedSet:
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
         pages = frozenset(storage.read_json(paths["pages"])) if "pages" in paths else None
         return cls(
-            *(pointer, copies, models, ads, warm),
-            *(users, recent_users, cutoff, statistics, Calibration(**stored), pages),
+            pointer=pointer,
+            copies=copies,
+            models=models,
+            ads=ads,
+            warm=warm,
+            users=users,
+            recent_users=recent_users,
+            users_cutoff=cutoff,
+            statistics=statistics,
+            calibration=Calibration(**stored),
+            pages=pages,
         )
 
 

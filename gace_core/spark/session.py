@@ -67,7 +67,7 @@ def preload_models(spark: SparkSession) -> None:
     context = spark.sparkContext
     preloading = {worker_daemon.PRELOAD_VARIABLE: "gace_core.spark.embedders"}
     context.environment.update(preloading)
-    first_task = context.parallelize([0], 1).mapPartitions(lambda _: [])
+    first_task = context.parallelize([0], 1).map(str)
     # A task's environment is fixed once it has an id.
     first_task.id()
     del context.environment[worker_daemon.PRELOAD_VARIABLE]

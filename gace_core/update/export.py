@@ -128,7 +128,8 @@ def _contents(
             )
     elif tables:
         cutoff = target.cutoff if manifest.live_statistics else None
-        made_from = warehouse.states(*tables), [embeddings, cutoff] * ("impressions" in tables)
+        of_histories = [embeddings, cutoff] if "impressions" in tables else []
+        made_from = warehouse.states(*tables), of_histories
         add_rows("users", lambda: user_rows(vectors(), target, cutoff), *made_from)
     if text_model := manifest.knowledge.text_model:
         pointer["text_model"] = f"{TEXT_MODELS}/{fingerprint(text_model)[:12]}"

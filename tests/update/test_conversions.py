@@ -36,7 +36,7 @@ ADS = ["ad-00003", "unshown", {"ad_id": "x1", "category": "pets"}]
 def settings(folder, *overrides):
     return configure(
         folder,
-        overrides,
+        ["ctr.model=din", "ctr.history=4", *overrides],
         impressions={"path": "log", "columns": {"position": "position"}},
         conversions={"path": "orders.csv", "columns": {"value": "revenue"}, "window": "3d"},
         ads={"path": "ads.csv", "categorical": ["category"]},

@@ -95,7 +95,9 @@ class ClickNetwork(Objective):
 
     def logits(self, ad: Tensor, inputs: dict[str, Tensor], behaviour: Behaviour | None) -> Tensor:
         """Return the logits for the ads' vectors and the ROW_INPUTS."""
-        numbers = [inputs[name] for name in ("numbers", "activity") if name in inputs]
+        # The rows of a sequence model also reach its conversion model, which reads no behaviour.
+        read = ("numbers", "activity") if self.reads_behaviour else ("numbers",)
+        numbers = [inputs[name] for name in read if name in inputs]
         inputs = inputs | {
             name: (inputs[name] - self.unused_rows).clamp(min=UNKNOWN)
             for name in ("categories", "tags")
