@@ -1,6 +1,5 @@
 """Users' click histories as of one moment, for the sequence models."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.examples import past_of
 from gace_core.model.live.statistics import hashed
 from gace_core.spark.caching import ids_of, only
-from gace_core.spark.tasks import ROWS_PER_TASK, map_tables
+from gace_core.spark.tasks import Spread, map_tables
 
 
 def with_histories(
@@ -39,5 +38,5 @@ def with_histories(
         yield record_batch({"user_id": ids} | behaviour)
 
     schema = f"user_id string, history array<{kind}>, gaps array<float>, activity array<float>"
-    tasks = math.ceil((1 + log.count()) / ROWS_PER_TASK)
-    return rows.join(map_tables(events.repartition(tasks, "user_id"), gather, schema), "user_id")
+    by_user = Spread.by_user(log.count(), has_users=True)
+    return rows.join(map_tables(by_user(events), gather, schema), "user_id")

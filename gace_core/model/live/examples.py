@@ -69,10 +69,10 @@ class Replayer:
         """
         space, live = self.space, self.space.live
         stores: dict[str, list[Layer | Sums]] = {SIDES[0]: [self.shared]}
-        for side in {*live.sides} & {*USERS_SIDES} if live else ():
-            assert live
-            of_users = sums_in_time(live, self.replay, counted, side)
-            stores[side] = [of_users.running(live.lives_of(side))]
+        if live:
+            for side in {*live.sides} & {*USERS_SIDES}:
+                of_users = sums_in_time(live, self.replay, counted, side)
+                stores[side] = [of_users.running(live.lives_of(side))]
         stores = {
             side: [*stores.get(side, []), *self.earlier.get(side, [])]
             for side in {*stores, *self.earlier}

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.arrays import to_numpy
 from gace_core.model.graph.values import NO_VALUE, ValueIndex
+from gace_core.spark.tasks import map_tables
 from gace_core.training.graph.edges import FOUND, found_rows
 
 
@@ -20,13 +21,13 @@ def nearest_by_values(nodes: DataFrame, k: int, folder: str, is_per_page: bool) 
         nodes = nodes.withColumn("values", F.expr(salted))
     columns = ["ad_index", "values", "page"]
 
-    def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        candidates = pa.Table.from_batches(batches).sort_by("ad_index")
+    def write(table: pa.Table) -> Iterator[pa.RecordBatch]:
+        candidates = table.sort_by("ad_index")
         ValueIndex.of(to_numpy(candidates["values"]), to_numpy(candidates["page"]), k).save(folder)
         return iter(())
 
     with_history = nodes.where("has_history").select(*columns).repartition(1)
-    with_history.mapInArrow(write, "nothing int").collect()
+    map_tables(with_history, write, "nothing int").collect()
     written = uuid.uuid4().hex
 
     def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
