@@ -99,7 +99,7 @@ def give_vectors(config: Path, users: int) -> None:
     layer = layer_for(f"{folder}/{VIEWERS}", users, VIEWERS)
     everyone = Sums(keys, no_time, no_time + NOT_SEEN, vectors)
     for part, sums in enumerate(everyone.in_parts(layer.parts)):
-        storage.write_batches(layer.path(part), [sums.to_batch()])
+        storage.write_batch(layer.path(part), sums.to_batch())
     position.counted.layers[0] = StoredLayer(
         name=name,
         parts={VIEWERS: layer.parts},

@@ -7,6 +7,7 @@ task for each part adds up that batch of all pieces.
 import math
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import product
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -15,6 +16,7 @@ from gace_core import storage
 from gace_core.model.live.signals import AUDIENCE, TASTE, VIEWERS
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark.tasks import task_for_each
+from gace_core.storage import handover
 
 ENTRIES_PER_PART, WIDE = 2_000_000, 4
 # So many numbers of pieces may wait before they are added to those that came earlier.
@@ -33,7 +35,7 @@ def send(sums: Sums, layer: Layer) -> pa.RecordBatch:
     """Write a piece for the layer, and return its row of SENT."""
     # A task that is tried again writes under another name, and only one try's rows come back.
     path = f"{layer.folder}/{PIECES_FOLDER}/{uuid.uuid4().hex}.arrow"
-    storage.write_batches(path, (part.to_batch() for part in sums.in_parts(layer.parts)))
+    handover.write(path, (part.to_batch() for part in sums.in_parts(layer.parts)))
     return sent_row(path)
 
 
@@ -60,16 +62,21 @@ def write_layers(
 
     def write(number_and_part: tuple[int, int]) -> Iterator[pa.RecordBatch]:
         number, part = number_and_part
-        sums = _added(Sums.of(storage.read_batch(path, part)) for path in pieces[number])
+        sums = _added(Sums.of(handover.read_batch(path, part)) for path in pieces[number])
         if sums and (sums := finish(number, sums)):
-            storage.write_batches(layers[number].path(part), [sums.to_batch()])
+            storage.write_batch(layers[number].path(part), sums.to_batch())
             yield pa.record_batch([[number], [len(sums)]], ["layer", "entries"])
 
-    parts = [(at, p) for at, layer in enumerate(layers) if pieces[at] for p in range(layer.parts)]
-    written = task_for_each(spark, parts, write, "layer bigint, entries bigint").collect()
-    for layer in layers:
-        storage.remove_folder(f"{layer.folder}/{PIECES_FOLDER}")
-    return [sum(row.entries for row in written if row.layer == at) for at in range(len(layers))]
+    entries = [0] * len(layers)
+    # The larger layers come later, when the others' pieces have made room on the disk.
+    for size in sorted({layer.parts for at, layer in enumerate(layers) if pieces[at]}):
+        numbers = [at for at, layer in enumerate(layers) if pieces[at] and layer.parts == size]
+        parts = list(product(numbers, range(size)))
+        for row in task_for_each(spark, parts, write, "layer bigint, entries bigint").collect():
+            entries[row.layer] += row.entries
+        for number in numbers:
+            storage.remove_folder(f"{layers[number].folder}/{PIECES_FOLDER}")
+    return entries
 
 
 def _added(pieces: Iterable[Sums]) -> Sums | None:

@@ -10,11 +10,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -227,25 +226,10 @@ def write_parquet(path: str, batches: Iterator[pa.RecordBatch], **options: Any) 
             writer.write_batch(batch)
 
 
-def write_batches(
-    path: str, batches: Iterable[pa.RecordBatch], compression: str | None = None
-) -> None:
-    """Write an Arrow file of one or more batches, each of which can be read alone."""
-    rest, options = (
-        iter(batches),
-        pa.ipc.IpcWriteOptions(compression=compression, use_threads=False),
-    )
-    first = next(rest)
-    with replacing(path) as file, pa.ipc.new_file(file, first.schema, options=options) as writer:
-        for batch in chain([first], rest):
-            writer.write_batch(batch)
-
-
-def read_batch(path: str, number: int = 0) -> pa.RecordBatch:
-    # Reading ahead in an object store would fetch the other batches too.
-    with filesystem(path).open(path, cache_type="none") as file:
-        options = pa.ipc.IpcReadOptions(use_threads=False)
-        return pa.ipc.open_file(file, options=options).get_batch(number)
+def write_batch(path: str, batch: pa.RecordBatch) -> None:
+    """Write an Arrow file that can be memory-mapped."""
+    with replacing(path) as file, pa.ipc.new_file(file, batch.schema) as writer:
+        writer.write_batch(batch)
 
 
 def url(path: str) -> str:

@@ -9,6 +9,7 @@ from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark import sums as exchange
 from gace_core.spark.sums import send, write_layers
 from gace_core.spark.tasks import map_tables
+from gace_core.storage import handover
 
 
 def random_sums(seed, size=2000):
@@ -28,6 +29,24 @@ def test_pieces_add_up_to_each_part_and_leave_no_file_behind(spark, tmp_path):
     present, values, _ = layer.read(expected.key, expected.at, np.array([np.inf]))
     np.testing.assert_allclose(values[np.argsort(present)], expected.values, rtol=1e-6)
     assert storage.names_in(layer.folder) == ["0.arrow", "1.arrow", "2.arrow"]
+
+
+def test_a_smaller_layers_pieces_are_gone_before_a_larger_one_is_written(spark, tmp_path):
+    layers = [Layer(f"{tmp_path}/large", 3), Layer(f"{tmp_path}/small", 1)]
+    sent = [send(random_sums(0), layer)["path"][0].as_py() for layer in layers]
+
+    def once_there_is_room(number, sums):
+        return sums if number or not storage.exists(sent[1]) else sums.take(slice(0))
+
+    assert write_layers(spark, sent, layers, once_there_is_room) == [len(random_sums(0))] * 2
+
+
+def test_a_file_handed_over_is_compressed_and_gives_all_its_batches(tmp_path):
+    batches = [pa.record_batch([[number] * 10_000], ["number"]) for number in range(3)]
+    handover.write(path := f"{tmp_path}/new/rows", batches)
+    assert handover.read_table(path) == pa.Table.from_batches(batches)
+    assert handover.read_batch(path, 2) == batches[2]
+    assert storage.size(path) < batches[0].nbytes
 
 
 def test_a_part_holds_few_pieces_at_once_however_many_repeat_its_keys(monkeypatch):

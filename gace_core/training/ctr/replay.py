@@ -9,7 +9,6 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gace_core import storage
 from gace_core.config import Config
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import Replay
@@ -19,6 +18,7 @@ from gace_core.model.live.statistics import SIDES, Stores
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark.sums import SENT, layer_for, paths_in, send, sent_row, write_layers
 from gace_core.spark.tasks import Spread, map_tables, task_for_each
+from gace_core.storage import handover
 
 # Rows with one identity can still differ in these, and must come in the same order in every run.
 TIE_BREAKERS = ("baseline_score", "weight", "impressions", "click", "repeat", "exposure")
@@ -73,8 +73,7 @@ class LogReplay:
             )
 
         def run(path: str) -> Iterator[pa.RecordBatch]:
-            table = pa.Table.from_batches([storage.read_batch(path)])
-            return work(table, in_tasks._replayer(layers, folder, path))
+            return work(handover.read_table(path), in_tasks._replayer(layers, folder, path))
 
         stored = [path for path in sent if path.startswith(f"{folder}/{ROWS_FOLDER}/")]
         return task_for_each(spark, stored, run, schema)
@@ -104,11 +103,11 @@ class LogReplay:
         ties = [n for n in (*self.space.field_types, *TIE_BREAKERS) if n in rows.column_names]
         rows = rows.sort_by([(name, "ascending") for name in ("identity", *ties)])
         rows = (live.with_hashes(rows) if live else rows).combine_chunks()
-        storage.write_batches(path, rows.to_batches(), "lz4")
+        handover.write(path, rows.to_batches())
         yield sent_row(path)
         if self.space.signals and self._fits_viewers:
             numbers = self.space.signals.viewer_numbers(rows, self.factors)
-            storage.write_batches(f"{path}-{VIEWERS}", [numbers.to_batch()])
+            handover.write(f"{path}-{VIEWERS}", [numbers.to_batch()])
             stores = {VIEWERS: [numbers]}
         for side, layer in layers.items():
             assert live
@@ -119,6 +118,6 @@ class LogReplay:
         for side in layers.keys() - {SIDES[0]}:
             stores[side] = [layers[side], *self.earlier.get(side, [])]
         if self._fits_viewers:
-            stores[VIEWERS] = [Sums.of(storage.read_batch(f"{path}-{VIEWERS}"))]
+            stores[VIEWERS] = [Sums.of(handover.read_batch(f"{path}-{VIEWERS}"))]
         shared = layers.get(SIDES[0], Layer(folder, 1))
         return Replayer(self.space, self.replay, shared, self.history, stores, self.config)

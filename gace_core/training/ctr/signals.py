@@ -68,7 +68,7 @@ def fit_signals(
         clicks, expected = (counts[order] for counts in signals.counts_of(table))
         factors, no_time = viewers.ad_factors(user[order], ad[order], clicks, expected), ads * 0
         stored = Sums(ads, no_time.astype(int), no_time.astype(int), factors)
-        storage.write_batches(factors_of(folder, key[0].as_py()).path(0), [stored.to_batch()])
+        storage.write_batch(factors_of(folder, key[0].as_py()).path(0), stored.to_batch())
         return pa.table({"fit": [key[0].as_py()]})
 
     rows = rows.select(*LOG_COLUMNS)
