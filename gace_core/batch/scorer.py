@@ -115,7 +115,7 @@ class Scorer:
     def with_ads(self, rows: DataFrame) -> DataFrame:
         """Add ad_index and is_warm, null for an ad without a vector, and the ad's fields."""
         rows = rows.join(self.ads.select("ad_id", "ad_index", "is_warm"), "ad_id", "left")
-        if self.space.live and self.space.live.reads_content:
+        if self.space.reads_content:
             rows = joined_priors(rows, self.ads, self.manifest)
         return with_fields(
             rows, self.warehouse.table("ads").read(rows.sparkSession), self.trained.ads, "ad_id"

@@ -11,10 +11,15 @@ def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
     return rows.persist()
 
 
+def can_broadcast(count: int) -> bool:
+    """Tell whether so many narrow rows may go to every task."""
+    return count <= MOST_BROADCAST
+
+
 def ids_of(rows: DataFrame, key: str = "ad_id") -> DataFrame:
     """Return the rows' ids. A few go to every task, so that a join shuffles nothing wide."""
     ids = rows.select(key)
-    return ids.hint("broadcast") if ids.count() <= MOST_BROADCAST else ids
+    return ids.hint("broadcast") if can_broadcast(ids.count()) else ids
 
 
 def only(rows: DataFrame, among: DataFrame | None) -> DataFrame:
@@ -24,4 +29,4 @@ def only(rows: DataFrame, among: DataFrame | None) -> DataFrame:
 
 def for_joining(ids: DataFrame, count: int) -> DataFrame:
     """Narrow rows of so many ads. Left to its own guess, Spark may broadcast all their edges."""
-    return ids.hint("broadcast" if count <= MOST_BROADCAST else "merge")
+    return ids.hint("broadcast" if can_broadcast(count) else "merge")

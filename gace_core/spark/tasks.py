@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Self, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+
+from gace_core.spark.caching import can_broadcast
 
 Item = TypeVar("Item")
 
@@ -46,6 +48,13 @@ class Spread:
     @classmethod
     def by_ad(cls, rows: int) -> Self:
         return cls(max(1, math.ceil(rows / ROWS_PER_TASK)), ("ad_id",))
+
+    def before_joining(self, ads: int) -> Self:
+        """Return the spread for a log that is first joined with so many narrow rows of ads.
+
+        If they cannot be broadcast, the join needs the log by ad. That shuffle serves `repeat` too.
+        """
+        return self if can_broadcast(ads) else replace(self, keys=("ad_id",))
 
     def __call__(self, rows: DataFrame) -> DataFrame:
         return rows.repartition(self.tasks, *self.keys)

@@ -20,7 +20,7 @@ from gace_core.model.manifest import FACTORS_FOLDER
 from gace_core.spark.caching import for_joining
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
-from gace_core.training.ctr.examples import with_fields
+from gace_core.training.ctr.examples import joined_size, with_fields
 from gace_core.update.layering import ROUNDING, Sizes, of_whole_log, with_rows
 from gace_core.update.log_changes import Changes
 from gace_core.update.target import Target
@@ -80,7 +80,8 @@ def _counted_anew(changes: Changes, live: LiveStatistics, folder: str) -> Counte
     target = changes.target
     if changes.label == CLICK:
         sizes = Sizes.of(target.log())
-        log = target.log(spread=sizes.spread(live))
+        ads = joined_size(changes.catalogue(changes.after).count(), live.reads_content)
+        log = target.log(spread=sizes.spread(live).before_joining(ads))
     else:
         log = read_outcomes(target.spark, target.config, target.warehouse)
         sizes = Sizes.of(log)

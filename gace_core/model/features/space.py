@@ -63,6 +63,10 @@ class FeatureSpace(BaseModel, frozen=True):
         return self.model_copy(update={"live": live})
 
     @property
+    def reads_content(self) -> bool:
+        return bool(self.live and self.live.reads_content)
+
+    @property
     def signals(self) -> SignalStatistics | None:
         return self.live if isinstance(self.live, SignalStatistics) else None
 

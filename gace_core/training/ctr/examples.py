@@ -45,9 +45,14 @@ def examples(
     nodes = scope.output.table("nodes").read(spark).select("ad_id", "ad_index", "has_history")
     nodes = nodes.join(priors, "ad_index") if priors else nodes
     described = with_fields(nodes, scope.ads(spark), config.ads, "ad_id")
-    rows = log.join(for_joining(described, ads * (PRIOR_SIZE if priors else 1)), "ad_id")
+    rows = log.join(for_joining(described, joined_size(ads, priors is not None)), "ad_id")
     # A row that is counted in its ad's statistics gets those of the other folds.
     return rows.withColumn("view", F.when(scope.sees(), user_fold(scope.seed)).otherwise(FULL_VIEW))
+
+
+def joined_size(ads: int, has_priors: bool) -> int:
+    """Return how many narrow rows are as large as what a log gets from so many ads."""
+    return ads * (PRIOR_SIZE if has_priors else 1)
 
 
 def profiles(spark: SparkSession, config: Config, scope: Scope) -> DataFrame | None:

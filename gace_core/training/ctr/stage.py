@@ -36,7 +36,13 @@ from gace_core.spark.progress import Summary, step
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
-from gace_core.training.ctr.examples import conversion_statistics, examples, feature_space, profiles
+from gace_core.training.ctr.examples import (
+    conversion_statistics,
+    examples,
+    feature_space,
+    joined_size,
+    profiles,
+)
 from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.training.ctr.shards import ClickShards
@@ -88,8 +94,9 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         train = partial(_train, config, scope, encoder, folder)
         count = log.count()
         spread = Spread.by_user(count, config.has_users, config.training.workers)
-        by_user = with_exposure(scope.impressions(spark, spread), encoder.knowledge.positions)
-        history = train(by_user, space, cut, checkpoint, count)
+        spread = spread.before_joining(joined_size(encoder.ads, space.reads_content))
+        spread_log = with_exposure(scope.impressions(spark, spread), encoder.knowledge.positions)
+        history = train(spread_log, space, cut, checkpoint, count)
     conversions = None
     if terms := encoder.knowledge.conversions:
         with step("Training the conversion model"):
@@ -160,8 +167,8 @@ def _train(
         cleanup.callback(storage.remove_folder, shards.folder)
         parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
         history = settings.history * reads_behaviour(settings.model)
-        reads_content = space.live and space.live.reads_content
-        priors = priors_in(log, scope.output.model(encoder.version)) if reads_content else None
+        encoder_folder = scope.output.model(encoder.version)
+        priors = priors_in(log, encoder_folder) if space.reads_content else None
         shards.write(
             examples(log, config, scope, encoder.ads, priors),
             parts,
@@ -177,6 +184,6 @@ def _train(
             config.training.workers,
             HELD_OUT_COLUMNS,
         )
-        untrained = partial(network_on, scope.output.model(encoder.version), seed=config.seed)
+        untrained = partial(network_on, encoder_folder, seed=config.seed)
         job = partial(fit_and_store, shards, untrained, settings, folder, checkpoint)
         return launch(spark, config.training, job)[0]

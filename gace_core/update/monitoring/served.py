@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY
 from gace_core.model.rankers.network import reads_behaviour
-from gace_core.spark.caching import MOST_BROADCAST, cached, ids_of, only
+from gace_core.spark.caching import cached, can_broadcast, ids_of, only
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day
 from gace_core.update.changed_vectors import with_missing_ads
@@ -67,7 +67,7 @@ def scores_of(rows: DataFrame, first: date, target: Target) -> DataFrame:
     can_move = target.config.impressions.columns.impression_id
     scores = target.warehouse.table("served_scores").read(rows.sparkSession)
     scores = scores.where(F.col("day") >= (first - MOST_DAYS_MOVED if can_move else first))
-    if not can_move or rows.count() > MOST_BROADCAST:
+    if not can_move or not can_broadcast(rows.count()):
         return scores
     # The scores of the earlier days then need no shuffle.
     identities = F.broadcast(rows.selectExpr("identity AS _wanted"))

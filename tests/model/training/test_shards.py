@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,8 @@ from gace_core.model.arrays import record_batch
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
+from gace_core.spark import caching
+from gace_core.spark.tasks import Spread
 from gace_core.training.ctr.examples import examples, profiles
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.warehouse.scope import Scope
@@ -81,3 +84,18 @@ def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
     assert found["user"].is_unique
     assert set(found["task"]) == {0, 1, 2}
     assert found["city"].isna().sum() == 5
+
+
+@pytest.mark.parametrize(
+    ("most_broadcast", "shuffles"), [(200, ["user_id"]), (199, ["user_id", "ad_id"])]
+)
+def test_a_log_is_shuffled_by_ad_only_if_its_ads_cannot_be_broadcast(
+    spark, config, monkeypatch, capsys, most_broadcast, shuffles
+):
+    monkeypatch.setattr(caching, "MOST_BROADCAST", most_broadcast)
+    scope, by_user = Scope.production(config), Spread(7, ("user_id",))
+    rows = examples(scope.impressions(spark, by_user.before_joining(200)), config, scope, 200)
+    by_user(rows).explain()
+    # The log is the plan's first branch.
+    of_log = capsys.readouterr().out.partition("FileScan")[0]
+    assert re.findall(r"Exchange hashpartitioning\((\w+)", of_log) == shuffles
