@@ -21,6 +21,7 @@ DELTA = {
 }
 # PySpark would ask the JVM a dozen times for each column, to note where the code made it.
 NO_CALL_SITES = {"spark.python.sql.dataFrameDebugging.enabled": "false"}
+PARTITIONS_PER_CORE = 16
 
 
 def start_spark(
@@ -92,6 +93,8 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
         "spark.sql.maxConcurrentOutputFileWriters": "16",
         # A vacuum would list its table's files in 10,000 tasks.
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": str(2 * cores),
+        # Cached rows would keep all partitions however few they are, and become as many files.
+        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
     }
     if str(spark.sparkContext.master).startswith("local"):
         return defaults | {
@@ -100,14 +103,10 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
             "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000",
             # Otherwise queries and plain tasks each start Python workers of their own.
             "spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled": "false",
-            "spark.sql.shuffle.partitions": str(cores),
-            "spark.sql.adaptive.coalescePartitions.initialPartitionNum": str(cores),
+            # Spark merges the partitions of a small shuffle, but never splits a large one's.
+            "spark.sql.shuffle.partitions": str(PARTITIONS_PER_CORE * cores),
         }
-    return defaults | {
-        "spark.databricks.delta.snapshotPartitions": str(min(cores, 50)),
-        # Cached rows would keep 200 partitions however few they are, and become 200 files.
-        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
-    }
+    return defaults | {"spark.databricks.delta.snapshotPartitions": str(min(cores, 50))}
 
 
 def runs_in_driver(spark: SparkSession) -> bool:

@@ -1,7 +1,10 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
+from gace_core.spark import session
+from gace_core.spark.caching import cached
 from gace_core.spark.progress import work_left
 from gace_core.spark.small_jobs import MOST_BYTES, are_small
 
@@ -15,6 +18,22 @@ def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark)
     ((origin, path),) = spark.sparkContext.parallelize([0], 1).map(seen).collect()
     assert os.path.isfile(origin)
     assert os.environ["PYTHONPATH"] in path
+
+
+def test_a_local_shuffle_has_as_many_partitions_as_its_size_needs(spark):
+    large = spark.newSession()
+    for key, value in session._defaults(spark).items():
+        large.conf.set(key, value)
+    large.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", "20kb")
+    large.conf.set("spark.sql.adaptive.coalescePartitions.minPartitionSize", "10kb")
+
+    def partitions(rows):
+        with ExitStack() as cleanup:
+            distinct = cached(large.range(rows).selectExpr("hash(id)").distinct(), cleanup)
+            return distinct.selectExpr("spark_partition_id()").distinct().count()
+
+    assert partitions(100) == 1
+    assert partitions(200_000) > 10
 
 
 def test_onnx_runtime_starts_no_telemetry(tmp_path):
