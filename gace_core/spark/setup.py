@@ -21,6 +21,8 @@ DEFAULTS = {
     "spark.driver.memory": "3g",
     # Every sort and every broadcast takes a whole page, and Spark's own have 64 MB.
     "spark.buffer.pageSize": "4m",
+    # A finished query's shuffle files stay on the disk until Java next collects all its garbage.
+    "spark.cleaner.periodicGC.interval": "5min",
     "spark.ui.showConsoleProgress": "false",
     # A job repeats a few hundred small queries. These keep Spark from compiling each anew.
     "spark.sql.codegen.cache.maxEntries": "2000",

@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gace_core import storage
 from gace_core.model.live.signals import AUDIENCE, TASTE, VIEWERS
 from gace_core.model.live.sums import Layer, Sums
+from gace_core.spark.session import is_connect
 from gace_core.spark.tasks import task_for_each
 from gace_core.storage import handover
 
@@ -45,7 +46,13 @@ def sent_row(path: str) -> pa.RecordBatch:
 
 def paths_in(sent: DataFrame) -> list[str]:
     """Run the tasks that give rows of SENT. Each sends a few files, however many rows it has."""
-    return [row.path for row in sent.collect()]
+    if is_connect(sent.sparkSession):
+        return [row.path for row in sent.collect()]
+    rows = sent.rdd
+    paths = [row.path for row in rows.collect()]
+    # The shuffled log would otherwise stay on the disk beside all that is made from it.
+    rows.cleanShuffleDependencies(blocking=True)
+    return paths
 
 
 def write_layers(

@@ -1,4 +1,5 @@
 import math
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pytest
 from gace_core import storage
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark import sums as exchange
-from gace_core.spark.sums import send, write_layers
+from gace_core.spark.sums import paths_in, send, write_layers
 from gace_core.spark.tasks import map_tables
 from gace_core.storage import handover
 
@@ -39,6 +40,19 @@ def test_a_smaller_layers_pieces_are_gone_before_a_larger_one_is_written(spark, 
         return sums if number or not storage.exists(sent[1]) else sums.take(slice(0))
 
     assert write_layers(spark, sent, layers, once_there_is_room) == [len(random_sums(0))] * 2
+
+
+def test_the_shuffles_behind_what_was_sent_leave_the_disk_at_once(spark):
+    def shuffle_files():
+        blocks = spark._jvm.org.apache.spark.SparkEnv.get().blockManager().diskBlockManager()
+        return set(re.findall(r"shuffle_\w+", blocks.getAllFiles().mkString(" ")))
+
+    sent = spark.range(10).repartition(3, "id").selectExpr("string(id % 2) AS path").distinct()
+    before = shuffle_files()
+    assert sorted(paths_in(sent)) == ["0", "1"]
+    assert shuffle_files() <= before
+    sent.collect()
+    assert shuffle_files() - before
 
 
 def test_a_file_handed_over_is_compressed_and_gives_all_its_batches(tmp_path):

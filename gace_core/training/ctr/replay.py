@@ -63,10 +63,11 @@ class LogReplay:
             rows = rows.join(self.profiles.hint("shuffle_hash"), "user_id", "left")
         # A task cannot be sent a DataFrame.
         in_tasks = replace(self, profiles=None)
+        stored = paths_in(map_tables(rows, partial(in_tasks._store, folder), SENT))
         layers = self._shared_layers(count, folder)
-        store = partial(in_tasks._store, layers, folder)
-        sent = paths_in(map_tables(rows, store, SENT))
         if live := self.space.live:
+            # In a pass of its own, so that the pieces and the shuffled log never share the disk.
+            sent = paths_in(task_for_each(spark, stored, partial(in_tasks._send, layers), SENT))
             lives = list(map(live.lives_of, layers))
             write_layers(
                 spark, sent, list(layers.values()), lambda at, sums: sums.running(lives[at])
@@ -75,7 +76,6 @@ class LogReplay:
         def run(path: str) -> Iterator[pa.RecordBatch]:
             return work(handover.read_table(path), in_tasks._replayer(layers, folder, path))
 
-        stored = [path for path in sent if path.startswith(f"{folder}/{ROWS_FOLDER}/")]
         return task_for_each(spark, stored, run, schema)
 
     @property
@@ -94,23 +94,24 @@ class LogReplay:
             if side not in USERS_SIDES
         }
 
-    def _store(
-        self, layers: dict[str, Layer], folder: str, rows: pa.Table
-    ) -> Iterator[pa.RecordBatch]:
-        """Store a task's rows and its users' numbers, and send what they add to the layers."""
-        live, stores = self.space.live, self.earlier
-        path = f"{folder}/{ROWS_FOLDER}/{uuid.uuid4().hex}"
+    def _store(self, folder: str, rows: pa.Table) -> Iterator[pa.RecordBatch]:
+        live, path = self.space.live, f"{folder}/{ROWS_FOLDER}/{uuid.uuid4().hex}"
         ties = [n for n in (*self.space.field_types, *TIE_BREAKERS) if n in rows.column_names]
         rows = rows.sort_by([(name, "ascending") for name in ("identity", *ties)])
-        rows = (live.with_hashes(rows) if live else rows).combine_chunks()
-        handover.write(path, rows.to_batches())
+        handover.write(
+            path, (live.with_hashes(rows) if live else rows).combine_chunks().to_batches()
+        )
         yield sent_row(path)
+
+    def _send(self, layers: dict[str, Layer], path: str) -> Iterator[pa.RecordBatch]:
+        """Store the numbers of a task's users, and send what its rows add to the layers."""
+        live, stores, rows = self.space.live, self.earlier, handover.read_table(path)
+        assert live
         if self.space.signals and self._fits_viewers:
             numbers = self.space.signals.viewer_numbers(rows, self.factors)
             handover.write(f"{path}-{VIEWERS}", [numbers.to_batch()])
             stores = {VIEWERS: [numbers]}
         for side, layer in layers.items():
-            assert live
             yield send(sums_in_time(live, self.replay, rows, side, stores), layer)
 
     def _replayer(self, layers: dict[str, Layer], folder: str, path: str) -> Replayer:
