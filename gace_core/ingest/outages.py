@@ -10,13 +10,12 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.ingest.alarms import Alarm
-from gace_core.ingest.stored_traffic import stored_traffic, traffic_of
+from gace_core.ingest.stored_traffic import by_slot, stored_traffic, traffic_of
 from gace_core.ingest.update import Arriving
 from gace_core.model.arrays import to_numpy
 from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import (
     LONGEST_RUN,
-    SLOT,
     WEEK,
     Outage,
     Traffic,
@@ -127,10 +126,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
 
 
 def _traffic(rows: DataFrame) -> Traffic:
-    slot = (F.floor(F.unix_micros("time") / SLOT) * SLOT).alias("slot")
-    cells = rows.groupBy("page_id", slot, "day").agg(
-        *(F.sum(n).alias(n) for n in ("impressions", "click"))
-    )
+    cells = by_slot(rows).withColumn("slot", F.unix_micros("time"))
     cells = cells.withColumn("size", F.sum("impressions").over(Window.partitionBy("page_id")))
     largest = (
         cells.select("page_id", "size")

@@ -14,7 +14,7 @@ from gace_core.spark.timeline import on_days
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.log_rows import log_rows
-from gace_core.warehouse.tables import Table, Warehouse, day_of
+from gace_core.warehouse.tables import Warehouse, day_of
 
 TRAFFIC = "page_id string, day date, time timestamp, impressions bigint, click bigint"
 # A smaller day is read faster than its sums could be written.
@@ -27,16 +27,25 @@ def traffic_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
     return rows.select("page_id", "day", "time", "impressions", "click")
 
 
+def by_slot(traffic: DataFrame) -> DataFrame:
+    """Return TRAFFIC with one row for each page and slot of time."""
+    slot = F.timestamp_micros(F.floor(F.unix_micros("time") / SLOT) * SLOT).alias("time")
+    sums = (F.sum(name).alias(name) for name in ("impressions", "click"))
+    return traffic.groupBy("page_id", "day", slot).agg(*sums)
+
+
 def stored_traffic(
     spark: SparkSession, warehouse: Warehouse, source: ImpressionsInput, first_day: date
 ) -> DataFrame:
     """Return TRAFFIC from a day on. A row may stand for all of a page's rows in a slot of time."""
     table, folder = warehouse.table("impressions"), warehouse.scratch("traffic")
     large = _large_past_days(snapshot_of(table.path, table.version()), first_day)
-    paths = [f"{folder}/{day}-{fingerprint(files.files)[:12]}" for day, files in large.items()]
-    for path, files in zip(paths, large.values(), strict=True):
+    paths = [f"{folder}/{day}/{fingerprint(files.files)[:12]}" for day, files in large.items()]
+    for path, (day, files) in zip(paths, large.items(), strict=True):
         if not storage.exists(f"{path}/_SUCCESS"):
-            _write_sums(spark, table, files, source, path)
+            storage.remove_folder(f"{folder}/{day}")
+            sums = by_slot(traffic_of(table.read_files(spark, files), source))
+            sums.write.parquet(storage.url(path))
     rows = traffic_of(table.read(spark, first_day).where(~on_days(list(large))), source)
     return rows.union(read_parquet(spark, *paths, schema=TRAFFIC)) if paths else rows
 
@@ -48,12 +57,3 @@ def _large_past_days(snapshot: Snapshot, first_day: date) -> dict[date, Snapshot
         by_day[day_of(file)].append(file)
     days = {day: snapshot.of_files(by_day[day]) for day in sorted(by_day)[:-1] if day >= first_day}
     return {day: files for day, files in days.items() if files.size >= FEWEST_SUMMED_BYTES}
-
-
-def _write_sums(
-    spark: SparkSession, table: Table, files: Snapshot, source: ImpressionsInput, path: str
-) -> None:
-    slot = F.timestamp_micros(F.floor(F.unix_micros("time") / SLOT) * SLOT).alias("time")
-    cells = traffic_of(table.read_files(spark, files), source).groupBy("page_id", "day", slot)
-    sums = cells.agg(*(F.sum(name).alias(name) for name in ("impressions", "click")))
-    sums.write.mode("overwrite").parquet(storage.url(path))

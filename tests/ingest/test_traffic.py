@@ -69,9 +69,12 @@ def test_a_large_past_day_is_summed_once_and_again_after_a_late_row(spark, tmp_p
         ingest(spark, config)
         traffic = stored_traffic.stored_traffic(spark, warehouse, config.impressions, first)
         sums = traffic.groupBy("day").sum("click").orderBy("day").collect()
-        return [clicks for _, clicks in sums], len(storage.names_in(warehouse.scratch("traffic")))
+        files = storage.files_under(warehouse.scratch("traffic"))
+        return [clicks for _, clicks in sums], {file.rpartition("/")[0] for file in files}
 
     minutes = pd.date_range("2025-03-01", "2025-03-05", freq="2min", inclusive="left")
-    assert clicks_by_day("ann", minutes) == ([720, 720, 720], 2)
-    assert clicks_by_day("bob", ["2025-03-04 12:00:01"]) == ([720, 720, 721], 2)
-    assert clicks_by_day("cy", ["2025-03-02 12:00:01"]) == ([721, 720, 721], 3)
+    clicks, summed = clicks_by_day("ann", minutes)
+    assert (clicks, len(summed)) == ([720, 720, 720], 2)
+    assert clicks_by_day("bob", ["2025-03-04 12:00:01"]) == ([720, 720, 721], summed)
+    clicks, summed_anew = clicks_by_day("cy", ["2025-03-02 12:00:01"])
+    assert (clicks, len(summed_anew), len(summed_anew & summed)) == ([721, 720, 721], 2, 1)
