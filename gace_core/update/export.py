@@ -18,7 +18,6 @@ from gace_core.model.stored_ranker import load_network
 from gace_core.serve.pointer import (
     FILE_LIST,
     OF_CONVERSIONS,
-    RECENT_USERS,
     SUMS,
     TOTALS,
     USERS_CUTOFF,
@@ -32,7 +31,7 @@ from gace_core.storage.listings import files_of
 from gace_core.update.exported_rows import ad_rows, embedding_rows
 from gace_core.update.exported_sets import TEXT_MODELS, listed_entries, point_to
 from gace_core.update.exported_totals import total_rows, totals_version
-from gace_core.update.exported_users import since_all_histories, user_rows, user_tables
+from gace_core.update.exported_users import user_files
 from gace_core.update.target import Target
 from gace_core.warehouse.state import Pointer, State
 from gace_core.warehouse.versions import base_version_of
@@ -111,26 +110,10 @@ def _contents(
         warehouse.states("ad_stats"),
     )
     add_rows(TOTALS, partial(total_rows, target), *totals_version(target, state))
-    tables = user_tables(manifest)
-    if "impressions" in tables and manifest.live_statistics and is_live:
-        changes = since_all_histories(target, state)
-        assert changes.before
-        then = changes.before.counted.cutoff
-        of_all = fingerprint(state.done["histories"], changes.before)
-        add_rows("users", lambda: user_rows(vectors(), target, then), of_all)
-        if changes.altered or then != target.cutoff:
-            add(USERS_CUTOFF, partial(storage.write_json, content=then), then)
-            add_rows(
-                RECENT_USERS,
-                lambda: user_rows(vectors(), target, target.cutoff, changes.touched("user_id")),
-                of_all,
-                changes.after,
-            )
-    elif tables:
-        cutoff = target.cutoff if manifest.live_statistics else None
-        of_histories = [embeddings, cutoff] if "impressions" in tables else []
-        made_from = warehouse.states(*tables), of_histories
-        add_rows("users", lambda: user_rows(vectors(), target, cutoff), *made_from)
+    for users in user_files(target, state, vectors, embeddings, is_live):
+        add_rows(users.key, users.rows, *users.made_from)
+        if users.since is not None:
+            add(USERS_CUTOFF, partial(storage.write_json, content=users.since), users.since)
     if text_model := manifest.knowledge.text_model:
         pointer["text_model"] = f"{TEXT_MODELS}/{fingerprint(text_model)[:12]}"
         writers["text_model"] = partial(_write_text_model, text_model)

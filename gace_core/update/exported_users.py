@@ -1,6 +1,7 @@
 """The users of an export. Between nights, only those with other rows get new histories."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
@@ -8,6 +9,7 @@ from gace_core.batch.histories import with_histories
 from gace_core.model.features.space import field_columns
 from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import reads_behaviour
+from gace_core.serve.pointer import RECENT_USERS
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.formats import fingerprint
 from gace_core.training.ctr.examples import with_profiles
@@ -20,6 +22,43 @@ from gace_core.warehouse.state import State
 
 # All histories are written anew once files of this share of the log have come or gone.
 MOST_ALTERED_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class UserFile:
+    key: str
+    rows: Callable[[], DataFrame]
+    made_from: list[object]
+    since: int | None = None
+    """If it holds only the users with other rows, the cutoff of the other users' histories."""
+
+
+def user_files(
+    target: Target,
+    state: State,
+    vectors: Callable[[], DataFrame],
+    vectors_made_from: object,
+    is_live: bool,
+) -> Iterator[UserFile]:
+    manifest, tables = target.manifest, user_tables(target.manifest)
+    if "impressions" in tables and manifest.live_statistics and is_live:
+        changes = since_all_histories(target, state)
+        assert changes.before
+        then = changes.before.counted.cutoff
+        of_all = fingerprint(state.done["histories"], changes.before)
+        yield UserFile("users", lambda: user_rows(vectors(), target, then), [of_all])
+        if changes.altered or then != target.cutoff:
+            yield UserFile(
+                RECENT_USERS,
+                lambda: user_rows(vectors(), target, target.cutoff, changes.touched("user_id")),
+                [of_all, changes.after],
+                since=then,
+            )
+    elif tables:
+        cutoff = target.cutoff if manifest.live_statistics else None
+        of_histories = [vectors_made_from, cutoff] if "impressions" in tables else []
+        made_from: list[object] = [target.warehouse.states(*tables), of_histories]
+        yield UserFile("users", lambda: user_rows(vectors(), target, cutoff), made_from)
 
 
 def user_tables(manifest: Manifest) -> list[str]:
