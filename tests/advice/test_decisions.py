@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from gace_core.advice.decisions import KEEP, PAUSE, TOO_EARLY, Evidence, decide
+from gace_core.advice.wording import reason
 
 DAYS = pd.date_range("2025-03-01", periods=14)
 
@@ -70,3 +71,12 @@ def test_without_groups_an_ad_above_the_average_is_not_paused():
     cells = pd.DataFrame({"ad": range(4), "impressions": 10**5, "clicks": [900, 700, 200, 100]})
     assert list(advised(cells, [""] * 4)[0]["advice"]) == [KEEP, PAUSE, PAUSE, PAUSE]
     assert list(advised(cells, [""] * 4, False)[0]["advice"] == PAUSE) == [False, False, True, True]
+
+
+@pytest.mark.parametrize("has_groups", [False, True])
+@pytest.mark.parametrize("is_alone", [False, True])
+def test_a_reason_speaks_of_a_group_only_where_there_are_groups(is_alone, has_groups):
+    cells = {"ad": [0, 1], "impressions": 50_000, "clicks": [1500, 500]}
+    paused = advised(cells, ["", ""], has_groups)[0].iloc[1]
+    assert paused["advice"] == PAUSE
+    assert ("group" in reason(paused, is_alone, has_groups)) == has_groups

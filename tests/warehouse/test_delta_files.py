@@ -1,5 +1,7 @@
 """Tables that someone has altered, or whose upkeep has failed."""
 
+from importlib.metadata import version
+
 import pytest
 
 from gace_core import InputError, storage
@@ -25,11 +27,12 @@ def test_rows_that_a_deletion_vector_marks_are_left_out(spark, tmp_path):
     assert list(as_frame(read_batches(table.path, ["ad_id", "absent"]))["ad_id"]) == list("013")
 
 
+@pytest.mark.skipif(version("delta-spark") == "4.0.0", reason="it writes folders of days anyway")
 def test_a_table_with_random_prefixes_is_read_whole_but_has_no_days(spark, tmp_path):
     table = written(spark, tmp_path, "day", randomizeFilePrefixes=True)
     assert sorted(row.day for row in table.read(spark).collect()) == [0, 0, 1, 1]
     with pytest.raises(InputError, match="randomizeFilePrefixes"):
-        day_of("Qx/part-00000.snappy.parquet")
+        day_of(table.files()[0])
 
 
 def test_a_pinned_version_outlasts_a_commit_to_a_quiet_table(spark, tmp_path, monkeypatch):
