@@ -1,4 +1,3 @@
-import re
 from functools import partial
 
 import numpy as np
@@ -90,12 +89,15 @@ def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
     ("most_broadcast", "shuffles"), [(200, ["user_id"]), (199, ["user_id", "ad_id"])]
 )
 def test_a_log_is_shuffled_by_ad_only_if_its_ads_cannot_be_broadcast(
-    spark, config, monkeypatch, capsys, most_broadcast, shuffles
+    spark, config, monkeypatch, most_broadcast, shuffles
 ):
     monkeypatch.setattr(caching, "MOST_BROADCAST", most_broadcast)
     scope, by_user = Scope.production(config), Spread(7, ("user_id",))
     rows = examples(scope.impressions(spark, by_user.before_joining(200)), config, scope, 200)
-    by_user(rows).explain()
+    step, keys = by_user(rows)._jdf.queryExecution().executedPlan(), []
     # The log is the plan's first branch.
-    of_log = capsys.readouterr().out.partition("FileScan")[0]
-    assert re.findall(r"Exchange hashpartitioning\((\w+)", of_log) == shuffles
+    while not step.children().isEmpty():
+        if step.nodeName() == "Exchange":
+            keys.append(step.outputPartitioning().expressions().head().name())
+        step = step.children().head()
+    assert keys == shuffles
