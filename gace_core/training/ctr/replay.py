@@ -98,9 +98,8 @@ class LogReplay:
         live, path = self.space.live, f"{folder}/{ROWS_FOLDER}/{uuid.uuid4().hex}"
         ties = [n for n in (*self.space.field_types, *TIE_BREAKERS) if n in rows.column_names]
         rows = rows.sort_by([(name, "ascending") for name in ("identity", *ties)])
-        handover.write(
-            path, (live.with_hashes(rows) if live else rows).combine_chunks().to_batches()
-        )
+        rows = (live.with_hashes(rows) if live else rows).combine_chunks()
+        handover.write(path, rows.to_batches())
         yield sent_row(path)
 
     def _send(self, layers: dict[str, Layer], path: str) -> Iterator[pa.RecordBatch]:
