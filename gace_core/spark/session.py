@@ -12,6 +12,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from gace_core.errors import InputError
+from gace_core.model.features.gpus import has_gpu_driver
 from gace_core.spark import setup, small_jobs, worker_daemon
 from gace_core.spark.s3 import connect_to_s3
 
@@ -63,7 +64,8 @@ def preload_models(spark: SparkSession) -> None:
 
     Spark keeps workers for each environment, so tasks go to plain ones until these are ready.
     """
-    if not runs_in_driver(spark):
+    # Importing torch-geometric starts CUDA, and a worker forked after that could not use the GPU.
+    if not runs_in_driver(spark) or has_gpu_driver():
         return
     context = spark.sparkContext
     preloading = {worker_daemon.PRELOAD_VARIABLE: "gace_core.spark.embedders"}

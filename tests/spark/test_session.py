@@ -2,6 +2,9 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
+from unittest.mock import Mock
+
+import pytest
 
 from gace_core.spark import session
 from gace_core.spark.caching import cached
@@ -18,6 +21,17 @@ def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark)
     ((origin, path),) = spark.sparkContext.parallelize([0], 1).map(seen).collect()
     assert os.path.isfile(origin)
     assert os.environ["PYTHONPATH"] in path
+
+
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_torch_is_preloaded_only_without_a_gpu(spark, tmp_path, monkeypatch, has_driver):
+    if has_driver:
+        (tmp_path / "nvidia-smi").touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(spark.sparkContext, "environment", {})
+    monkeypatch.setattr(session, "Thread", thread := Mock())
+    session.preload_models(spark)
+    assert thread.called != has_driver
 
 
 def test_a_local_shuffle_has_as_many_partitions_as_its_size_needs(spark):

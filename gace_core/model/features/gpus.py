@@ -30,10 +30,14 @@ def claim_gpu(assigned: Sequence[str] | None = None) -> str | None:
     return None
 
 
+def has_gpu_driver() -> bool:
+    """Look for the driver's tool. Asking torch would take seconds, and would start CUDA."""
+    return bool(shutil.which("nvidia-smi"))
+
+
 def _addresses() -> list[str]:
     """Return the machine's name for each GPU that this process sees."""
-    # The driver's tool is looked for first, since importing torch takes seconds.
-    if not shutil.which("nvidia-smi"):
+    if not has_gpu_driver():
         return []
     import torch
 
