@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 from gace_core.config import FitConfig
 from gace_core.logs import HEARTBEAT_SECONDS, log
 from gace_core.model.training.checkpoint import Checkpoint
+from gace_core.model.training.devices import computing_on
 from gace_core.model.training.optimizer import DistributedAdam
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch, Shards
@@ -85,8 +85,7 @@ def fit(
 
     The model is on the process group's device only meanwhile.
     """
-    # The context costs every torch call some time, which a CPU need not pay.
-    with process_group.device if process_group.device.type != "cpu" else nullcontext():
+    with computing_on(process_group.device):
         run = _Run(objective.to(process_group.device), config, process_group, checkpoint)
         run.train(training, validation, seed)
     objective.cpu().eval()

@@ -101,7 +101,8 @@ def test_only_the_default_batch_grows_with_log_and_workers(given, rows, workers,
     assert batching(given, rows, workers) == (size, pytest.approx(factor))
 
 
-def test_fits_that_share_cores_run_at_once_and_pass_on_an_error(request):
+def test_fits_that_share_cores_run_at_once_and_pass_on_an_error(request, monkeypatch):
+    monkeypatch.setattr(ProcessGroup, "device", torch.device("cpu"))
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(2)
     both = threading.Barrier(2, timeout=60)
