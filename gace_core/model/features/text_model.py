@@ -22,6 +22,8 @@ from gace_core.storage.formats import fingerprint
 
 TEXT_SEPARATOR = ". "
 LOCAL_PREFIX = "folder-"
+# The usual 32 leave a GPU idle for over half of the time. More than these gain little.
+TEXTS_PER_GPU_BATCH = 128
 TextEncoder = Callable[[list[str]], np.ndarray]
 
 
@@ -122,7 +124,8 @@ def text_encoder(folder: Path, threads: int, gpus: Sequence[str] | None = None) 
     if (folder / GRAPH_FILE).exists() and not gpu:
         return OnnxSentences(folder, threads).encode
     encode = _sentence_transformer(str(folder), device=gpu or "cpu").encode
-    return partial(encode, normalize_embeddings=True, show_progress_bar=False)
+    batch = {"batch_size": TEXTS_PER_GPU_BATCH} if gpu else {}
+    return partial(encode, normalize_embeddings=True, show_progress_bar=False, **batch)
 
 
 def _sentence_transformer(name: str, **options: Any) -> Any:
