@@ -1,5 +1,6 @@
 """Tells the user what a running job is doing."""
 
+import gc
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 from pyspark.sql import SparkSession
 
 from gace_core.logs import HEARTBEAT_SECONDS, log
+
+GARBAGE_SECONDS = 60
 
 
 @dataclass
@@ -50,7 +53,14 @@ def step(title: str) -> Iterator[None]:
             log.info("  %s: %.0f s%s", title, time.monotonic() - started, work_left(before, now))
             before = now
 
-    threading.Thread(target=beat, daemon=True).start()
+    def collect_garbage() -> None:
+        # A driver that waits for Spark makes too few objects to start a collection. Its finished
+        # DataFrames lie in reference cycles, and would keep their shuffles on the disk.
+        while not finished.wait(GARBAGE_SECONDS):
+            gc.collect()
+
+    for chore in (beat, collect_garbage):
+        threading.Thread(target=chore, daemon=True).start()
     try:
         yield
     finally:

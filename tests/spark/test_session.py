@@ -1,12 +1,15 @@
+import gc
 import os
 import subprocess
 import sys
+import weakref
 from contextlib import ExitStack
+from threading import Event
 from unittest.mock import Mock
 
 import pytest
 
-from gace_core.spark import session
+from gace_core.spark import progress, session
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import work_left
 from gace_core.spark.small_jobs import MOST_BYTES, are_small
@@ -64,6 +67,19 @@ def test_onnx_runtime_starts_no_telemetry(tmp_path):
 def test_the_time_left_comes_from_a_stage_that_has_advanced():
     assert work_left({7: (10, 100)}, {7: (25, 100)}).endswith("25% done, with about 75 s left")
     assert work_left({7: (0, 1)}, {7: (0, 1), 8: (1, 2)}) == ""
+
+
+def test_a_long_step_lets_go_of_finished_queries(spark, monkeypatch, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    monkeypatch.setattr(progress, "GARBAGE_SECONDS", 0.01)
+    rows, is_freed = spark.range(100).repartition(2), Event()
+    rows.count()
+    weakref.finalize(rows._jdf, is_freed.set)
+    del rows
+    assert not is_freed.is_set()
+    with progress.step("Waiting"):
+        assert is_freed.wait(60)
 
 
 def test_only_little_local_data_is_small(tmp_path):
