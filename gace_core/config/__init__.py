@@ -352,6 +352,9 @@ class Config(Section):
                 "clicks and impressions are read from the same files, so each needs a `where`, "
                 "such as {event: click} and {event: view}"
             )
+        log._finds_clicks_by_user = bool(
+            clicks and "user_id" in clicks.link and not log.columns.click
+        )
         return self
 
     @model_validator(mode="after")
@@ -395,6 +398,8 @@ class Config(Section):
     @field_validator("warehouse")
     @classmethod
     def _plain_folder(cls, path: str) -> str:
+        if path.startswith(TABLE_PREFIX):
+            raise ValueError(f"{path!r} names a table, and a warehouse is a folder")
         if re.search(r"[*?\[\]{}\\]", path):
             raise ValueError(f"Spark would read {path!r} as a pattern: avoid * ? [ ] {{ }} and \\")
         return path

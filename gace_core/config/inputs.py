@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     Field,
+    PrivateAttr,
     field_validator,
     model_validator,
 )
@@ -28,6 +29,7 @@ KINDS = ("text", "categorical", "tags", "numeric", "vectors")
 TEXT_KINDS, FIELD_KINDS = KINDS[:3], KINDS[1:4]
 # The log has these columns only where it needs them, so that a feature may have their name.
 OPTIONAL_ROLES = ("count", "request_id", "position", "cost", "conversions", "value")
+OPTIONAL_ROLES_OF_EVENTS = ("conversion_id",)
 # A model cannot know these when it ranks, so none of them may be a feature too.
 UNKNOWN_IN_ADVANCE = ("position", "cost", "conversions", "value")
 # Another input that is read from the log's files takes these keys from the log.
@@ -68,13 +70,15 @@ def _wanted_cells(given: Any) -> list[Any]:
 
 class ImpressionColumns(Section):
     user_id: str | None = "user_id"
-    """Who saw the ad. `null` says that the log has no users."""
+    """Who saw the ad; blank for a visitor without an id. `null` says that the log has no users."""
     ad_id: IdColumns = "ad_id"
     """The ad shown. Several columns may make one id, as `[Ad set name, Ad name]`."""
     page_id: str | None = "page_id"
     """The page or slot. `null` says that the log has one page."""
     time: str = "time"
     """When it was shown."""
+    end: str | None = None
+    """In totals, the last day that a row covers. A row that covers several days is refused."""
     click: str | None = "click"
     """The label: 0/1, true/false or yes/no. With `clicks`, the log needs none."""
     impression_id: str | None = None
@@ -119,6 +123,8 @@ class ConversionColumns(Section):
     """When the conversion happened. By default the log's column."""
     value: str | None = None
     """If named, what the conversion was worth."""
+    conversion_id: str | None = None
+    """If named, rows with one id are one conversion, as the lines of an order are."""
 
 
 class AdColumns(Section):
@@ -152,6 +158,7 @@ class PairColumns(Section):
     page_id: str | None
     baseline_score: str | None
     position: str | None = None
+    time: str | None = None
 
 
 class VectorColumns(Section):
@@ -257,15 +264,23 @@ class ImpressionsInput(InputWithFeatures):
     breakdown: list[str] = []
     """In totals, further columns over which the rows of one ad and time add up."""
 
+    # The configuration sets this from its section `clicks`.
+    _finds_clicks_by_user: bool = PrivateAttr(False)
+
     @property
     def has_totals(self) -> bool:
         return bool(self.columns.count)
 
     @property
+    def lacks_anonymous_labels(self) -> bool:
+        """Tell whether the clicks of visitors without an id cannot find their impressions."""
+        return self._finds_clicks_by_user
+
+    @property
     def roles(self) -> dict[str, IdColumns | None]:
         return {
             role: column
-            for role, column in self.columns.model_dump().items()
+            for role, column in self.columns.model_dump(exclude={"end"}).items()
             if column or role not in OPTIONAL_ROLES or (self.lists and role == "request_id")
         }
 
@@ -289,6 +304,10 @@ class ImpressionsInput(InputWithFeatures):
             raise ValueError("a list or a total is no one impression: remove columns.impression_id")
         if self.breakdown and not columns.count:
             raise ValueError("only totals have a breakdown: name columns.count, or remove it")
+        if columns.end and not columns.count:
+            raise ValueError(
+                "only totals cover a period: name columns.count, or remove columns.end"
+            )
         if self.lists and not isinstance(columns.ad_id, str):
             raise ValueError("a list of ads is one column: give columns.ad_id one name")
         if self.negatives and (columns.impression_id or columns.baseline_score):
@@ -320,6 +339,11 @@ class ConversionsInput(EventsInput):
     columns: ConversionColumns = ConversionColumns()
     window: Duration = "7d"
     """How long after its click a conversion counts, from `1h` to `90d`."""
+
+    @property
+    def roles(self) -> dict[str, IdColumns | None]:
+        unnamed = {role for role in OPTIONAL_ROLES_OF_EVENTS if not getattr(self.columns, role)}
+        return self.columns.model_dump(exclude=unnamed)
 
     @field_validator("window")
     @classmethod
@@ -389,7 +413,8 @@ class PairsInput(InputWithFeatures):
 
     @property
     def roles(self) -> dict[str, IdColumns | None]:
-        return self.columns.model_dump(exclude=set() if self.columns.position else {"position"})
+        unnamed = {role for role in ("position", "time") if not getattr(self.columns, role)}
+        return self.columns.model_dump(exclude=unnamed)
 
 
 class VectorsInput(Input):

@@ -99,15 +99,15 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
     if isinstance(path := settings.get("warehouse"), str | os.PathLike):
         path = os.fspath(path)
         settings["warehouse"] = storage.canonical(
-            path if "://" in path else folder / Path(path).expanduser()
+            path if _names_its_place(path) else folder / Path(path).expanduser()
         )
     evaluation = settings.get("evaluation")
     vectors = evaluation.get("vectors") if isinstance(evaluation, dict) else None
     for section in [*settings.values(), *(vectors.values() if isinstance(vectors, dict) else [])]:
         path = section.get("path") if isinstance(section, dict) else None
-        if isinstance(path, str) and "://" in path:
+        if isinstance(path, str) and _names_its_place(path):
             section["path"] = storage.canonical(path)
-        elif isinstance(path, str) and not path.startswith(TABLE_PREFIX):
+        elif isinstance(path, str):
             literal = folder / Path(path).expanduser()
             pattern = Path(glob.escape(str(folder))) / Path(path).expanduser()
             section["path"] = str(literal if literal.exists() else pattern)
@@ -116,6 +116,10 @@ def _anchor_paths(settings: dict[str, Any], folder: Path) -> None:
         local = folder / Path(text["model"]).expanduser()
         if local.is_dir():
             text["model"] = str(local.resolve())
+
+
+def _names_its_place(path: str) -> bool:
+    return path.startswith(TABLE_PREFIX) or bool(storage.URI.fullmatch(path))
 
 
 def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:

@@ -18,6 +18,7 @@ from gace_core.readers.json_documents import JsonDocument, is_json_document
 from gace_core.readers.json_lines import JsonLinesFile
 from gace_core.readers.orc import OrcFile
 from gace_core.readers.parquet import ParquetFile
+from gace_core.readers.periods import end_column
 from gace_core.readers.text import DECOMPRESSORS, HEAD_BYTES, TextFile, kind_of
 from gace_core.readers.workbooks import Workbook
 from gace_core.readers.zipped import ZIP_MARK, head_of
@@ -97,9 +98,11 @@ def whole_file(path: str, reader: Reader, wanted: Sequence[str]) -> Piece:
 
 
 def columns_to_read(wanted: Sequence[str], header: Sequence[str], reading: Input) -> list[str]:
-    """Totals are also told apart by the usual breakdowns, which need no configuration."""
-    named = set(map(header_key, wanted))
-    further = usual_breakdowns(header) if reading.has_totals else []
+    """The usual breakdowns of totals, and the ends of their periods, need no configuration."""
+    named, further = set(map(header_key, wanted)), []
+    if reading.has_totals:
+        end = end_column(str(reading.roles["time"]), header)
+        further = [*usual_breakdowns(header), *filter(None, [end])]
     return [*wanted, *(name for name in further if header_key(name) not in named)]
 
 

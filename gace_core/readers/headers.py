@@ -11,8 +11,8 @@ MAX_NAMES_SHOWN = 30
 HEADER_WITHIN_LINES = 50
 NAME_COLUMNS = "name its columns in their order, as `header: [id, title]`"
 BY_DAY = (
-    "If this is a report of a whole period, download it again by day, and with the ad's id: in "
-    "Google Ads with the segment Day and the column Ad ID, in Meta with the breakdown Day"
+    "Download the report again by day, and with the ad's id: in Google Ads with the segment Day "
+    "and the column Ad ID, in Meta with the breakdown Day"
 )
 # The platforms split an ad's totals by these, and the parts add up. A split by type of click or of
 # conversion repeats the impressions, and so is not among them.
@@ -85,5 +85,5 @@ def _missing(name: str, header: Sequence[str], path: str) -> str:
     if letters_of(name) in ("day", "date", "time") and named_among(
         ["impr.", "impressions"], header
     ):
-        advice += f". {BY_DAY}"
+        advice += f". This may be a report by week, or of a whole period. {BY_DAY}"
     return f"{path}: no column {name!r}{guess}. It has {listing}. {advice}."

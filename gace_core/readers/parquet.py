@@ -1,5 +1,6 @@
 """Parquet, read file by file, so that files may differ in their column types."""
 
+import base64
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ BATCH_ROWS = 100_000
 BATCH_BYTES = 32 * 2**20
 # Equal values take no room until they are read, so a file's first rows show how large rows are.
 PROBE_ROWS = 64
+ARROW_SCHEMA = b"ARROW:schema"
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class ParquetFile:
     def of(cls, path: str) -> Self:
         with _opened(path) as file:
             sizes = [file.metadata.row_group(at).num_rows for at in range(file.num_row_groups)]
-            names = flattened(pa.Table.from_batches([], file.schema_arrow)).column_names
+            names = flattened(file.schema_arrow.empty_table()).column_names
         return cls(path, names if sum(sizes) else [], sizes)
 
     def parts(self) -> list[list[int]]:
@@ -43,6 +45,7 @@ class ParquetFile:
         stored = sorted({self.header[position] for position in positions.values()})
         first = sum(self.group_rows[: groups[0]]) + 1
         with _opened(self.path) as file:
+            instants = _unmarked_instants(file)
             probe = next(file.iter_batches(PROBE_ROWS, groups, stored), None)
             rows = BATCH_BYTES * len(probe) // max(probe.nbytes, 1) if probe else 1
             for batch in file.iter_batches(min(max(rows, 1), BATCH_ROWS), groups, stored):
@@ -51,8 +54,25 @@ class ParquetFile:
                     name: flat[self.header[position]].combine_chunks()
                     for name, position in positions.items()
                 }
+                for name, position in positions.items():
+                    if self.header[position] in instants:
+                        columns[name] = columns[name].cast(pa.timestamp("us", "UTC"))
                 yield RawBatch(columns, np.arange(first, first + len(batch)))
                 first += len(batch)
+
+
+def _unmarked_instants(file: pq.ParquetFile) -> set[str]:
+    """Return the INT96 columns that hold instants in UTC, as those of Spark and Hive do.
+
+    That type names no zone. Impala writes clock times in it, and Arrow notes which it has written.
+    """
+    if (file.metadata.created_by or "").startswith("impala"):
+        return set()
+    names = {column.path for column in file.schema if column.physical_type == "INT96"}
+    if names and (noted := (file.metadata.metadata or {}).get(ARROW_SCHEMA)):
+        written = flattened(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(noted))).empty_table())
+        names &= {field.name for field in written.schema if getattr(field.type, "tz", None)}
+    return names & set(flattened(file.schema_arrow.empty_table()).column_names)
 
 
 def flattened(table: pa.Table) -> pa.Table:
@@ -63,7 +83,10 @@ def flattened(table: pa.Table) -> pa.Table:
 @contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
     try:
-        with open_unzipped(path) as source, pq.ParquetFile(source) as file:
+        with (
+            open_unzipped(path) as source,
+            pq.ParquetFile(source, coerce_int96_timestamp_unit="us") as file,
+        ):
             yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None

@@ -21,7 +21,7 @@ AMOUNT = (
 )
 # The page of a log that has none.
 ONLY_PAGE = "all"
-# The user of a log that has none. No id is empty.
+# A visitor without an id, as all are in a log without users. No id is empty.
 NO_USER = ""
 MOST_COUNTED = 2**31 - 1
 TOO_LONG = "longer than"
@@ -78,6 +78,11 @@ def as_text(column: pa.Array) -> pa.Array:
 def _without(cells: pa.Array, spellings: pa.Array) -> pa.Array:
     is_listed = pc.is_in(cells, spellings)
     return pc.if_else(is_listed, NO_TEXT, cells) if is_listed.true_count else cells
+
+
+def blanks_as_null(parsed: pa.Array) -> pa.Array:
+    """Return parsed values, with NO_USER as missing as any other blank."""
+    return _without(parsed, pa.array([NO_USER])) if pa.types.is_string(parsed.type) else parsed
 
 
 def is_blank(numbers: pa.Array) -> np.ndarray:

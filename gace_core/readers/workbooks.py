@@ -103,6 +103,12 @@ def _opened(path: str) -> Iterator[Any]:
             file.seek(0)
             content = io.BytesIO(file.read(MOST_WORKBOOK_BYTES))
             with closing(openpyxl.load_workbook(content, read_only=True, data_only=True)) as book:
+                # The library passes over the sheets of a Strict workbook without a word.
+                if not any(sheet.sheet_state == "visible" for sheet in book.worksheets):
+                    raise InputError(
+                        f"{path} has no sheet that can be read. If it is a Strict Open XML "
+                        "Spreadsheet, save it as an Excel Workbook (.xlsx) or as CSV."
+                    )
                 yield book
     except InputError:
         raise

@@ -7,6 +7,7 @@ import glob
 import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import fsspec
 import pyarrow as pa
@@ -25,6 +27,10 @@ from gace_core.errors import InputError
 
 S3 = "s3a://"
 TABLE_PREFIX = "table:"
+# Hadoop also writes a URI with one slash, as in `dbfs:/x`.
+URI = re.compile(
+    r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*):(?://(?P<host>[^/]*)|(?=/))(?P<path>.*)", re.S
+)
 
 
 def is_remote(path: str) -> bool:
@@ -35,12 +41,15 @@ def canonical(path: str | os.PathLike[str]) -> str:
     """A path as the user gave it, in the form that this module and Spark take."""
     if str(path).startswith(TABLE_PREFIX):
         return str(path)
-    scheme, is_uri, rest = str(path).partition("://")
-    if not is_uri:
+    if not (uri := URI.fullmatch(str(path))):
         return str(Path(path).expanduser().resolve())
-    if scheme not in ("s3", "s3a"):
-        raise InputError(f"{path}: give a local or mounted path, or an s3:// URI")
-    return S3 + rest.rstrip("/")
+    scheme, host = uri["scheme"].lower(), uri["host"]
+    if scheme == "file" and host in (None, "", "localhost") and uri["path"]:
+        return str(Path(unquote(uri["path"])).resolve())
+    if scheme in ("s3", "s3a") and host:
+        return S3 + host + uri["path"].rstrip("/")
+    mount = f", such as /dbfs{uri['path']}" if scheme == "dbfs" else ""
+    raise InputError(f"{path}: give an s3://bucket/… URI, or a local or mounted path{mount}")
 
 
 def filesystem(path: str) -> fsspec.AbstractFileSystem:

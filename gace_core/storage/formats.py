@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from gace_core.errors import InputError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 INDEX_FOLDER = "index"
 
 

@@ -12,6 +12,12 @@ def test_paths_start_at_the_file(tmp_path):
     assert config.ads.path == str(tmp_path / "ads.csv")
 
 
+@pytest.mark.parametrize("start", ["file:", "file://", "FILE://localhost"])
+def test_a_file_uri_is_that_place(tmp_path, start):
+    config = configure(tmp_path, [f"{key}={start}/data/a%20b" for key in ("warehouse", "ads.path")])
+    assert config.warehouse == config.ads.path == "/data/a b"
+
+
 def test_overrides_are_typed_and_may_open_a_section(tmp_path):
     overrides = ["graph.neighbours=3", "evaluation.test_from=2025-03-08", "ads.text=[a, b]"]
     config = configure(tmp_path, overrides)
@@ -33,7 +39,12 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
         ("impressions.numeric=[Click]", "is the label"),
         ("evaluation.test_from=soon", "evaluation.test_from: .*valid number.*valid datetime"),
         ("ads.encoding=klingon", "not a text encoding"),
-        ("warehouse=gs://bucket/gace", "or an s3:// URI"),
+        ("warehouse=gs://bucket/gace", "give an s3://bucket/… URI, or a local"),
+        ("warehouse=dbfs:/x", "mounted path, such as /dbfs/x"),
+        ("warehouse=s3:/bucket", "give an s3://bucket/"),
+        ("warehouse=file://server/x", "or a local"),
+        ("warehouse=table:gace", "a warehouse is a folder"),
+        ("impressions.path=hdfs:/logs", "or a local"),
         ("impressions.columns.click=null", "clicks alone will not do.*impressions.negatives"),
         ("seed", "expected key.path=value"),
         ("warehouse.inner=1", "has no keys under it"),

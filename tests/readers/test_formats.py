@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 import uuid
 import zipfile
@@ -62,6 +63,16 @@ def workbook(*sheets):
         for row in rows:
             sheet.append(row)
     return written(book.save)
+
+
+def as_strict(content):
+    """Return the workbook with the namespaces of Excel's Strict Open XML Spreadsheet."""
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    usual = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006"
+    parts = {name: archive.read(name) for name in archive.namelist()}
+    return zipped(
+        {name: re.sub(usual, rb"purl.oclc.org/ooxml/\1", xml) for name, xml in parts.items()}
+    )
 
 
 def avro(codec="null", rows=ROWS, id_type="string"):
@@ -148,6 +159,7 @@ REFUSED = {
     "not packed with Deflate": zipped({"log.csv": CSV}, zipfile.ZIP_BZIP2),
     "cannot be read as a zip archive": workbook(SHEET)[:-50],
     "row 1 reaches the limit": workbook([["x" * 30_000] * 40]),
+    "Strict Open XML Spreadsheet, save it as": as_strict(workbook(SHEET)),
     "fit the columns equally well": workbook(SHEET, SHEET),
     "is not valid JSON.*line 10": as_json(ROWS, indent=2)[:120],
     "cannot be read as Avro": avro("deflate")[:-25],
