@@ -1,3 +1,6 @@
-about: The catalogue as last read, one row per ad. Configured text and attributes follow. Without a catalogue it is empty.
+about: >-
+  Every ad that the catalogue has had, as last described. Configured text and attributes follow.
+  Once the catalogue has been read again, so does `_is_dropped`, which is true for an ad that it no
+  longer lists. Without a catalogue the table is empty.
 columns:
   ad_id: [string, The ad.]

@@ -1,11 +1,11 @@
 about: >-
-  Every conversion event, once, where the configuration has `conversions.path`. `_repeats` follows,
-  as in `impressions`. A conversion that has found its click also shows in `outcomes`.
+  Every conversion event, once, where the configuration has `conversions.path`. `conversion_id`
+  follows if it is named, and `_repeats` as in `impressions`. A conversion that has found its click also shows in `outcomes`.
 partitioned_by: [day]
 properties: {delta.dataSkippingStatsColumns: time}
 columns:
   impression_id: [string, The impression; null where conversions go by user and ad.]
-  user_id: [string, Who converted; empty unless configured.]
+  user_id: [string, Who converted; empty if unknown.]
   ad_id: [string, The ad; null unless configured.]
   time: [timestamp, When the conversion happened.]
   value: [double, What it was worth; null if unknown.]

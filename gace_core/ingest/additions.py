@@ -14,7 +14,7 @@ from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, summary_line
 from gace_core.readers.date_orders import EITHER
 from gace_core.spark.caching import for_joining
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, is_listed, listed
 
 # More rows than this share of the stored ones could blank a column, which needs a whole reading.
 MOST_ADDED_SHARE = 0.1
@@ -48,11 +48,14 @@ def addition(plan: Plan, staged: Staged, config: Config) -> Update | None:
         return None
     table, source = Warehouse(config.warehouse).table(plan.table), plan.validator.source
     stored, (currencies, alarms) = table.read(rows.sparkSession), currencies_of(staged, before)
-    had = stored.count()
+    had = listed(stored).count()
     alarms += size_alarms(plan.table, had + total.rows, had, config)
     if alarms or total.rows > MOST_ADDED_SHARE * had:
         return None
     if any(_differ_in_length(stored, rows, name) for name in source.features("vectors")):
+        return None
+    # An ad that returns takes the place of its dropped rows.
+    if not stored.where(~is_listed(stored)).join(rows, rows.columns[0], "semi").isEmpty():
         return None
     keys = rows.select(*key_of(plan.validator))
     is_same = [stored[name].eqNullSafe(keys[name]) for name in keys.columns]

@@ -12,17 +12,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from gace_core import storage
+from gace_core.ingest.delta_log import Commit, actions_of, later_versions
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import open_table
-from gace_core.warehouse.tables import commit_path
 
 NO_ROWS_CHANGE = {"commitInfo", "txn", "domainMetadata"}
-
-
-class Commit(BaseModel, frozen=True):
-    version: int
-    checksum: str
-    """It tells the table from another that was made at the same path."""
 
 
 class Appended(BaseModel, frozen=True):
@@ -54,15 +48,10 @@ def appended_between(table: str, earlier: Commit, version: int) -> Appended | No
 
     A compaction changes no row, and so is passed over.
     """
-    commits = [commit_path(table, number) for number in range(earlier.version, version + 1)]
-    is_logged = commits and all(map(storage.exists, commits))
-    if not (is_logged and storage.checksum(commits[0]) == earlier.checksum):
+    if (versions := later_versions(table, earlier, version)) is None:
         return None
     files = []
-    for line in (
-        line for commit in commits[1:] for line in storage.read_bytes(commit).splitlines()
-    ):
-        ((kind, action),) = json.loads(line).items()
+    for kind, action in (pair for number in versions for pair in actions_of(table, number)):
         if kind in NO_ROWS_CHANGE or not action.get("dataChange", True):
             continue
         if kind != "add" or action.get("deletionVector"):

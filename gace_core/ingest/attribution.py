@@ -1,5 +1,7 @@
 """Makes the rows of `outcomes`: each click, with what was known of its conversions at each time."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
@@ -7,6 +9,7 @@ from gace_core.config.inputs import ImpressionsInput
 from gace_core.ingest.nearest_rows import with_nearest_row
 from gace_core.model.features.space import field_columns
 from gace_core.model.live.clock import SECOND
+from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import log_rows
 from gace_core.warehouse.tables import REPEATS, schema_of
 
@@ -23,16 +26,22 @@ def columns_of_outcomes(source: ImpressionsInput) -> list[str]:
     return [*schema_of("outcomes").columns, *field_columns(source)]
 
 
-def clicks_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
-    """Return the clicked rows of a log, with the conversions that its own columns have."""
+def clicks_of(stored: DataFrame, source: ImpressionsInput, link: Sequence[str] = ()) -> DataFrame:
+    """Return the clicked rows of a log, with the conversions that its own columns have.
+
+    `link` is that of the conversions' events. A click that none can find would seem to have failed.
+    """
     named = source.columns
+    stored = stored.where(is_identified()) if "user_id" in link else stored
     keep = ["impression_id", "conversions" if named.conversions else "double(null) AS conversions"]
     keep.append("value" if named.value else "double(null) AS value")
     rows = log_rows(stored.where("click > 0"), source, keep=keep).withColumn("clicks", F.lit(1))
     rows = rows.withColumns(
         {"converted_at": F.col("time"), "mean": F.expr("try_divide(value, conversions)")}
     )
-    rows = rows.withColumn("counted", _capped(source))
+    # Equal rows without a user are clicks of different visitors.
+    alone = F.least(F.coalesce("conversions", F.lit(0)), F.lit(MOST_CONVERSIONS))
+    rows = rows.withColumn("counted", F.when(is_identified(), _capped()).otherwise(alone))
     reading = F.struct("time", "counted", "mean", F.lit(None).cast("bigint"))
     readings = F.filter(F.array(reading).cast(READINGS), lambda one: one["conversions"] > 0)
     rows = rows.withColumn("readings", readings if named.conversions else F.array().cast(READINGS))
@@ -56,7 +65,7 @@ def with_events(clicks: DataFrame, matches: DataFrame, source: ImpressionsInput)
         "1D AS conversions",
         "value",
     )
-    counted = converted.withColumn("conversions", _capped(source))
+    counted = converted.withColumn("conversions", _capped())
     mean_value = F.try_divide(
         _so_far("conversions * value", *CLICK_KEY),
         _so_far("if(isnull(value), 0, conversions)", *CLICK_KEY),
@@ -73,14 +82,20 @@ def with_events(clicks: DataFrame, matches: DataFrame, source: ImpressionsInput)
     return rows.select(*columns_of_outcomes(source))
 
 
-def _so_far(total: str, *key: str) -> Column:
+def _so_far(total: str, *key: str | Column) -> Column:
     in_time = Window.partitionBy(*key).orderBy("converted_at", *CLICK_KEY, "value")
     return F.sum(F.expr(total)).over(in_time.rowsBetween(Window.unboundedPreceding, 0))
 
 
-def _capped(source: ImpressionsInput) -> Column:
+def _capped() -> Column:
     """Return a row's `conversions`, as far as its user's earlier ones leave room for them."""
-    visitor = ["user_id", "ad_id", "day"] if source.columns.user_id else CLICK_KEY
+    # A click without a user stands alone.
+    visitor: list[str | Column] = [
+        "user_id",
+        "ad_id",
+        "day",
+        F.when(~is_identified(), F.struct(*CLICK_KEY)),
+    ]
     conversions = F.coalesce("conversions", F.lit(0))
     earlier = _so_far("coalesce(conversions, 0)", *visitor) - conversions
     return F.least(conversions, MOST_CONVERSIONS - earlier)

@@ -1,4 +1,4 @@
-"""`ads`, `users` and `placements`, which mirror their files unless these have suddenly shrunk."""
+"""`ads`, `users` and `placements`, which follow their files unless these have suddenly shrunk."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput
+from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput, UsersInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
 from gace_core.ingest.fields import LATEST
@@ -18,7 +18,7 @@ from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, require_rows, summary_line
 from gace_core.spark.caching import cached
-from gace_core.warehouse.tables import Table, Warehouse
+from gace_core.warehouse.tables import IS_DROPPED, Table, Warehouse, listed
 
 # In `ads`, where they are read from the log's files: the time of the row that each is from.
 DESCRIBED_AT = "_described_at"
@@ -49,7 +49,10 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     elif plan.before.files:
         counts = dict(zip(features, filled, strict=True))
         stored = table.read(rows.sparkSession)
-        alarms += [*_losses(plan, stored, rows, kept, counts, config), *_cut_files(plan, staged)]
+        alarms += _losses(plan, listed(stored), rows, kept, counts, config)
+        alarms += _cut_files(plan, staged)
+        if not isinstance(source, UsersInput):
+            rows = _with_dropped_ads(rows, stored, plan)
     remarks = {
         "repeated or outdated rows collapsed"
         if source.latest_by
@@ -58,7 +61,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     }
     ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines)
     lines = [summary_line(staged.total, rejected, remarks), *reasons]
-    further = [name for name in rows.columns if name in (*features, DESCRIBED_AT)]
+    further = [name for name in rows.columns if name in (*features, DESCRIBED_AT, IS_DROPPED)]
     commit = partial(table.replace, rows, further)
     return Update(plan, rows, read, commit, ledger, lines, outdated, alarms, rejected=rejected)
 
@@ -91,12 +94,29 @@ def _with_earlier_ads(rows: DataFrame, table: Table, features: list[str]) -> Dat
     rows = rows.select("ad_id", *features, F.col("time").alias(DESCRIBED_AT))
     if not table.exists():
         return rows
-    stored = table.read(rows.sparkSession)
-    kinds = [(name, kind) for name, kind in rows.dtypes if name in stored.columns]
-    stored = stored.select(*(F.col(name).try_cast(kind).alias(name) for name, kind in kinds))
+    stored = _typed_like(rows, table.read(rows.sparkSession))
     both = rows.withColumn("_arrives", F.lit(True)).unionByName(stored, allowMissingColumns=True)
     newest = Window.partitionBy("ad_id").orderBy(F.desc(DESCRIBED_AT), F.desc("_arrives"))
     return both.withColumn("_rank", F.row_number().over(newest)).where("_rank = 1")
+
+
+def _with_dropped_ads(rows: DataFrame, stored: DataFrame, plan: Plan) -> DataFrame:
+    """An ad that the files have lost keeps its last rows, since its impressions stay in the log."""
+    names = [field.name for field in plan.validator.fields]
+    rows = rows.select(*names)
+    dropped = _typed_like(rows, stored).join(rows.select("ad_id"), "ad_id", "anti")
+    for name in plan.validator.source.features("vectors").keys() & set(dropped.columns):
+        # A vector of another length is that of a model which the catalogue no longer uses.
+        lengths = [row[0] for row in rows.dropna(subset=name).select(F.size(name)).head(1)]
+        dropped = dropped.withColumn(name, F.when(F.size(name).isin(lengths), F.col(name)))
+    dropped = dropped.withColumn(IS_DROPPED, F.lit(True))
+    return rows.withColumn(IS_DROPPED, F.lit(False)).unionByName(dropped, allowMissingColumns=True)
+
+
+def _typed_like(rows: DataFrame, stored: DataFrame) -> DataFrame:
+    """Return those stored columns that the rows have too, in the rows' types."""
+    kinds = [(name, kind) for name, kind in rows.dtypes if name in stored.columns]
+    return stored.select(*(F.col(name).try_cast(kind).alias(name) for name, kind in kinds))
 
 
 def key_of(validator: Validator) -> list[str]:

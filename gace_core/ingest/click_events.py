@@ -7,12 +7,11 @@ from datetime import date
 from functools import partial
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.ingest.attaching import attach_clicks
 from gace_core.ingest.ledger import Ledger, Plan, reading_settings
-from gace_core.ingest.log_change import LogChange, as_delivered
+from gace_core.ingest.log_change import LogChange, no_change
 from gace_core.ingest.merging import IS_NEW
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.update import Arriving, Update
@@ -84,7 +83,7 @@ def store_with_clicks(
     stored = table.read(spark)
     with ExitStack() as cleanup:
         attached = attach_clicks(
-            changes.get("impressions") or _no_change(stored, config),
+            changes.get("impressions") or no_change(stored, config.impressions),
             stored,
             _events_after(spark, warehouse, changes.get("clicks")),
             touched,
@@ -111,17 +110,12 @@ def _events_after(spark: SparkSession, warehouse: Warehouse, change: LogChange |
     return kept.unionByName(change.rows.drop(IS_NEW))
 
 
-def _no_change(stored: DataFrame, config: Config) -> LogChange:
-    rows = as_delivered(stored, config.impressions).limit(0)
-    return LogChange(rows.withColumn(IS_NEW, F.lit(False)), [])
-
-
 def _unchanged_log(spark: SparkSession, config: Config) -> Update:
     warehouse = Warehouse(config.warehouse)
     ledger = Ledger.load(warehouse, "impressions")
     plan = Plan(
         _log_validator(config), ledger, ledger.settings, present=[], read=[], is_whole=False
     )
-    change = _no_change(warehouse.table("impressions").read(spark), config)
+    change = no_change(warehouse.table("impressions").read(spark), config.impressions)
     commit = partial(change.commit, warehouse.table("impressions"), config.impressions)
     return Update(plan, change.rows, None, commit, ledger, [], arriving=Arriving(change, [], []))

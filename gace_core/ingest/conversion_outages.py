@@ -20,7 +20,13 @@ from gace_core.model.live.outages import LONGEST_RUN, SLOT, WEEK, Traffic, judge
 from gace_core.readers.times import local_days
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day, midnight
-from gace_core.warehouse.outages import in_words, of_label, standing, store_outages, stored_outages
+from gace_core.warehouse.outages import (
+    of_label,
+    standing,
+    store_outages,
+    stored_outages,
+    warning_of,
+)
 from gace_core.warehouse.outcome_rows import (
     end_of_outcomes,
     fit_delay,
@@ -36,15 +42,9 @@ from gace_core.warehouse.tables import Warehouse
 SHOWN_PER_EXPECTED = 100
 # Sales swing more than clicks do, so they must be off by so many times `nightly.max_change`.
 TOLERANCE = 1.5
-ADVICE = (
-    "The clicks that were waiting then count only until it began. Deliver or mend the conversions, "
-    "or if the change is real, run `gace refresh --accept`."
-)
 
 
-def review_conversions(
-    spark: SparkSession, config: Config, first_changed: date, accept: bool
-) -> Summary:
+def review_conversions(spark: SparkSession, config: Config, first_changed: date) -> Summary:
     """Mark the outages that show from a day on. The log that trains the first version has them too.
 
     They are never refused, since a file that is missing cannot be.
@@ -63,14 +63,8 @@ def review_conversions(
         if traffic := _arrivals(rows, config, complete_from):
             detected = judged(traffic, known, since, 0, TOLERANCE * config.nightly.max_change)
             outages = [replace(outage, label=CONVERSION) for outage in detected]
-    if accept:
-        notes = [f"Accepted: {in_words(outage, zone)}." for outage in standing(outages)]
-        outages = [replace(outage, is_accepted=True) for outage in outages]
-    else:
-        fresh = [outage for outage in standing(outages) if outage not in known]
-        notes = [f"WARNING: {in_words(outage, zone)}. {ADVICE}" for outage in fresh]
     store_outages(spark, warehouse, outages, CONVERSION)
-    return Summary(notes=notes)
+    return Summary(notes=[warning_of(one, zone) for one in standing(outages) if one not in known])
 
 
 def _arrivals(rows: DataFrame, config: Config, complete_from: int) -> Traffic | None:

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gace_core.config.inputs import TEXT_KINDS, UNKNOWN_IN_ADVANCE, Input, as_list
+from gace_core.config.inputs import TEXT_KINDS, UNKNOWN_IN_ADVANCE, Input, UsersInput, as_list
 from gace_core.readers import times, values
 
 # The values of `latest_by`, and those of the columns that break totals down.
@@ -43,12 +43,17 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
     if source.has_totals:
         counts = partial(values.parse_counts, decimal=source.decimal)
         roles |= {"count": (pa.int32(), counts), "click": (pa.int32(), counts)}
+    if not isinstance(source, UsersInput):
+        roles["user_id"] = (pa.string(), _as_visitors)
+    # An order's further lines need not repeat what it came from.
+    optional = [*UNKNOWN_IN_ADVANCE]
+    optional += ["ad_id", "impression_id"] if "conversion_id" in source.roles else []
     fields = [
         Field(
             name,
             as_list(columns),
             *roles.get(name, (pa.string(), values.parse_ids)),
-            required=name not in UNKNOWN_IN_ADVANCE,
+            required=name not in optional,
         )
         for name, columns in source.roles.items()
     ]
@@ -64,6 +69,12 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
         parse = partial(_as_rank, numbers, [plain, instants] if source.time_format else [instants])
         fields.append(Field(LATEST, [source.latest_by], pa.float64(), parse, required=False))
     return fields
+
+
+def _as_visitors(column: pa.Array) -> values.Parsed:
+    """A blank stands for a visitor without an id."""
+    parsed = values.parse_ids(column)
+    return values.Parsed(parsed.values.fill_null(values.NO_USER), parsed.faults)
 
 
 def _within(numbers: Parser, low: float, high: float, column: pa.Array) -> values.Parsed:

@@ -1,7 +1,8 @@
 """Audits what arriving files would change in the log of impressions, or in that of clicks."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 
@@ -11,8 +12,8 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.config.inputs import DATAFRAME_VIEW, ImpressionsInput, LogInput
 from gace_core.errors import InputError
-from gace_core.ingest.alarms import Alarm, blank_columns, is_sudden_loss
-from gace_core.ingest.ledger import Plan
+from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
+from gace_core.ingest.ledger import Ledger, Plan
 from gace_core.ingest.log_change import (
     LogChange,
     as_delivered,
@@ -20,8 +21,10 @@ from gace_core.ingest.log_change import (
     log_change,
     without_sources,
 )
+from gace_core.ingest.long_periods import weekly_or_monthly
 from gace_core.ingest.merging import IS_NEW, Outcome
 from gace_core.ingest.rejects import require_few
+from gace_core.ingest.removals import Mirrored, mirrored, rows_per_day
 from gace_core.ingest.repeated_totals import require_told_apart
 from gace_core.ingest.rows import WITHOUT_COLUMN
 from gace_core.ingest.staging import Staged, Stretch
@@ -35,6 +38,8 @@ from gace_core.warehouse.tables import Warehouse
 FEWEST_CLICKS_ALONE = 20
 # A log's features vary from file to file, so only one that nearly vanishes is reported.
 BLANK_FACTOR = 20
+# Fewer rows do not tell what share of a log usually names its user.
+FEWEST_TELLING = 100
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,16 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         require_rows(source, total)
     if isinstance(source, ImpressionsInput) and source.has_totals:
         require_told_apart(staged, source)
-    overlap = config.impressions.overlap
-    change = log_change(staged, None if plan.is_whole else stored, before, folder, overlap)
+        dates = {file.path: tally.days.keys() for file, tally in staged.tallies.items()}
+        alarms += weekly_or_monthly(dates, source)
+    overlap, mirror = config.impressions.overlap, None
+    if stored is not None and not plan.is_whole:
+        mirror = mirrored(as_delivered(stored, source), staged.rows, plan)
+    if stored is not None and mirror:
+        change = log_change(staged, mirror.rest, _without(before, mirror), folder, overlap)
+        change = _with_removals(change, mirror, as_delivered(stored, source), list(total.days))
+    else:
+        change = log_change(staged, None if plan.is_whole else stored, before, folder, overlap)
     if stored is not None and is_dataframe and not plan.is_whole:
         rest = stored.where(~on_days(change.replaced or [])).withColumn(IS_NEW, F.lit(False))
         change = LogChange(rest.unionByName(change.rows), None, change.outcome)
@@ -88,6 +101,9 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
             plan, staged, as_delivered(stored, source), outcome, config.ingest.max_loss
         )
     alarms += blank_columns(plan.table, usable, filled, before.filled, BLANK_FACTOR)
+    identified = total.filled["user_id"] / usable if usable else before.identified
+    if stored is not None and source.roles["user_id"]:
+        alarms += _lost_users(plan, identified, usable, config.nightly.max_change)
     is_watched = stored is not None and not is_dataframe and warehouse.table("embeddings").exists()
     if is_watched and isinstance(source, ImpressionsInput):
         alarms += [*traffic_check(spark, config, due, change, total.days)]
@@ -96,7 +112,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
     remarks = {
         "that restate totals" if source.has_totals else "that are stored once": outcome.repeats,
         "cut in mid-line": outcome.cut_lines,
-        "stored rows taken back by a rewrite": outcome.removed.total(),
+        "stored rows taken back": outcome.removed.total(),
     }
     checksums = [file.checksum for file in plan.read]
     read_whole = [file.checksum for file in plan.read if not file.appended]
@@ -106,6 +122,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         open_lines=before.open_lines | staged.open_lines,
         stored_at=_stored_at(plan, table.version()),
         filled=shares or before.filled,
+        identified=identified if plan.is_whole or usable >= FEWEST_TELLING else before.identified,
     )
     return Update(
         plan,
@@ -119,6 +136,31 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         Arriving(change, sorted(total.days), checksums),
         total.rejected,
     )
+
+
+def _without(ledger: Ledger, mirror: Mirrored) -> Ledger:
+    """What is left of the mirrored contents has expired, and is not what the table now corrects."""
+    return ledger.changed(files=[f for f in ledger.files if f.checksum not in mirror.checksums])
+
+
+def _with_removals(
+    change: LogChange, mirror: Mirrored, stored: DataFrame, arriving_days: list[date]
+) -> LogChange:
+    """Count what each day loses on balance, since a corrected row goes and comes again."""
+    change = mirror.applied_to(change, arriving_days)
+    had, left = (rows_per_day(rows, mirror.days) for rows in (stored, change.rows))
+    superseded = change.outcome.superseded + Counter(mirror.checksums)
+    outcome = replace(change.outcome, stored=had, removed=had - left, superseded=superseded)
+    return replace(change, outcome=outcome)
+
+
+def _lost_users(plan: Plan, identified: float, rows: int, factor: float) -> Iterator[Alarm]:
+    usual, column = plan.before.identified, plan.validator.source.roles["user_id"]
+    if identified < usual and count_is_off(round(identified * rows), round(usual * rows), factor):
+        yield Alarm(
+            f"{plan.table} column {column!r} has a value in {identified:.0%} of the rows, "
+            f"against {usual:.0%} before"
+        )
 
 
 def traffic_check(
@@ -191,11 +233,13 @@ def _losses(
     for day, removed in sorted(outcome.removed.items()):
         if is_sudden_loss(outcome.stored[day] - removed, had := outcome.stored[day], max_loss):
             paths = ", ".join(
-                file.path for file, file_tally in rewritten.items() if day in file_tally.days
+                file.path for file, tally in rewritten.items() if file.commit or day in tally.days
             )
             yield Alarm(f"{paths} would remove {removed:,} of the {had:,} {plan.table} of {day}")
     for file, tally in rewritten.items():
         former = latest[file.path]
+        if file.commit:  # A table may be emptied or let its rows expire, and the log keeps them.
+            continue
         if not tally.rows:
             yield Alarm(f"{file.path} has been rewritten without rows")
         elif file.checksum in outcome.revisited and not 0 < former.size < file.size:

@@ -41,6 +41,8 @@ class Ledger(BaseModel):
     currencies: dict[str, str] = {}
     filled: dict[str, float] = {}
     """For each of the log's features, the share of the rows last read that have a value."""
+    identified: float = 1
+    """The share of the log's rows, as last read, that name their user."""
     date_orders: list[str] = []
     """Whether its files have had the day or the month first, for a file that does not show it."""
     unmatched_clicks: dict[date, int] = {}

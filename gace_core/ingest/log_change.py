@@ -14,12 +14,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core import storage
-from gace_core.config.inputs import OPTIONAL_ROLES, EventsInput, ImpressionsInput, LogInput
+from gace_core.config.inputs import (
+    OPTIONAL_ROLES,
+    OPTIONAL_ROLES_OF_EVENTS,
+    EventsInput,
+    ImpressionsInput,
+    LogInput,
+)
 from gace_core.errors import InputError
 from gace_core.ingest.fields import BREAKDOWN, LATEST
 from gace_core.ingest.ledger import Ledger
 from gace_core.ingest.matching import Source
 from gace_core.ingest.merging import (
+    CONVERSION_ID,
     IDENTITY,
     IDENTITY_WITH_IDS,
     IS_NEW,
@@ -66,7 +73,7 @@ class LogChange:
 
 
 def further_columns(source: LogInput) -> list[str]:
-    optional = OPTIONAL_ROLES if isinstance(source, ImpressionsInput) else ()
+    optional = OPTIONAL_ROLES if isinstance(source, ImpressionsInput) else OPTIONAL_ROLES_OF_EVENTS
     roles = [role for role in optional if role in source.roles]
     versions = [LATEST, *[BREAKDOWN] * source.has_totals] if source.latest_by else []
     return [*roles, *source.features(), *versions]
@@ -80,6 +87,10 @@ def as_delivered(log: DataFrame, source: LogInput) -> DataFrame:
         )
     has_negatives = isinstance(source, ImpressionsInput) and source.negatives
     return log.where("click = 1") if has_negatives else log
+
+
+def no_change(stored: DataFrame, source: LogInput) -> LogChange:
+    return LogChange(as_delivered(stored, source).limit(0).withColumn(IS_NEW, F.lit(False)), [])
 
 
 def delivered_by(checksums: Sequence[str]) -> Column:
@@ -112,11 +123,12 @@ def log_change(
         arrivals(staged.tallies, ledger),
         ledger.open_lines,
         overlap,
-        _key(source),
+        key_of_rows(source),
         source.has_totals and not source.latest_by,
+        source.roles if source.table == "conversions" else None,
     )
     is_only_source = len(ledger.latest) == len(rules.arrivals) == 1
-    if is_only_source and rules.arrivals[0].is_appended and not rules.key:
+    if is_only_source and not rules.key and _only_adds(rules.arrivals[0], staged.total, stored):
         return LogChange(rows, [])
     stretches: dict[date, list[tuple[str | None, Stretch]]] = defaultdict(list)
     for arrival, tally in zip(rules.arrivals, staged.tallies.values(), strict=True):
@@ -127,7 +139,9 @@ def log_change(
     untouched: list[date] | None = None
     if stored is not None:
         stored, untouched = as_delivered(stored, source).withColumn(IS_NEW, F.lit(False)), []
-        for day, stretch in _stored_stretches(stored, rows, list(stretches), rules.has_ids).items():
+        for day, stretch in _stored_stretches(
+            stored, rows, list(stretches), rules.id_column
+        ).items():
             stretches[day].append((None, stretch))
     sizes = {
         day: sum(stretch.rows for _, stretch in of_day)
@@ -147,9 +161,18 @@ def log_change(
     return LogChange(rows.where(IS_NEW), untouched, outcome)
 
 
-def _key(source: LogInput) -> list[str] | None:
+def _only_adds(arrival: Source, tally: Tally, stored: DataFrame | None) -> bool:
+    """Tell whether appended rows lie on days that hold no row which has left their table."""
+    if not arrival.is_appended or stored is None:
+        return False
+    former = sorted(arrival.former - {arrival.checksum})
+    return not former or stored.where(on_days(list(tally.days)) & delivered_by(former)).isEmpty()
+
+
+def key_of_rows(source: LogInput) -> list[str] | None:
+    """Return the columns that make rows one, where these leave nothing to guess."""
     if isinstance(source, EventsInput):
-        return [*source.link, "time"]
+        return [CONVERSION_ID] if CONVERSION_ID in source.roles else [*source.link, "time"]
     if source.columns.impression_id:
         return IDENTITY_WITH_IDS
     if source.latest_by:
@@ -176,15 +199,17 @@ def arrivals(tallies: Mapping[SourceFile, Tally], ledger: Ledger) -> list[Source
         former, export = contents.get(file.path, frozenset()), export_of(file.path)
         last = max((stretch.last for stretch in tally.days.values()), default=0)
         named = Source(file.checksum, file.path, tally.open_line, export, former, frozenset(main))
-        sources.append(replace(named, last=last, is_appended=bool(file.appended)))
+        sources.append(
+            replace(named, last=last, is_appended=bool(file.appended), is_delta=bool(file.commit))
+        )
     return sources
 
 
 def _stored_stretches(
-    stored: DataFrame, arriving: DataFrame, days: list[date], has_ids: bool
+    stored: DataFrame, arriving: DataFrame, days: list[date], id_column: str | None
 ) -> dict[date, Stretch]:
-    if has_ids:  # A late row's earlier self may lie on any day.
-        same = stored.join(arriving.select("impression_id"), "impression_id", "semi")
+    if id_column:  # A late row's earlier self may lie on any day.
+        same = stored.join(arriving.select(id_column), id_column, "semi")
         days = [*days, *(row.day for row in same.select("day").distinct().collect())]
     instant = F.unix_micros("time")
     by_day = (
@@ -208,9 +233,9 @@ def _meet(stretches: list[tuple[str | None, Stretch]]) -> bool:
 
 def _task(sizes: Mapping[date, int], rules: MergeRules) -> Column:
     """Equal for equal rows. Small days share a task, and a large one is cut into even samples."""
-    if rules.has_ids:
+    if rules.id_column:
         tasks = math.ceil(sum(sizes.values()) / ROWS_PER_TASK)
-        return F.pmod(F.xxhash64("impression_id"), F.lit(tasks))
+        return F.pmod(F.xxhash64(rules.id_column), F.lit(tasks))
     places, first, rows = [], 0, 0
     for day, size in sizes.items():
         if rows and rows + size > ROWS_PER_TASK:

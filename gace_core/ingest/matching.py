@@ -40,7 +40,9 @@ class Source:
     last: int = 0
     """The time of its newest row."""
     is_appended: bool = False
-    """Its rows come after all that its path has given, and so repeat none of those."""
+    """Its rows come after those of its own checksum, and so repeat none of those."""
+    is_delta: bool = False
+    """Its table's log tells what it has removed, so no comparison takes a row back."""
 
 
 @dataclass
@@ -92,6 +94,8 @@ class Matcher:
             for copy in (peer for peer in peers if self.sources[peer].checksum == source.checksum):
                 self._pair_equal(self._kept(number), self._kept(copy))
                 self.is_kept[self._kept(copy)] = False
+        # Rows that have expired in a table may be appended to it again. Ids need no comparison.
+        if not (source.is_appended and self.has_ids):
             for peer in range(number):
                 if self.sources[peer].checksum in source.former - {source.checksum}:
                     self._rewrite(number, peer)
@@ -136,8 +140,8 @@ class Matcher:
         aligned = self._align(number, former, is_own_path=True)
         new, old, rows = self._kept(number), self._kept(former), self.rows
         if aligned is not True:
-            is_replaced = self._covered_by_other_rows(number, former)
-            self.is_kept[old[is_replaced]] = False
+            if not self.sources[number].is_appended:
+                self.is_kept[old[self._covered_by_other_rows(number, former)]] = False
             containment = self._containment(new, old)
             is_mostly = 2 * containment.matched >= max(len(new), len(old)) and containment.share > 0
             if not (self.has_ids or containment.is_beyond_chance or is_mostly):
@@ -148,6 +152,9 @@ class Matcher:
         is_repeated = self._is_claimed[rows.impression[old]]
         if repeated := int(is_repeated.sum()):
             self.revisited.add(self.sources[number].checksum)
+        if self.sources[number].is_delta:
+            self.is_kept[old[is_repeated]] = False
+            return
         # A few rows that come again are no rewrite of their period.
         if not repeated or (aligned is not True and 2 * repeated < len(self._in_time_of(old, new))):
             return

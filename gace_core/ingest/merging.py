@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 
 from gace_core.ingest.fields import LATEST
 from gace_core.ingest.matching import Deliveries, Matcher, Source
+from gace_core.ingest.order_lines import require_agreement
+from gace_core.readers.values import blanks_as_null, mask
 from gace_core.warehouse.tables import REPEATS
 
 IS_NEW = "_is_new"
@@ -21,6 +23,7 @@ PART_NAME = re.compile(r"(.*/part-(?:[mr]-)?)\d{5}(.*)")
 IDENTITY = ["user_id", "ad_id", "page_id", "time"]
 # With the ad, so that a rare clash of two ids loses neither row.
 IDENTITY_WITH_IDS = ["impression_id", "ad_id"]
+CONVERSION_ID = "conversion_id"
 # Of an impression's rows, the greatest in this order is the one that the table shows. Two servers'
 # clocks differ, so a later row without a click is no correction of one with a click.
 PRECEDENCE = [LATEST, "click", "conversions", "time", "source_file", "source_row"]
@@ -35,10 +38,13 @@ class MergeRules:
     key: Sequence[str] | None = None
     """The columns that make rows one, where these leave nothing to guess."""
     has_totals: bool = False
+    conversion_columns: Mapping[str, object] | None = None
+    """If the rows are conversions, each role's name in the user's files."""
 
     @property
-    def has_ids(self) -> bool:
-        return self.key == IDENTITY_WITH_IDS
+    def id_column(self) -> str | None:
+        """Return the id by which rows of any two times may be one."""
+        return self.key[0] if self.key in (IDENTITY_WITH_IDS, [CONVERSION_ID]) else None
 
 
 @dataclass
@@ -94,14 +100,17 @@ def merge(rows: pa.Table, rules: MergeRules) -> tuple[pa.Table, Outcome]:
 
     kept = matcher.is_kept
     left, numbers = table.filter(kept), deliveries.impression[kept]
-    merged = impressions(left, numbers, _in_precedence(left, numbers), is_new, rows.schema)
+    order = _in_precedence(left, numbers, is_of_conversions=bool(rules.conversion_columns))
+    if rules.conversion_columns:
+        require_agreement(left, numbers, rules.conversion_columns)
+    merged = impressions(_filled(left, numbers, order), numbers, order, is_new, rows.schema)
     is_gone = ~is_new & (np.bincount(deliveries.impression[kept], minlength=len(rows)) == 0)
     touched = deliveries.impression[~kept | is_new[impression]]
     arrived = int((is_new[impression] & kept).sum())
     return merged, Outcome(
         repeats=arrived - int(merged[IS_NEW].to_numpy().sum()),
         cut_lines=matcher.cut_lines,
-        shared_ids=_shared_ids(table, is_new[impression]) if rules.has_ids else 0,
+        shared_ids=_shared_ids(table, is_new[impression]) if rules.key == IDENTITY_WITH_IDS else 0,
         changed=len(np.unique(touched[~is_new[touched]])),
         stored=per_day(rows.filter(~is_new)),
         removed=per_day(rows.filter(is_gone)),
@@ -169,11 +178,36 @@ def codes(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
     return combined
 
 
-def _in_precedence(table: pa.Table, impression: np.ndarray) -> np.ndarray:
+def _in_precedence(table: pa.Table, impression: np.ndarray, is_of_conversions: bool) -> np.ndarray:
+    """A conversion is shown by a row with a value, and happened when it was first reported."""
     names = [name for name in PRECEDENCE if name in table.column_names]
     keys = table.select(names).append_column("impression", [impression])
-    order = [("impression", "ascending"), *((name, "descending") for name in names)]
-    return pc.sort_indices(keys, order).to_numpy()
+    directions = dict.fromkeys(names, "descending")
+    if is_of_conversions:
+        keys = keys.append_column("has_value", table["value"].is_valid())
+        directions = {"has_value": "descending"} | directions | {"time": "ascending"}
+    return pc.sort_indices(keys, [("impression", "ascending"), *directions.items()]).to_numpy()
+
+
+def _filled(table: pa.Table, impression: np.ndarray, order: np.ndarray) -> pa.Table:
+    """Fill the blanks of each impression's first row in `order` from its next rows.
+
+    A late click's row often has little but the id, and its blanks would give the label away.
+    """
+    numbers, starts = np.unique(impression[order], return_index=True)
+    if len(numbers) == len(table):
+        return table
+    shown = order[starts]
+    for at, name in enumerate(table.column_names):
+        has_value = mask(blanks_as_null(table[name].combine_chunks()).is_valid())
+        if has_value[shown].all() or not has_value.any():
+            continue
+        with_values = order[has_value[order]]
+        filled, firsts = np.unique(impression[with_values], return_index=True)
+        origins = np.arange(len(table))
+        origins[shown[numbers.searchsorted(filled)]] = with_values[firsts]
+        table = table.set_column(at, name, table[name].take(origins))
+    return table
 
 
 def impressions(

@@ -1,31 +1,32 @@
 """Judges the click rates of the log as it would be with the arriving rows."""
 
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import reduce
 from itertools import compress
 
-import numpy as np
-from pyspark.sql import DataFrame, SparkSession, Window
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.ingest.alarms import Alarm
-from gace_core.ingest.stored_traffic import by_slot, stored_traffic, traffic_of
+from gace_core.ingest.alarms import MOST_SHOWN, Alarm
+from gace_core.ingest.log_change import no_change
+from gace_core.ingest.stored_traffic import collected_traffic, stored_traffic, traffic_of
 from gace_core.ingest.update import Arriving
-from gace_core.model.arrays import to_numpy
 from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import (
     LONGEST_RUN,
     WEEK,
     Outage,
-    Traffic,
     joined,
     judged,
     missed_clicks,
 )
+from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day, midnight, on_days
 from gace_core.warehouse.log_rows import is_excess, log_rows
 from gace_core.warehouse.outages import (
+    advice_on,
     in_any,
     in_order,
     in_words,
@@ -33,19 +34,15 @@ from gace_core.warehouse.outages import (
     standing,
     store_outages,
     stored_outages,
+    warning_of,
 )
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
-# Smaller pages are judged only together, which bounds what the driver collects.
-MOST_PAGES = 200
 # A file with this share of its rows in an outage is refused. Any other is stored for its good rows.
 REFUSED_SHARE = 0.9
 # A refused file leaves a mark only on stored rows that lack so many clicks.
 FEWEST_MARKED = 2
-ADVICE = (
-    "Its rows are not learnt. Mend them, or if the change is real, run `gace refresh --accept`."
-)
 
 
 @dataclass(frozen=True)
@@ -57,25 +54,40 @@ class Review:
     met: list[Outage] = field(default_factory=list)
     """The standing outages in which arriving rows lie."""
     alarms: list[Alarm] = field(default_factory=list)
+    named: list[Outage] = field(default_factory=list)
+    """Those that the alarms name."""
 
-    def conclude(
-        self, spark: SparkSession, config: Config, accept: bool, has_alarms: bool
-    ) -> list[str]:
-        """Store the outages. `accept` covers earlier ones only if nothing that arrives needs it."""
-        accepted = (
-            (self.met if self.met or has_alarms else standing(self.outages)) if accept else []
-        )
+    def conclude(self, spark: SparkSession, config: Config) -> list[str]:
+        """Store the outages once the alarms have been accepted, and with them those they name."""
         outages = [
-            replace(one, is_accepted=True) if one in accepted else one for one in self.outages
+            replace(one, is_accepted=True) if one in self.named else one for one in self.outages
         ]
         store_outages(spark, Warehouse(config.warehouse), outages)
-        if accept:
-            return [f"Accepted: {in_words(outage, config.timezone)}." for outage in accepted]
-        return [f"WARNING: {in_words(outage, config.timezone)}. {ADVICE}" for outage in self.met]
+        return [warning_of(one, config.timezone) for one in self.met if one not in self.named]
+
+
+def unaccepted_outages(warehouse: Warehouse, zone: str) -> list[str]:
+    """Tell a user who has given --accept in vain how an outage is accepted."""
+    return [
+        f"--accept takes only refused inputs, so this stands: {in_words(outage, zone)}. "
+        + advice_on(outage)
+        for outage in standing(stored_outages(warehouse))[-MOST_SHOWN:]
+    ]
+
+
+def review_again(spark: SparkSession, config: Config, first_day: date) -> Summary:
+    """Judge the stored rows from a day on as if they had just arrived."""
+    warehouse = Warehouse(config.warehouse)
+    known = stored_outages(warehouse)
+    change = no_change(warehouse.table("impressions").read(spark), config.impressions)
+    reviewed = review(spark, config, Arriving(change, [first_day], []))
+    store_outages(spark, warehouse, reviewed.outages)
+    found = [one for one in standing(reviewed.outages) if one not in known]
+    return Summary(notes=[warning_of(outage, config.timezone) for outage in found])
 
 
 def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Review:
-    """Nothing is judged before a version is live, since all of the log is then its history."""
+    """Until a version is live, the log is judged as a whole by `review_first_log` instead."""
     warehouse, zone, factor = (
         Warehouse(config.warehouse),
         config.timezone,
@@ -94,7 +106,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
     since = max(since, live.trained_until) if change.replaced is None else since
 
     def judge(rows: DataFrame) -> list[Outage]:
-        return judged(_traffic(rows), known, since, live.trained_until + 1, factor)
+        return judged(collected_traffic(rows)[0], known, since, live.trained_until + 1, factor)
 
     outages = judge(traffic_of(change.rows.where(is_read), source).union(before.where(is_kept)))
     # Telling one user's excess costs a shuffle, which an ordinary day need not pay.
@@ -106,7 +118,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         return Review(outages, known)
     arrivals = change.rows.where(F.col("source").isin(arriving.checksums))
     counts = [F.count_if(in_any([outage])) for outage in suspect]
-    met, alarms = set[Outage](), []
+    met, alarms, named = set[Outage](), [], []
     for path, size, marked, *by_outage in sorted(
         arrivals.groupBy("source_file")
         .agg(F.count("*"), F.count_if(in_any(suspect)), *counts)
@@ -115,27 +127,14 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         met.update(compress(suspect, by_outage))
         # Where clicks come in files of their own, a file of impressions is not to blame.
         if marked >= REFUSED_SHARE * size and not config.clicks:
-            alarms.append(Alarm(in_words(suspect[np.argmax(by_outage)], zone), file=path))
-    stored = _traffic(before)
+            least = min(max(by_outage), (1 - REFUSED_SHARE) * size)
+            causes = [one for one, rows in zip(suspect, by_outage, strict=True) if rows >= least]
+            alarms.append(Alarm("; ".join(in_words(one, zone) for one in causes), file=path))
+            named += causes
+    stored, _ = collected_traffic(before)
     marks = [
         outage
         for outage in suspect
         if outage not in known and missed_clicks(stored, outage, factor) >= FEWEST_MARKED
     ]
-    return Review(outages, reduce(joined, marks, known), in_order(met), alarms)
-
-
-def _traffic(rows: DataFrame) -> Traffic:
-    cells = by_slot(rows).withColumn("slot", F.unix_micros("time"))
-    cells = cells.withColumn("size", F.sum("impressions").over(Window.partitionBy("page_id")))
-    largest = (
-        cells.select("page_id", "size")
-        .distinct()
-        .orderBy(F.desc("size"), "page_id")
-        .limit(MOST_PAGES)
-    )
-    cells = cells.join(
-        F.broadcast(largest.selectExpr("page_id", "page_id AS page")), "page_id", "left"
-    )
-    table = cells.groupBy("page", "slot", F.unix_date("day")).sum("impressions", "click").toArrow()
-    return Traffic(*map(to_numpy, table.sort_by("slot").columns))
+    return Review(outages, reduce(joined, marks, known), in_order(met), alarms, named)

@@ -36,7 +36,7 @@ class Attribution(BaseModel):
         return cls.model_validate(storage.read_json(warehouse.stamp("attribution")) or {})
 
 
-def update_outcomes(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
+def update_outcomes(spark: SparkSession, config: Config) -> Summary:
     """The caller holds the lock for commits. After a crash, the next call makes the whole table."""
     warehouse, source, summary = Warehouse(config.warehouse), config.impressions, Summary()
     if not (config.has_conversions and _is_stored_as_configured(warehouse, config)):
@@ -51,7 +51,7 @@ def update_outcomes(spark: SparkSession, config: Config, accept: bool = False) -
         for name, names in files.items()
     }
     if not (is_whole or any(changed.values())):
-        return review_conversions(spark, config, date.max, accept) if accept else summary
+        return summary
 
     with step("Giving the clicks their conversions"), ExitStack() as cleanup:
         rows, days, unmatched = _made_again(spark, config, changed, before.unmatched, cleanup)
@@ -64,7 +64,7 @@ def update_outcomes(spark: SparkSession, config: Config, accept: bool = False) -
                 *unmatched_lines(sum(unmatched.values()), config),
             )
     first_changed = date.min if days is None else min(days, default=date.max)
-    summary += review_conversions(spark, config, first_changed, accept)
+    summary += review_conversions(spark, config, first_changed)
     after = Attribution(
         settings=settings, files=files | {"outcomes": table.files()}, unmatched=unmatched
     )
@@ -77,7 +77,7 @@ def outcomes_of(config: Config, log: DataFrame, events: DataFrame | None) -> tup
     source = config.impressions
     if not (config.conversions and events):
         return totals_of(log, source) if source.has_totals else clicks_of(log, source), 0
-    clicks = clicks_of(log, source)
+    clicks = clicks_of(log, source, config.conversions.link)
     matches = matched(clicks, events, config.conversions.link, window_of(config))
     return with_events(clicks, matches, source), matches.where(F.isnull("row")).count()
 
@@ -110,10 +110,11 @@ def _made_again(
         # A report's end lies on a later day than the rows that it restates.
         later = log.where(F.col("day") >= min(log_days)) if log_days else log
         return totals_of(later, source).where(among(log_days)), log_days, {}
-    clicks = clicks_of(log.where(among(log_days)), source)
     if not (config.conversions and config.conversions.path):
-        return clicks, log_days, {}
+        return clicks_of(log.where(among(log_days)), source), log_days, {}
 
+    link = config.conversions.link
+    clicks = clicks_of(log.where(among(log_days)), source, link)
     table, lag = warehouse.table("conversions"), longest_lag(config)
     ddl = schema_of("conversions").ddl
     events = table.read(spark) if table.exists() else spark.createDataFrame([], ddl)
@@ -127,7 +128,6 @@ def _made_again(
         is_read = among(days_around(read_event_days, lag, LEAD, zone)) & ~among(log_days)
         clicks = clicks.unionByName(stored.where(is_read))
     clicks = cached(clicks, cleanup)
-    link = config.conversions.link
     matches = matched(clicks, events.where(among(read_event_days)), link, window_of(config))
     matches = cached(matches, cleanup)
 

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,14 @@ from gace_core.config.inputs import (
     Input,
     LogInput,
     ReportedAdsInput,
+    as_list,
     header_key,
 )
 from gace_core.errors import InputError
 from gace_core.ingest import report_lines
 from gace_core.ingest.fields import BREAKDOWN, Field, fields_of
 from gace_core.ingest.lists import one_row_each, request_ids
+from gace_core.ingest.long_periods import require_single_days
 from gace_core.readers import times, values
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.date_orders import DAY_FIRST, MONTH_FIRST
@@ -71,7 +74,8 @@ class Validator:
         self.fields = self._by_date_order[None]
         self._breakdown = source.breakdown if isinstance(source, ImpressionsInput) else []
         named = [column for item in self.fields for column in item.columns]
-        self.columns = list(dict.fromkeys([*named, *source.where, *self._breakdown]))
+        end = as_list(source.columns.end) if isinstance(source, ImpressionsInput) else []
+        self.columns = list(dict.fromkeys([*named, *source.where, *self._breakdown, *end]))
         typed = [(item.name, item.type) for item in self.fields]
         typed += [(BREAKDOWN, pa.string())] * source.has_totals
         self.schema = pa.schema([*typed, ("day", pa.date32()), *PROVENANCE])
@@ -133,6 +137,10 @@ class Validator:
             return rows, findings
         is_skipped = self._is_report_line(batch, out, ~usable)
         findings.report_lines = int(is_skipped.sum())
+        if isinstance(source, ImpressionsInput) and source.has_totals:
+            parse = partial(times.parse_times, source=source, zone=self.zone, order=date_order)
+            is_row = ~is_skipped & ~batch.is_misaligned
+            require_single_days(batch.filter(is_row), source, parse, self.zone, path)
         return rows.filter(~is_skipped) if findings.report_lines else rows, findings
 
     def _chosen(self, batch: RawBatch) -> RawBatch:

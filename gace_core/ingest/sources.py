@@ -9,7 +9,8 @@ from pyspark.sql import SparkSession
 from gace_core import storage
 from gace_core.config.inputs import Input
 from gace_core.errors import InputError
-from gace_core.ingest.appends import Appended, Commit, appended_between
+from gace_core.ingest.appends import Appended, appended_between
+from gace_core.ingest.delta_log import Commit
 from gace_core.ingest.rows import Validator
 from gace_core.ingest.tables import is_table, open_source, table_checksum, table_header
 from gace_core.readers.files import header_of, open_file, partition_values
@@ -131,8 +132,7 @@ def _identify(path: str, known: SourceFile | None, columns: Sequence[str]) -> So
 def _identify_delta(
     path: str, known: SourceFile | None, source: Input, incomplete: Collection[str]
 ) -> SourceFile:
-    newest = str(last_commit(path))
-    commit = Commit(version=version_of(newest), checksum=storage.checksum(newest))
+    commit = Commit.of(path, version_of(str(last_commit(path))))
     if known and known.commit == commit:
         return known
     can_go_on = source.is_appended_to and known and known.checksum not in incomplete

@@ -14,11 +14,13 @@ from gace_core.errors import InputError
 from gace_core.ingest.additions import addition, plan_of_additions
 from gace_core.ingest.alarms import Alarm, require_accepted
 from gace_core.ingest.catalogues import catalogue_update
+from gace_core.ingest.catching_up import next_step
 from gace_core.ingest.click_events import with_click_events
+from gace_core.ingest.first_log import review_first_log
 from gace_core.ingest.forgotten import without_forgotten
 from gace_core.ingest.impressions import DueDays, log_update, traffic_check
 from gace_core.ingest.ledger import Ledger, Plan
-from gace_core.ingest.outages import review
+from gace_core.ingest.outages import review, unaccepted_outages
 from gace_core.ingest.outcomes import update_outcomes
 from gace_core.ingest.rejects import has_rejects, of_files, rejects_of, require_few, write_rejects
 from gace_core.ingest.rows import Validator
@@ -64,12 +66,23 @@ def store_inputs(
     is_refresh: bool = False,
 ) -> Summary:
     """Store all but the logs' files in `without`. The caller holds the lock for commits."""
+    summary, plans = Summary(), []
+    for source in inputs:
+        left_out = without if isinstance(source, LogInput) else ()
+        while earlier := next_step(spark, plan := plan_for(config, source, left_out, is_refresh)):
+            summary += _store(spark, config, [earlier], accept, NO_DAYS)
+        plans.append(plan)
+    summary += _store(spark, config, plans, accept, due)
+    if accept and not summary.notes:
+        summary.notes += unaccepted_outages(Warehouse(config.warehouse), config.timezone)
+    return summary + update_outcomes(spark, config)
+
+
+def _store(
+    spark: SparkSession, config: Config, plans: Sequence[Plan], accept: bool, due: DueDays
+) -> Summary:
     warehouse, summary = Warehouse(config.warehouse), Summary()
     with ExitStack() as cleanup:
-        plans = [
-            plan_for(config, source, without if isinstance(source, LogInput) else (), is_refresh)
-            for source in inputs
-        ]
         stale = [plan for plan in plans if plan.read or plan.is_whole]
         updates = side_by_side(partial(_update, spark, config, p, due, cleanup) for p in stale)
         alarms = list(_alarms(spark, config, updates, due))
@@ -83,7 +96,7 @@ def store_inputs(
             # Hours that got in before an outage was clear stop counting all the same.
             store_outages(spark, warehouse, reviewed.if_refused)
             raise
-        summary.notes += reviewed.conclude(spark, config, accept, bool(summary.notes))
+        summary.notes += reviewed.conclude(spark, config)
         if updates:
             with step("Writing the input tables"):
                 _commit(warehouse, updates)
@@ -99,8 +112,7 @@ def store_inputs(
                 noted.save(warehouse, plan.table)
         if not (config.ads.path or warehouse.table("ads").exists()):
             warehouse.table("ads").replace(spark.range(0).selectExpr("string(id) AS ad_id"))
-    # `--accept` covers an outage of conversions only if nothing else has needed it.
-    return summary + update_outcomes(spark, config, accept and not summary.notes)
+    return summary
 
 
 @contextmanager
@@ -111,7 +123,7 @@ def on_ingested(
     warehouse = Warehouse(config.warehouse)
     with sole_writer(warehouse.root):
         with committing_to(spark, config):
-            summary = ingest(spark, config, accept=accept)
+            summary = ingest(spark, config, accept=accept) + review_first_log(spark, config)
             scope = Scope.production(config, warehouse.pinned())
         yield scope, summary
 

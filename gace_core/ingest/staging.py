@@ -28,7 +28,7 @@ from gace_core.ingest.tables import chosen_columns, is_table, open_source, rows_
 from gace_core.readers.batches import RawBatch
 from gace_core.readers.date_orders import DAY_FIRST, EITHER, MONTH_FIRST, settled_order
 from gace_core.readers.files import Piece, columns_to_read, pieces_of
-from gace_core.readers.values import TOO_LONG
+from gace_core.readers.values import TOO_LONG, blanks_as_null
 from gace_core.spark.parquet import read_parquet
 from gace_core.warehouse.tables import Warehouse
 
@@ -253,6 +253,8 @@ def tally_of(
     rejected = len(rows) - rows["reason"].null_count
     usable = rows.filter(rows["reason"].is_null()) if rejected else rows
     filled = {item.name: len(usable) - usable[item.name].null_count for item in validator.fields}
+    if "user_id" in filled:
+        filled["user_id"] -= blanks_as_null(usable["user_id"]).null_count
     tally = Tally(len(rows), rejected, open_line, Counter(filled), findings)
     if isinstance(validator.source, LogInput):
         times = pa.table({"day": usable["day"], "time": usable["time"].cast(pa.int64())})

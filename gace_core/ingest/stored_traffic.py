@@ -3,12 +3,14 @@
 from collections import defaultdict
 from datetime import date
 
-from pyspark.sql import DataFrame, SparkSession
+import numpy as np
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config.inputs import ImpressionsInput
-from gace_core.model.live.outages import SLOT
+from gace_core.model.arrays import to_numpy
+from gace_core.model.live.outages import SLOT, Traffic
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.timeline import on_days
 from gace_core.storage.delta_files import Snapshot, snapshot_of
@@ -19,6 +21,8 @@ from gace_core.warehouse.tables import Warehouse, day_of
 TRAFFIC = "page_id string, day date, time timestamp, impressions bigint, click bigint"
 # A smaller day is read faster than its sums could be written.
 FEWEST_SUMMED_BYTES = 2**20
+# Smaller pages are judged only together, which bounds what the driver collects.
+MOST_PAGES = 200
 
 
 def traffic_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
@@ -32,6 +36,24 @@ def by_slot(traffic: DataFrame) -> DataFrame:
     slot = F.timestamp_micros(F.floor(F.unix_micros("time") / SLOT) * SLOT).alias("time")
     sums = (F.sum(name).alias(name) for name in ("impressions", "click"))
     return traffic.groupBy("page_id", "day", slot).agg(*sums)
+
+
+def collected_traffic(
+    rows: DataFrame, slot: int = SLOT, worth: str = "impressions"
+) -> tuple[Traffic, np.ndarray]:
+    """Return the cells of rows with TRAFFIC, and each one's sum of the SQL in `worth`."""
+    start = (F.floor(F.unix_micros("time") / slot) * slot).alias("slot")
+    terms = {"impressions": "impressions", "click": "click", "worth": worth}
+    cells = rows.groupBy("page_id", "day", start).agg(
+        *(F.expr(f"sum({term})").alias(name) for name, term in terms.items())
+    )
+    cells = cells.withColumn("size", F.sum("impressions").over(Window.partitionBy("page_id")))
+    sizes = cells.select("page_id", "size").distinct().orderBy(F.desc("size"), "page_id")
+    largest = F.broadcast(sizes.limit(MOST_PAGES).selectExpr("page_id", "page_id AS page"))
+    cells = cells.join(largest, "page_id", "left")
+    table = cells.groupBy("page", "slot", F.unix_date("day")).sum(*terms).toArrow()
+    *columns, sums = map(to_numpy, table.sort_by("slot").columns)
+    return Traffic(*columns), sums
 
 
 def stored_traffic(

@@ -46,11 +46,10 @@ def effect_variance(folder: str, label: Label = CLICK) -> float:
 
 
 def load_network(
-    folder: str, vectors: np.ndarray | None = None, frozen: bool = False, label: Label = CLICK
+    folder: str, vectors: np.ndarray | None = None, label: Label = CLICK
 ) -> ClickNetwork:
-    """The one that reads live statistics, if the version has it and `frozen` is not asked for."""
     manifest = Manifest.load(folder)
-    space = manifest.space_of(label).frozen() if frozen else manifest.space_of(label)
+    space = manifest.space_of(label)
     settings = settings_of(label, manifest.require_ctr().settings)
     network = network_on(folder, space, settings, 0, vectors)
     load_weights(network, f"{folder}/{weights_file(space)}")

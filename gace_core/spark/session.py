@@ -79,7 +79,8 @@ def preload_models(spark: SparkSession) -> None:
         # A job with nothing to do may stop Spark first.
         with suppress(Py4JError):
             first_task.collect()
-            context.environment.update(preloading)
+            # Another thread may be handing the old dict to the JVM.
+            context.environment = context.environment | preloading
 
     Thread(target=start_workers, daemon=True).start()
 

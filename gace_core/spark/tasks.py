@@ -8,8 +8,10 @@ from typing import Self, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from gace_core.spark.caching import can_broadcast
+from gace_core.spark.visitors import VISITOR
 
 Item = TypeVar("Item")
 
@@ -38,11 +40,12 @@ class Spread:
 
     tasks: int
     keys: tuple[str, ...]
+    """As SQL."""
 
     @classmethod
     def by_user(cls, rows: int, has_users: bool, workers: int = 1) -> Self:
         """Each of the workers can be given as many of the tasks."""
-        keys = ("user_id",) if has_users else ("ad_id", "page_id", "time")
+        keys = (VISITOR,) if has_users else ("ad_id", "page_id", "time")
         return cls(workers * max(1, math.ceil(rows / (workers * ROWS_PER_TASK))), keys)
 
     @classmethod
@@ -57,7 +60,7 @@ class Spread:
         return self if can_broadcast(ads) else replace(self, keys=("ad_id",))
 
     def __call__(self, rows: DataFrame) -> DataFrame:
-        return rows.repartition(self.tasks, *self.keys)
+        return rows.repartition(self.tasks, *map(F.expr, self.keys))
 
 
 def map_tables(

@@ -12,9 +12,10 @@ from gace_core.model.features.space import field_columns
 from gace_core.model.labels import CLICK
 from gace_core.model.live.outages import Outage
 from gace_core.model.positions import PositionEffect
-from gace_core.readers.values import NO_USER
+from gace_core.readers.values import NO_USER, ONLY_PAGE
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
+from gace_core.spark.visitors import VISITOR, is_identified
 from gace_core.warehouse.outages import in_any, of_label, standing, stored_outages
 from gace_core.warehouse.tables import CLICKED_AT, Warehouse
 
@@ -41,14 +42,15 @@ def impressions_of(source: ImpressionsInput) -> str:
 
 
 def _identity(features: list[str]) -> str:
-    """Return the SQL for a row's id, which neither its label nor its file can change.
+    """Return the SQL for a row's id, which neither its label nor its file can change."""
+    return f"if(isnull(impression_id), {_content_id(features)}, xxhash64(impression_id, ad_id))"
 
-    Without `impression_id` it covers all that a model reads, so only rows with one score share it.
-    """
+
+def _content_id(features: list[str]) -> str:
+    """It covers all that a model reads, so only rows with one score share it."""
     # A hash passes over nulls, and would not tell which column holds a value.
     context = "".join(f", isnull(`{name}`), `{name}`" for name in features)
-    by_content = f"xxhash64(user_id, ad_id, page_id, time, baseline_score{context})"
-    return f"if(isnull(impression_id), {by_content}, xxhash64(impression_id, ad_id))"
+    return f"xxhash64(user_id, ad_id, page_id, time, baseline_score{context})"
 
 
 def log_rows(
@@ -66,6 +68,8 @@ def log_rows(
     """
     if marked := standing(of_label(outages, CLICK)):
         stored = stored.where(~in_any(marked))
+    if source.lacks_anonymous_labels:
+        stored = stored.where(is_identified())
     request = f"if(user_id = '{NO_USER}', null, xxhash64(user_id, time))"
     present = stored.columns
     fields = {field: name for field, name in field_columns(source).items() if name in present}
@@ -89,12 +93,39 @@ def log_rows(
         *(f"`{name}` AS `{field}`" for field, name in fields.items()),
     ).where("impressions > 0")
     # Spark sorts by the first eight bytes where it can, so a hash goes first.
-    key = "xxhash64(user_id, ad_id), day, user_id, ad_id, click"
-    alike = f"PARTITION BY {key} ORDER BY time, identity"
+    key = f"xxhash64(user_id, ad_id), day, {VISITOR}, ad_id, click"
+    earlier = f"row_number() OVER (PARTITION BY {key} ORDER BY time, identity) - 1"
     is_capped = source.columns.user_id and not source.columns.count
-    return rows.selectExpr(
-        "*", f"row_number() OVER ({alike}) - 1 AS repeat" if is_capped else "0 AS repeat"
-    )
+    repeat = f"if(user_id = '{NO_USER}', 0, {earlier})" if is_capped else "0"
+    return rows.selectExpr("*", f"{repeat} AS repeat")
+
+
+def as_trained(rows: DataFrame, trained: ImpressionsInput) -> DataFrame:
+    """Blank those columns of `log_rows` that were not named when a version was trained."""
+    unnamed = {
+        "baseline_score": {"baseline_score": "double(null)"},
+        "weight": {"weight": "1D"},
+        "page_id": {"page_id": f"'{ONLY_PAGE}'"},
+        "user_id": {"user_id": f"'{NO_USER}'", "repeat": "0"},
+    }
+    blanks = {
+        name: F.expr(blank)
+        for role, of_role in unnamed.items()
+        if not getattr(trained.columns, role)
+        for name, blank in of_role.items()
+    }
+    return rows.withColumns(blanks)
+
+
+def with_served_identity(rows: DataFrame, trained: ImpressionsInput) -> DataFrame:
+    """Give rows `as_trained` the `identity` under which the version's scores are kept.
+
+    It then stays the same when further columns are named. `outcomes` holds no baseline score.
+    """
+    if trained.columns.impression_id or trained.columns.baseline_score:
+        return rows
+    fields = sorted(field_columns(trained).keys() & set(rows.columns))
+    return rows.withColumn("identity", F.expr(_content_id(fields)))
 
 
 def with_exposure(rows: DataFrame, effect: PositionEffect | None) -> DataFrame:

@@ -1,6 +1,7 @@
 """The table `outages`, and the rows of the log that it covers."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, fields
 
@@ -12,6 +13,7 @@ from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.outages import SLOT, Outage
 from gace_core.spark.timeline import local_time
 from gace_core.storage.delta_files import read_batches
+from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.tables import Warehouse, schema_of
 
 COLUMNS = [field.name for field in fields(Outage)]
@@ -67,14 +69,38 @@ def in_any(outages: Sequence[Outage]) -> Column:
     return F.exists(periods, covers)
 
 
+def name_of(outage: Outage) -> str:
+    """Return the name by which `gace accept` takes it."""
+    return fingerprint(outage.label, outage.page_id, outage.start)[:6]
+
+
+def warning_of(outage: Outage, zone: str) -> str:
+    return f"WARNING: {in_words(outage, zone)}. {advice_on(outage)}"
+
+
+def advice_on(outage: Outage) -> str:
+    way = f"or if the change is real, run `gace accept CONFIG {name_of(outage)}`."
+    if outage.label == CLICK:
+        return f"Its rows are not learnt. Mend them, {way}"
+    return (
+        "The clicks that were waiting then count only until it began. Deliver or mend the "
+        f"conversions, {way}"
+    )
+
+
 def in_words(outage: Outage, zone: str) -> str:
     pages = "the log" if outage.page_id is None else f"page {outage.page_id[:60]!r}"
     start, end = (local_time(at, zone)[:16] for at in (outage.start, outage.end))
     # A day's totals all lie in its first slot.
-    period = f"at {start}" if outage.end - outage.start == SLOT else f"from {start} to {end}"
+    if outage.end - outage.start == SLOT:
+        period = f"at {start}"
+    elif start.endswith("00:00") and end.endswith("00:05"):
+        period = f"from {start[:10]} through {end[:10]}"
+    else:
+        period = f"from {start} to {end}"
     if outage.label == CONVERSION:
-        share = outage.click_rate / outage.usual_rate
-        return f"{period}, conversions came at {share:.0%} of their usual rate"
-    return (
-        f"{period}, {pages} has a CTR of {outage.click_rate:.3%} (usually {outage.usual_rate:.3%})"
-    )
+        share = outage.click_rate / outage.usual_rate if outage.usual_rate else math.inf
+        rate = f"conversions came at {share:.0%} of their usual rate"
+    else:
+        rate = f"{pages} has a CTR of {outage.click_rate:.3%} (usually {outage.usual_rate:.3%})"
+    return f"{period}, {rate} [outage {name_of(outage)}]"

@@ -10,7 +10,8 @@ from importlib import resources
 import yaml
 from delta import DeltaTable
 from pydantic import BaseModel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, StructType
 
 from gace_core import storage
@@ -31,6 +32,10 @@ INPUT_TABLES = (*LOG_TABLES, "ads", "placements", "users")
 REPEATS = "_repeats"
 # The column of `impressions` with the time of a click that came as an event of its own.
 CLICKED_AT = "_clicked_at"
+# The column of `ads` and `placements` that is true for a row which their files have lost.
+IS_DROPPED = "_is_dropped"
+# The pin of a table that did not exist yet.
+ABSENT = -1
 # Delta's reader runs Spark jobs over its log for each query, which pays only for many files.
 MOST_LISTED_FILES = 200
 MOST_PLANNED = 32
@@ -67,6 +72,15 @@ def day_of(file: str) -> date:
             "Take delta.randomizeFilePrefixes or column mapping off it, and write its rows again."
         )
     return date.fromisoformat(day)
+
+
+def is_listed(rows: DataFrame) -> Column:
+    """Tell the rows of a catalogue that its files still have."""
+    return F.expr(f"{IS_DROPPED} IS NOT TRUE" if IS_DROPPED in rows.columns else "true")
+
+
+def listed(rows: DataFrame) -> DataFrame:
+    return rows.where(is_listed(rows))
 
 
 def repeats_type(log: DataFrame) -> ArrayType:
@@ -109,7 +123,7 @@ class Table:
 
     def version(self) -> int | None:
         if self.pinned is not None:
-            return self.pinned
+            return None if self.pinned == ABSENT else self.pinned
         commit = last_commit(self.path)
         return None if commit is None else version_of(commit)
 
@@ -189,11 +203,12 @@ class Table:
 @dataclass(frozen=True)
 class Warehouse:
     root: str
-    pins: Mapping[str, int | None] = field(default_factory=dict, compare=False)
+    pins: Mapping[str, int] = field(default_factory=dict, compare=False)
 
     def pinned(self) -> "Warehouse":
         """Return the warehouse with its input tables as they are now, whatever is added later."""
-        return Warehouse(self.root, self.versions([*INPUT_TABLES, "outcomes", "outages"]))
+        versions = self.versions([*INPUT_TABLES, "outcomes", "outages"]).items()
+        return Warehouse(self.root, {name: ABSENT if at is None else at for name, at in versions})
 
     def format_version(self) -> int:
         """Refuses one that is too new."""

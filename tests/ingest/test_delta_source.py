@@ -1,11 +1,15 @@
 """A Delta table as the log's source: appends are read alone, and every row is stored once."""
 
 import re
+import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 
+from gace_core import InputError
 from gace_core.ingest import stage
+from gace_core.ingest.removals import start_of_unexpired
 from gace_core.ingest.stage import ingest
 from tests.support.helpers import configure, fail_after_commit, table
 
@@ -78,6 +82,113 @@ def test_appends_are_read_alone_and_all_other_changes_give_each_row_once(
     source.config = source.config.model_copy(update={"timezone": "Asia/Tokyo"})
     assert "255 rows read" in source.ingest()
     source.assert_stored()
+
+
+class Days:
+    """A source with 100 rows on each of some days, whose users are numbered by the row."""
+
+    def __init__(self, spark, folder, days):
+        self.spark, self.folder, self.url = spark, folder, f"file://{folder}/source"
+        self.config = configure(
+            folder, impressions={"path": "source", "columns": {"page_id": None}}
+        )
+        self.write(days)
+        self.ingest()
+
+    def write(self, days, mode="append", first_user=0):
+        rows = self.spark.range(1000).where(f"id DIV 100 IN ({', '.join(map(str, days))})")
+        rows = rows.selectExpr(
+            f"id + {first_user} AS user_id",
+            "id % 7 AS ad_id",
+            "timestamp_seconds(1700006400 + id * 864) AS time",
+            "int(id % 10 = 0) AS click",
+            "id DIV 100 AS day",
+        )
+        rows.coalesce(1).write.format("delta").mode(mode).partitionBy("day").save(self.url)
+
+    sql = Source.sql
+
+    def ingest(self, accept=False):
+        """Return the stored users."""
+        ingest(self.spark, self.config, [self.config.impressions], accept)
+        return sorted(map(int, table(self.spark, self.config, "impressions")["user_id"]))
+
+
+def users_of(*days):
+    return [user for day in days for user in range(100 * day, 100 * day + 100)]
+
+
+@pytest.mark.parametrize("wrong_day", [0, 3], ids=["older than all", "the newest"])
+def test_a_restore_takes_back_what_it_undoes(spark, tmp_path, wrong_day):
+    source = Days(spark, tmp_path, [1, 2])
+    source.write([wrong_day], first_user=5000)
+    assert len(source.ingest()) == 300
+    source.sql("RESTORE TABLE {} TO VERSION AS OF 0")
+    source.write([wrong_day])
+    assert source.ingest() == sorted(users_of(1, 2, wrong_day))
+    source.config = source.config.model_copy(update={"timezone": "Asia/Tokyo"})
+    assert source.ingest() == sorted(users_of(1, 2, wrong_day))
+
+
+def test_a_deleted_day_goes_once_that_is_accepted_and_comes_back_once(spark, tmp_path):
+    source = Days(spark, tmp_path, range(4))
+    source.sql("DELETE FROM {} WHERE day IN (0, 2)")
+    with pytest.raises(InputError, match="would remove 100 of the 100 impressions of 2023-11-17"):
+        source.ingest()
+    assert source.ingest(accept=True) == users_of(0, 1, 3)
+    source.write([0, 2])
+    assert source.ingest() == users_of(0, 1, 2, 3)
+    source.sql("DELETE FROM {} WHERE user_id IN (50, 399)")
+    assert source.ingest() == sorted({*users_of(0, 1, 2, 3)} - {50, 399})
+
+
+def test_a_later_expiry_or_overwrite_hides_no_deletion_and_no_restore(spark, tmp_path):
+    source = Days(spark, tmp_path, range(5))
+    source.sql("DELETE FROM {} WHERE day = 1")
+    source.sql("DELETE FROM {} WHERE day = 0")
+    assert source.ingest(accept=True) == users_of(0, 2, 3, 4)
+    source.write([2], first_user=5000)
+    source.ingest()
+    source.sql("RESTORE TABLE {} TO VERSION AS OF 2")
+    source.sql("DELETE FROM {} WHERE user_id = 350")
+    source.write([5], mode="overwrite")
+    assert source.ingest(accept=True) == sorted({*users_of(0, 2, 3, 4, 5)} - {350})
+
+
+def test_expiry_truncation_recreation_and_a_later_period_remove_nothing(spark, tmp_path):
+    source = Days(spark, tmp_path, range(3))
+    # A straggler of the expired day stays in the table.
+    source.sql("DELETE FROM {} WHERE day = 0 AND user_id != 20")
+    assert source.ingest() == users_of(0, 1, 2)
+    source.sql("DELETE FROM {}")
+    source.write([1])
+    assert source.ingest() == users_of(0, 1, 2)
+    source.write([3, 4], mode="overwrite")
+    assert source.ingest() == users_of(0, 1, 2, 3, 4)
+    shutil.rmtree(tmp_path / "source")
+    source.write([3])
+    source.sql("DELETE FROM {} WHERE user_id = 350")
+    assert source.ingest() == users_of(0, 1, 2, 3, 4)
+    source.sql("DELETE FROM {}")
+    assert source.ingest() == users_of(0, 1, 2, 3, 4)
+    source.write([2, 5])
+    assert source.ingest() == users_of(0, 1, 2, 3, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("remaining", "start"),
+    [
+        pytest.param([100, 0, 100, 100], 0, id="a hole"),
+        pytest.param([30, 30, 30, 30], 0, id="a share of all times"),
+        pytest.param([0, 0, 100, 90], 2, id="expiry"),
+        pytest.param([1, 0, 100, 0], 2, id="expiry with a straggler"),
+        pytest.param([0, 20, 80, 100], 3, id="expiry by arrival"),
+        pytest.param([0, 0, 0, 0], None, id="nothing remains"),
+    ],
+)
+def test_only_rows_after_the_expired_ones_count_as_deleted(remaining, start):
+    times = np.arange(4)
+    assert start_of_unexpired(times, times, np.full(4, 100), np.array(remaining)) == start
 
 
 def test_an_appended_click_finds_its_impression_by_id(spark, tmp_path):

@@ -8,7 +8,7 @@ from gace_core import InputError, load_config
 from gace_core.commands.forget import forget
 from gace_core.config.presets import PRESETS
 from gace_core.ingest.stage import ingest
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import IS_DROPPED, Warehouse, listed
 from tests.support.helpers import configure, fail_after_commit, table
 
 HEADER = "user_id,ad_id,page_id,time,click,id\n"
@@ -230,7 +230,7 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
 
     rows = pd.DataFrame(
         {
-            "user_id": spoilt(random.integers(50, size=size), "", "NULL"),
+            "user_id": spoilt(random.integers(50, size=size), "1.2E+19"),
             "ad_id": spoilt(ids % 50, "1.2E+19", " "),
             "page_id": random.choice(["a", 'b,"c"', "d\ne"], size),
             "time": spoilt(
@@ -332,7 +332,10 @@ def test_a_file_that_joins_a_catalogue_gives_what_reading_all_files_would(
     whole = config.model_copy(update={"warehouse": str(folder / "whole")})
     ingest(spark, whole, [whole.ads])
     for name in ("ads", "rejects"):
+        stored = (
+            listed(Warehouse(one.warehouse).table(name).read(spark)) for one in (config, whole)
+        )
         tables = (
-            table(spark, one, name).astype(str).to_numpy().tolist() for one in (config, whole)
+            rows.drop(IS_DROPPED).toPandas().astype(str).to_numpy().tolist() for rows in stored
         )
         assert sorted(next(tables)) == sorted(next(tables))

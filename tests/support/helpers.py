@@ -99,8 +99,8 @@ def all_rows(data, part, behaviour=False):
     return next(shards.batches(ProcessGroup(), shards.rows()))
 
 
-def validated(path, source):
-    validator = Validator(source, "UTC")
+def validated(path, source, zone="UTC"):
+    validator = Validator(source, zone)
     batches = (
         batch
         for piece in pieces_of(str(path), validator.columns, source)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 import gace_core
+from gace_core.commands.accept import accept
 from gace_core.commands.export import export
 from gace_core.commands.forget import forget
 from gace_core.commands.nightly import backfill, nightly
@@ -19,9 +20,11 @@ from gace_core.commands.releases import promote, release, rollback
 from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
 from gace_core.ingest.ledger import Ledger
+from gace_core.warehouse.outages import name_of, standing, stored_outages
+from tests.support.delta_stream import DeltaStream
 from tests.support.helpers import configure, embeddings, matrix, state_of, table
 from tests.support.kills import counting_commits
-from tests.support.recounts import miscount, recounted_vectors
+from tests.support.recounts import microseconds, miscount, recounted_vectors
 
 START, HOUR = pd.Timestamp("2025-03-01", tz="UTC"), pd.Timedelta(hours=1)
 TRAINED_UNTIL, ROWS_PER_HOUR = START + 72 * HOUR, 30
@@ -33,7 +36,7 @@ def settings(folder, *overrides):
     return configure(
         folder,
         overrides,
-        impressions={"path": "log", "columns": {"impression_id": "id"}},
+        impressions={"path": "log/*", "columns": {"impression_id": "id"}},
         ads={"path": "ads.csv", "categorical": ["brand"]},
         graph={"neighbours": 3},
         vgae={"epochs": 1, "width": 4},
@@ -86,7 +89,13 @@ class World:
     versions: list[str]
     log: pd.DataFrame = field(default_factory=true_log)
     ads: pd.DataFrame = field(default_factory=lambda: ADS[:-1].copy())
+    described: pd.DataFrame = field(default_factory=lambda: ADS[:-1].copy())
+    """Every ad that has been listed, as it last was."""
     files: dict[str, pd.DataFrame] = field(default_factory=dict)
+    stream: DeltaStream = field(default_factory=DeltaStream)
+    deleted: pd.DataFrame | None = None
+    dead_hours: list[pd.Timestamp] = field(default_factory=list)
+    """The middle of each outage that the next command should mark."""
     late: list[pd.DataFrame] = field(default_factory=list)
     gone_users: set[str] = field(default_factory=set)
     clock: pd.Timestamp = TRAINED_UNTIL
@@ -94,9 +103,12 @@ class World:
 
     def stored_log(self, first_day):
         rows = pd.concat([self.log.query("time < @TRAINED_UNTIL"), *self.files.values()])
+        rows = pd.concat([rows, self.stream.rows], ignore_index=True)
         return rows[~rows["user_id"].isin(self.gone_users) & (rows["time"].dt.date >= first_day)]
 
-    def lay_out(self, folder):
+    def lay_out(self, spark, folder):
+        self.stream.lay_out(spark, folder / "log/stream")
+        self.described = pd.concat([self.described, self.ads]).drop_duplicates("ad_id", keep="last")
         self.ads.to_csv(folder / "ads.csv", index=False)
         pd.Series(sorted(self.gone_users), name="user_id").to_csv(folder / "gone.csv", index=False)
         for name, rows in self.files.items():
@@ -140,6 +152,62 @@ class World:
             )
         return self._refresh()
 
+    def outage(self):
+        """Eight hours of a file have no clicks, which no `--accept` of a refresh covers."""
+        is_dead = self.log["time"].between(self.clock + 4 * HOUR, self.clock + 12 * HOUR, "left")
+        self.log = self.log.assign(click=self.log["click"] * ~is_dead)
+        self.dead_hours.append(self.clock + 8 * HOUR)
+        self._deliver(self.clock + 18 * HOUR)
+        return self._refresh()
+
+    def accept_outage(self):
+        return partial(decide_last_outage, undo=False, until=self.clock.to_pydatetime())
+
+    def undo_acceptance(self):
+        return partial(decide_last_outage, undo=True, until=self.clock.to_pydatetime())
+
+    def append(self):
+        end = self.clock + 18 * HOUR
+        self.stream.append(self.log[self.log["time"].between(self.clock, end, "left")])
+        self.clock = end
+        return self._refresh()
+
+    def append_wrong_batch(self):
+        rows = self._streamed(12, 6)
+        self.stream.append(rows.assign(id=rows["id"] + 10**6, ad_id="a"))
+        return self._refresh()
+
+    def restore(self):
+        self.stream.undo_last_commit()
+        return self.append()
+
+    def delete(self):
+        self.deleted = self._streamed(12, 6)
+        self.stream.delete(self.deleted)
+        return self._refresh()
+
+    def insert_again(self):
+        self.stream.append(self.deleted)
+        return self._refresh()
+
+    def merge(self):
+        """It flips some clicks, and deletes some rows."""
+        rows = self._streamed(12, 0).sample(frac=0.2, random_state=self.random)
+        self.stream.merge(rows[::2].assign(click=1 - rows["click"]), deleted=rows[1::2])
+        return self._refresh()
+
+    def _streamed(self, hours_ago, until_hours_ago):
+        first, end = self.clock - hours_ago * HOUR, self.clock - until_hours_ago * HOUR
+        return self.stream.rows[self.stream.rows["time"].between(first, end, "left")]
+
+    def leave(self):
+        self.ads = self.ads.drop(self.random.choice(self.ads.index, 2, replace=False))
+        return self.refresh()
+
+    def come_back(self):
+        self.ads = self.described.sort_index()
+        return self.refresh()
+
     def edit(self):
         self.ads = ADS.assign(brand=self.ads["brand"].reindex(ADS.index).fillna("brand-0"))
         edited, removed = self.random.choice(len(ADS), 2, replace=False)
@@ -180,6 +248,31 @@ class World:
 
 STEPS = ["refresh", "nightly", "nightly", "late_rows", "late_clicks", "edit", "switch", "switch"]
 STEPS += ["backfill", "forget_users", "forget_file"]
+# Each of these is played up to a random step.
+EPISODES = [
+    ["append", "append_wrong_batch", "restore"],
+    ["append", "delete", "insert_again"],
+    ["append", "merge"],
+    ["leave", "come_back"],
+    ["outage", "accept_outage", "undo_acceptance"],
+]
+
+
+def random_steps(random, length):
+    steps = []
+    for _ in range(length):
+        if random.random() < 0.5:
+            steps.append(random.choice(STEPS))
+        else:
+            episode = EPISODES[random.integers(len(EPISODES))]
+            steps += episode[: random.integers(1 + (episode[0] == "append"), len(episode) + 1)]
+    return steps
+
+
+def decide_last_outage(spark, config, undo, until):
+    """It is the last without clicks, accepted or not, so that a rerun means the same one."""
+    outages = [one for one in stored_outages(state_of(config).warehouse) if one.click_rate < 0.02]
+    accept(spark, config, name_of(outages[-1]), undo, until)
 
 
 def beside(config, name):
@@ -201,12 +294,12 @@ def primed(spark, prepared, folder):
     """Return a copy after its first day's refresh, which all sequences start from."""
     world = World(np.random.default_rng(0), [])
     command = world.first_refresh()
-    world.lay_out(shutil.copytree(prepared, folder))
+    world.lay_out(spark, shutil.copytree(prepared, folder))
     command(spark, settings(folder))
     return folder
 
 
-def play(spark, start, folder, seed, length=3):
+def play(spark, start, folder, seed, length=3, steps=None):
     """Return the story of a sequence on a `primed` copy, and its largest error of each kind.
 
     From a random step on, a second copy has each command killed and then run again.
@@ -216,20 +309,17 @@ def play(spark, start, folder, seed, length=3):
     state = state_of(calm)
     world = World(np.random.default_rng(0), [state.live, state.candidate().version])
     world.first_refresh()
-    world.random, steps, first_kill = (
-        random,
-        list(random.choice(STEPS, length)),
-        random.integers(length),
-    )
+    world.random, steps = random, steps or random_steps(random, length)
+    first_kill = random.integers(len(steps))
     if seed % 10 == 9:  # Its first night is a seventh one, and applies the retention.
-        state.tidied, steps[0] = date(2025, 2, 20), "nightly"
+        state.tidied, steps = date(2025, 2, 20), ["nightly", *steps]
         state.save()
     for number, name in enumerate(steps):
         if number == first_kill:
             killed = settings(shutil.copytree(folder / "calm", folder / "killed"))
         command = getattr(world, name)()
         for config in filter(None, (calm, killed)):
-            world.lay_out(Path(config.warehouse).parent)
+            world.lay_out(spark, Path(config.warehouse).parent)
         with counting_commits() as commits:
             command(spark, calm)
         # A job that has made its last commit is finished, and a second rollback would step further.
@@ -239,8 +329,19 @@ def play(spark, start, folder, seed, length=3):
             name += f" (killed after {commits.made[-1].replace(killed.warehouse, '')})"
         if killed:
             command(spark, killed)
+        while world.dead_hours:
+            dead = pd.DataFrame({"time": world.dead_hours.pop(), "page_id": ["home", "feed"]})
+            assert outside_outages(dead, calm).empty
         story.append(name)
     return story, errors(spark, world, calm, killed)
+
+
+def outside_outages(log, config):
+    for outage in standing(stored_outages(state_of(config).warehouse)):
+        times = microseconds(log["time"])
+        is_of_page = log["page_id"] == (outage.page_id or log["page_id"])
+        log = log[~(is_of_page & (outage.start <= times) & (times < outage.end))]
+    return log
 
 
 def errors(spark, world, calm, killed):
@@ -256,12 +357,13 @@ def errors(spark, world, calm, killed):
         Ledger.load(state_of(killed).warehouse, "impressions").kept_from or date.min
     )
     assert len(log) == len(table(spark, killed, "impressions"))
-    with_brands = log.join(world.ads.set_index("ad_id")["brand"].rename("ads__brand"), on="ad_id")
-    vectors = matrix(stored.loc[world.ads["ad_id"], "embedding"])
+    log, ads = outside_outages(log, killed), world.described
+    with_brands = log.join(ads.set_index("ad_id")["brand"].rename("ads__brand"), on="ad_id")
+    vectors = matrix(stored.loc[ads["ad_id"], "embedding"])
     calibrations = [state_of(config).calibration.on(["home", "feed"]) for config in (calm, killed)]
     return {
         "sums": miscount(killed, with_brands, ["ad_id", "user_id", "page_id", "ads__brand"]),
-        "vectors": abs(vectors - recounted_vectors(killed, log, world.ads)).max(),
+        "vectors": abs(vectors - recounted_vectors(killed, log, ads)).max(),
         "export": abs(ranker.embed(stored.index) - matrix(stored["embedding"])).max(),
         "calibration": abs(calibrations[0] - calibrations[1]).max(),
     } | {

@@ -19,7 +19,7 @@ from gace_core.commands.refresh import embed_new_ads
 from gace_core.commands.releases import promote, rollback
 from gace_core.commands.score import score
 from gace_core.commands.status import status
-from gace_core.commands.training import train_ctr
+from gace_core.commands.training import run, train_ctr
 from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.manifest import Manifest
@@ -192,6 +192,57 @@ def test_a_warehouse_of_format_3_serves_the_same_before_and_after_its_migration(
         forget(spark, config, users=str(tmp_path / "gone.csv"))
         for form in ("NFC", "NFD"):
             assert not files_that_hold(unicodedata.normalize(form, "zoë"), tmp_path / "warehouse")
+
+
+def test_a_warehouse_of_format_4_serves_the_same_and_gets_its_blanked_values_back(spark, tmp_path):
+    """It has conversions, positions and signals. Every third order has a line without a total."""
+    config, expected = unpacked("warehouse-4-conversions", tmp_path)
+    tables = Warehouse(config.warehouse).existing_tables()
+    assert {one.name: one.read(spark).count() for one in tables} == expected["rows"]
+    assert_ranker_answers_as_then(config, expected, 1e-5)
+    worth = pd.read_csv(tmp_path / "orders.csv")["revenue"].sum()
+    assert table(spark, config, "conversions")["value"].sum() < 0.9 * worth
+
+    export(spark, config)
+    facts = json.loads(status(config, as_json=True))
+    assert (facts["format_version"], facts["versions"]) == (5, expected["versions"])
+    assert facts["quality"]["days"] == expected["quality"]
+    stored = embeddings(spark, config)["embedding"]
+    np.testing.assert_array_equal(
+        matrix(stored), np.float32([expected["embeddings"][ad] for ad in stored.index])
+    )
+    orders = table(spark, config, "conversions")
+    assert (len(orders), orders["value"].sum()) == (
+        expected["rows"]["conversions"],
+        pytest.approx(worth),
+    )
+    unchanged = [one for one in expected["requests"] if one.get("target") != "value"]
+    assert_ranker_answers_as_then(config, {"requests": unchanged}, 1e-5)
+
+    shutil.move(tmp_path / "10.csv", tmp_path / "log")
+    nightly(spark, config, date(2025, 3, 10))
+    assert table(spark, config, "quality")["day"].max() == date(2025, 3, 10)
+    assert "new rows" in str(train_ctr(spark, config, warm_start=True))
+
+
+def test_times_that_format_4_took_for_local_are_mended_as_the_changelog_says(spark, tmp_path):
+    """Its log is Spark's Parquet, with a row every 288 seconds from 08:00 UTC on."""
+    shutil.unpack_archive(
+        ROOT / "tests/stored/warehouse-4-spark-times.tar.xz", tmp_path, filter="data"
+    )
+    config, true = load_config(tmp_path / "gace.yaml"), 1_740_816_000 + 288 * np.arange(1500)
+
+    def stored_seconds():
+        log = Warehouse(config.warehouse).table("impressions").read(spark)
+        return np.sort(log.selectExpr("unix_seconds(time) AS second").toPandas()["second"])
+
+    np.testing.assert_array_equal(stored_seconds(), true + 8 * 3600)
+    (tmp_path / "gace.yaml").write_text(
+        (tmp_path / "gace.yaml").read_text().replace("  path: log", "  path: log\n  time_unit: us")
+    )
+    run(spark, config := load_config(tmp_path / "gace.yaml"), force=True, accept=True)
+    np.testing.assert_array_equal(stored_seconds(), true)
+    assert state_of(config).require_live().trained_until == true[-1] * 10**6
 
 
 def test_a_catalogue_that_format_2_stored_and_refused_is_not_published(spark, tmp_path):

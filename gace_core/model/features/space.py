@@ -3,7 +3,7 @@
 import math
 import zlib
 from functools import cached_property, partial
-from itertools import count
+from itertools import compress, count
 from typing import Self
 
 import numpy as np
@@ -17,8 +17,11 @@ from gace_core.model.features.tags import tag_matrix
 from gace_core.model.live.conversions import ConversionStatistics
 from gace_core.model.live.signals import SignalStatistics
 from gace_core.model.live.statistics import LiveStatistics
+from gace_core.readers.values import NO_USER
 
 UNKNOWN = 0
+# Where only some visitors have an id, this field tells the others from users who are merely new.
+VISITOR_KIND, ANONYMOUS, IDENTIFIED = "visitor", "anonymous", "identified"
 # Of `categories`.
 PAGE_COLUMN = 1
 # Keeps the logit of a baseline score of 0 or 1 finite.
@@ -53,6 +56,8 @@ class FeatureSpace(BaseModel, frozen=True):
     keeps_spare_ids: bool = True
     """Whether a frozen model learns ad ids beside vectors that hold the ads' clicks, as those of
     formats 1 to 3 do."""
+    learns_blank_user: bool = False
+    """Whether the blank user has a row, as in the models of formats 1 to 4 without users."""
     live: ConversionStatistics | SignalStatistics | SerializeAsAny[LiveStatistics] | None = None
 
     def frozen(self) -> Self:
@@ -111,11 +116,15 @@ class FeatureSpace(BaseModel, frozen=True):
         names = rows.schema.names
         categories = np.full((len(rows), self.categorical_fields), UNKNOWN, np.int32)
         if "user_id" in names:
-            users, at = distinct_values(rows["user_id"])
+            users, user_at = distinct_values(rows["user_id"])
             hashes = np.array([zlib.crc32(user.encode()) for user in users], int)
-            categories[:, 0] = 1 + hashes[at] % self.user_buckets
+            has_row = (users != NO_USER) | self.learns_blank_user
+            categories[:, 0] = np.where(has_row, 1 + hashes % self.user_buckets, UNKNOWN)[user_at]
         for field, name in enumerate(self.vocabularies, start=1):
-            if name in names:
+            if name == VISITOR_KIND and "user_id" in names:
+                kinds = np.where(users == NO_USER, ANONYMOUS, IDENTIFIED)
+                categories[:, field] = self._rows_of(name, kinds)[user_at]
+            elif name in names:
                 values, at = distinct_values(rows[name])
                 categories[:, field] = self._rows_of(name, values)[at]
         numbers = np.full((len(rows), len(self.scalers)), np.nan, np.float32)
@@ -134,6 +143,12 @@ class FeatureSpace(BaseModel, frozen=True):
         inputs = {"categories": categories, "numbers": numbers, "tags": tags}
         return {name: inputs[name] for name in self.inputs}
 
+    def unknown_fields(self, rows: dict[str, np.ndarray]) -> set[str]:
+        """Return the categories and numbers that the first of some encoded rows does not know."""
+        unknown = set(compress(self.vocabularies, rows["categories"][0, 1:] == UNKNOWN))
+        is_missing = np.isnan(rows["numbers"][0]) if self.scalers else []
+        return unknown | set(compress(self.scalers, is_missing))
+
     @property
     def inputs(self) -> list[str]:
         return ["categories", *["numbers"] * bool(self.scalers), *["tags"] * bool(self.tags)]
@@ -143,6 +158,20 @@ class FeatureSpace(BaseModel, frozen=True):
         scores = baseline_scores * (1 - 2 * SCORE_MARGIN) + SCORE_MARGIN
         return np.nan_to_num(np.log(scores / (1 - scores)), nan=self.base_logit).astype(np.float32)
 
+    @cached_property
+    def _rows_in_any_case(self) -> dict[str, dict[str, int]]:
+        """Return the rows by lower-case value. One that several values share is unknown."""
+        by_field: dict[str, dict[str, int]] = {}
+        for name, rows in self.value_rows.items():
+            folded = by_field[name] = {}
+            # A page is an id, and is refused unless it is spelt as stored.
+            for value, row in rows.items() if name != "page_id" else ():
+                folded[value.lower()] = UNKNOWN if value.lower() in folded else row
+        return by_field
+
     def _rows_of(self, field: str, values: np.ndarray) -> np.ndarray:
-        known = self.value_rows[field]
-        return np.array([known.get(value, UNKNOWN) for value in values], np.int32)
+        known, folded = self.value_rows[field], self._rows_in_any_case[field]
+        rows = (
+            known.get(value) or folded.get(value and value.lower(), UNKNOWN) for value in values
+        )
+        return np.fromiter(rows, np.int32, len(values))

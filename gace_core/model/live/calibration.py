@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import BaseModel, field_validator
 from scipy.special import logit
 
-from gace_core.model.measures import Scored
+from gace_core.model.measures import NO_GROUP, Scored
 
 AGES = ("new", "old")
 # A cell is one day, page and age. With p as the uncorrected score, `spread` sums p (1 − p), and
@@ -115,8 +115,8 @@ def _increments(rows: Scored, cell: np.ndarray) -> np.ndarray:
     weights = rows.weight * rows.impressions
     predicted, spread = weights * rows.chance, weights * rows.chance * (1 - rows.chance)
     columns = [rows.impressions, weights, rows.clicks, predicted, spread, rows.weight * spread]
-    added = np.column_stack([rows.clicks, predicted])
     for key in (rows.user, rows.ad):
+        added = np.column_stack([rows.clicks, predicted]) * (key != NO_GROUP)[:, None]
         after = pd.DataFrame(added).groupby([cell, key]).cumsum().to_numpy()
         before = after - added
         pairs = [(0, 0), (0, 1), (1, 1)]

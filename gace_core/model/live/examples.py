@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gace_core.config import Config
 from gace_core.model.arrays import to_numpy
@@ -27,6 +28,7 @@ from gace_core.model.live.sums import Layer, Sums
 from gace_core.model.live.warmth import is_warm
 from gace_core.model.rankers.behaviour import Past
 from gace_core.model.training.shards import Batch
+from gace_core.readers.values import NO_USER
 
 DRAWS = 2**20
 # One user's rows make all of a key's sums on these sides.
@@ -44,7 +46,8 @@ def sums_in_time(
 
 
 def past_of(rows: pa.Table, period: int) -> Past:
-    rows, known = with_late_clicks_apart(rows, period)
+    """Visitors without an id have none."""
+    rows, known = with_late_clicks_apart(rows.filter(pc.not_equal(rows[USER], NO_USER)), period)
     users, ads = (hashed(to_numpy(rows[name])) for name in (USER, "ad_id"))
     columns = (to_numpy(rows[name]) for name in ("ad_index", "impressions", "click"))
     return Past.of(users, known, ads, *columns)

@@ -118,11 +118,11 @@ def missed_clicks(traffic: Traffic, outage: Outage, factor: float) -> float:
     """Return how many clicks the outage's rows lack or add, if they are off by `factor`."""
     cells = traffic.take(traffic.within(outage))
     shown, clicks = cells.shown.sum(), cells.clicks.sum()
-    is_off = shown and _is_off(clicks / shown, outage.usual_rate, factor)
-    return abs(clicks - shown * outage.usual_rate) if is_off else 0
+    is_far = shown and is_off(clicks / shown, outage.usual_rate, factor)
+    return abs(clicks - shown * outage.usual_rate) if is_far else 0
 
 
-def _is_off(rate: np.ndarray | float, usual: np.ndarray | float, factor: float) -> np.ndarray:
+def is_off(rate: np.ndarray | float, usual: np.ndarray | float, factor: float) -> np.ndarray:
     """Where most rows are clicked, too many clicks show only in too few unclicked rows."""
     return np.asarray(
         (rate * factor <= usual) | (rate >= usual * factor) | ((1 - rate) * factor**2 <= 1 - usual)
@@ -155,7 +155,7 @@ def _clearest_run(
     if not len(starts):
         return None
     week = counted.sums(starts - WEEK, starts)
-    if marked := [outage for outage in known if not outage.is_accepted]:
+    if marked := [outage for outage in known if outage.usual_rate and not outage.is_accepted]:
         # After a week of outage, the rate from before it is all that is left to compare with.
         rate = max(marked, key=lambda outage: outage.end).usual_rate
         week[:, week[0] == 0] = np.array([[FEWEST_CLICKS**2 / rate], [FEWEST_CLICKS**2]])
@@ -166,35 +166,36 @@ def _clearest_run(
     runs, added = traffic.sums(starts[:, None], ends), counted.sums(starts[:, None], ends)
     with np.errstate(divide="ignore", invalid="ignore"):
         usual_rate = (usual[1] / usual[0])[:, None]
-        is_off = _is_off(runs[1] / runs[0], usual_rate, factor) & _is_off(
+        is_far = is_off(runs[1] / runs[0], usual_rate, factor) & is_off(
             added[1] / added[0], usual_rate, factor
         )
     is_harmful = abs(runs[1] - runs[0] * usual_rate) >= FEWEST_MISSED
-    first, last = np.nonzero((starts[:, None] < ends) & is_off & is_harmful)
+    # A time without any click gives no rate to compare with.
+    first, last = np.nonzero((starts[:, None] < ends) & is_far & is_harmful & (usual_rate > 0))
     if not len(first):
         return None
     runs, added, before = runs[:, first, last], added[:, first, last], usual[:, first]
-    ratios = _likelihood_ratio(runs, before)
+    ratios = likelihood_ratio(runs, before)
     # Slots may join a standing outage only if they make it clearer.
-    ratios[ratios <= _likelihood_ratio(runs - added, before)] = 0
+    ratios[ratios <= likelihood_ratio(runs - added, before)] = 0
     best = ratios.argmax()
     start, end, rate = (
         int(starts[first[best]]),
         int(ends[last[best]]),
         runs[1, best] / runs[0, best],
     )
-    least = (RARITY + math.log(min(before[1, best], WEEK / SLOT) + 1)) * _dispersion(counted, start)
+    least = (RARITY + math.log(min(before[1, best], WEEK / SLOT) + 1)) * dispersion(counted, start)
     if ratios[best] < least:
         return None
     # Chance takes parts of a mild run past any limit, so only the clearest is held against it.
     references, last_day = [before[:, best], week[:, first[best]]], counted.sums(start - DAY, start)
     references += [last_day] if last_day[1] >= FEWEST_CLICKS else []
-    if not all(_is_off(rate, clicks / shown, factor**2) for shown, clicks in references):
+    if not all(is_off(rate, clicks / shown, factor**2) for shown, clicks in references):
         return None
     return Outage(None, start, end, float(rate), float(usual_rate[first[best], 0]))
 
 
-def _likelihood_ratio(run: np.ndarray, before: np.ndarray) -> np.ndarray:
+def likelihood_ratio(run: np.ndarray, before: np.ndarray) -> np.ndarray:
     """Return the logarithm of how much better two click rates explain these counts than one."""
 
     def log_likelihood(counts: np.ndarray) -> np.ndarray:
@@ -205,7 +206,7 @@ def _likelihood_ratio(run: np.ndarray, before: np.ndarray) -> np.ndarray:
     return log_likelihood(run) + log_likelihood(before) - log_likelihood(run + before)
 
 
-def _dispersion(traffic: Traffic, end: int) -> float:
+def dispersion(traffic: Traffic, end: int) -> float:
     """Return how much more than coin tosses the clicks of the week before vary from hour to hour.
 
     On a small page, one user who clicks nothing can fill an hour.
@@ -236,17 +237,15 @@ def _whole_days(
         week = [(cells.shown.sum(), cells.clicks.sum()) for cells in days if len(cells.time)]
         outage = Outage(None, int(times[0]), int(times[-1]) + SLOT, 0, 0)
         shown, clicks = counted.sums(outage.start, outage.end)
-        # A day's totals all have its first moment as their time.
-        is_whole = times[-1] - times[0] >= WHOLE_DAY or len(traffic.time) == len(set(traffic.day))
         is_accepted = any(
             other.is_accepted and traffic.take(traffic.day == day).within(other).any()
             for other in known
         )
-        if not (week and shown and is_whole) or is_accepted:
+        if not (week and shown and is_whole_day(traffic, day)) or is_accepted:
             continue
         median = sorted(week, key=lambda counts: counts[1] / counts[0])[len(week) // 2]
-        if all(
-            _day_is_off(shown, clicks, *past, factor) for past in [median, week[-1], *week[-7:-6]]
+        if median[1] and all(
+            day_is_off(shown, clicks, *past, factor) for past in [median, week[-1], *week[-7:-6]]
         ):
             known.append(
                 replace(
@@ -258,7 +257,13 @@ def _whole_days(
             yield known[-1]
 
 
-def _day_is_off(
+def is_whole_day(traffic: Traffic, day: int) -> bool:
+    # A day's totals all have its first moment as their time.
+    is_daily = len(traffic.time) == len(set(traffic.day))
+    return is_daily or np.ptp(traffic.time[traffic.day == day]) >= WHOLE_DAY
+
+
+def day_is_off(
     shown: float, clicks: float, past_shown: float, past_clicks: float, factor: float
 ) -> bool:
     pooled, rate, usual = (
@@ -267,7 +272,7 @@ def _day_is_off(
         past_clicks / past_shown,
     )
     error = math.sqrt(pooled * (1 - pooled) * (1 / shown + 1 / past_shown))
-    return bool(_is_off(rate, usual, factor)) and abs(rate - usual) > BEYOND_CHANCE * error
+    return bool(is_off(rate, usual, factor)) and abs(rate - usual) > BEYOND_CHANCE * error
 
 
 def _spares_a_page(traffic: Traffic, outage: Outage, factor: float) -> bool:
@@ -279,7 +284,7 @@ def _spares_a_page(traffic: Traffic, outage: Outage, factor: float) -> bool:
         if (
             usual_clicks
             and clicks >= 3
-            and not _is_off(clicks / shown, usual_clicks / usual_shown, factor)
+            and not is_off(clicks / shown, usual_clicks / usual_shown, factor)
         ):
             return True
     return False

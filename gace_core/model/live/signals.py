@@ -18,6 +18,7 @@ from gace_core.model.live import viewers
 from gace_core.model.live.clock import NOT_KNOWN
 from gace_core.model.live.statistics import (
     AD,
+    NO_KEY,
     NO_STORES,
     ODD,
     SIDES,
@@ -88,8 +89,9 @@ class SignalStatistics(LiveStatistics, frozen=True):
         rows, known = self.in_time(rows)
         hashes, by_fit = self.hashes(rows, [USER, AD]), []
         clicks, expected = self.counts_of(rows)
+        counts = ((clicks != 0) | (expected != 0)) & (hashes[USER][:, 0] != NO_KEY)
         for fit in self.fits:
-            earlier = np.flatnonzero((known < fit) & ((clicks != 0) | (expected != 0)))
+            earlier = np.flatnonzero((known < fit) & counts)
             of_ads = factors_of(factors_folder, fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
             row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
@@ -113,7 +115,8 @@ class SignalStatistics(LiveStatistics, frozen=True):
         content = np.column_stack([content, np.ones(len(content))])
         added = np.hstack([content * clicks[:, None], content * expected[:, None]])
         keys = hashes[USER][:, 0] if side == TASTE else np.full(len(rows), ODD)
-        return _summed(keys, at, decayed(added, at - known, lives))
+        sums = _summed(keys, at, decayed(added, at - known, lives))
+        return sums.take(sums.key != NO_KEY)
 
     def _audiences(
         self,

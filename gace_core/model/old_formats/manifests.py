@@ -10,6 +10,9 @@ from gace_core.model.old_formats.accents import with_stored_spellings
 
 def in_current_form(manifest: dict[str, Any], folder: str) -> dict[str, Any]:
     """Convert the manifest of the version in `folder`. Converting it again changes nothing."""
+    if manifest["format_version"] <= 4 and manifest.get("ctr"):
+        columns = manifest["configuration"]["impressions"].get("columns", {})
+        manifest["ctr"]["features"]["learns_blank_user"] = not columns.get("user_id", "user_id")
     if manifest["format_version"] >= 4:
         return manifest
     notes = f"{storage.parents(folder)[-2]}/state"

@@ -8,7 +8,6 @@ from gace_core import storage
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.training.shards import stored_batches
 from gace_core.storage.delta_files import label_of
-from gace_core.storage.formats import FORMAT_VERSION
 from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.versions import finished_versions
 
@@ -21,7 +20,7 @@ OLD_FILES = (
 
 def state_in_old_files(warehouse: Warehouse) -> dict[str, Any]:
     """Return the fields of `State`. Up to format 3, `embeddings` said which version was live."""
-    if warehouse.format_version() == FORMAT_VERSION:
+    if warehouse.format_version() >= 4:
         return {}
 
     def noted(name: str) -> Any:

@@ -26,22 +26,48 @@ def migrate(spark: SparkSession, config: Config) -> None:
         return
     if warehouse.has_tables():
         with step(f"Migrating the warehouse to format {FORMAT_VERSION}"):
-            state = State(warehouse=warehouse, **state_in_old_files(warehouse))
-            if warehouse.table("impressions").exists():
-                _note_ends_of_training(spark, warehouse)
-                _add_repeats(spark, warehouse)
-            if state.live:
-                _take_back_refused_catalogue(spark, state)
-                _fill_embeddings(spark, warehouse, state.live)
-            _add_columns(spark, warehouse)
-            compose_tables(spark, warehouse)
-            _renew_identities(spark, config)
-            state.done["vector_tables"] = warehouse.vector_tables()
-            state.save()
+            if warehouse.format_version() < 4:
+                _to_format_4(spark, config)
+            _restore_blanked_values(spark, warehouse)
     storage.write_json(warehouse.stamp("format"), {"format_version": FORMAT_VERSION})
     for name in storage.names_in(f"{warehouse.root}/state"):
         if name.startswith(OLD_FILES):
             storage.remove_folder(f"{warehouse.root}/state/{name}")
+
+
+def _to_format_4(spark: SparkSession, config: Config) -> None:
+    warehouse = Warehouse(config.warehouse)
+    state = State(warehouse=warehouse, **state_in_old_files(warehouse))
+    if warehouse.table("impressions").exists():
+        _note_ends_of_training(spark, warehouse)
+        _add_repeats(spark, warehouse)
+    if state.live:
+        _take_back_refused_catalogue(spark, state)
+        _fill_embeddings(spark, warehouse, state.live)
+    _add_columns(spark, warehouse)
+    compose_tables(spark, warehouse)
+    _renew_identities(spark, config)
+    state.done["vector_tables"] = warehouse.vector_tables()
+    state.save()
+
+
+def _restore_blanked_values(spark: SparkSession, warehouse: Warehouse) -> None:
+    """Format 4 showed the last line of an order, also where only an earlier one had its value."""
+    table = warehouse.table("conversions")
+    if not table.exists():
+        return
+    rows = table.read(spark)
+    with_values = F.filter(REPEATS, lambda row: F.isnotnull(row["value"]))
+    is_blanked = F.isnull("value") & (F.size(with_values) > 0)
+    if rows.where(is_blanked).isEmpty():
+        return
+    shown = F.struct(*sorted(set(rows.columns) - {REPEATS}))
+    valued = F.get(with_values, 0)
+    others = F.concat(F.array(shown), F.filter(REPEATS, lambda row: row != valued))
+    swapped = rows.where(is_blanked).select(valued.alias("row"), others.alias(REPEATS))
+    kept = rows.where(~F.coalesce(is_blanked, F.lit(False)))
+    further = [name for name in rows.columns if name not in schema_of(table.name).columns]
+    table.replace(kept.unionByName(swapped.select("row.*", REPEATS)), further)
 
 
 def _note_ends_of_training(spark: SparkSession, warehouse: Warehouse) -> None:

@@ -40,6 +40,11 @@ def test_an_ordinary_log_has_none():
     assert outages_in(log_with(1, 0, 0, days=30), FIRST, DAY) == []
 
 
+def test_no_period_is_held_against_a_time_without_any_click():
+    (outage,) = outages_in(log_with(0, 0, FIRST), FIRST, DAY)
+    assert outage.usual_rate > 0
+
+
 def test_a_whole_day_is_off_at_a_third_and_a_few_hours_are_not():
     assert not outages_in(log_with(1 / 3, FIRST, FIRST + 3 * HOUR, volume=50), FIRST, HOUR)
     outage = outages_in(log_with(1 / 3, FIRST, FIRST + DAY, volume=50), FIRST, HOUR)[-1]

@@ -1,6 +1,3 @@
-import threading
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +9,6 @@ from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import Objective, fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
-from gace_core.model.training.threads import sharing_cores
 
 CONFIG = FitConfig(epochs=50, batch_size=10, learning_rate=0.1, patience=2)
 
@@ -99,20 +95,3 @@ def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
 )
 def test_only_the_default_batch_grows_with_log_and_workers(given, rows, workers, size, factor):
     assert batching(given, rows, workers) == (size, pytest.approx(factor))
-
-
-def test_fits_that_share_cores_run_at_once_and_pass_on_an_error(request, monkeypatch):
-    monkeypatch.setattr(ProcessGroup, "device", torch.device("cpu"))
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(2)
-    both = threading.Barrier(2, timeout=60)
-
-    def meet(name):
-        both.wait()
-        return name, torch.get_num_threads()
-
-    fits = [partial(meet, name) for name in "ab"]
-    assert sharing_cores(fits, ProcessGroup()) == [("a", 1), ("b", 1)]
-    with pytest.raises(ZeroDivisionError):
-        sharing_cores([lambda: 1, lambda: 1 / 0], ProcessGroup())
-    assert torch.get_num_threads() == 2

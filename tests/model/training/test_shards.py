@@ -11,6 +11,7 @@ from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Shards
 from gace_core.spark import caching
 from gace_core.spark.tasks import Spread
+from gace_core.spark.visitors import VISITOR
 from gace_core.training.ctr.examples import examples, profiles
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.warehouse.scope import Scope
@@ -92,12 +93,13 @@ def test_a_log_is_shuffled_by_ad_only_if_its_ads_cannot_be_broadcast(
     spark, config, monkeypatch, most_broadcast, shuffles
 ):
     monkeypatch.setattr(caching, "MOST_BROADCAST", most_broadcast)
-    scope, by_user = Scope.production(config), Spread(7, ("user_id",))
+    scope, by_user = Scope.production(config), Spread(7, (VISITOR,))
     rows = examples(scope.impressions(spark, by_user.before_joining(200)), config, scope, 200)
     step, keys = by_user(rows)._jdf.queryExecution().executedPlan(), []
     # The log is the plan's first branch.
     while not step.children().isEmpty():
         if step.nodeName() == "Exchange":
-            keys.append(step.outputPartitioning().expressions().head().name())
+            key = step.outputPartitioning().expressions().head()
+            keys.append(key.collectLeaves().head().name())
         step = step.children().head()
     assert keys == shuffles
