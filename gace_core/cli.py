@@ -43,6 +43,7 @@ COMMANDS = {
     ),
     "promote": ("commands.releases:promote", "make the candidate live if it passes validation"),
     "rollback": ("commands.releases:rollback", "return to the version that was live before"),
+    "accept": ("commands.accept:accept", "accept one outage or held-back file, or take that back"),
     "forget": ("commands.forget:forget", "remove some users, or the rows of one file"),
     "status": ("commands.status:status", "show versions, freshness, quality, coverage and sizes"),
     "score": ("commands.score:score", "score given rows, or each user's top new ads"),
@@ -58,7 +59,10 @@ COMMANDS = {
 # Their answer is text that a program may be reading.
 WITHOUT_SPARK = ("status", "similar", "serve", "advise")
 # Their Spark tasks run an encoder or a CTR model.
-WITH_MODELS = ("demo", "run", "evaluate", "train-ctr", "nightly", "refresh", "promote", "score")
+WITH_MODELS = (
+    *("demo", "run", "evaluate", "train-ctr", "nightly"),
+    *("refresh", "accept", "promote", "score"),
+)
 
 
 def day(text: str) -> date:
@@ -87,6 +91,7 @@ def encoding(name: str) -> str:
 
 VERSION = {"help": "a version's name, or `candidate`"}
 ACCEPT = {"--accept": {"action": "store_true", "help": "take the inputs although they look broken"}}
+UNTIL = {"--until": {"type": moment, "metavar": "TIME", "help": "refresh as if it were then (now)"}}
 FORCE = {"--force": {"action": "store_true", "help": "skip the checks of the model"}}
 # Each goes to the command's function, as the argument of its name or `dest`.
 OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
@@ -112,8 +117,13 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     },
     "refresh": {
         "--follow": {"action": "store_true", "help": "keep running, as `refresh.every` says"},
-        "--until": {"type": moment, "metavar": "TIME", "help": "refresh as if it were then (now)"},
+        **UNTIL,
         **ACCEPT,
+    },
+    "accept": {
+        "name": {"metavar": "NAME", "help": "an outage's name, or a held-back file's path"},
+        "--undo": {"action": "store_true", "help": "take the outage's acceptance back"},
+        **UNTIL,
     },
     "nightly": {
         "--date": {"dest": "day", "type": day, "help": "the last day to use (yesterday)"},

@@ -10,6 +10,7 @@ from gace_core.batch.compatibility import require_same_inputs, text_model_notes
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import BrokenInputs
+from gace_core.ingest.first_log import FirstLog
 from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.model.live.clock import now
@@ -57,8 +58,9 @@ def nightly(
 
 
 def first_unjudged_day(config: Config, state: State) -> date:
-    """Return the day after the last night, or else after the live version's training."""
-    return (state.night or local_day(state.require_live().trained_until, config.timezone)) + ONE_DAY
+    """Return the day after the last night, or else after the first log and the training on it."""
+    last = max(state.require_live().trained_until, FirstLog.load(state.warehouse).end - 1)
+    return (state.night or local_day(last, config.timezone)) + ONE_DAY
 
 
 def backfill(

@@ -1,5 +1,6 @@
 """`refresh` and `embed-new-ads`: what is served, between two nights."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -44,12 +45,19 @@ def refresh(
 ) -> Summary:
     if follow and (until or accept):
         raise InputError("--follow takes neither --until nor --accept: give them to one refresh")
-    end = until and instant_of(until, config.timezone)
-    if end and end > now():
-        raise InputError(f"--until {until} lies in the future")
+    end = end_of_refresh(config, until)
     if follow:
         _follow(spark, config)
-    return _refresh_once(spark, config, end or now(), accept)
+    # Where files are held back, those are meant, and not whatever has arrived since.
+    held = [file.path for file in State.load(Warehouse(config.warehouse)).held_back if accept]
+    return refresh_once(spark, config, end, held, accepts_all=accept and not held)
+
+
+def end_of_refresh(config: Config, until: datetime | None) -> int:
+    end = instant_of(until, config.timezone) if until else now()
+    if end > now():
+        raise InputError(f"--until {until} lies in the future")
+    return end
 
 
 def embed_new_ads(spark: SparkSession, config: Config, accept: bool = False) -> Summary:
@@ -65,17 +73,26 @@ def embed_new_ads(spark: SparkSession, config: Config, accept: bool = False) -> 
     return summary + Summary(notes=text_model_notes(config, live))
 
 
-def _refresh_once(spark: SparkSession, config: Config, until: int, accept: bool) -> Summary:
+def refresh_once(
+    spark: SparkSession,
+    config: Config,
+    until: int,
+    accepted: Collection[str] = (),
+    accepts_all: bool = False,
+) -> Summary:
+    """The inputs at the `accepted` paths are taken although they look broken."""
     with committing_to(spark, config) as state:
         target = Target.of(spark, config, state, state.require_live())
         require_same_inputs(config, target.manifest)
-        summary = take_in(spark, config, state, accept)
+        summary = take_in(spark, config, state, accepted, accepts_all)
         target = replace(target, cutoff=cutoff_at(target, until), until=until)
         summary += advance(target, state, measures=True)
     if lines := [f"{held.path} is held back: {held.reason}" for held in state.held_back]:
-        raise InputsHeldBack(
-            "\n".join([*lines, "All other input has been refreshed.", "", str(summary)])
+        lines.append(
+            "All other input has been refreshed. `gace accept CONFIG PATH` takes one held-back "
+            "input alone."
         )
+        raise InputsHeldBack("\n".join([*lines, "", str(summary)]))
     return summary
 
 
@@ -94,7 +111,7 @@ def _follow(spark: SparkSession, config: Config) -> None:
                 *map(change_markers, config.inputs()),
             ]
             if inputs != seen:
-                log.info("%s", _refresh_once(spark, config, started, accept=False))
+                log.info("%s", refresh_once(spark, config, started))
                 log.info("The refresh took %.0f s", (now() - started) / SECOND)
         except InputsHeldBack as error:
             log.error("gace: %s", error)

@@ -18,6 +18,7 @@ from gace_core.ingest.sources import first_header
 from gace_core.ingest.stage import read_every_row
 from gace_core.model.features.space import field_columns
 from gace_core.model.labels import CONVERSION
+from gace_core.serve.past_times import require_not_past
 from gace_core.spark.progress import Summary, step
 from gace_core.update.export import known_pages
 from gace_core.update.scorers import served_scorer
@@ -34,19 +35,25 @@ def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summ
             raise InputError(reason)
         target = Target.of(spark, config, state, live)
         scorer = served_scorer(target, state, cleanup)
-        return (
-            _score_pairs(spark, scorer, pairs, known_pages(target, state))
-            if pairs
-            else recommend(scorer, None)
-        )
+        if pairs:
+            return _score_pairs(target, scorer, pairs, known_pages(target, state))
+        return recommend(scorer, None)
 
 
-def _score_pairs(spark: SparkSession, scorer: Scorer, path: str, pages: list[str]) -> Summary:
-    config, live, table = scorer.config, scorer.manifest, scorer.warehouse.table("scores")
+def _score_pairs(target: Target, scorer: Scorer, path: str, pages: list[str]) -> Summary:
+    spark, config, live = target.spark, target.config, target.manifest
+    table = target.warehouse.table("scores")
     with step("Scoring"), ExitStack() as cleanup:
         log = live.configuration.impressions
         source = _pairs_input(log, storage.canonical(path))
         rows, lines = read_every_row(spark, config, source, cleanup)
+        if source.columns.time:
+            rows = rows.withColumn("instant", F.unix_micros("time"))
+            instant, file, row = rows.agg(
+                F.min(F.struct("instant", "source_file", "source_row"))
+            ).collect()[0][0]
+            subject = f"{file} row {row}, column {source.columns.time!r}"
+            require_not_past(subject, instant, target.known_until, config.timezone)
         stored = {name: stored for stored, name in source.features().items()}
         wanted = log.features()
         context = {
@@ -90,11 +97,13 @@ def _pairs_input(log: ImpressionsInput, path: str) -> PairsInput:
         role: role if role in header and not set(map(header_key, as_list(name))) <= header else name
         for role, name in log_names.items()
     }
-    # Without a position, rows are scored for the top slot.
-    names["position"] = names["position"] if header_key(names["position"] or "") in header else None
+    # Without a position, rows are scored for the top slot, and without a time for now.
+    for role in ("position", "time"):
+        names[role] = names[role] if header_key(names[role] or "") in header else None
     context = {
         kind: [name for name in getattr(log, kind) if header_key(name) in header]
         for kind in ("categorical", "numeric")
     }
-    reading = log.model_dump(include={"encoding", "decimal"})
+    of_times = {"time_unit", "time_format"} if names["time"] == log.columns.time else set()
+    reading = log.model_dump(include={"encoding", "decimal", *of_times})
     return PairsInput.model_validate({"path": path, "columns": names} | context | reading)

@@ -17,6 +17,7 @@ from gace_core.ingest.nearest_rows import unmatched_events
 from gace_core.ingest.outcomes import Attribution
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
+from gace_core.readers.values import mask
 from gace_core.serve.pointer import LIVE_POINTER
 from gace_core.spark.timeline import local_day, local_time
 from gace_core.storage.delta_files import as_frame, read_batches, snapshot_of
@@ -30,7 +31,7 @@ from gace_core.update.monitoring.alerts import (
 from gace_core.warehouse.migrations.old_state import with_flags
 from gace_core.warehouse.outages import in_words, standing, stored_outages
 from gace_core.warehouse.state import State
-from gace_core.warehouse.tables import Warehouse, day_of
+from gace_core.warehouse.tables import IS_DROPPED, Warehouse, day_of
 from gace_core.warehouse.versions import finished_versions
 
 Facts = dict[str, Any]
@@ -71,6 +72,8 @@ def status(config: Config, as_json: bool = False) -> str:
             "warehouse": storage.total_size(warehouse.root),
         },
     }
+    accepted = [outage for outage in stored_outages(warehouse) if outage.is_accepted]
+    facts["accepted_outages"] = [in_words(outage, config.timezone) for outage in accepted]
     if config.clicks:
         counts = Ledger.load(warehouse, "impressions").unmatched_clicks
         waiting, lost = unmatched_events(counts, newest, config.clicks.window)
@@ -140,8 +143,11 @@ def _freshness(config: Config, state: State, newest: date | None) -> Facts:
 
 
 def _coverage(warehouse: Warehouse, live: Manifest) -> Facts:
-    batches = read_batches(warehouse.table("ads").path, ["ad_id"])
-    listed = pa.chunked_array([batch["ad_id"] for batch in batches], pa.string()).to_pandas()
+    ids = []
+    for batch in read_batches(warehouse.table("ads").path, ["ad_id", IS_DROPPED]):
+        is_dropped = mask(batch[IS_DROPPED]) if IS_DROPPED in batch.schema.names else None
+        ids.append((batch if is_dropped is None else batch.filter(pa.array(~is_dropped)))["ad_id"])
+    listed = pa.chunked_array(ids, pa.string()).to_pandas()
     columns = ["ad_id", "is_active", "is_warm"]
     ads = as_frame(read_batches(warehouse.table("embeddings").path, columns))
     ads = with_flags(ads, listed, warehouse.model(live.version))

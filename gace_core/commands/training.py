@@ -40,10 +40,9 @@ def run(spark: SparkSession, config: Config, force: bool = False, accept: bool =
     check_ctr(config)
     check_evaluation(spark, config)
     with on_ingested(spark, config, accept) as (scope, summary):
+        scope = within_budget(spark, config, scope, summary)
         # Training the CTR model brings graph and encoder up to date first.
-        manifest, trained = current_pair(
-            spark, config, within_budget(spark, config, scope, summary)
-        )
+        manifest, trained = current_pair(spark, config, scope)
         summary += trained + release(
             spark, config, manifest, accept, force, replaces_ctr_model=True
         )

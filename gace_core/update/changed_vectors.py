@@ -63,7 +63,7 @@ def changed_vectors(
 ) -> ChangedVectors:
     """Compare the rows of `embeddings` in `before` with the catalogue and the ads' statistics.
 
-    An ad that has left the catalogue cannot be embedded again. It keeps its vector, or with
+    An ad whose description is lost cannot be embedded again. It keeps its vector, or with
     `forgets` goes back to its prior. With `neighbours_counts`, every shown ad is embedded.
     With `among`, only those ads are compared, and `statistics` must hold no others.
     """
@@ -81,7 +81,7 @@ def changed_vectors(
     ads = _catalogue(target, known, among).join(known, "ad_id", "left")
     is_new, is_listed = F.isnull("_had"), F.col("_listed")
     has_other_content = ~is_new & (F.col("_had.content_hash") != F.col("_content_hash"))
-    is_stuck = has_other_content & ~(is_listed & F.lit(takes_edits))
+    is_stuck = has_other_content & ~(F.col("_described") & F.lit(takes_edits))
     wanted = F.coalesce("statistics_hash", F.lit(NO_STATISTICS))
     is_due = has_other_content | ~wanted.eqNullSafe(F.col("_had.statistics_hash"))
     is_due |= F.isnotnull("statistics_hash") & F.lit(neighbours_counts is not None)

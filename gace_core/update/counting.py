@@ -29,7 +29,7 @@ from gace_core.warehouse.log_rows import (
     clicks_before,
     known_between,
 )
-from gace_core.warehouse.outcome_rows import known_before, read_outcomes
+from gace_core.warehouse.outcome_rows import known_before
 from gace_core.warehouse.state import Position, State
 from gace_core.warehouse.tables import day_of
 
@@ -83,7 +83,7 @@ def _counted_anew(changes: Changes, live: LiveStatistics, folder: str) -> Counte
         ads = joined_size(changes.catalogue(changes.after).count(), live.reads_content)
         log = target.log(spread=sizes.spread(live).before_joining(ads))
     else:
-        log = read_outcomes(target.spark, target.config, target.warehouse)
+        log = target.outcomes()
         sizes = Sizes.of(log)
     rows = _term(changes, live, log, changes.after, 1, target.cutoff)
     factors = f"{target.warehouse.model(target.manifest.version)}/{FACTORS_FOLDER}"

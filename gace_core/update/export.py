@@ -17,6 +17,7 @@ from gace_core.model.rankers.onnx_model import write_onnx
 from gace_core.model.stored_ranker import load_network
 from gace_core.serve.pointer import (
     FILE_LIST,
+    KNOWN_UNTIL,
     OF_CONVERSIONS,
     SUMS,
     TOTALS,
@@ -118,21 +119,24 @@ def _contents(
         pointer["text_model"] = f"{TEXT_MODELS}/{fingerprint(text_model)[:12]}"
         writers["text_model"] = partial(_write_text_model, text_model)
     if manifest.ctr:
-        add("model", partial(_write_model, manifest, folder, CLICK, True), name="ctr.onnx")
         add(
             "pages",
             lambda path: storage.write_json(path, known_pages(target, state)),
             state.pages,
             catalogue[1],
         )
+    if manifest.ctr and not manifest.live_statistics:
+        add("model", partial(_write_model, manifest, folder, CLICK), name="ctr.onnx")
         add("vocabularies", partial(_write_vocabularies, manifest), name="vocabularies.json")
+        known_until = target.known_until
+        add(KNOWN_UNTIL, partial(storage.write_json, content=known_until), known_until)
     if manifest.live_statistics:
         add_sums(CLICK, "")
         is_calibrated = (
             state.live and base_version_of(warehouse, state.live) == manifest.base_version
         )
         calibration = state.calibration if is_live or is_calibrated else Calibration()
-        add("live_model", partial(_write_model, manifest, folder, CLICK, False), name="live.onnx")
+        add("live_model", partial(_write_model, manifest, folder, CLICK), name="live.onnx")
         add(
             "calibration",
             partial(storage.write_json, content=calibration.model_dump()),
@@ -140,7 +144,7 @@ def _contents(
         )
     if manifest.conversions:
         add_sums(CONVERSION, OF_CONVERSIONS)
-        write_model = partial(_write_model, manifest, folder, CONVERSION, False)
+        write_model = partial(_write_model, manifest, folder, CONVERSION)
         add(f"{OF_CONVERSIONS}model", write_model, name="conversion.onnx")
     return pointer, writers
 
@@ -161,14 +165,8 @@ def _write_encoder(manifest: Manifest, folder: str, path: str) -> None:
     manifest.save(path)
 
 
-def _write_model(manifest: Manifest, folder: str, label: Label, frozen: bool, path: str) -> None:
-    space = manifest.space_of(label)
-    write_onnx(
-        load_network(folder, frozen=frozen, label=label),
-        space.frozen() if frozen else space,
-        manifest.width,
-        path,
-    )
+def _write_model(manifest: Manifest, folder: str, label: Label, path: str) -> None:
+    write_onnx(load_network(folder, label=label), manifest.space_of(label), manifest.width, path)
 
 
 def _write_text_model(model: TextModel, path: str) -> None:

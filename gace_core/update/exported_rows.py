@@ -22,7 +22,7 @@ def ad_rows(vectors: DataFrame, warehouse: Warehouse, manifest: Manifest) -> Dat
     """Return the columns that score a known ad, and that embed it again once it is edited."""
     spark, trained = vectors.sparkSession, manifest.configuration
     scope, features = Scope.production(trained, warehouse), list(trained.ads.features())
-    ads = catalogue(spark, scope, features, bool(trained.placements))
+    ads = catalogue(spark, scope, features, bool(trained.placements), unlisted=vectors)
     rows = vectors.select("ad_id").join(ads, "ad_id", "left")
     booked_on = F.col("_booked_on").alias("booked_on")
     return rows.select("ad_id", ad_key().alias(AD_KEY), *features, booked_on)

@@ -5,6 +5,7 @@ from datetime import timedelta
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from gace_core.model.live.clock import DAY, Schedule
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
 from gace_core.update.target import Target
@@ -12,6 +13,7 @@ from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between
 from gace_core.warehouse.outages import stored_outages
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.state import State
+from gace_core.warehouse.tables import day_of
 
 CELL = ["ad_id", "page_id", "day"]
 # The key in `State.done` that changes whenever rows have been forgotten.
@@ -19,13 +21,20 @@ FORGOTTEN = "forgotten"
 
 
 def totals_version(target: Target, state: State) -> list[object]:
-    """Return what changes when the totals are due. A log of impressions is summed once a day."""
-    config = target.config
-    if config.impressions.has_totals:
-        inputs: list[object] = [target.warehouse.states("impressions", "outcomes"), target.cutoff]
-    else:
-        inputs = [str(local_day(target.cutoff, config.timezone)), state.done.get(FORGOTTEN)]
-    return [*inputs, config.nightly.window_days]
+    """Return what changes when the totals are due.
+
+    Where refreshes come more often than daily, that is a new day or a change of an earlier one.
+    """
+    config, warehouse, end = target.config, target.warehouse, target.counted_until
+    inputs: list[object] = [config.nightly.window_days, state.done.get(FORGOTTEN)]
+    if config.impressions.has_totals or (Schedule.of(config).every or DAY) == DAY:
+        return [*inputs, warehouse.states("impressions", "outcomes"), end]
+    today = local_day(end, config.timezone)
+    files = (
+        file for name in ("impressions", "conversions") for file in warehouse.table(name).files()
+    )
+    earlier = [file for file in files if day_of(file) < today]
+    return [*inputs, str(today), earlier, warehouse.states("outages")]
 
 
 def total_rows(target: Target) -> DataFrame:
@@ -34,8 +43,8 @@ def total_rows(target: Target) -> DataFrame:
     `judged_clicks` counts each click as the share of its chance to convert that it has had.
     """
     spark, config, manifest = target.spark, target.config, target.manifest
-    stored = target.warehouse.table("impressions").read(spark)
-    last = local_day(target.cutoff - manifest.period - 1, config.timezone)
+    stored, end = target.warehouse.table("impressions").read(spark), target.counted_until
+    last = local_day(end - manifest.period - 1, config.timezone)
     last = stored.where(F.col("day") <= last).agg(F.max("day")).collect()[0][0] or last
     is_recent = F.col("day").between(last - timedelta(config.nightly.window_days - 1), last)
     has_cost = config.impressions.columns.cost and "cost" in stored.columns
@@ -44,17 +53,17 @@ def total_rows(target: Target) -> DataFrame:
     recent = Spread.by_ad(recent.count())(recent)
     log = log_rows(recent, config.impressions, stored_outages(target.warehouse), [cost])
     log = log.where(~is_excess())
-    log = log.where(known_between(None, target.cutoff, manifest.period, config.timezone))
+    log = log.where(known_between(None, end, manifest.period, config.timezone))
     totals = log.groupBy(*CELL).agg(
         _weighted("impressions").alias("impressions"),
-        F.sum(F.col("weight") * clicks_before(target.cutoff)).alias("clicks"),
+        F.sum(F.col("weight") * clicks_before(end)).alias("clicks"),
         _weighted("cost").alias("cost"),
     )
     if not (manifest.conversions and target.warehouse.table("outcomes").exists()):
         return totals
     clicks = read_outcomes(spark, config, target.warehouse).where(is_recent)
     conversions = (
-        known_before(clicks, target.cutoff, manifest.require_conversions().terms)
+        known_before(clicks, end, manifest.require_conversions().terms)
         .groupBy(*CELL)
         .agg(
             _weighted("click").alias("conversions"),

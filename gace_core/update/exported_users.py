@@ -11,6 +11,7 @@ from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import reads_behaviour
 from gace_core.serve.pointer import RECENT_USERS
 from gace_core.spark.timeline import last_instant
+from gace_core.spark.visitors import is_identified
 from gace_core.storage.formats import fingerprint
 from gace_core.training.ctr.examples import with_profiles
 from gace_core.update.exported_rows import ad_key
@@ -79,7 +80,7 @@ def user_rows(
     if users is None:
         tables = [warehouse.table(name).read(spark) for name in user_tables(manifest)]
         users = tables[0].select("user_id").union(tables[-1].select("user_id"))
-    users = with_profiles(users.distinct(), warehouse, trained)
+    users = with_profiles(users.where(is_identified()).distinct(), warehouse, trained)
     if not reads_behaviour(trained.ctr.model):
         return users
     log = read_log(spark, trained, warehouse)

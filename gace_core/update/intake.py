@@ -1,6 +1,6 @@
 """A refresh's ingest. A file that is refused is held back, and the others are stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -15,12 +15,17 @@ from gace_core.spark.progress import Summary
 from gace_core.warehouse.state import HeldBack, State
 
 
-def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> Summary:
+def take_in(
+    spark: SparkSession, config: Config, state: State, accepted: Collection[str], accepts_all: bool
+) -> Summary:
+    """The inputs at the `accepted` paths are stored although they look broken."""
     summary, logs = Summary(), config.logs()
     before, held = state.held_back, list[HeldBack]()
     blamed: dict[str, str] = {}
 
-    def refusal(inputs: Sequence[Input], without: Sequence[str]) -> str | None:
+    def refusal(
+        inputs: Sequence[Input], without: Sequence[str], accept: bool = accepts_all
+    ) -> str | None:
         nonlocal summary
         try:
             summary += store_inputs(
@@ -31,6 +36,11 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             return str(error)
         return None
 
+    for source in _clicks_first(config) if accepted else ():
+        paths = _due_files(config, source) if source in logs else {}
+        # Whatever refuses it all the same is reported below.
+        if source.path in accepted or paths.keys() & accepted:
+            refusal([source], [path for path in paths if path not in accepted], accept=True)
     due = {log.table: _due_files(config, log) for log in logs}
     files = {path: checksum for of_log in due.values() for path, checksum in of_log.items()}
     suspects = [file for file in before if file.checksum and files.get(file.path) == file.checksum]
@@ -42,8 +52,7 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
             if path in files
         ]
         waiting += [file.path for file in held]
-        # Clicks go first, since impressions without their clicks would look like an outage.
-        for source in sorted(config.inputs(), key=lambda source: source is not config.clicks):
+        for source in _clicks_first(config):
             out = {*waiting, *(file.path for file in held)}
             if fresh := [path for path in due.get(source.table, ()) if path not in out]:
                 try_only = partial(_only, partial(refusal, [source]), list(files))
@@ -59,6 +68,11 @@ def take_in(spark: SparkSession, config: Config, state: State, accept: bool) -> 
     state.held_back = held
     state.save()
     return summary
+
+
+def _clicks_first(config: Config) -> list[Input]:
+    """Impressions without their clicks would look like an outage."""
+    return sorted(config.inputs(), key=lambda source: source is not config.clicks)
 
 
 def _due_files(config: Config, log: Input) -> dict[str, str]:

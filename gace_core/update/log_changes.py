@@ -119,8 +119,10 @@ class Changes:
         rows = self.stored(files.intersection(position.log_files))
         rows = rows if keys is None else rows.join(keys, keys.columns, "semi")
         if self.label == CONVERSION:
-            return outcome_rows(rows, self.target.config, position.outages)
-        rows = log_rows(rows, self.target.config.impressions, position.outages)
+            return self.target.as_trained(outcome_rows(rows, self.target.config, position.outages))
+        rows = self.target.as_trained(
+            log_rows(rows, self.target.config.impressions, position.outages)
+        )
         return with_exposure(rows, self.target.manifest.knowledge.positions)
 
     def touched(self, *key: str) -> DataFrame:

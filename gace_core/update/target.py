@@ -10,9 +10,17 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
+from gace_core.model.rankers.network import reads_behaviour
 from gace_core.spark.tasks import Spread
-from gace_core.spark.timeline import in_windows, midnight
-from gace_core.warehouse.log_rows import clicks_before, stored_log, with_exposure
+from gace_core.spark.timeline import in_windows, last_instant, midnight
+from gace_core.warehouse.log_rows import (
+    as_trained,
+    clicks_before,
+    stored_log,
+    with_exposure,
+    with_served_identity,
+)
+from gace_core.warehouse.outcome_rows import read_outcomes
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -41,7 +49,15 @@ class Target:
 
     def log(self, first_day: date | None = None, spread: Spread | None = None) -> DataFrame:
         rows = stored_log(self.spark, self.config.impressions, self.warehouse, first_day, spread)
-        return with_exposure(rows, self.manifest.knowledge.positions)
+        return with_exposure(self.as_trained(rows), self.manifest.knowledge.positions)
+
+    def outcomes(self) -> DataFrame:
+        return self.as_trained(read_outcomes(self.spark, self.config, self.warehouse))
+
+    def as_trained(self, rows: DataFrame) -> DataFrame:
+        """Return rows of the log or of `outcomes` as they were when the version was trained."""
+        trained = self.manifest.configuration.impressions
+        return with_served_identity(as_trained(rows, trained), trained)
 
     def counted_log(self, first_day: date | None = None, spread: Spread | None = None) -> DataFrame:
         """Return the rows that count in the ads' statistics."""
@@ -54,6 +70,23 @@ class Target:
         if self.night:
             return midnight(self.night + timedelta(1), self.config.timezone)
         return self.manifest.trained_until + 1
+
+    @property
+    def counted_until(self) -> int:
+        """Return the time before which rows count. For a frozen model, that is the last night."""
+        return self.cutoff if self.config.refresh.is_live else max(self.cutoff, self.window_end)
+
+    @property
+    def known_until(self) -> int:
+        """Return the time before which the version's scores hold the rows' own clicks."""
+        manifest = self.manifest
+        ends = [self.cutoff, manifest.ctr_trained_until + 1]
+        if not manifest.live_statistics:
+            ends.append(self.window_end)
+            # A frozen sequence model reads the users' clicks up to the end of the log.
+            if manifest.ctr and reads_behaviour(manifest.ctr.settings.model):
+                ends.append(last_instant(self.log()) + 1)
+        return max(ends)
 
     def in_window(self) -> Column:
         if self.night:

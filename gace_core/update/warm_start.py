@@ -129,8 +129,6 @@ def _starting_version(config: Config, state: State) -> Manifest:
 def _trained_network(model: Model, space: FeatureSpace, settings: CtrConfig) -> ClickNetwork:
     columns = ["prior"] if space.live else ["embedding", "prior"]
     mapped = map_by_ad(model.vectors_folder, columns, model.ads)
-    network = load_network(
-        model.folder, np.stack([mapped[name] for name in columns], axis=1), frozen=not space.live
-    )
+    network = load_network(model.folder, np.stack([mapped[name] for name in columns], axis=1))
     network.config = settings
     return network

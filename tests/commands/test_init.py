@@ -180,7 +180,7 @@ def test_a_guess_between_two_columns_of_clicks_is_left_to_do(tmp_path):
 def test_a_report_without_days_is_to_be_downloaded_again(tmp_path):
     rows = "".join(f"Ad {n},100,{n},2025-03-01,2025-03-31\n" for n in range(4))
     header = "Ad name,Impressions,Link clicks,Reporting starts,Reporting ends\n"
-    assert "download it again by day" in configured(tmp_path, {"meta.csv": header + rows})[0]
+    assert "the report again by day" in configured(tmp_path, {"meta.csv": header + rows})[0]
 
 
 def test_an_unknown_breakdown_is_named_and_left_to_check(tmp_path):

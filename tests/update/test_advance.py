@@ -34,6 +34,8 @@ from tests.support.sequences import (
 )
 
 SEED = 1
+# The feed loses two thirds of its clicks after the training, which by default is an outage.
+FEED_IS_SOUND = "nightly.max_change=5"
 
 
 @pytest.fixture(scope="module")
@@ -71,8 +73,29 @@ def served_versions(spark, config):
     }
 
 
-def test_a_random_sequence_with_kills_ends_as_a_recount_does(spark, prepared, tmp_path):
-    story, errors = play(spark, primed(spark, prepared, tmp_path / "start"), tmp_path, seed=SEED)
+@pytest.fixture(scope="module")
+def start(spark, prepared):
+    return primed(spark, prepared, prepared.with_name("start"))
+
+
+def test_a_random_sequence_with_kills_ends_as_a_recount_does(spark, start, tmp_path):
+    story, errors = play(spark, start, tmp_path, seed=SEED)
+    assert max(errors.values()) < TOLERANCE, (story, errors)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        ["append", "append_wrong_batch", "restore", "delete", "merge"],
+        ["leave", "outage", "accept_outage", "undo_acceptance"],
+        pytest.param(
+            ["append", "delete", "insert_again", "leave", "come_back"], marks=pytest.mark.slow
+        ),
+    ],
+    ids=["a Delta source", "ads leave in an outage", "rows and ads return"],
+)
+def test_so_does_a_sequence_in_which_rows_and_ads_go(spark, start, tmp_path, steps):
+    story, errors = play(spark, start, tmp_path, seed=SEED, steps=steps)
     assert max(errors.values()) < TOLERANCE, (story, errors)
 
 
@@ -101,7 +124,7 @@ def test_a_killed_switch_is_finished_by_its_rerun_and_undone_by_a_refresh(spark,
 
 
 def test_forgetting_takes_rows_out_of_quality_alerts_and_exported_vectors(spark, folder):
-    config, good = settings(folder), deliver(folder, "good", 0, 24)
+    config, good = settings(folder, FEED_IS_SOUND), deliver(folder, "good", 0, 24)
     deliver(folder, "bad", 24, 48).assign(click=0).to_csv(folder / "log/bad.csv", index=False)
     refresh(spark, config, accept=True)
     assert "had 0 clicks" in str(facts_of(config)["quality"]["alerts"])
@@ -121,14 +144,13 @@ def test_forgetting_takes_rows_out_of_quality_alerts_and_exported_vectors(spark,
     log = pd.concat([true_log().query("time < @TRAINED_UNTIL"), good]).query("user_id not in @gone")
     after = Ranker.load(folder / "warehouse/exports").embed(ADS["ad_id"])
     assert abs(after - before)[1:].max() > 0.01
-    np.testing.assert_allclose(after[1:], recounted_vectors(config, log, ADS[1:]), atol=TOLERANCE)
-    # Ad `a` has left the catalogue, so it cannot be embedded again.
-    np.testing.assert_array_equal(after[0], embeddings(spark, config).loc["a", "prior"])
+    # Ad `a` has left the catalogue, and is embedded again as it was last described.
+    np.testing.assert_allclose(after, recounted_vectors(config, log, ADS), atol=TOLERANCE)
     assert len(list(folder.glob("warehouse/exports/*/embeddings-*"))) == 1
 
 
 def test_an_edit_moves_earlier_rows_so_that_retention_takes_them_from_the_right_sums(spark, folder):
-    config = settings(folder)
+    config = settings(folder, FEED_IS_SOUND)
     train_ctr(spark, settings(folder, "vgae.width=6", "ctr.width=8"))
     versions = finished_versions(state_of(config).warehouse)
     promote(spark, config, force=True)
@@ -213,6 +235,9 @@ def test_totals_by_device_are_each_measured_with_their_own_score(spark, tmp_path
         for ad, device in last[["ad_id", "device"]].to_numpy()
     ]
     assert max(scores) > 2 * min(scores)
+    typed = {"ads": ["a"], "context": {"device": "Phone"}}
+    assert (ranker.score(**typed, time=time)[0], ranker.missing(**typed)) == (scores[0], [()])
+    assert ranker.missing(ads=["a"], context={"device": "watch"}) == [("device",)]
     last.to_csv(tmp_path / "log/last.csv", index=False)
     refresh(spark, config)
 

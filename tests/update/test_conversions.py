@@ -1,5 +1,6 @@
 """A live version that has conversions and positions."""
 
+import json
 import shutil
 import socket
 import threading
@@ -136,7 +137,7 @@ def test_bids_rank_by_value_in_python_and_over_http(site):
         finally:
             server.should_exit = True
             thread.join()
-    assert answer.json()["ranked"] == [ad._asdict() for ad in ranked]
+    assert answer.json()["ranked"] == json.loads(json.dumps([ad._asdict() for ad in ranked]))
     assert (refused.status_code, "each of the 3 ads" in refused.text) == (422, True)
 
 

@@ -1,20 +1,23 @@
 """No broken hour, stray row or bot moves a score."""
 
 import json
+import re
 import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from gace_core.commands.accept import accept
 from gace_core.commands.check.stage import check
 from gace_core.commands.nightly import nightly
 from gace_core.commands.status import status
 from gace_core.commands.training import train_ctr
 from gace_core.errors import InputError
 from gace_core.ingest.stage import ingest
-from tests.support.helpers import embeddings, matrix, table
+from tests.support.helpers import embeddings, matrix, state_of, table
 from tests.support.mishaps import (
     ADS,
     HOUR,
@@ -28,6 +31,7 @@ from tests.support.mishaps import (
     true_log,
 )
 from tests.support.recounts import miscount
+from tests.support.sequences import outside_outages
 
 LOG = true_log()
 
@@ -91,12 +95,86 @@ def test_outages_inside_good_files_are_reported_and_not_learnt_until_accepted(
     np.testing.assert_allclose(scores_at(config, 48), scores_at(settings(other), 48), rtol=0.1)
     assert len(facts_of(config)["outages"]) == 2
 
-    assert refresh_at(spark, config, 48, accept=True).count("Accepted") == 2
+    names = re.findall(r"gace accept CONFIG (\w+)", refresh_at(spark, config, 48, accept=True))
+    assert len(facts_of(config)["outages"]) == len(names) == 2
+    for name in names:
+        accept(spark, config, name, until=(LIVE_FROM + 48 * HOUR).to_pydatetime())
     assert (
         miscount(config, pd.concat([LOG[LOG["time"] < LIVE_FROM], rows]), ["ad_id", "page_id"])
         < 1e-4
     )
     assert table(spark, config, "quality")["rows"].sum() == len(rows)
+
+
+def test_only_what_is_named_is_accepted_and_that_can_be_taken_back(spark, folder):
+    config, until = settings(folder), (LIVE_FROM + 72 * HOUR).to_pydatetime()
+    earlier = hours_of(LOG, 0, 24)
+    deliver(folder, "1", earlier.assign(click=earlier["click"] * (earlier["time"].dt.hour < 16)))
+    deliver(folder, "2", hours_of(LOG, 24, 48))
+    deliver(folder, "3", hours_of(LOG, 48, 60).assign(click=0))
+    assert "3.parquet is held back" in refresh_at(spark, config, 60)
+    deliver(folder, "4", hours_of(LOG, 60, 72).assign(click=1))
+    said = refresh_at(spark, config, 72, accept=True)
+    assert ("Accepted: " in said, said.count("is held back")) == (True, 1)
+    facts = facts_of(config)
+    assert [Path(path).name for path in facts["held_back"]] == ["4.parquet"]
+    assert [text[:15] for text in facts["outages"]] == ["from 2025-03-08"]
+
+    (folder / "log/4.parquet").unlink()
+    with pytest.raises(InputError, match=r"neither an outage's name(.|\n)*from 2025-03-08"):
+        accept(spark, config, "all")
+    (name,) = re.findall(r"outage (\w+)", str(facts["accepted_outages"]))
+    refresh_at(spark, config, 72)
+    assert "No longer accepted" in str(accept(spark, config, name, undo=True, until=until))
+    assert len(facts_of(config)["outages"]) == 2
+    stored = table(spark, config, "impressions")
+    stored["time"] = stored["time"].dt.tz_localize("UTC")
+    assert len(counted := outside_outages(stored, config)) < len(stored) - 19 * 200
+    assert miscount(config, counted, ["ad_id"]) < 1e-4
+
+
+def test_one_of_two_held_back_files_is_accepted_by_its_path(spark, folder):
+    config = settings(folder)
+    deliver(folder, "dead", hours_of(LOG, 0, 12).assign(click=0))
+    deliver(folder, "sound", hours_of(LOG, 12, 36))
+    deliver(folder, "flood", hours_of(LOG, 36, 48).assign(click=1))
+    assert refresh_at(spark, config, 48).count("is held back") == 2
+    with pytest.raises(InputError, match=r"(?s)^[^\n]*flood.parquet is held back.*Accepted.*dead"):
+        accept(spark, config, str(folder / "log/dead.parquet"))
+    assert len(table(spark, config, "impressions")) == (LOG["time"] < LIVE_FROM + 36 * HOUR).sum()
+
+
+def test_naming_a_baseline_score_leaves_the_live_versions_inputs_alone(spark, prepared, folder):
+    other, scores = shutil.copytree(prepared, folder.with_name("unnamed")), {}
+    named = ["impressions.columns.baseline_score=ours", "impressions.columns.weight=worth"]
+    for home, overrides in {other: [], folder: named}.items():
+        log = LOG.assign(ours=np.where(LOG["ad_id"] < "ad-2", 0.4, 0.001), worth=3.0)
+        # The second day has so many more clicks that the calibration corrects it.
+        log["click"] |= (log["time"] >= LIVE_FROM) & (log.index % 40 == 0)
+        deliver(home, "first", log[log["time"] < LIVE_FROM])
+        deliver(home, "1", hours_of(log, 0, 24))
+        refresh_at(spark, settings(home), 24)
+        deliver(home, "2", hours_of(log, 24, 48))
+        refresh_at(spark, config := settings(home, *overrides), 48)
+        assert state_of(config).calibration.shifts
+        scores[home] = scores_at(config, 48)
+    np.testing.assert_allclose(scores[folder], scores[other], rtol=1e-4)
+
+
+def test_the_totals_of_the_advice_follow_a_late_file(spark, folder):
+    config, day = settings(folder), hours_of(LOG, 0, 24)
+
+    def exported_impressions():
+        exports = folder / "warehouse/exports"
+        totals = json.loads((exports / "live.json").read_text())["totals"]
+        return pd.read_parquet(exports / totals)["impressions"].sum()
+
+    deliver(folder, "on time", day.drop(day.index[::4]))
+    refresh_at(spark, config, 24)
+    before = exported_impressions()
+    deliver(folder, "late", day[::4])
+    refresh_at(spark, config, 24)
+    assert exported_impressions() == before + len(day) / 4
 
 
 def test_a_stray_row_leaves_the_cutoff_and_quality_says_what_came_too_late(spark, folder):

@@ -48,10 +48,9 @@ def test_an_ad_is_warm_only_with_enough_impressions_in_the_window(nights):
     np.testing.assert_allclose(nights.fourteenth.loc["fresh", "embedding"], cold, atol=1e-5)
 
 
-def test_a_removed_ad_keeps_its_vector_and_only_an_edit_moves_content(nights):
+def test_a_removed_ad_stays_inactive_and_only_an_edit_moves_content(nights):
     before, after = nights.twelfth, nights.fourteenth
     assert list(after.index[~after["is_active"]]) == ["ad-00003", "ad-00006"]
-    assert list(after.loc["ad-00006", "embedding"]) == list(before.loc["ad-00006", "embedding"])
     moved = abs(matrix(after["embedding"]) - matrix(before["embedding"]))[:, 1:].max(axis=1) > 1e-5
     assert list(after.index[moved]) == ["ad-00005"]
     assert set(after["model_version"]) == set(nights.trained["model_version"])

@@ -11,17 +11,21 @@ from gace_core.commands.check.leaks import giveaway
 from gace_core.config import Config
 from gace_core.config.inputs import FIELD_KINDS
 from gace_core.evaluate.split import cuts_of
+from gace_core.ingest.first_log import outages_in
 from gace_core.ingest.merging import IDENTITY
 from gace_core.ingest.outcomes import outcomes_of, unmatched_lines
 from gace_core.ingest.stage import read_as_stored
 from gace_core.logs import printable
 from gace_core.model.features.space import field_columns
 from gace_core.model.features.text_model import TextModel
+from gace_core.readers.values import NO_USER
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import local_time
+from gace_core.spark.visitors import is_identified
 from gace_core.training.features.statistics import require_unclicked
 from gace_core.training.features.text_vectors import require_readable
 from gace_core.warehouse.log_rows import MOST_CLICKS, MOST_VIEWS, is_excess, log_rows
+from gace_core.warehouse.outages import in_words
 from gace_core.warehouse.scope import draw
 
 PAGES_SHOWN = 20
@@ -36,21 +40,25 @@ def check(spark: SparkSession, config: Config) -> Summary:
     with ExitStack() as cleanup:
         for name, update in read_as_stored(spark, config, config.inputs(), cleanup).items():
             tables[name] = update.rows
-            summary.notes.append(f"{name}: " + "\n  ".join(update.lines))
+            alarms = (f"WARNING: {alarm}." for alarm in update.alarms)
+            summary.notes.append(f"{name}: " + "\n  ".join([*update.lines, *alarms]))
+        summary.notes += _anonymous(config, tables["impressions"])
         summary.notes += _conversions(config, tables)
         summary.notes += _findings(config, tables)
     return summary
 
 
 def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
-    log = tables["impressions"] = log_rows(tables["impressions"], config.impressions)
+    delivered = tables["impressions"]
+    log = tables["impressions"] = log_rows(delivered, config.impressions)
     with step("Checking the inputs"):
-        stored, rows, clicks, ads, users, first, last = log.agg(
+        stored, rows, clicks, ads, users, days, first, last = log.agg(
             F.count("*"),
             F.sum("impressions"),
             F.sum("click"),
             F.count_distinct("ad_id"),
-            F.count_distinct("user_id"),
+            F.count_distinct(F.when(is_identified(), F.col("user_id"))),
+            F.count_distinct("day"),
             *(F.unix_micros(end("time")) for end in (F.min, F.max)),
         ).collect()[0]
         if not config.impressions.negatives:
@@ -61,6 +69,10 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
         warnings = list(_leaks(config, tables, stored))
         if not clicks:
             warnings.append("the log has no click, so no CTR model can learn from it")
+        warnings += [
+            f"{in_words(outage, config.timezone)}. Training will leave those rows out"
+            for outage in outages_in(delivered, days, [], config)
+        ]
         audience = f" to {users:,} users" * config.has_users
         return [
             f"{rows:,} impressions of {ads:,} ads{audience}, with {clicks:,} clicks "
@@ -74,6 +86,15 @@ def _findings(config: Config, tables: dict[str, DataFrame]) -> list[str]:
             "\n".join(f"WARNING: {warning}." for warning in warnings)
             or "No configured feature gives the label away.",
         ]
+
+
+def _anonymous(config: Config, log: DataFrame) -> list[str]:
+    if not (config.has_users and (count := log.where(~is_identified()).count())):
+        return []
+    note = f"{count:,} rows have no user, and count as visitors of whom nothing is known."
+    if config.impressions.lacks_anonymous_labels:
+        note += " No click can find them without an impression_id, so they are left out below."
+    return [note]
 
 
 def _conversions(config: Config, tables: dict[str, DataFrame]) -> list[str]:
@@ -128,10 +149,12 @@ def _unmatched(tables: dict[str, DataFrame], impressions: int) -> Iterator[str]:
         ("placements", "ads", "ad_id"),
         ("placements", "impressions", "page_id"),
     ]
-    yield "Unmatched ids:"
+    if any(table in tables and other in tables for table, other, _ in pairs):
+        yield "Unmatched ids:"
     for table, other, key in pairs:
         if table in tables and other in tables:
-            missing = tables[table].join(tables[other].select(key).distinct(), key, "anti")
+            named = tables[table].where(F.col(key) != NO_USER)
+            missing = named.join(tables[other].select(key).distinct(), key, "anti")
             ids, rows, example = missing.agg(
                 F.count_distinct(key), F.count("*"), F.min(key)
             ).collect()[0]

@@ -81,7 +81,7 @@ def demo(spark: SparkSession, folder: str, overrides: list[str]) -> str:
     named = shlex.quote(str(shown / "gace.yaml"))
     lines = [
         f"gace learnt from {DAYS} simulated days, and now also serves {ADS_PER_DAY} new ads.",
-        verdict(Results.load(Warehouse(config.warehouse))).headline,
+        verdict(Results.load(Warehouse(config.warehouse))).in_short,
         f"Read the report:    {shown / 'warehouse/evaluation/report.html'}",
         f"Try next:           gace advise {named}, or gace serve {named}",
         "On your own files:  gace init LOG ADS, and then gace run gace.yaml",

@@ -5,7 +5,11 @@ from functools import partial
 
 from gace_core.commands.init import by_values
 from gace_core.commands.init.guesses import Guess
-from gace_core.commands.init.money import add_outcome_columns, add_value, conversions_among_rows
+from gace_core.commands.init.money import (
+    add_id_and_value,
+    add_outcome_columns,
+    conversions_among_rows,
+)
 from gace_core.commands.init.names import CONVERSION_EVENT
 from gace_core.commands.init.reports import report_columns
 from gace_core.commands.init.samples import Sample
@@ -67,7 +71,7 @@ def log_sections(
     for linked in filter(None, (clicks, conversions)):
         _link(linked, section)
     if conversions:
-        add_value(conversions)
+        add_id_and_value(conversions)
     return [section, *filter(None, (clicks, conversions))]
 
 

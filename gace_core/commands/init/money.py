@@ -62,8 +62,12 @@ def conversions_among_rows(log: Guess) -> Guess | None:
     return None
 
 
-def add_value(conversions: Guess) -> None:
+def add_id_and_value(conversions: Guess) -> None:
     sample = conversions.sample
+    name = sample.role("conversion_id")
+    # In a log of several kinds of event, only the conversions have one.
+    if name and (not sample.columns[name].null_count or "where" in conversions.settings):
+        conversions.columns["conversion_id"] = name
     if name := sample.role("value", "amount"):
         if decimal := decimal_mark([sample.columns[name]]):
             conversions.settings["decimal"] = decimal

@@ -22,11 +22,11 @@ USUAL_NAMES = {
     "purchases_conversion_value post_click_sales_amount order_value sales",
     "cost": "cost spend amount_spent paying_price",
     "weight": "weight sample_weight",
+    "conversion_id": "conversion_id order_id transaction_id purchase_id order_number",
     # The rest are not roles of the configuration.
     "amount": "value revenue amount total order_total price",
     "converted_at": "converted_at conversion_time ordered_at order_time purchased_at purchase_time",
     "period": "day date date_day gregorian_date time_period reporting_starts date_start week",
-    "period_end": "reporting_ends date_stop",
     "ad_name": "ad_name headline ad_title headline_1 title_part_1",
     "version": "updated_at updated_time modified_at modified_time last_modified _fivetran_start",
     # Airbyte appends the rows of each sync, and Fivetran may keep a row for each change.

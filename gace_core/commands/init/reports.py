@@ -9,7 +9,7 @@ from gace_core.commands.init.names import ADVERTISER, GROUP_NAMES, USUAL_NAMES
 from gace_core.commands.init.samples import Sample
 from gace_core.commands.init.shapes import MOST, has_totals, share_matching
 from gace_core.config.inputs import as_list, header_key
-from gace_core.readers import values
+from gace_core.readers import periods, values
 from gace_core.readers.headers import BY_DAY, usual_breakdowns
 
 FIGURE = r"^\D{0,4}[\d.,' \pZ]+\D{0,4}$"
@@ -56,7 +56,7 @@ def report_columns(section: Guess) -> bool:
         section.gaps.append(f"any of {clicks} may be the clicks: check `click`")
     if decimal:
         section.settings["decimal"] = decimal
-    if not time or _is_one_period(sample, time):
+    if not time or _has_longer_periods(sample, time):
         section.columns["time"] = time or "time"
         section.gaps.append(f"the report has no days. {BY_DAY}")
     elif ad:
@@ -65,11 +65,13 @@ def report_columns(section: Guess) -> bool:
     return True
 
 
-def _is_one_period(sample: Sample, time: str) -> bool:
-    end = sample.role("period_end")
-    if not end or len(sample.columns[time].unique().drop_null()) > 1:
+def _has_longer_periods(sample: Sample, time: str) -> bool:
+    if periods.names_a_longer_period(time):
+        return True
+    if not (end := periods.end_column(time, sample.columns)):
         return False
-    return not sample.columns[time].equals(sample.columns[end])
+    starts, ends = (by_values.read_times(sample.columns[name]).values for name in (time, end))
+    return bool(periods.covers_several_days(starts, ends, end, "UTC").any())
 
 
 def _tell_rows_apart(section: Guess, ad: str) -> None:

@@ -13,7 +13,14 @@ from gace_core.config.inputs import InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import PRIOR_CLICKS
-from gace_core.model.features.space import FeatureSpace, TagField, field_columns
+from gace_core.model.features.space import (
+    ANONYMOUS,
+    IDENTIFIED,
+    VISITOR_KIND,
+    FeatureSpace,
+    TagField,
+    field_columns,
+)
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.live.conversions import ConversionStatistics, ConversionTerms
 from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
@@ -21,6 +28,7 @@ from gace_core.readers.values import ITEM_WRAPPING, separator_pattern
 from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.timeline import period_of
+from gace_core.spark.visitors import is_identified
 from gace_core.training.features.statistics import scalers_of, user_fold
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
@@ -126,11 +134,12 @@ def feature_space(
         ]
         sources = {config.impressions.table: training, "ads": ads, "users": users}
         parts = [part for part in (config.impressions, config.ads, config.users) if part]
-        vocabularies, live, user_count, *scalers = side_by_side(
+        audience = F.approx_count_distinct("user_id"), F.count_distinct(is_identified())
+        vocabularies, live, (user_count, visitor_kinds), *scalers = side_by_side(
             [
                 lambda: _vocabularies(counted, separators),
                 lambda: _live_statistics(training, config, first, last, rate),
-                lambda: users.agg(F.approx_count_distinct("user_id")).collect()[0][0],
+                lambda: users.agg(*audience).collect()[0],
                 *(
                     partial(
                         scalers_of,
@@ -152,6 +161,9 @@ def feature_space(
         "page_id",
         *(name for part in parts for name in field_columns(part, "categorical")),
     ]
+    if visitor_kinds > 1:
+        categorical.append(VISITOR_KIND)
+        vocabularies[VISITOR_KIND] = [ANONYMOUS, IDENTIFIED]
     buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * user_count))
     return FeatureSpace(
         user_buckets=min(config.ctr.max_user_buckets, buckets),

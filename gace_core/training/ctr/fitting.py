@@ -1,6 +1,6 @@
 """Fits a CTR model, by one procedure in the backtest, in `train-ctr` and in a warm start."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ from gace_core.model.stored_ranker import weights_file
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
-from gace_core.model.training.threads import sharing_cores
 from gace_core.model.training.weights import save_weights
 from gace_core.training.ctr.shards import ClickShards
 
@@ -28,7 +27,7 @@ class Fitted(NamedTuple):
     validated: ClickNetwork | None
     """The model that has learnt from the training rows alone."""
     history: History
-    refitted: dict[str, ClickNetwork]
+    refitted: ClickNetwork | None
 
 
 def fit_ctr_model(
@@ -36,30 +35,26 @@ def fit_ctr_model(
     starting_point: StartingPoint,
     shards: ClickShards,
     settings: CtrConfig,
-    refit: Mapping[str, ClickShards],
+    refits: bool = False,
     checkpoint: Checkpoint | None = None,
     is_warm: bool = False,
 ) -> Fitted:
-    """Train until the validation rows get no better, then fit each of `refit` as long on all rows.
+    """Train until the validation rows get no better, then with `refits` as long on all rows.
 
     A backtest refits nothing, since its validation rows hold ads that must stay unseen.
     """
     behaviour, validated, history = reads_behaviour(settings.model), None, None
     training, validation = (shards.part(name, behaviour) for name in ("training", "validation"))
     fit = partial(fit_network, process_group, pretrains=not is_warm)
-    if not refit or ((is_warm or settings.epochs > 1) and validation.rows()):
+    if not refits or ((is_warm or settings.epochs > 1) and validation.rows()):
         validated = starting_point(shards.space, settings)
         history = fit(validated, training, validation, checkpoint and checkpoint.of("trial"))
         settings = settings.model_copy(update={"epochs": history.best_epoch})
-    networks = {name: starting_point(rows.space, settings) for name, rows in refit.items()}
-    fits = [
-        partial(
-            fit, networks[name], rows.part("", behaviour), None, checkpoint and checkpoint.of(name)
-        )
-        for name, rows in refit.items()
-    ]
-    histories = sharing_cores(fits, process_group)
-    return Fitted(validated, history or histories[-1], networks)
+        if not refits:
+            return Fitted(validated, history, None)
+    refitted, every_row = starting_point(shards.space, settings), shards.part("", behaviour)
+    of_refit = fit(refitted, every_row, None, checkpoint and checkpoint.of("refit"))
+    return Fitted(validated, history or of_refit, refitted)
 
 
 def fit_and_store(
@@ -71,13 +66,12 @@ def fit_and_store(
     process_group: ProcessGroup,
     is_warm: bool = False,
 ) -> History:
-    """Write a version's CTR models. The frozen one is for services without live statistics."""
+    """Write a version's model of the shards' label."""
     label: Label = CONVERSION if shards.space.conversions else CLICK
-    kinds = [shards.frozen(), shards] if label == CLICK else [shards]
-    refit = {weights_file(kind.space): kind for kind in kinds}
-    validated, history, networks = fit_ctr_model(
-        process_group, starting_point, shards, settings, refit, checkpoint, is_warm
+    validated, history, refitted = fit_ctr_model(
+        process_group, starting_point, shards, settings, True, checkpoint, is_warm
     )
+    assert refitted
     if validated:  # `promote` judges the version by these scores, until there are later rows.
         held_out = shards.part("validation", validated.reads_behaviour, ["identity"])
         scores = (
@@ -88,6 +82,5 @@ def fit_and_store(
             f"{folder}/{HELD_OUT_FOLDERS[label]}/part-{process_group.rank}.parquet", scores
         )
     if process_group.rank == 0:
-        for file, network in networks.items():
-            save_weights(network, f"{folder}/{file}")
+        save_weights(refitted, f"{folder}/{weights_file(shards.space)}")
     return history

@@ -18,6 +18,7 @@ from gace_core.model.live.statistics import SIDES, Stores
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark.sums import SENT, layer_for, paths_in, send, sent_row, write_layers
 from gace_core.spark.tasks import Spread, map_tables, task_for_each
+from gace_core.spark.visitors import VISITOR
 from gace_core.storage import handover
 
 # Rows with one identity can still differ in these, and must come in the same order in every run.
@@ -60,7 +61,8 @@ class LogReplay:
         # Between the two, since Spark may replace a shuffle that directly feeds a join.
         rows = rows.withColumn("draw", F.coalesce("request", "identity"))
         if self.profiles:  # Joined only now, they need not travel with every row.
-            rows = rows.join(self.profiles.hint("shuffle_hash"), "user_id", "left")
+            profiles = self.profiles.withColumnRenamed("user_id", "_user").hint("shuffle_hash")
+            rows = rows.join(profiles, F.expr(f"{VISITOR} = _user"), "left").drop("_user")
         # A task cannot be sent a DataFrame.
         in_tasks = replace(self, profiles=None)
         stored = paths_in(map_tables(rows, partial(in_tasks._store, folder), SENT))

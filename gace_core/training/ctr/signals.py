@@ -15,6 +15,7 @@ from gace_core.model.live.statistics import AD, USER, LiveStatistics
 from gace_core.model.live.sums import Sums
 from gace_core.model.manifest import VECTORS_FOLDER
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import LOG_COLUMNS
 from gace_core.warehouse.scope import draw
 
@@ -71,7 +72,7 @@ def fit_signals(
         storage.write_batch(factors_of(folder, key[0].as_py()).path(0), stored.to_batch())
         return pa.table({"fit": [key[0].as_py()]})
 
-    rows = rows.select(*LOG_COLUMNS)
+    rows = rows.where(is_identified()).select(*LOG_COLUMNS)
     sampled = rows.where(draw(0, "user_id") < MOST_FITTED_ROWS / max(rows.count(), 1))
     by_fit = sampled.withColumn("fit", F.explode(F.lit(fits))).where("unix_micros(time) < fit")
     storage.remove_folder(folder)

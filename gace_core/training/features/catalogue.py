@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from gace_core.spark.caching import only
 from gace_core.warehouse.scope import Scope
+from gace_core.warehouse.tables import is_listed
 
 
 def catalogue(
@@ -17,19 +18,30 @@ def catalogue(
     unlisted: DataFrame | None = None,
     among: DataFrame | None = None,
 ) -> DataFrame:
-    """ad_id, the features, `_listed`, `_booked_on` and `_content_hash`, also for `unlisted` ids."""
-    ads = only(scope.ads(spark), among).select("ad_id", *features, F.lit(True).alias("_listed"))
-    if unlisted is not None:
-        ads = ads.join(unlisted.select("ad_id").distinct(), "ad_id", "full").fillna(
-            {"_listed": False}
-        )
+    """Return the listed ads, and those in `unlisted` as they were last described, if ever.
+
+    The columns are ad_id, the features, `_listed`, `_described`, `_booked_on` and `_content_hash`.
+    """
+    ads = only(scope.ads(spark), among)
+    flags = [is_listed(ads).alias("_listed"), F.lit(True).alias("_described")]
+    ads = ads.select("ad_id", *features, *flags)
+    if unlisted is None:
+        ads = ads.where("_listed")
+    else:
+        wanted = unlisted.select("ad_id").distinct().withColumn("_wanted", F.lit(True))
+        ads = ads.join(wanted, "ad_id", "full").where("_listed OR _wanted").drop("_wanted")
+        ads = ads.fillna({"_listed": False, "_described": False})
     if scope.graph_per_page:
         ads = ads.withColumn("_booked_on", F.array(scope.graph_id()))
     elif has_placements:
         placements = scope.inputs.table("placements").read(spark)
         known = placements.where(F.isnull("time") | scope.before_cutoff())
         pages = F.array_sort(F.collect_set("page_id")).alias("_booked_on")
-        ads = ads.join(known.groupBy("ad_id").agg(pages), "ad_id", "left")
+        # The rows of one ad are all dropped or all listed, and dropped ones are an ended ad's.
+        is_booked = F.bool_or(is_listed(known)).alias("_is_booked")
+        ads = ads.join(known.groupBy("ad_id").agg(pages, is_booked), "ad_id", "left")
+        booked_on = F.when(F.col("_is_booked") | ~F.col("_listed"), F.col("_booked_on"))
+        ads = ads.withColumn("_booked_on", booked_on).drop("_is_booked")
     else:
         ads = ads.withColumn("_booked_on", F.lit(None).cast("array<string>"))
     content = F.to_json(F.struct(*sorted(features), "_booked_on"))

@@ -7,13 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gace_core.ingest import conversion_outages
-from gace_core.ingest.outages import ADVICE
-from gace_core.model.labels import CLICK
 from gace_core.model.live.calibration import MOST_MISCALIBRATION, recent_days
 from gace_core.model.live.clock import DAY
 from gace_core.storage.delta_files import as_frame, read_batches
-from gace_core.warehouse.outages import in_words, standing, stored_outages
+from gace_core.warehouse.outages import advice_on, in_words, standing, stored_outages
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse, schema_of
 
@@ -67,7 +64,7 @@ def outage_alerts(state: State, zone: str) -> list[Alert]:
             "outage",
             outage.page_id or "",
             f"The tracking looks broken: {in_words(outage, zone)}.",
-            ADVICE if outage.label == CLICK else conversion_outages.ADVICE,
+            advice_on(outage),
         )
         for outage in standing(stored_outages(state.warehouse))
         if outage.end > state.cutoff - DAY

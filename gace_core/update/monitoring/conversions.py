@@ -15,7 +15,7 @@ from gace_core.update.monitoring.alerts import conversion_alerts
 from gace_core.update.monitoring.quality import CELL
 from gace_core.update.monitoring.served import is_score_of
 from gace_core.update.target import Target
-from gace_core.warehouse.outcome_rows import known_before, read_outcomes
+from gace_core.warehouse.outcome_rows import known_before
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import schema_of
 
@@ -42,7 +42,7 @@ def update_conversion_quality(target: Target, state: State) -> Summary:
     if not (first := scores.agg(F.min("day")).collect()[0][0]):
         return summary
     terms = target.manifest.require_conversions().terms
-    clicks = read_outcomes(spark, target.config, warehouse).where(F.col("day") >= first)
+    clicks = target.outcomes().where(F.col("day") >= first)
     clicks = known_before(clicks, end, terms).where("exposure > 0")
     rows = clicks.join(scores, is_score_of(scores, clicks)).select(
         *(clicks["day"], "page_id", "click", "clicks", "weight"),

@@ -19,6 +19,7 @@ from gace_core.model.live.calibration import CELL_SUMS, EARLIER_DAYS, Calibratio
 from gace_core.model.measures import NO_GROUP, Scored, measure
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day
+from gace_core.spark.visitors import user_group
 from gace_core.storage.formats import fingerprint
 from gace_core.update.monitoring.alerts import alerts_in, outage_alerts, recent_quality
 from gace_core.update.monitoring.page import PAGE_FILE, render_page
@@ -113,7 +114,7 @@ def _cells(target: Target, first: date) -> DataFrame:
         *("day", "page_id", "score", "shift", "click", "impressions", "weight", "exposure"),
         "model_version",
         F.when(F.col("is_warm"), "old").otherwise("new").alias("ads"),
-        F.xxhash64("user_id").alias("user"),
+        user_group().alias("user"),
         F.xxhash64("ad_id").alias("ad"),
         is_excess().alias("is_excess"),
     )

@@ -35,7 +35,11 @@ def score_served(target: Target, state: State, end: int) -> None:
     # Rows in an outage are scored too, so that they can be measured once it is accepted.
     first = local_day(start - live.period, config.timezone)
     stored = log_rows(target.warehouse.table("impressions").read(spark, first), config.impressions)
-    rows = stored.drop("repeat").where(known_between(start, end, live.period, config.timezone))
+    rows = (
+        target.as_trained(stored)
+        .drop("repeat")
+        .where(known_between(start, end, live.period, config.timezone))
+    )
     if end <= start or not (count := rows.count()):
         return
     rows = rows.withColumn("instant", F.unix_micros("time"))
