@@ -2,8 +2,9 @@
 
     python -m benchmarks sequences FOLDER [FIRST_SEED] [SEQUENCES]
 
-Each sequence has three steps. From a random one on, a second copy has every command killed after a
-random commit and then run again. Several processes can share FOLDER once one has prepared it.
+Each sequence has three parts. A part is one step, or a few such as a Delta source's wrong batch and
+its RESTORE. From a random step on, a second copy has every command killed after a random commit and
+then run again. Several processes can share FOLDER once one has prepared it.
 """
 
 import shutil

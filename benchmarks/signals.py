@@ -47,7 +47,7 @@ def aucs(method: Method, shards: ClickShards, hidden: Sequence[str] = ()) -> lis
             )
         return network
 
-    network = fit_ctr_model(ProcessGroup(), untrained, shards, method.data.config.ctr, {}).validated
+    network = fit_ctr_model(ProcessGroup(), untrained, shards, method.data.config.ctr).validated
     assert network
     found = []
     for name, is_new in [("validation", True), ("test", True), ("test", False)]:

@@ -112,7 +112,8 @@ def _with_statistics(
         if getattr(named, role):
             require_known(role, [name], rows.columns)
             column = F.col(f"`{name.replace('`', '``')}`")
-            keys[f"_{role}"] = column if role == "time" else column.cast("string")
+            column = column if role == "time" else column.cast("string")
+            keys[f"_{role}"] = F.coalesce(column, F.lit(NO_USER)) if role == "user_id" else column
         else:
             keys[f"_{role}"] = F.lit(NO_USER if role == "user_id" else ONLY_PAGE)
     statistics = statistics_as_of(given.select(*keys.values()).toDF(*VISIT), store, manifest)

@@ -24,7 +24,7 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
         ):
             columns = getattr(trained.users, kind)
             raise InputError(f"users.{kind}: the CTR model reads {columns}. Name them {retrain}")
-    for role in ("user_id", "page_id", "click", "position"):
+    for role in ("user_id", "page_id", "click", "position", "count", "weight", "baseline_score"):
         column = getattr(trained.impressions.columns, role)
         is_event = role == "click" and config.clicks
         if column and not (getattr(config.impressions.columns, role) or is_event):
@@ -32,6 +32,11 @@ def require_same_inputs(config: Config, manifest: Manifest) -> None:
                 f"impressions.columns.{role} is null, and the encoder was trained with "
                 f"{column!r}. Name it {retrain}"
             )
+    if config.impressions.has_totals and not trained.impressions.has_totals:
+        raise InputError(
+            "impressions.columns.count: the version was trained on single impressions. Remove it, "
+            "or train a new version with `gace run`."
+        )
     window = config.has_conversions and seconds_in(config.conversion_window)
     if manifest.conversions and window != seconds_in(trained.conversion_window):
         raise InputError(

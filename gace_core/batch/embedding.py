@@ -17,7 +17,7 @@ from gace_core.storage.delta_files import label_of
 from gace_core.training.features.statistics import total_of
 from gace_core.training.features.text_vectors import with_text_vectors
 from gace_core.warehouse.migrations.accents import with_current_ids
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, listed
 
 RESULT = (
     "ad_id string, content_hash string, embedding array<float>, prior array<float>, "
@@ -69,9 +69,11 @@ def as_embeddings(
     rows: DataFrame, warehouse: Warehouse, manifest: Manifest, *kept: str
 ) -> DataFrame:
     """Give rows their version and `is_active`, and with those the shape of `embeddings`."""
-    listed = warehouse.table("ads").read(rows.sparkSession).selectExpr("ad_id", "true AS _listed")
+    ads = listed(warehouse.table("ads").read(rows.sparkSession))
     labels = {"is_active": F.isnotnull("_listed"), "model_version": F.lit(manifest.version)}
-    rows = rows.join(listed, "ad_id", "left").withColumns(labels)
+    rows = rows.join(ads.selectExpr("ad_id", "true AS _listed"), "ad_id", "left").withColumns(
+        labels
+    )
     return warehouse.table("embeddings").conform(rows, kept)
 
 

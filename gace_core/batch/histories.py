@@ -13,6 +13,7 @@ from gace_core.model.live.examples import past_of
 from gace_core.model.live.statistics import hashed
 from gace_core.spark.caching import ids_of, only
 from gace_core.spark.tasks import Spread, map_tables
+from gace_core.spark.visitors import is_identified
 
 
 def with_histories(
@@ -20,7 +21,8 @@ def with_histories(
 ) -> DataFrame:
     """Add each user's behaviour before `cutoff`, on these ads and with their `ad_index`."""
     users, kind = rows.select("user_id").distinct(), dict(ads.dtypes)["ad_index"]
-    events = only(log, ids_of(users, "user_id")).join(ads.select("ad_id", "ad_index"), "ad_id")
+    events = only(log.where(is_identified()), ids_of(users, "user_id"))
+    events = events.join(ads.select("ad_id", "ad_index"), "ad_id")
     events = events.select(
         "user_id", "time", "ad_id", "ad_index", "impressions", "click", "clicked_at"
     )

@@ -26,10 +26,11 @@ from gace_core.model.training.shards import Batch
 from gace_core.readers.values import NO_USER
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import end_of, in_windows
+from gace_core.spark.visitors import is_identified
 from gace_core.training.features.statistics import MAX_PAGES
-from gace_core.warehouse.log_rows import read_log
+from gace_core.warehouse.log_rows import as_trained, read_log
 from gace_core.warehouse.scope import draw
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, listed
 
 RESULT = (
     "user_id string, page_id string, rank int, ad_id string, score float, "
@@ -112,7 +113,7 @@ def recommend(scorer: Scorer, day: date | None) -> Summary:
     """Write `recommendations`, knowing the log through `day` or to its end."""
     spark, config, live = scorer.ads.sparkSession, scorer.config, scorer.manifest
     warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
-    log = read_log(spark, config)
+    log = as_trained(read_log(spark, config), scorer.trained.impressions)
     day = day or end_of(log)[0]
     recent = log.where(in_windows(day, day, config.nightly.window_days))
     last = recent.agg(F.unix_micros(F.max("time"))).collect()[0][0]
@@ -138,7 +139,7 @@ def recommend(scorer: Scorer, day: date | None) -> Summary:
                 profiles = warehouse.table("users").read(spark).select("user_id")
                 users = profiles.union(users.join(profiles, "user_id", "anti"))
             visits = users.crossJoin(served)
-        visits = scorer.with_users(visits, (last or 0) + 1)
+        visits = scorer.with_users(visits.where(is_identified()), (last or 0) + 1)
         shared = spark.sparkContext.broadcast(candidates)
         cleanup.callback(shared.unpersist)
 
@@ -173,7 +174,7 @@ def _candidates(
     spark, served = ads.sparkSession, _page_ids(ads.sparkSession, pages)
     slots = ads.crossJoin(served)
     if scorer.config.placements:
-        booked = scorer.warehouse.table("placements").read(spark)
+        booked = listed(scorer.warehouse.table("placements").read(spark))
         allowed = (
             booked.where(F.isnull("time") | (F.col("time") < now))
             .select("ad_id", "page_id")

@@ -36,7 +36,7 @@ from gace_core.spark.shards import write_shards
 from gace_core.spark.timeline import last_instant
 from gace_core.training.ctr.examples import with_fields, with_profiles
 from gace_core.training.ctr.replay import LogReplay
-from gace_core.warehouse.log_rows import known_between, read_log, with_exposure
+from gace_core.warehouse.log_rows import as_trained, known_between, read_log, with_exposure
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
@@ -134,8 +134,6 @@ class Scorer:
         """All that `Model.encoded` reads. A field that the rows lack is unknown."""
         kinds = self.space.field_types | {"ad_id": "string", "baseline_score": "double"}
         given = {name: F.col(name) for name in rows.columns}
-        if not self.trained.impressions.columns.baseline_score:
-            given.pop("baseline_score", None)
         fields = [
             given.get(name, F.lit(None)).cast(kind).alias(name) for name, kind in kinds.items()
         ]
@@ -177,6 +175,7 @@ class Scorer:
     ) -> tuple[DataFrame, LogReplay]:
         """Return all of the log that the rows after the CTR model's need, and their replay."""
         live, period, earlier = self.space.live, self.manifest.period, None
+        log = as_trained(log, self.trained.impressions)
         deployed, folder = self.manifest.ctr_trained_until + period + 1, self.model.sums_folder
         if conversions := self.space.conversions:  # A warm start leaves their model as it is.
             deployed = self.manifest.trained_until + conversions.period + 1
@@ -193,8 +192,6 @@ class Scorer:
         rows = with_profiles(self.with_ads(log), self.warehouse, self.trained).dropna(
             subset="ad_index"
         )
-        if not self.trained.impressions.columns.baseline_score:
-            rows = rows.withColumn("baseline_score", F.lit(None).cast("double"))
         replay = Replay(Schedule.of(self.trained), deployed, live.span if live else 0)
         if shifts is not None:
             filled = F.coalesce("shifts", F.lit([0, 0])).cast("array<float>")

@@ -21,7 +21,7 @@ from gace_core.spark.shards import write_shards
 from gace_core.training.ctr.examples import with_fields
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.training.ctr.shards import ROWS_PER_GROUP
-from gace_core.warehouse.log_rows import read_log, with_exposure
+from gace_core.warehouse.log_rows import as_trained, read_log, with_exposure
 from gace_core.warehouse.outcome_rows import known_before, read_outcomes
 from gace_core.warehouse.tables import Warehouse
 
@@ -61,7 +61,8 @@ def _replayed(
     # The visits have no weight, and so read the sums without adding to them.
     zeros = dict.fromkeys(["click", "impressions", "weight", "repeat", "exposure"], F.lit(0))
     asked = visits.withColumns(zeros | {"identity": F.xxhash64(*VISIT), "is_asked": F.lit(True)})
-    rows = log.drop("seen").unionByName(asked, allowMissingColumns=True)
+    log = as_trained(log, config.impressions).drop("seen")
+    rows = log.unionByName(asked, allowMissingColumns=True)
     rows = with_fields(rows, warehouse.table("ads").read(spark), config.ads, "ad_id")
     rows = with_priors(rows, warehouse, manifest, last_edit(spark, warehouse, manifest))
     # With the highest draw, no row gets older statistics than production had.

@@ -77,7 +77,7 @@ def fitted_network(
     def untrained(space: FeatureSpace, settings: CtrConfig) -> ClickNetwork:
         return ClickNetwork(space, method.module, settings, data.seed)
 
-    network, history, _ = fit_ctr_model(process_group, untrained, data.clicks, settings, refit={})
+    network, history, _ = fit_ctr_model(process_group, untrained, data.clicks, settings)
     assert network
     method.after_fit(process_group, network)
     return network, history

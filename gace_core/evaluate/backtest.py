@@ -159,7 +159,7 @@ class Backtest:
         scope, folder = self.split.scope, clicks_folder(self.folder, self.config.refresh)
         rows = read_parquet(spark, f"{folder}/{part}", schema=SCORED_ROWS)
         nodes = nodes or scope.output.table("nodes").read(spark)
-        rows = rows.withColumn("ad_id", scope.catalogue_id())
+        rows = self.split.measured(rows.withColumn("ad_id", scope.catalogue_id()))
         derived = {
             "seed": F.lit(self.split.seed),
             "is_new": ~F.col("has_history"),

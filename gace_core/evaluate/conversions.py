@@ -142,7 +142,7 @@ class ConversionStudy:
             if arm.is_done and storage.files_under(f"{arm.folder}/test"):
                 clicks = read_parquet(spark, f"{arm.folder}/shards/test", schema=SCORED_CLICKS)
                 scores = read_parquet(spark, f"{arm.folder}/test", schema=SCORES)
-                by_arm.append(clicks.join(scores, "row"))
+                by_arm.append(self.backtest.split.measured(clicks).join(scores, "row"))
         terms = Graph.load(scope).knowledge.conversions
         if not (by_arm and terms):
             return None

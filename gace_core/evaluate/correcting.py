@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.live.calibration import replayed_shifts
 from gace_core.model.measures import NO_GROUP, Scored
+from gace_core.spark.visitors import user_group
 
 SCORES = "row bigint, score double, model string, embedding string"
 SERVED_ROWS = (
@@ -35,7 +36,7 @@ def corrected(scores: DataFrame, rows: DataFrame) -> DataFrame:
         result = arm.select(["row", "model", "embedding"]).add_column(1, "score", [scores])
         return result.filter(arm["is_wanted"])
 
-    keys = {"user": F.xxhash64("user_id"), "ad": F.xxhash64("ad_id"), "request": F.lit(NO_GROUP)}
+    keys = {"user": user_group(), "ad": F.xxhash64("ad_id"), "request": F.lit(NO_GROUP)}
     # One user's excess has no sample weight, and production leaves it out too.
     keys["weight"] = F.col("sample_weight") / F.col("impressions")
     rows = rows.withColumns(keys).drop("user_id", "ad_id")

@@ -46,7 +46,7 @@ class Grid:
         impressions = scope.impressions(spark)
         methods = {name: METHODS.get(name, OwnVectors) for name in settings.all_embeddings}
         methods[COUNTERS] = Method
-        seed_splits = splits(impressions, config, scope.inputs)
+        seed_splits = splits(impressions, config, scope)
         seeds = [
             Backtest.plan(config, split, text_model, settings.models, methods)
             for split in seed_splits
@@ -174,6 +174,7 @@ class Grid:
             if config.ads.columns.group
             else None,
             served=(config.ctr.model, config.vgae.method),
+            undescribed_share=first.undescribed_share,
             sampled_negatives=config.impressions.negatives,
             conversions=(compare(by_age(clicks)) if clicks else Comparison()) if delay else None,
             delay=delay,

@@ -19,8 +19,8 @@ from scipy.special import stdtrit
 from gace_core.evaluate.results import MODEL, TREES, Comparison, Record
 from gace_core.model.arrays import to_numpy
 from gace_core.model.measures import NO_GROUP, Scored, influences, measure
-from gace_core.readers.values import NO_USER
 from gace_core.spark.caching import cached
+from gace_core.spark.visitors import user_group
 
 ARM = ["model", "embedding", "seed"]
 NEW_TO_PAGE = "new-to-page"
@@ -161,9 +161,7 @@ def _per_slice(
 
     slim = rows.select(
         *(*ARM, "page_id", "score", "click", "impressions", "weight", "exposure"),
-        F.when(F.col("user_id") == NO_USER, NO_GROUP)
-        .otherwise(F.xxhash64("user_id"))
-        .alias("user"),
+        user_group().alias("user"),
         F.coalesce("request", F.lit(NO_GROUP)).alias("request"),
         F.xxhash64("ad_id").alias("ad"),
         F.explode("groups").alias("ads"),

@@ -40,6 +40,7 @@ def split_folder(config: Config, split: Split, text_model: TextModel | None) -> 
         [split.test_from, split.hold_out],
         [config.ctr.history, config.ctr.max_user_buckets, config.training.workers],
         config.refresh,
+        [config.nightly.warm_after, config.nightly.window_days],
     )
     return scope.output.scratch(f"seed-{split.seed}/{content[:12]}")
 

@@ -20,6 +20,8 @@ MODEL, COUNTERS = "lightgbm", "counters"
 # For conversions it takes young clicks for failures, and this one waits for them.
 WAITING = "counters-waiting"
 TREES = (COUNTERS, WAITING)
+# A smaller difference in AUC decides nothing, however many rows have measured it.
+TIE = 0.002
 METRICS_FILE = "metrics.json"
 DETAILS_FILE = "details.json"
 
@@ -60,6 +62,8 @@ class Results(BaseModel):
     """Where ads have groups."""
     served: tuple[str, str] | None = None
     """The model and the embedding that training makes live with these settings."""
+    undescribed_share: float = 0
+    """Of the test's impressions, those of ads that the catalogue has never described."""
     sampled_negatives: int = 0
     """Per click, where the log had no unclicked rows of its own."""
     conversions: Comparison | None = None
@@ -109,7 +113,7 @@ def picked_text(picked: Record) -> str:
 
 
 def gain_sign(gain: Record | None) -> int:
-    """1 or -1 where the whole interval lies on that side of zero, and otherwise 0."""
-    if gain is None or gain["low"] is None:
+    """1 or -1 where the whole interval lies on that side of zero, and for a tie 0."""
+    if gain is None or gain["low"] is None or abs(gain["gain"]) < TIE:
         return 0
     return (gain["low"] > 0) - (gain["high"] < 0)

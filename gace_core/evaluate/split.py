@@ -1,6 +1,6 @@
 """The protocol's three parts, cut by time and by held-out ads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -9,7 +9,6 @@ from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.spark.timeline import cut_points, local_time
 from gace_core.warehouse.scope import Scope
-from gace_core.warehouse.tables import Warehouse
 
 # For each held-out ad, this many more are hidden from training alone, to stop early on.
 TUNING_ADS_PER_HELD_OUT = 0.5
@@ -25,6 +24,18 @@ class Split:
     seed: int
     test_from: int
     hold_out: float
+    undescribed_share: float = 0
+    """The share of the test's impressions whose ads the catalogue has never described."""
+
+    def measured(self, rows: DataFrame) -> DataFrame:
+        """Leave out the rows of ads without a description, unless no ad of the test has one.
+
+        A catalogue of live ads lacks those that have ended. That an ad has no attributes would
+        tell a model that it was later dropped, which production cannot know.
+        """
+        if self.undescribed_share in (0, 1):
+            return rows
+        return rows.join(self.scope.inputs.table("ads").read(rows.sparkSession), "ad_id", "semi")
 
     @property
     def training(self) -> Column:
@@ -42,19 +53,23 @@ class Split:
         return (F.unix_micros("time") >= self.test_from) & ~is_tuning_ad
 
 
-def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list[Split]:
+def splits(impressions: DataFrame, config: Config, whole: Scope) -> list[Split]:
     """One per seed. Without held-out ads they share one scope, and so one graph."""
-    settings = config.evaluation
+    settings, warehouse = config.evaluation, whole.inputs
     if impressions.isEmpty():
         raise InputError(f"impressions: {config.impressions.path} holds no rows")
     validation_from, test_from = cuts_of(impressions, config)
     hidden = settings.hold_out_ads * (1 + TUNING_ADS_PER_HELD_OUT)
+    later = impressions.where(F.unix_micros("time") >= test_from)
+    undescribed = _undescribed_share(later, whole) if config.ads.features() else 0
     seed_splits = []
     for seed in range(config.seed, config.seed + settings.seeds):
         draw_seed = seed if hidden else config.seed
         output = warehouse.backtest(f"seed-{draw_seed}")
-        scope = Scope(warehouse, output, config.impressions, draw_seed, validation_from, hidden)
-        seed_splits.append(Split(scope, seed, test_from, settings.hold_out_ads))
+        scope = replace(
+            whole, output=output, seed=draw_seed, cutoff=validation_from, hidden_share=hidden
+        )
+        seed_splits.append(Split(scope, seed, test_from, settings.hold_out_ads, undescribed))
 
     if name := empty_part(impressions, seed_splits):
         span = impressions.agg(F.unix_micros(F.min("time")), F.unix_micros(F.max("time")))
@@ -68,6 +83,13 @@ def splits(impressions: DataFrame, config: Config, warehouse: Warehouse) -> list
             "evaluation.validation_from, evaluation.test_from or evaluation.hold_out_ads."
         )
     return seed_splits
+
+
+def _undescribed_share(rows: DataFrame, scope: Scope) -> float:
+    described = scope.ads(rows.sparkSession).selectExpr("ad_id", "true AS is_described")
+    ads = rows.groupBy("ad_id").agg(F.sum("impressions").alias("shown"))
+    share = F.expr("sum(if(is_described, 0, shown)) / sum(shown)")
+    return ads.join(described, "ad_id", "left").agg(share).collect()[0][0] or 0
 
 
 def cuts_of(impressions: DataFrame, config: Config) -> tuple[int, int]:

@@ -22,6 +22,7 @@ from gace_core.model.rankers.network import reads_behaviour
 from gace_core.spark.launch import check_launch
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.formats import fingerprint
+from gace_core.training.features.budget import within_budget
 from gace_core.warehouse.scope import Scope
 
 REPORT_FILE = "report.html"
@@ -49,6 +50,7 @@ def check_evaluation(spark: SparkSession, config: Config) -> None:
 def evaluate(spark: SparkSession, config: Config) -> Summary:
     check_evaluation(spark, config)
     with on_ingested(spark, config) as (scope, summary):
+        scope = within_budget(spark, config, scope, summary)
         return summary + backtest_on(spark, config, scope)
 
 

@@ -157,7 +157,9 @@ def _unfitted_scores(
         trained_sums = state.trained_sums.get(manifest.version) if label == CLICK else None
         scores = scorer.replayed(F.unix_micros("time") >= first, shifts, trained_sums)
     folder = f"{warehouse.model(manifest.version)}/{HELD_OUT_FOLDERS[label]}"
-    if storage.files_under(folder):
+    # A frozen model reads vectors that hold the clicks of all rows which its encoder has seen.
+    has_seen_them = not (manifest.statistics_of(label) or manifest.warm_start)
+    if storage.files_under(folder) and not has_seen_them:
         scores = scores.unionByName(read_parquet(spark, folder))
     # Rows that share an id are alike in all that a model reads.
     return scores.groupBy("identity").agg(F.avg("score").alias("score"))

@@ -12,6 +12,7 @@ from gace_core.config.sections import seconds_in
 from gace_core.evaluate.backtest import BASELINE
 from gace_core.evaluate.results import (
     COUNTERS,
+    TIE,
     TREES,
     WAITING,
     Record,
@@ -29,7 +30,8 @@ FEWEST_ROWS = 1000
 REFERENCES = {BASELINE: "your own ranker's score", "id": "ad ids alone"}
 # With fewer requests that have both classes, an AUC within them is chance.
 FEWEST_REQUESTS = 100
-LEAST_GAIN = 0.001
+# Where a catalogue lacks the ads of this share of the rows, those that it has are a selection.
+MOST_UNDESCRIBED = 0.05
 # This is about the most by which two arms' AUCs differ from one request to the next.
 REQUEST_DEVIATION = 0.25
 # A difference is measurable from so many standard errors.
@@ -47,10 +49,13 @@ class Verdict:
     reasons: list[str]
     warnings: Sequence[str] = ()
 
+    @property
+    def in_short(self) -> str:
+        """Return the headline with its bad news."""
+        return "\n  ".join([self.headline, *self.warnings])
+
     def __str__(self) -> str:
-        return "\n".join(
-            [self.headline, *(f"  {line}" for line in [*self.warnings, *self.reasons])]
-        )
+        return "\n  ".join([self.in_short, *self.reasons])
 
 
 def marked(embedding: str) -> str:
@@ -69,6 +74,8 @@ def verdict(results: Results) -> Verdict:
         "click stand in for unclicked impressions. So AUC says how well a clicked ad is told from "
         "a random one, and scores are no click rates."
     ] * bool(results.sampled_negatives)
+    if 0 < results.undescribed_share < MOST_UNDESCRIBED:
+        caveats.append(_undescribed(results))
     ads = "new" if test.mean("auc", ads="new") is not None else "all"
     if not (others and references):
         advice = "No verdict: evaluation.embeddings needs `id` and at least one other embedding."
@@ -185,13 +192,13 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
             rivals[REFERENCES[name]] = test.mean(
                 "request_auc", ads=ads, model=model, embedding=name
             )
-        margin = BEYOND_CHANCE * REQUEST_DEVIATION / math.sqrt(requests)
+        margin = max(TIE, BEYOND_CHANCE * REQUEST_DEVIATION / math.sqrt(requests))
         better = [
             f"{name} ({other:.4f})"
             for name, other in rivals.items()
             if other and auc < other - margin
         ]
-        if better := ["chance"] if auc < 0.5 + LEAST_GAIN else better:
+        if better := ["chance"] if auc < 0.5 + TIE else better:
             warnings.append(
                 f"NO GAIN within requests: it orders {ads} ads with an AUC of {auc:.4f}, no better "
                 f"than {' or '.join(better)}."
@@ -204,7 +211,18 @@ def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[st
             warnings.append(
                 f"NOT CALIBRATED: it predicts {ratio:.2f} times the real clicks on {group} ads."
             )
+    if results.undescribed_share >= MOST_UNDESCRIBED:
+        warnings.append(f"INCOMPLETE CATALOGUE: {_undescribed(results)}")
     return warnings + _conversion_warnings(results, ads)
+
+
+def _undescribed(results: Results) -> str:
+    if results.undescribed_share == 1:
+        return "The catalogue has none of the test's ads. Check that the two use the same ids."
+    return (
+        f"The catalogue lacks the ads of {results.undescribed_share:.1%} of the test's rows, "
+        "so those are not measured. If it lists live ads only, deliver it once with the ended ones."
+    )
 
 
 def _conversion_warnings(results: Results, ads: str) -> list[str]:

@@ -40,13 +40,15 @@ class EmbedRequest(BaseModel):
 
 
 class VisitRequest(EmbedRequest):
-    user_id: Id | None = Field(None, description="Left out for a log without users")
+    user_id: Id | None = Field(None, description="Left out for a visitor without an id")
     page_id: Id | None = Field(None, description="Left out for a log without pages")
     context: dict[str, Value] | None = Field(None, description="The log's features, by column")
     baseline_scores: Annotated[list[StrictFloat], Field(max_length=MOST_ADS)] | None = Field(
         None, description="Your ranker's probability for each ad, if the model was trained with it"
     )
-    time: AwareDatetime | None = Field(None, description="When the ads are shown; by default now")
+    time: AwareDatetime | None = Field(
+        None, description="When the ads are shown: by default now, and not before the cutoff"
+    )
     unknown: Literal["refuse", "new"] = Field(
         "refuse", description="With `new`, an unknown page or ad id is scored as a new one"
     )
@@ -83,6 +85,7 @@ class Embeddings(Answer):
 
 class Scores(Answer):
     scores: list[float] = Field(description="Of the `target`, in the order of `ads`")
+    missing: list[list[str]] = Field(description="For each ad, the inputs that counted as unknown")
 
 
 class RankedAd(BaseModel):
@@ -95,6 +98,7 @@ class RankedAd(BaseModel):
     value: float | None = Field(description="With bids, what its impression is expected to earn")
     conversion: float | None = Field(description="With a `cpa` bid, the conversions for each click")
     conversion_uncertainty: float | None = Field(description="As `uncertainty`, for those")
+    missing: list[str] = Field(description="The inputs that counted as unknown")
 
 
 class Ranking(Answer):

@@ -9,6 +9,8 @@ SUMS = "sums_"
 OF_CONVERSIONS = "conversion_"
 # This key names the ads' recent results, which only `advise` reads.
 TOTALS = "totals"
+# A frozen model has no cutoff. This key names the time before which its scores hold the clicks.
+KNOWN_UNTIL = "known_until"
 # The users of this key take the place of those of `users`, whose cutoff the next key then names.
 RECENT_USERS, USERS_CUTOFF = "recent_users", "users_cutoff"
 # This column keeps a user's history valid however the ads are numbered.

@@ -42,6 +42,8 @@ class Ranked(NamedTuple):
     conversion: float | None = None
     """Where a bid is for conversions, those that a click is expected to bring."""
     conversion_uncertainty: float | None = None
+    missing: tuple[str, ...] = ()
+    """The ad's columns and the visit's inputs that counted as unknown."""
 
 
 class Ranker:
@@ -114,7 +116,7 @@ class Ranker:
     ) -> np.ndarray:
         """Each ad's click probability. `context` has the log's features, which are else unknown.
 
-        `time` is when the ads are shown, by default now. It tells how old the statistics are.
+        `time` is when the ads are shown, by default now. It must not lie before the cutoff.
         With `unknown="new"`, a page or an ad id that the export lacks is scored as a new one.
         `position` is the slot, by default the top one. The `target` "conversion" gives the
         conversions for each click instead, and "value" what one conversion is expected to be worth.
@@ -176,11 +178,31 @@ class Ranker:
         order = merits(is_drawn=True) if explore else expected
         (best,), (is_explored,) = best_places(expected[None], order[None], top)
         fields = [clicks.scores()[best], best, clicks.uncertainty[best], is_explored]
-        fields += [request.is_unknown[best], *([expected[best]] if offered else [])]
+        absent = np.full(len(best), None)
+        fields += [request.is_unknown[best], expected[best] if offered else absent]
         if conversions := predictions.get(CONVERSION):
             fields += [conversions.scores()[best], conversions.uncertainty[best]]
-        columns = (field.tolist() for field in fields)
-        return list(map(Ranked, (request.ids[at] for at in best), *columns))
+        else:
+            fields += [absent, absent]
+        columns, missing = (field.tolist() for field in fields), request.missing(visit, rows)
+        ids, places = request.ids, best.tolist()
+        return list(
+            map(Ranked, (ids[at] for at in places), *columns, (missing[at] for at in places))
+        )
+
+    def missing(
+        self,
+        *,
+        user_id: str | int | None = None,
+        page_id: str | int | None = None,
+        ads: Iterable[Ad],
+        context: Mapping[str, Any] | None = None,
+        unknown: Literal["refuse", "new"] = "refuse",
+    ) -> list[tuple[str, ...]]:
+        """For each ad, its columns and the visit's inputs that `score` would count as unknown."""
+        request = self._scoring(ads, unknown)
+        visit = request.visit(user_id, page_id, None)
+        return request.missing(visit, request.encoded_rows(visit, context or {}, None, False))
 
     def features(
         self,

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import re
+import secrets
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -28,15 +29,14 @@ from gace_core.model.live.statistics import PAGE, USER, hashed
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS, BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch
 from gace_core.readers import values
-from gace_core.serve.served_set import ServedSet, ad_fields
+from gace_core.serve.past_times import require_not_past
+from gace_core.serve.served_set import ServedSet, ad_fields, blank_cells
 
 # A known ad's id, or any ad's values by column.
 Ad = str | int | float | Mapping[str, Any]
 # Reading leaves such an id as it is, and would take a tenth of a request's time.
 PLAIN_ID = re.compile(r"[0-9]{1,15}|[A-Za-z][A-Za-z0-9_-]{0,60}[0-9]")
 
-# Two swapped letters in a word of five leave this likeness.
-MISSPELT_FROM = 0.8
 AS_NEW = 'unknown="new" to score it as a new one'
 
 
@@ -106,11 +106,38 @@ class Request:
         if "prior" in inputs:
             has_history = placed[0].counts.any()
             inputs["prior"][rows] = embedder.priors(*placed) if has_history else vectors
+        inputs["is_missing"][rows] = self._unknown_cells(content)
         new = rows[self._positions[rows] < 0]
         inputs["ad_row"][new], inputs["is_warm"][new] = UNKNOWN, False
         fields = ad_fields(content, space, self.models.trained) if space else {}
         for name, column in fields.items():
             inputs[name][rows] = column
+
+    def _unknown_cells(self, content: pa.Table) -> np.ndarray:
+        """Return [ads, features]: where a value is blank, or a category that no known ad has."""
+        source = self.models.trained.ads
+        is_unknown, names = blank_cells(content, source), list(source.features())
+        for name, spellings in self.served.ads.spellings.items():
+            cells = content[name].to_pylist()
+            is_unknown[:, names.index(name)] = [not spellings.respelt(cell)[1] for cell in cells]
+        return is_unknown
+
+    def missing(self, visit: Visit, rows: Batch) -> list[tuple[str, ...]]:
+        """Name for each ad the inputs that counted as unknown in its `encoded_rows`."""
+        trained, space = self.models.trained, self.models.space
+        if not self.ids:
+            return []
+        assert space
+        of_visit = [USER] if trained.has_users and visit.user == values.NO_USER else []
+        if trained.impressions.columns.page_id and visit.page not in space.value_rows[PAGE]:
+            of_visit.append(PAGE)
+        unknown, names = space.unknown_fields(rows), trained.impressions.features()
+        context = field_columns(trained.impressions).items()
+        of_visit += [names[name] for field, name in context if field in unknown]
+        by_ad, columns = [tuple(of_visit)] * len(self.ids), list(trained.ads.features().values())
+        for row in np.flatnonzero(rows["is_missing"].any(axis=1)).tolist():
+            by_ad[row] = (*compress(columns, rows["is_missing"][row].tolist()), *of_visit)
+        return by_ad
 
     def content(self) -> pd.DataFrame:
         """Return all that the embedder reads of each ad, whether known or described."""
@@ -118,7 +145,7 @@ class Request:
 
     def visit(self, user_id: object, page_id: object, time: object) -> Visit:
         named = self.models.trained.impressions.columns
-        user = self._id("user_id", user_id) if named.user_id else values.NO_USER
+        user = self._id(USER, user_id) if named.user_id else values.NO_USER
         page = self._id("page_id", page_id) if named.page_id else values.ONLY_PAGE
         if named.page_id and self.served.pages is not None and page not in self.served.pages:
             if not self._takes_unknown:
@@ -177,8 +204,8 @@ class Request:
         return effect.of(int(position))
 
     def draws(self, visit: Visit, label: Label) -> np.ndarray:
-        """Return a draw for each ad. Without users it follows the time, so that orders vary."""
-        who = str(visit.instant) if visit.user == values.NO_USER else visit.user
+        """Return a draw for each ad. Each visit without a user has its own."""
+        who = visit.user or secrets.token_hex()
         refresh = self.served.cutoff or zlib.crc32(self.served.pointer["counts"].encode())
         keys = visit_keys(np.array([who], object), visit.page, refresh, self.models.trained.seed)
         return draws(keys if label == CLICK else ~keys, self.hashes)[0]
@@ -221,7 +248,9 @@ class Request:
             return now()
         if not isinstance(time, datetime) or time is pd.NaT or time.tzinfo is None:
             raise InputError(f"time: {str(time)[:60]!r} is no datetime with a zone")
-        return round(time.timestamp() * SECOND)
+        instant = round(time.timestamp() * SECOND)
+        require_not_past("time", instant, self.served.known_until, self.models.trained.timezone)
+        return instant
 
     def _identify(self, rows: np.ndarray, ads: list[Ad]) -> None:
         """Find the ads that are described, unknown, or not spelt as they are stored."""
@@ -258,7 +287,7 @@ class Request:
                 self._described[row] = columns
 
     def _by_stored_name(self, ad: Mapping[str, Any]) -> dict[str, Any]:
-        """Other keys are passed over, as a catalogue's other columns are."""
+        """Other keys are passed over, unless one of them may be meant for a column left out."""
         source = self.models.trained.ads
         stored = source.features() | {"ad_id": source.id_name, "booked_on": "booked_on"}
         names = {
@@ -268,23 +297,15 @@ class Request:
         }
         keys = {key: header_key(str(key)) for key in ad}
         columns = {names[key]: ad[given] for given, key in keys.items() if key in names}
-        others, texts = (
-            [str(given) for given, key in keys.items() if key not in names],
-            source.features("text"),
-        )
+        others = [str(given)[:60] for given, key in keys.items() if key not in names]
+        left_out = [column for name, column in source.features().items() if name not in columns]
+        if others and left_out:
+            raise InputError(
+                f"ads: one has the unknown key(s) {others[:5]} and lacks {left_out}. Correct or "
+                "remove those keys, or give each column that it lacks as None."
+            )
         if others and not columns:
             require_known("ads", others, list(stored.values()))
-        if others and texts and not texts.keys() & columns.keys():
-            raise InputError(
-                f"ads: one has the key {others[0][:60]!r} and none of the text columns, "
-                f"{list(texts.values())}, so it would be scored without its text"
-            )
-        left_out = [column for name, column in source.features().items() if name not in columns]
-        for key in others:
-            # Only a slip of the keyboard is refused, and not a longer name such as `category_id`.
-            alike = [column for column in left_out if abs(len(column) - len(key)) <= 1]
-            if meant := nearest(key, alike, MISSPELT_FROM):
-                raise InputError(f"ads: one has the key {key!r} and lacks {meant!r}. Mend it.")
         return columns
 
     def _content(self, rows: list[int]) -> tuple[pa.Table, np.ndarray]:
@@ -298,6 +319,9 @@ class Request:
         columns = {
             name: self._parsed(source, name, [ad[name] for ad in ads]) for name in source.features()
         }
+        for name, spellings in self.served.ads.spellings.items():
+            cells = [spellings.respelt(cell)[0] for cell in columns[name].to_pylist()]
+            columns[name] = pa.array(cells, pa.string())
         columns["ad_id"] = pa.array([self.ids[row] for row in rows], pa.string())
         columns["booked_on"] = pa.array(
             [self._pages(ad["booked_on"]) for ad in ads], pa.list_(pa.string())
@@ -325,10 +349,12 @@ class Request:
             )
         ):
             return value
+        if value is None and column == USER:
+            return values.NO_USER
         if (value is not None and not isinstance(value, Iterable)) or isinstance(value, str):
             ids = self._checked(column, values.parse_ids(_cell(column, value)), value)
-            if ids[0].is_valid:
-                return ids[0].as_py()
+            if ids[0].is_valid or column == USER:
+                return ids[0].as_py() or values.NO_USER
         raise InputError(f"{column}: {str(value)[:60]!r} is no id")
 
     def _parsed(self, source: Input, column: str, cells: Sequence[object]) -> pa.Array:

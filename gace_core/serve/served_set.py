@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gace_core import storage
 from gace_core.config import Config
+from gace_core.config.inputs import AdsInput
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import click_counts
@@ -34,12 +35,14 @@ from gace_core.readers.values import composed
 from gace_core.serve.pointer import (
     AD_KEY,
     FILE_LIST,
+    KNOWN_UNTIL,
     OF_CONVERSIONS,
     RECENT_USERS,
     SUMS,
     TOTALS,
     USERS_CUTOFF,
 )
+from gace_core.serve.spellings import Spellings
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import ListedFile
 from gace_core.storage.private_copies import PrivateCopy, require_whole
@@ -141,6 +144,7 @@ class KnownAds:
     content: pa.Table
     inputs: Batch
     """The CTR model's, as far as they belong to the ad."""
+    source: AdsInput
 
     @classmethod
     def load(cls, paths: Mapping[str, str], models: Models) -> Self:
@@ -164,7 +168,17 @@ class KnownAds:
                 inputs[name][rows] = column
         if embedded_ads != len(index.rows):
             raise InputError("the embeddings lack some ads, so the export is not whole")
-        return cls(index, pa.Table.from_batches(batches).combine_chunks(), inputs)
+        content, source = pa.Table.from_batches(batches).combine_chunks(), models.trained.ads
+        inputs["is_missing"] = blank_cells(content, source)
+        return cls(index, content, inputs, source)
+
+    @cached_property
+    def spellings(self) -> dict[str, Spellings]:
+        """Return those of each column of categories or tags."""
+        separators = dict.fromkeys(self.source.features("categorical")) | dict.fromkeys(
+            self.source.features("tags"), self.source.tag_separators
+        )
+        return {name: Spellings.of(self.content[name], of) for name, of in separators.items()}
 
     @cached_property
     def by_key(self) -> HashIndex:
@@ -269,6 +283,8 @@ class ServedSet:
     calibration: Calibration
     pages: frozenset[str] | None
     """The pages that may be asked for, if the export lists them."""
+    known_until: int
+    """The scores hold the clicks from before this time."""
 
     @property
     def cutoff(self) -> int:
@@ -318,6 +334,8 @@ class ServedSet:
         cutoff = storage.read_json(paths[USERS_CUTOFF]) if has_lag else statistics[CLICK].cutoff
         stored = storage.read_json(paths["calibration"]) if "calibration" in paths else {}
         pages = frozenset(storage.read_json(paths["pages"])) if "pages" in paths else None
+        ends = [statistics[CLICK].cutoff, manifest.ctr_trained_until + 1]
+        ends += [storage.read_json(paths[KNOWN_UNTIL])] if KNOWN_UNTIL in paths else []
         return cls(
             pointer=pointer,
             copies=copies,
@@ -330,6 +348,7 @@ class ServedSet:
             statistics=statistics,
             calibration=Calibration(**stored),
             pages=pages,
+            known_until=max(ends),
         )
 
 
@@ -342,7 +361,7 @@ def _private_copies(root: str, pointer: dict[str, str]) -> dict[str, PrivateCopy
             key: {n: ListedFile(*file) for n, file in files.items()}
             for key, files in stored.items()
         }
-    # `Ranker` has no use for the frozen model where there is a live one.
+    # Up to format 4, an export had a frozen model beside the live one.
     unused = ["vocabularies", TOTALS, *(["model"] if "live_model" in pointer else [])]
     listings = {key: listing for key, listing in listings.items() if key not in unused}
     for listing in listings.values():
@@ -369,6 +388,14 @@ def ad_fields(content: pa.Table | pa.RecordBatch, space: FeatureSpace, trained: 
     fields: dict[str, Any] = {f: content[name] for f, name in field_columns(trained.ads).items()}
     rows = pa.table({"ad_id": content["ad_id"]} | fields)
     return encoded(space, rows)
+
+
+def blank_cells(content: pa.Table, source: AdsInput) -> np.ndarray:
+    """Return [ads, features]: where an ad has no value."""
+    is_blank = np.zeros((len(content), len(source.features())), bool)
+    for at, name in enumerate(source.features()):
+        is_blank[:, at] = to_numpy(content[name].is_null())
+    return is_blank
 
 
 def _joined(parts: Iterable[Batch]) -> Batch:

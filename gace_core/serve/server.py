@@ -122,7 +122,18 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
     @app.post("/score", response_model=Scores, responses=refusals)
     async def score(body: ScoreRequest) -> Any:
         """Each ad's click probability, or another `target`."""
-        return await answer(body, lambda pinned: {"scores": pinned.score(**dict(body)).tolist()})
+        visit = {
+            name: getattr(body, name)
+            for name in ("user_id", "page_id", "ads", "context", "unknown")
+        }
+
+        def scored(pinned: Ranker) -> dict[str, Any]:
+            return {
+                "scores": pinned.score(**dict(body)).tolist(),
+                "missing": pinned.missing(**visit),
+            }
+
+        return await answer(body, scored)
 
     @app.post("/rank", response_model=Ranking, responses=refusals)
     async def rank(body: RankRequest) -> Any:

@@ -1,21 +1,16 @@
 """What a night leaves for a service, and the commands that read it."""
 
 import json
-import zlib
 
 import numpy as np
-import onnxruntime
 import pandas as pd
-import pyarrow as pa
 import pytest
 
 from gace_core import InputError, Ranker
 from gace_core.commands.score import score
 from gace_core.commands.similar import similar
-from gace_core.model.embedders.neighbourhoods import FULL_VIEW
-from gace_core.model.manifest import Manifest
-from gace_core.model.stored_ranker import load_network
-from tests.support.helpers import matrix, table
+from tests.support.helpers import full_config, table
+from tests.support.nights import SETTINGS
 
 
 @pytest.fixture(scope="module")
@@ -65,50 +60,36 @@ def test_recommendations_are_the_best_new_ads_for_the_page_unless_they_are_marke
     assert compared > 5
 
 
-def test_a_service_gets_the_frozen_models_scores_from_the_export_alone(nights, scores):
-    """Its inputs are made as the manual describes them, with nothing of gace."""
-    exports = nights.folder / "warehouse/exports"
-    files = {
-        name: exports / path
-        for name, path in json.loads((exports / "live.json").read_text()).items()
-    }
-    words = json.loads(files["vocabularies"].read_text())
-    rows = scores.dropna().merge(pd.read_parquet(files["embeddings"]), on="ad_id")
-    for name, key in {"ads": "ad_id", "users": "user_id"}.items():
-        fields = pd.read_csv(nights.folder / f"{name}.csv").set_index(key).add_prefix(f"{name}__")
-        rows = rows.join(fields, on=key)
-    users = [1 + zlib.crc32(user.encode()) % words["user_buckets"] for user in rows["user_id"]]
-    categories = [
-        rows[field["field"]].map(field["rows"]).fillna(0) for field in words["categories"]
-    ]
-    numbers = [
-        ((np.log1p(rows[field["field"]]) - field["mean"]) / field["deviation"]).clip(-4, 4)
-        for field in words["numbers"]
-    ]
-    inputs = {
-        "ad_row": rows["ad_row"].to_numpy(),
-        "ad_embedding": matrix(rows["embedding"]),
-        "categories": np.column_stack([users, *categories]).astype(np.int64),
-        "numbers": np.column_stack(numbers).astype(np.float32),
-        "offset": np.full(len(rows), words["offset"], np.float32),
-    }
-    (served,) = onnxruntime.InferenceSession(files["model"]).run(None, inputs)
-    folder = str(nights.folder / "warehouse/models" / rows["model_version_x"].iloc[0])
-    manifest, index = Manifest.load(folder), rows["ad_row"].to_numpy() - 1
-    index = np.where(index < 0, manifest.pool + rows.index, index)
-    vectors = np.zeros((index.max() + manifest.pool, 1, manifest.width), np.float32)
-    vectors[index, 0] = inputs["ad_embedding"]
-    own = manifest.ctr.features.encode(pa.Table.from_pandas(rows)) | {"offset": inputs["offset"]}
-    own |= {"ad_index": index, "view": np.full(len(rows), FULL_VIEW)}
-    np.testing.assert_allclose(
-        served, load_network(folder, vectors, frozen=True).score(own), atol=1e-5
+def test_a_live_version_has_no_second_model(nights):
+    pointer = json.loads((nights.folder / "warehouse/exports/live.json").read_text())
+    assert not pointer.keys() & {"model", "vocabularies"}
+    weights = (nights.folder / "warehouse/models" / pointer["model_version"]).glob("*.safetensors")
+    assert {file.stem for file in weights} == {"encoder", "live"}
+
+
+def test_pairs_are_scored_for_their_time_unless_its_clicks_already_count(spark, later):
+    config, ranker = full_config(later, SETTINGS), Ranker.load(later / "warehouse/exports")
+    times = pd.to_datetime(ranker.cutoff, unit="us", utc=True) + pd.to_timedelta(
+        [-1, 900, -60], "m"
     )
-    assert served.std() > 1e-3
+    pairs = pd.DataFrame({"user_id": "ann", "ad_id": "ad-00020", "page_id": "home", "time": times})
+    pairs.to_csv(later / "pairs.csv", index=False)
+    with pytest.raises(InputError, match=r"pairs.csv row 4, column 'time': .*`join_as_of"):
+        score(spark, config, str(later / "pairs.csv"))
+    pairs[:2].to_csv(later / "pairs.csv", index=False)
+    score(spark, config, str(later / "pairs.csv"))
+    scores = table(spark, config, "scores").sort_values("source_row")["score"]
+    served = [
+        ranker.score(user_id="ann", page_id="home", ads=["ad-00020"], time=at)[0]
+        for at in times[:2]
+    ]
+    np.testing.assert_allclose(scores, served, atol=1e-6)
+    assert abs(served[0] - served[1]) > 1e-5
 
 
-def test_a_pair_without_a_user_is_refused(spark, nights, tmp_path):
-    (tmp_path / "pairs.csv").write_text("user_id,ad_id,page_id\nann,fresh,home\n,fresh,home\n")
-    with pytest.raises(InputError, match=r"'user_id': missing.*pairs.csv row 3"):
+def test_a_pair_without_an_ad_is_refused(spark, nights, tmp_path):
+    (tmp_path / "pairs.csv").write_text("user_id,ad_id,page_id\nann,fresh,home\nann,,home\n")
+    with pytest.raises(InputError, match=r"'ad_id': missing.*pairs.csv row 3"):
         score(spark, nights.config, str(tmp_path / "pairs.csv"))
 
 

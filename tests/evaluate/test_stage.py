@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -9,6 +10,7 @@ from gace_core.evaluate.grid import Grid
 from gace_core.evaluate.split import cuts_of, splits
 from gace_core.evaluate.stage import evaluate
 from gace_core.ingest.stage import ingest
+from gace_core.model.features.interaction import Count
 from gace_core.spark.parquet import read_parquet
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
@@ -26,7 +28,7 @@ def test_the_parts_follow_the_protocol(spark, finished):
     config = full_config(finished, ["evaluation.hold_out_ads=0.3", "evaluation.seeds=2"])
     impressions = Scope.production(config).impressions(spark)
     hidden = []
-    for split in splits(impressions, config, Warehouse(config.warehouse)):
+    for split in splits(impressions, config, Scope.production(config)):
         training, validation, test = (
             impressions.where(part).toPandas()
             for part in (split.training, split.validation, split.test)
@@ -41,6 +43,23 @@ def test_the_parts_follow_the_protocol(spark, finished):
         assert not tuning & held_out
         hidden.append(removed)
     assert hidden[0] != hidden[1]
+
+
+@pytest.mark.parametrize("setting", ["nightly.warm_after=50", "nightly.window_days=2"])
+def test_what_decides_an_ads_warmth_is_evaluated_anew(spark, finished, setting):
+    before, after = (
+        Grid.plan(spark, config, Scope.production(config)).arm_folders
+        for config in (full_config(finished), full_config(finished, [setting]))
+    )
+    assert not set(before) & set(after)
+
+
+def test_the_backtest_keeps_to_the_limit_on_rows(spark, copy):
+    config = full_config(copy, ["training.max_rows=4000", "evaluation.embeddings=[id]"])
+    assert "leaves out the oldest" in str(evaluate(spark, config))
+    nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark).toPandas()
+    trained_on = np.stack(nodes["counts"])[:, Count.IMPRESSIONS :: len(Count)].sum()
+    assert 1000 < trained_on < 0.6 * 4000
 
 
 def test_an_empty_part_is_explained(spark, finished):
@@ -74,7 +93,8 @@ def test_flipping_every_test_label_changes_no_score_before_the_next_refresh(spar
     in_test = pd.to_datetime(log["time"]).dt.tz_localize(None) >= before["time"].min()
     log.loc[in_test, "click"] = 1 - log["click"]
     log.sample(frac=1, random_state=0).to_csv(copy / "impressions.csv", index=False)
-    flipped = full_config(copy)
+    # The flipped rows would otherwise be an outage.
+    flipped = full_config(copy, ["nightly.max_change=1000"])
     live = [Warehouse(flipped.warehouse).table(name) for name in ("nodes", "edges", "embeddings")]
     states = [table.state() for table in live]
 

@@ -73,6 +73,23 @@ def test_a_gain_needs_an_interval_above_zero(interval):
     assert "No measurable gain on new ads" in render_report(given)
 
 
+@pytest.mark.parametrize(
+    ("gain", "headline"),
+    [(-0.0001, "No measurable"), (0.0019, "No measurable"), (-0.0021, "Do not")],
+)
+def test_a_small_difference_is_a_tie_however_sure_it_is(gain, headline):
+    gains = [("gace", "id", "new", gain, gain - 1e-5, gain + 1e-5)]
+    assert verdict(results({"id": 0.5, "gace": 0.6}, gains)).headline.startswith(headline)
+
+
+def test_the_short_form_keeps_the_bad_news():
+    gains = [("gace", "id", "new", 0.02, 0.01, 0.03)]
+    first, second = verdict(
+        results({"id": 0.5, "gace": 0.6}, gains, calibration=1.3)
+    ).in_short.splitlines()
+    assert (first[:6], second[:16]) == ("Use it", "  NOT CALIBRATED")
+
+
 def test_beating_ids_is_no_gain_if_the_users_ranker_is_as_good():
     gains = [("gace", "id", "new", 0.02, 0.01, 0.03), ("gace", "baseline", "new", 0, -0.01, 0.01)]
     assert not verdict(results({"baseline": 0.6, "id": 0.5, "gace": 0.6}, gains)).helps

@@ -5,12 +5,15 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from gace_core import InputError, Ranker
 from gace_core.readers import values
+from gace_core.serve.spellings import Spellings
 from tests.support.agreement import differences
 from tests.support.helpers import full_config, with_other_priors
 from tests.support.nights import SETTINGS
@@ -63,18 +66,21 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
         ({"page_id": "Home"}, "'Home' is unknown, and the nearest is 'home'"),
         ({"page_id": "hoem"}, "the nearest is 'home'"),
         ({"unknown": "skip"}, "choose from refuse, new"),
-        ({"ads": [{"Title 1": "Boots", "category": "pets"}]}, "'Title 1' and none of the text"),
+        ({"ads": [{"Title 1": "Boots", "category": "pets"}]}, r"\['Title 1'\] and lacks \['title'"),
         ({"ads": "ad-00020"}, "give a list"),
         ({"ads": [None]}, "is no id"),
-        ({"ads": [{"titel": "Boots"}]}, "the nearest is 'title'"),
-        ({"ads": [{"title": "Boots", "prcie": 9}]}, "the key 'prcie' and lacks 'price'"),
-        ({"ads": [{"summary": "Boots"}]}, "'summary' is unknown; choose from title"),
+        (
+            {"ads": [{"title": "x", "category": "y", "cost": 9}]},
+            r"\['cost'\] and lacks \['price'\]",
+        ),
+        ({"ads": [{"ad_id": "ad-00020", "summary": "Boots"}]}, r"unknown key\(s\) \['summary'\]"),
         ({"ads": [{"price": "cheap"}]}, "price: 'cheap': not a finite number"),
         ({"ads": [{"price": "9 EUR"}]}, "amounts in EUR"),
         ({"ads": [{"title": {"en": "Boots"}}]}, "neither text nor a number"),
         ({"ads": [{"title": "x" * 100_001}]}, "longer than"),
         ({"ads": [{"title": "Boots", "booked_on": "home"}]}, "a list of page ids"),
-        ({"user_id": ""}, "user_id: '' is no id"),
+        ({"user_id": ["ann"]}, "user_id: .* is no id"),
+        ({"time": datetime(2025, 3, 14, 23, 50, tzinfo=UTC)}, "lies before .* `join_as_of"),
         ({"page_id": None}, "page_id: 'None' is no id"),
         ({"context": {"position": 1}}, "none of the log's features"),
         ({"baseline_scores": [0.1] * 4}, "without a baseline_score"),
@@ -86,6 +92,38 @@ def test_an_ads_values_are_read_as_its_row_would_be_whatever_is_beside_it(ranker
 def test_bad_input_is_named(ranker, changes, message):
     with pytest.raises(InputError, match=message):
         ranker.rank(**VISIT | {"ads": ADS} | changes)
+
+
+def test_a_request_may_be_a_little_behind_the_cutoff(ranker):
+    on_time, behind = (
+        ranker.score(**VISIT, ads=ADS, time=datetime.fromtimestamp(ranker.cutoff / 1e6 - lag, UTC))
+        for lag in (0, 120)
+    )
+    np.testing.assert_array_equal(behind, on_time)
+
+
+def test_letter_case_finds_a_value_and_the_reply_lists_what_was_unknown(ranker):
+    ad = {"title": "Cheap dog food", "category": "pets", "price": 9.99}
+    ads = [ad, ad | {"category": "PETS"}, ad | {"category": "pests"}, {"title": "x"}, "ad-00000"]
+    ranked = sorted(ranker.rank(**VISIT, ads=ads), key=lambda one: one.position)
+    assert ranked[1].score == pytest.approx(ranked[0].score, abs=1e-6) != ranked[2].score
+    missing = [(), (), ("category",), ("category", "price"), ("title",)]
+    assert [one.missing for one in ranked] == ranker.missing(**VISIT, ads=ads) == missing
+    assert ranker.missing(page_id="hoem", ads=[ad], unknown="new") == [("user_id", "page_id")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "separators", "expected"),
+    [
+        ("cpm", None, ("CPM", True)),
+        ("us", None, ("us", True)),
+        ("Us", None, ("Us", False)),
+        ("cpc|video", "|", ("CPC, video", True)),
+    ],
+)
+def test_only_the_one_value_that_can_be_meant_is_taken(cell, separators, expected):
+    known = pa.chunked_array([["CPM", "CPC", "US", "us", None]])
+    assert Spellings.of(known, separators).respelt(cell) == expected
 
 
 def test_unknown_pages_and_ids_can_be_scored_as_new_ones_and_are_marked(ranker):

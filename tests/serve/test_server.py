@@ -57,7 +57,10 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
     np.testing.assert_allclose(scores, ranker.score(**own), atol=1e-6)
     answer = post(server, "rank", json=visit | {"top": 2, "explore": True}).json()
     expected = ranker.rank(**own, top=2, explore=True)
-    assert answer["ranked"] == [pytest.approx(ad._asdict()) for ad in expected]
+    assert [ad.pop("missing") for ad in answer["ranked"]] == [list(ad.missing) for ad in expected]
+    assert [tuple(ad.values()) for ad in answer["ranked"]] == [
+        pytest.approx(ad[:-1]) for ad in expected
+    ]
     assert answer["version"] == ranker.version
     counted = server.client.get(f"{server.url}/metrics").text
     assert 'gace_requests_total{route="/embed",status="200"} 1.0' in counted
@@ -74,7 +77,7 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
         ('{"ads": [], "top": -1}', 422, "top: "),
         ('{"ads": [], "time": "2025-03-01T10:00"}', 422, "time: "),
         ('{"ads": ["unheard of"]}', 422, "ads: 'unheard of' is not in the export"),
-        ('{"ads": ["fresh"], "page_id": "home"}', 422, "user_id: "),
+        ('{"ads": ["fresh"], "user_id": "ann"}', 422, "page_id: "),
         (json.dumps(VISIT | {"ads": [{"title": "\ud800"}]}), 422, "title: "),
         (json.dumps({"ads": [1] * 2001}), 422, "ads: List should have at most 2000"),
         (json.dumps({"ads": [{}] * 101}), 422, "more than 100 are described"),

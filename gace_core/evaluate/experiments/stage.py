@@ -21,6 +21,7 @@ from gace_core.logs import printable
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, days_from, local_time
+from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import impressions_of
 from gace_core.warehouse.tables import Warehouse
 
@@ -40,6 +41,12 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
     with step("Measuring the experiment"), ExitStack() as cleanup:
         rows, earlier, lines = _read(spark, config, log, cleanup)
         assigned = rows.where(F.isnotnull("arm"))
+        if anonymous := assigned.where(~is_identified()).count():
+            summary.notes.append(
+                f"{anonymous:,} rows of visitors without an id are left out, since arms are "
+                "compared by their users."
+            )
+        assigned = assigned.where(is_identified())
         if settings.start:
             (start,) = cut_points(rows, [settings.start], config.timezone)
         else:

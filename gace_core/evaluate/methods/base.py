@@ -14,6 +14,7 @@ from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.visitors import is_identified
 from gace_core.training.ctr.shards import ClickShards
 from gace_core.training.ctr.signals import has_signals
 from gace_core.training.encoder.shards import GraphShards
@@ -56,6 +57,7 @@ class Prepared:
     def training_clicks(self, spark: SparkSession) -> DataFrame:
         """user_id, time and ad_index."""
         clicks = self.scope.impressions(spark).where(self.scope.sees()).where("click > 0")
+        clicks = clicks.where(is_identified())
         return clicks.join(self.nodes(spark), "ad_id").select("user_id", "time", "ad_index")
 
 
