@@ -70,7 +70,9 @@ def require_accepted(warehouse: Warehouse, alarms: Sequence[Alarm], accept: bool
         texts.append(f"and {len(fresh) - MOST_SHOWN:,} more")
     if fresh and not accept:
         raise BrokenInputs(
-            "\n  ".join(["the inputs look broken, so they were not stored:", *texts])
+            "\n  ".join(
+                ["the inputs look broken, so none of them was stored or published:", *texts]
+            )
             + "\nMend the files. If they are right, give --accept to `gace ingest` or to the "
             "command that publishes.",
             fresh,
