@@ -19,8 +19,9 @@ from gace_core.errors import InputError, require_known
 from gace_core.evaluate.results import Results
 from gace_core.evaluate.stage import evaluate
 from gace_core.ingest.stage import on_ingested
+from gace_core.spark.engines import is_connect
 from gace_core.spark.s3 import connect_to_s3
-from gace_core.spark.session import require_classic, require_delta
+from gace_core.spark.session import require_delta
 from gace_core.spark.settings import own_settings
 from gace_core.storage import TABLE_PREFIX
 from gace_core.training.encoder.stage import current_encoder
@@ -82,7 +83,6 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iter
     require_known("input", inputs, INPUT_TABLES)
     given = {name: rows for name, rows in inputs.items() if rows is not None}
     spark, sections = given["impressions"].sparkSession, dict(settings)
-    require_classic(spark)
     require_delta(spark)
     with own_settings(spark), ExitStack() as cleanup:
         for name, rows in given.items():
@@ -92,6 +92,6 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iter
             cleanup.callback(spark.catalog.dropTempView, view_name)
             sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view_name}
         config = config_from(sections)
-        if any(map(storage.is_remote, config.paths)):
+        if any(map(storage.is_remote, config.paths)) and not is_connect(spark):
             connect_to_s3(spark)
         yield config

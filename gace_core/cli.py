@@ -11,12 +11,17 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
 from importlib.util import find_spec
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from gace_core.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from gace_core.config import Config
 
 COMMANDS = {
     "demo": ("commands.demo.stage:demo", "run everything on a simulated log"),
@@ -63,6 +68,9 @@ WITH_MODELS = (
     *("demo", "run", "evaluate", "train-ctr", "nightly"),
     *("refresh", "accept", "promote", "score"),
 )
+# They fit several models at once.
+WITH_FITS = ("demo", "run", "evaluate")
+DEMO_SETTINGS = "gace_core.commands.demo.stage:demo_config"
 
 
 def day(text: str) -> date:
@@ -224,40 +232,60 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
             return pkgutil.resolve_name(place)(options.config, **command_options)
     if options.command == "demo":
         arguments: tuple[object, ...] = (options.out, options.set)
-        paths: list[str] = []
+        config = pkgutil.resolve_name(DEMO_SETTINGS)(*arguments)
     else:
-        config = load_config(options.config, options.set)
-        given = filter(None, map(command_options.get, ("pairs", "log", "users", "source")))
-        arguments, paths = (config,), [*config.paths, *given]
+        arguments = (config := load_config(options.config, options.set),)
     if options.command in WITHOUT_SPARK:
         return pkgutil.resolve_name(place)(*arguments, **command_options)
-    from gace_core.spark.session import preload_models, start_spark
+    from gace_core.spark.engines import naming_engine_faults
     from gace_core.spark.settings import own_settings
-    from gace_core.spark.small_jobs import are_small
 
-    stored = (
-        f"{root}/tables/{name}" for root in paths[:1] for name in ("impressions", "embeddings")
-    )
-    is_small = not command_options.get("follow") and are_small(paths[1:]) and are_small(stored)
+    with ExitStack() as cleanup:
+        with _stderr_to(sys.stderr if options.verbose else spark_messages):
+            spark, announcement = _start_engine(options, config, place, cleanup)
+        logging.getLogger("gace").info(announcement)
+        with own_settings(spark), naming_engine_faults(spark):
+            summary = pkgutil.resolve_name(place)(spark, *arguments, **command_options)
+    return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
+
+
+def _start_engine(
+    options: argparse.Namespace, config: "Config", place: str, cleanup: ExitStack
+) -> tuple["SparkSession", str]:
+    """Return the session, and a line that says which it is. `place` is the command's function."""
+    from gace_core.commands.engine_choice import choose_engine, is_within
+    from gace_core.spark import small_jobs
+    from gace_core.spark.engines import is_connect
+    from gace_core.spark.session import preload_models, start_spark
+
+    named = (getattr(options, name, None) for name in ("pairs", "log", "users", "source"))
+    given, follows = list(filter(None, named)), getattr(options, "follow", False)
+    choice = choose_engine(config, given, options.master, follows)
+    if choice.is_embedded:
+        from gace_core.spark.embedded import start_embedded
+
+        spark = start_embedded()
+        if options.command in WITH_FITS:
+            preload_models(spark)
+        return spark, f"The embedded engine runs this, because {choice.reason}"
     # Each takes seconds, and the JVM is another process.
-    with (
-        _stderr_to(sys.stderr if options.verbose else spark_messages),
-        ThreadPoolExecutor(1) as beside,
-    ):
-        loading = beside.submit(pkgutil.resolve_name, place)
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(pkgutil.resolve_name, place)
         spark = start_spark(
             options.master,
-            s3=any(str(path).startswith(("s3://", "s3a://")) for path in paths),
-            small=is_small,
+            s3=any(path.startswith(("s3://", "s3a://")) for path in [*config.paths, *given]),
+            small=not follows and is_within(small_jobs.MOST_BYTES, config, given),
         )
         if options.command in WITH_MODELS:
             preload_models(spark)
-    stage = loading.result()
-    logging.getLogger("gace").info("Spark %s runs on %s", spark.version, spark.sparkContext.master)
-    with spark, own_settings(spark):
-        spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
-        summary = stage(spark, *arguments, **command_options)
-    return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
+    if is_connect(spark):
+        return spark, f"Spark {spark.version} runs this through Spark Connect"
+    cleanup.callback(spark.stop)
+    spark.sparkContext.setLogLevel("INFO" if options.verbose else "ERROR")
+    return (
+        spark,
+        f"Spark {spark.version} runs on {spark.sparkContext.master}, because {choice.reason}",
+    )
 
 
 @contextmanager

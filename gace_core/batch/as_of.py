@@ -14,6 +14,7 @@ from gace_core.errors import InputError, require_known
 from gace_core.model.manifest import Manifest
 from gace_core.readers.values import NO_USER, ONLY_PAGE
 from gace_core.spark.timeline import local_day
+from gace_core.spark.unions import union_with_nulls
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
 
@@ -84,7 +85,7 @@ def join_as_of(
     known = slotted(history, "ad_id", "valid_from", F.ceil).select(
         *keys, "kind", F.struct(*added).alias("_known")
     )
-    events = known.unionByName(rows.select(*keys).distinct(), allowMissingColumns=True)
+    events = union_with_nulls(known, rows.select(*keys).distinct())
     in_order = Window.partitionBy("_ad").orderBy(
         "_slot",
         F.asc_nulls_last("_known.valid_from"),

@@ -13,6 +13,7 @@ from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, VECTORS_FOLDER, Manifest
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.tasks import map_batches
 from gace_core.storage.delta_files import label_of
 from gace_core.training.features.statistics import total_of
 from gace_core.training.features.text_vectors import with_text_vectors
@@ -131,4 +132,4 @@ def embedded(
             columns = [batch["ad_id"], batch["_content_hash"], *arrays, *batch.columns[len(read) :]]
             yield pa.RecordBatch.from_arrays(columns, schema.names)
 
-    return given.mapInArrow(embed, schema)
+    return map_batches(given, embed, schema)

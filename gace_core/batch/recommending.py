@@ -24,7 +24,10 @@ from gace_core.model.manifest import Manifest
 from gace_core.model.rankers.network import SCORING_BATCH
 from gace_core.model.training.shards import Batch
 from gace_core.readers.values import NO_USER
+from gace_core.spark.engines import cores_of
+from gace_core.spark.local_rows import from_arrow
 from gace_core.spark.progress import Summary, step
+from gace_core.spark.tasks import map_batches, shared
 from gace_core.spark.timeline import end_of, in_windows
 from gace_core.spark.visitors import is_identified
 from gace_core.training.features.statistics import MAX_PAGES
@@ -140,20 +143,17 @@ def recommend(scorer: Scorer, day: date | None) -> Summary:
                 users = profiles.union(users.join(profiles, "user_id", "anti"))
             visits = users.crossJoin(served)
         visits = scorer.with_users(visits.where(is_identified()), (last or 0) + 1)
-        shared = spark.sparkContext.broadcast(candidates)
-        cleanup.callback(shared.unpersist)
+        candidates_by_page = shared(spark, candidates, cleanup)
 
         def choose(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 for page in batch["page_id"].unique().to_pylist():
                     on_page = batch.filter(pc.equal(batch["page_id"], page))
-                    yield chooser.best(on_page, page, shared.value[page])
+                    yield chooser.best(on_page, page, candidates_by_page()[page])
 
         rows = visits.select(*scorer.model_columns(visits))
         # Rows are small and their work is large, which Spark's own partitioning cannot know.
-        rows = rows.repartition(2 * spark.sparkContext.defaultParallelism).mapInArrow(
-            choose, RESULT
-        )
+        rows = map_batches(rows.repartition(2 * cores_of(spark)), choose, RESULT)
         table.replace(rows.withColumn("model_version", F.lit(live.version)))
     ads = len({ad for page in candidates.values() for ad in page.ids.to_pylist()})
     summary.wrote(
@@ -163,7 +163,7 @@ def recommend(scorer: Scorer, day: date | None) -> Summary:
 
 
 def _page_ids(spark: SparkSession, pages: list[str]) -> DataFrame:
-    return F.broadcast(spark.createDataFrame(pa.table({"page_id": pa.array(pages, pa.string())})))
+    return F.broadcast(from_arrow(spark, pa.table({"page_id": pa.array(pages, pa.string())})))
 
 
 def _candidates(
@@ -190,10 +190,13 @@ def _candidates(
         # The logistic curve stands in for the normal one, which Spark cannot invert.
         even = draw(chooser.seed, F.lit(chooser.refresh), "page_id", "ad_id")
         drawn = F.log(even / (1 - even)) / LOGISTIC_DEVIATION
-        merit = F.log(F.try_divide("score", 1 - merit)) + DRAW_WIDTH * F.col("uncertainty") * drawn
+        merit = (
+            F.log(F.expr("score / nullif(1 - score, 0)"))
+            + DRAW_WIDTH * F.col("uncertainty") * drawn
+        )
         most *= POOL_FACTOR
-    rank = F.row_number().over(Window.partitionBy("page_id").orderBy(merit.desc(), "ad_id"))
-    best = scored.withColumn("rank", rank).where(F.col("rank") <= most)
+    rank = F.row_number().over(Window.partitionBy("page_id").orderBy(F.desc("merit"), "ad_id"))
+    best = scored.withColumn("merit", merit).withColumn("rank", rank).where(F.col("rank") <= most)
     best = scorer.with_ads(
         best.withColumnRenamed("page_id", "page").withColumn("user_id", F.lit(NO_USER))
     )

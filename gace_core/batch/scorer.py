@@ -33,6 +33,7 @@ from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
 from gace_core.model.training.shards import Shards
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
+from gace_core.spark.tasks import map_batches
 from gace_core.spark.timeline import last_instant
 from gace_core.training.ctr.examples import with_fields, with_profiles
 from gace_core.training.ctr.replay import LogReplay
@@ -168,7 +169,7 @@ class Scorer:
                 )
 
         slim = rows.select(*self.model_columns(rows), "is_unknown", "kept")
-        return slim.mapInArrow(score, kept.schema.toNullable())
+        return map_batches(slim, score, kept.schema.toNullable())
 
     def replay(
         self, log: DataFrame, shifts: DataFrame | None, trained_sums: Counted | None

@@ -18,6 +18,7 @@ from gace_core.model.live.examples import DRAWS, Replayer
 from gace_core.model.manifest import FACTORS_FOLDER, Manifest
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
+from gace_core.spark.unions import union_with_nulls
 from gace_core.training.ctr.examples import with_fields
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.training.ctr.shards import ROWS_PER_GROUP
@@ -62,7 +63,7 @@ def _replayed(
     zeros = dict.fromkeys(["click", "impressions", "weight", "repeat", "exposure"], F.lit(0))
     asked = visits.withColumns(zeros | {"identity": F.xxhash64(*VISIT), "is_asked": F.lit(True)})
     log = as_trained(log, config.impressions).drop("seen")
-    rows = log.unionByName(asked, allowMissingColumns=True)
+    rows = union_with_nulls(log, asked)
     rows = with_fields(rows, warehouse.table("ads").read(spark), config.ads, "ad_id")
     rows = with_priors(rows, warehouse, manifest, last_edit(spark, warehouse, manifest))
     # With the highest draw, no row gets older statistics than production had.

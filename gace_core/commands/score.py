@@ -64,7 +64,7 @@ def _score_pairs(target: Target, scorer: Scorer, path: str, pages: list[str]) ->
         keep = ["user_id", "ad_id", "page_id", "source_file", "source_row"]
         has_positions = source.columns.position and live.knowledge.positions
         rows = with_exposure(rows, live.knowledge.positions) if has_positions else rows
-        exposure = F.expr("if(isnull(position), 1, exposure)" if has_positions else "1")
+        exposure = F.expr("if(isnull(position), 1D, exposure)" if has_positions else "1D")
         scored = scorer.scored(
             rows.withColumns(context | {"_exposure": exposure}), [*keep, "_exposure"]
         )

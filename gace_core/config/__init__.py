@@ -286,6 +286,8 @@ class Config(Section):
     """The IANA zone of day boundaries, and of times that carry no zone."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     """Seeds weights, sampling and hold-outs."""
+    engine: Literal["auto", "spark", "embedded"] = "auto"
+    """What runs a command's queries. `auto` takes the embedded engine for small work."""
     impressions: ImpressionsInput
     clicks: ClicksInput | None = None
     conversions: ConversionsInput | None = None

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.live.calibration import replayed_shifts
 from gace_core.model.measures import NO_GROUP, Scored
+from gace_core.spark.tasks import map_groups
 from gace_core.spark.visitors import user_group
 
 SCORES = "row bigint, score double, model string, embedding string"
@@ -40,4 +41,4 @@ def corrected(scores: DataFrame, rows: DataFrame) -> DataFrame:
     # One user's excess has no sample weight, and production leaves it out too.
     keys["weight"] = F.col("sample_weight") / F.col("impressions")
     rows = rows.withColumns(keys).drop("user_id", "ad_id")
-    return scores.join(rows, "row").groupBy("model", "embedding").applyInArrow(replay, SCORES)
+    return map_groups(scores.join(rows, "row"), ["model", "embedding"], replay, SCORES)

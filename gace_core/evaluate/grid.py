@@ -23,6 +23,7 @@ from gace_core.logs import log
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.live.delays import Delay
+from gace_core.spark.engines import cores_of
 from gace_core.spark.launch import launch_many
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
@@ -90,7 +91,7 @@ class Grid:
 
     def run(self, spark: SparkSession) -> None:
         config, (first, *others) = self.config, self.backtests
-        at_once = min(config.evaluation.at_once, max(2, spark.sparkContext.defaultParallelism))
+        at_once = min(config.evaluation.at_once, max(2, cores_of(spark)))
         # The first stores what the others share: text vectors, and without a hold-out the graph.
         vectors = first.unfitted_vectors(spark)
         for more in side_by_side((partial(one.unfitted_vectors, spark) for one in others), at_once):

@@ -20,6 +20,7 @@ from gace_core.evaluate.results import MODEL, TREES, Comparison, Record
 from gace_core.model.arrays import to_numpy
 from gace_core.model.measures import NO_GROUP, Scored, influences, measure
 from gace_core.spark.caching import cached
+from gace_core.spark.tasks import map_groups
 from gace_core.spark.visitors import user_group
 
 ARM = ["model", "embedding", "seed"]
@@ -105,7 +106,7 @@ def _gains(slices: DataFrame) -> list[Record]:
         F.col("influence").alias("theirs"),
     )
     paired = summed.join(other, ["model", "ads", "ad"]).where("embedding != versus")
-    spread = F.expr("sqrt(sum(pow(try_divide(influence - theirs, 1 - share), 2)))")
+    spread = F.expr("sqrt(sum(pow((influence - theirs) / nullif(1 - share, 0), 2)))")
     effective = F.expr("pow(sum(part), 2) / sum(pow(part, 2))")
     pairs = sorted(paired.groupBy(*arm, "versus").agg(spread, effective, F.count("*")).collect())
     records = []
@@ -166,4 +167,4 @@ def _per_slice(
         F.xxhash64("ad_id").alias("ad"),
         F.explode("groups").alias("ads"),
     )
-    return slim.groupBy(*keys.names).applyInArrow(apply, from_arrow_schema(schema))
+    return map_groups(slim, keys.names, apply, from_arrow_schema(schema))

@@ -20,7 +20,7 @@ def sample_neighbours(spark: SparkSession, config: Config, scope: Scope) -> list
     ]
     whole = F.concat_ws(" · ", *shown)
     text = F.when(
-        F.length(whole) > TEXT_LENGTH, F.concat(F.left(whole, F.lit(TEXT_LENGTH)), F.lit("…"))
+        F.length(whole) > TEXT_LENGTH, F.concat(F.substring(whole, 1, TEXT_LENGTH), F.lit("…"))
     )
     texts = scope.ads(spark).select("ad_id", text.otherwise(whole).alias("text"))
     rate = F.col("interaction")[STATISTICS.index("click_rate")].alias("click_rate")

@@ -14,7 +14,9 @@ from gace_core.ingest.log_change import LogChange, as_delivered
 from gace_core.ingest.merging import IS_NEW
 from gace_core.ingest.nearest_rows import among, days_around, with_nearest_row
 from gace_core.spark.caching import cached
+from gace_core.spark.local_rows import planned_apart
 from gace_core.spark.timeline import MICROSECONDS, on_days
+from gace_core.spark.unions import union_with_nulls
 from gace_core.warehouse.tables import CLICKED_AT
 
 # With the columns that link it to a click, these tell an impression from any other.
@@ -100,7 +102,8 @@ def _labelled(log: DataFrame, links: DataFrame, link: list[str]) -> DataFrame:
     """Give the rows their clicks. A table may hold equal rows, and then one of them gets it."""
     key = [*link, *PLACE, IS_STORED]
     is_first = F.row_number().over(Window.partitionBy(*key).orderBy("time")) == 1
-    clicked = log.join(links, key).withColumn(CLICKED_AT, F.when(is_first, F.col(CLICKED_AT)))
+    clicked = planned_apart(log.join(links, key))
+    clicked = clicked.withColumn(CLICKED_AT, F.when(is_first, F.col(CLICKED_AT)))
     clicked = clicked.withColumn("click", F.isnotnull(CLICKED_AT).cast("int"))
-    rows = log.join(links, key, "anti").unionByName(clicked, allowMissingColumns=True)
+    rows = union_with_nulls(log.join(links, key, "anti"), clicked)
     return rows.drop(IS_STORED)

@@ -11,6 +11,7 @@ from gace_core.model.features.space import field_columns
 from gace_core.model.live.clock import SECOND
 from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import log_rows
+from gace_core.warehouse.outcome_rows import READINGS
 from gace_core.warehouse.tables import REPEATS, schema_of
 
 # Two servers' clocks differ, so a conversion may be stamped so long before its click.
@@ -19,7 +20,6 @@ LEAD = 600 * SECOND
 MOST_CONVERSIONS = 3
 # Together these tell a click from every other.
 CLICK_KEY = ["identity", "repeat"]
-READINGS = schema_of("outcomes").columns["readings"][0]
 
 
 def columns_of_outcomes(source: ImpressionsInput) -> list[str]:
@@ -37,7 +37,7 @@ def clicks_of(stored: DataFrame, source: ImpressionsInput, link: Sequence[str] =
     keep.append("value" if named.value else "double(null) AS value")
     rows = log_rows(stored.where("click > 0"), source, keep=keep).withColumn("clicks", F.lit(1))
     rows = rows.withColumns(
-        {"converted_at": F.col("time"), "mean": F.expr("try_divide(value, conversions)")}
+        {"converted_at": F.col("time"), "mean": F.expr("value / nullif(conversions, 0)")}
     )
     # Equal rows without a user are clicks of different visitors.
     alone = F.least(F.coalesce("conversions", F.lit(0)), F.lit(MOST_CONVERSIONS))
@@ -66,9 +66,8 @@ def with_events(clicks: DataFrame, matches: DataFrame, source: ImpressionsInput)
         "value",
     )
     counted = converted.withColumn("conversions", _capped())
-    mean_value = F.try_divide(
-        _so_far("conversions * value", *CLICK_KEY),
-        _so_far("if(isnull(value), 0, conversions)", *CLICK_KEY),
+    mean_value = _so_far("conversions * value", *CLICK_KEY) / F.nullif(
+        _so_far("if(isnull(value), 0D, conversions)", *CLICK_KEY), F.lit(0)
     )
     reading = F.struct(
         "converted_at", _so_far("conversions", *CLICK_KEY), mean_value, F.lit(None).cast("bigint")
@@ -122,10 +121,11 @@ def totals_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
     )
     reading = (
         "struct(_ends[row.source] AS time, coalesce(row.conversions, 0) AS conversions, "
-        f"try_divide({value}, row.conversions) AS value)"
+        f"({value}) / nullif(row.conversions, 0) AS value)"
     )
     # Of reports that end together only the newest counts, and none that ends after the shown one.
-    newest_first = f"transform(_reported, row -> {reading})"
+    kind = "array<struct<time: timestamp, conversions: double, value: double>>"
+    newest_first = f"CAST(transform(_reported, row -> {reading}) AS {kind})"
     kept = "filter(_all, (row, at) -> !exists(slice(_all, 1, at), newer -> newer.time <= row.time))"
     readings = (
         f"transform(reverse({kept}), (row, at) -> struct(if(at = 0, time, row.time) AS time, "

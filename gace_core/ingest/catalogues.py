@@ -18,6 +18,7 @@ from gace_core.ingest.rows import Validator
 from gace_core.ingest.staging import Staged
 from gace_core.ingest.update import Update, currencies_of, require_rows, summary_line
 from gace_core.spark.caching import cached
+from gace_core.spark.unions import union_with_nulls
 from gace_core.warehouse.tables import IS_DROPPED, Table, Warehouse, listed
 
 # In `ads`, where they are read from the log's files: the time of the row that each is from.
@@ -95,7 +96,7 @@ def _with_earlier_ads(rows: DataFrame, table: Table, features: list[str]) -> Dat
     if not table.exists():
         return rows
     stored = _typed_like(rows, table.read(rows.sparkSession))
-    both = rows.withColumn("_arrives", F.lit(True)).unionByName(stored, allowMissingColumns=True)
+    both = union_with_nulls(rows.withColumn("_arrives", F.lit(True)), stored)
     newest = Window.partitionBy("ad_id").orderBy(F.desc(DESCRIBED_AT), F.desc("_arrives"))
     return both.withColumn("_rank", F.row_number().over(newest)).where("_rank = 1")
 
@@ -110,7 +111,7 @@ def _with_dropped_ads(rows: DataFrame, stored: DataFrame, plan: Plan) -> DataFra
         lengths = [row[0] for row in rows.dropna(subset=name).select(F.size(name)).head(1)]
         dropped = dropped.withColumn(name, F.when(F.size(name).isin(lengths), F.col(name)))
     dropped = dropped.withColumn(IS_DROPPED, F.lit(True))
-    return rows.withColumn(IS_DROPPED, F.lit(False)).unionByName(dropped, allowMissingColumns=True)
+    return union_with_nulls(rows.withColumn(IS_DROPPED, F.lit(False)), dropped)
 
 
 def _typed_like(rows: DataFrame, stored: DataFrame) -> DataFrame:

@@ -42,6 +42,7 @@ from gace_core.warehouse.tables import Warehouse
 SHOWN_PER_EXPECTED = 100
 # Sales swing more than clicks do, so they must be off by so many times `nightly.max_change`.
 TOLERANCE = 1.5
+STEPS = "array<struct<time: timestamp, expected: double, came: double>>"
 
 
 def review_conversions(spark: SparkSession, config: Config, first_changed: date) -> Summary:
@@ -91,10 +92,11 @@ def _arrivals(rows: DataFrame, config: Config, complete_from: int) -> Traffic | 
         "array(struct(time, 0D AS expected, weight * click AS came))"
         if has_totals
         else "transform(seen, (one, at) -> struct(one.time, 0D AS expected, "
-        "weight * (one.conversions - coalesce(get(seen, at - 1).conversions, 0)) AS came))"
+        "weight * (one.conversions - coalesce(get(seen, at - 1)['conversions'], 0)) AS came))"
     )
     steps = rows.withColumn("expected", expected).selectExpr(
-        f"inline(array_append({came}, struct(time, expected, 0D AS came)))"
+        f"inline(concat(CAST({came} AS {STEPS}), "
+        f"CAST(array(struct(time, expected, 0D)) AS {STEPS})))"
     )
     slot = F.floor(F.unix_micros("time") / SLOT)
     cells = steps.groupBy(slot).sum("expected", "came").toArrow()

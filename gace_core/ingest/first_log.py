@@ -104,14 +104,14 @@ def _with_appeal(rows: DataFrame, is_suspect: Column) -> DataFrame:
         F.sum("click").alias("clicks"), F.sum("impressions").alias("shown")
     )
     clicks, shown = (
-        F.sum(F.expr(f"if(is_suspect, 0, {name})")).over(Window.partitionBy("page_id"))
+        F.sum(F.expr(f"if(is_suspect, 0D, {name})")).over(Window.partitionBy("page_id"))
         for name in ("clicks", "shown")
     )
     pairs = pairs.withColumn("expected", F.col("shown") * (clicks + 1) / (shown + 2))
     overall = f"(sum(clicks) + {PRIOR_CLICKS}) / (sum(expected) + {PRIOR_CLICKS})"
     appeal = (
-        f"(sum(if(is_suspect, 0, clicks)) + {HALF_KNOWN_CLICKS} * {overall}) "
-        f"/ (sum(if(is_suspect, 0, expected)) + {HALF_KNOWN_CLICKS}) AS appeal"
+        f"(sum(if(is_suspect, 0D, clicks)) + {HALF_KNOWN_CLICKS} * {overall}) "
+        f"/ (sum(if(is_suspect, 0D, expected)) + {HALF_KNOWN_CLICKS}) AS appeal"
     )
     return rows.join(pairs.groupBy("ad_id", "page_id").agg(F.expr(appeal)), ["ad_id", "page_id"])
 

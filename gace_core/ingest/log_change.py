@@ -40,7 +40,9 @@ from gace_core.ingest.repeated_totals import key_of_totals
 from gace_core.ingest.restating import restate
 from gace_core.ingest.sources import SourceFile
 from gace_core.ingest.staging import Staged, Stretch, Tally, task_file
+from gace_core.spark.local_rows import planned_apart
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.tasks import map_groups
 from gace_core.spark.timeline import among_days, days_from, on_days
 from gace_core.warehouse.tables import CLICKED_AT, REPEATS, Table, repeats_type, schema_of
 
@@ -90,22 +92,26 @@ def as_delivered(log: DataFrame, source: LogInput) -> DataFrame:
 
 
 def no_change(stored: DataFrame, source: LogInput) -> LogChange:
-    return LogChange(as_delivered(stored, source).limit(0).withColumn(IS_NEW, F.lit(False)), [])
+    rows = planned_apart(as_delivered(stored, source).limit(0))
+    return LogChange(rows.withColumn(IS_NEW, F.lit(False)), [])
 
 
 def delivered_by(checksums: Sequence[str]) -> Column:
-    among_repeats = F.exists(REPEATS, lambda row: row["source"].isin(*checksums))
+    among_repeats = F.arrays_overlap(f"{REPEATS}.source", F.array(*map(F.lit, checksums)))
     return F.col("source").isin(*checksums) | F.coalesce(among_repeats, F.lit(False))
 
 
 def without_sources(log: DataFrame, checksums: Sequence[str]) -> DataFrame:
     """An impression that another source also delivered stays, as that one gave it."""
     shown_row = F.array(F.struct(*sorted(set(log.columns) - {REPEATS})))
+    shown_row = shown_row.cast(log.schema[REPEATS].dataType)
     every = F.coalesce(F.concat(shown_row, REPEATS), shown_row)
     left = log.select(F.filter(every, lambda row: ~row["source"].isin(*checksums)).alias("rows"))
     others = F.when(F.size("rows") > 1, F.slice("rows", 2, F.size("rows")))
-    rows = left.where(F.size("rows") > 0).select(
-        F.col("rows")[0].alias("row"), others.alias(REPEATS)
+    rows = (
+        planned_apart(left)
+        .where(F.size("rows") > 0)
+        .select(F.get("rows", 0).alias("row"), others.alias(REPEATS))
     )
     return rows.select("row.*", REPEATS).select(*log.columns)
 
@@ -249,18 +255,18 @@ def _task(sizes: Mapping[date, int], rules: MergeRules) -> Column:
 def _merged(
     rows: DataFrame, task: Column, rules: MergeRules, folder: str
 ) -> tuple[DataFrame, Outcome]:
-    def merge_group(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
+    def merge_group(group: pa.Table) -> pa.Table:
         result: tuple[str, Outcome] | str
         try:
             merged, outcome = (restate if rules.has_totals else merge)(group.drop(["_task"]), rules)
-            result = task_file(folder, f"merged-{key[0]}"), outcome
+            result = task_file(folder, "merged"), outcome
             storage.write_parquet(result[0], iter(merged.combine_chunks().to_batches()))
         except InputError as error:
             result = str(error)
         return pa.table({"result": [pickle.dumps(result)]})
 
-    grouped = rows.withColumn("_task", task).groupBy("_task")
-    collected = grouped.applyInArrow(merge_group, "result binary").collect()
+    tasks = rows.withColumn("_task", task)
+    collected = map_groups(tasks, ["_task"], merge_group, "result binary").collect()
     results = [pickle.loads(row.result) for row in collected]
     if refusals := [result for result in results if isinstance(result, str)]:
         raise InputError(min(refusals))

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from gace_core.config.sections import SECONDS, seconds_in
 from gace_core.readers.values import NO_USER
 from gace_core.spark.timeline import days_from, local_day, midnight, on_days
+from gace_core.spark.unions import union_with_nulls
 
 
 def with_nearest_row(
@@ -22,7 +23,7 @@ def with_nearest_row(
     for name in link:  # Visitors without an id are not one user, and find no row.
         is_linked &= F.coalesce(F.col(name) != NO_USER, F.lit(False))
     linked = rows.join(events.where(is_linked).select(*link).distinct(), link, "semi")
-    timeline = linked.unionByName(events, allowMissingColumns=True)
+    timeline = union_with_nulls(linked, events)
     by_link = Window.partitionBy(*link).rowsBetween(Window.unboundedPreceding, Window.currentRow)
     # At one time, rows come before events. Either way round, the latest of them is nearest.
     before, after = (

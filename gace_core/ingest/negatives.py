@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.spark.timeline import on_days
+from gace_core.spark.unions import union_with_nulls
 from gace_core.warehouse.scope import draw
 from gace_core.warehouse.tables import REPEATS
 
@@ -28,7 +29,7 @@ def with_negatives(clicks: DataFrame, stored: DataFrame | None, per_click: int) 
     ads = firsts.withColumn("_place", F.row_number().over(by_age))
 
     moments = clicks.select(*PLACE, "time").distinct()
-    events = moments.unionByName(ads.drop("ad_id"), allowMissingColumns=True)
+    events = union_with_nulls(moments, ads.drop("ad_id"))
     in_time = Window.partitionBy(*PLACE).orderBy(F.unix_micros("time"))
     earlier = F.max("_place").over(in_time.rangeBetween(Window.unboundedPreceding, -1))
     choices = events.withColumn("_ads", earlier).where("_place IS NULL AND _ads > 0").drop("_place")

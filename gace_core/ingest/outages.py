@@ -24,6 +24,7 @@ from gace_core.model.live.outages import (
 )
 from gace_core.spark.progress import Summary
 from gace_core.spark.timeline import local_day, midnight, on_days
+from gace_core.spark.unions import union_with_nulls
 from gace_core.warehouse.log_rows import is_excess, log_rows
 from gace_core.warehouse.outages import (
     advice_on,
@@ -112,7 +113,7 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
     # Telling one user's excess costs a shuffle, which an ordinary day need not pay.
     if config.has_users and outages != known:
         kept = warehouse.table("impressions").read(spark, first_day).where(is_kept)
-        after = change.rows.where(is_read).unionByName(kept, allowMissingColumns=True)
+        after = union_with_nulls(change.rows.where(is_read), kept)
         outages = judge(log_rows(after, source).where(~is_excess()))
     if not (suspect := [outage for outage in standing(outages) if outage.end > since]):
         return Review(outages, known)

@@ -33,7 +33,7 @@ def require_few(table: str, rows: DataFrame, total: int, rejected: int, most: fl
 
 def _faults(rows: DataFrame) -> list[Row]:
     """Each reason with its count and its first row."""
-    example = F.struct("source_file", "source_row", F.left("record", F.lit(MAX_EXAMPLE_LENGTH)))
+    example = F.struct("source_file", "source_row", F.substring("record", 1, MAX_EXAMPLE_LENGTH))
     groups = rows.where(F.isnotnull("reason")).groupBy("reason")
     counted = groups.agg(F.count("*").alias("rows"), F.min(example))
     return counted.orderBy(F.desc("rows"), "reason").head(MAX_REASONS_SHOWN)

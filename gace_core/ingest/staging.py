@@ -11,11 +11,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -29,7 +30,9 @@ from gace_core.readers.batches import RawBatch
 from gace_core.readers.date_orders import DAY_FIRST, EITHER, MONTH_FIRST, settled_order
 from gace_core.readers.files import Piece, columns_to_read, pieces_of
 from gace_core.readers.values import TOO_LONG, blanks_as_null
+from gace_core.spark.engines import cores_of
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.tasks import map_batches, results_of
 from gace_core.warehouse.tables import Warehouse
 
 STAGING = "staging-"
@@ -119,8 +122,7 @@ def staging_folder(warehouse: Warehouse, cleanup: ExitStack) -> str:
 
 def task_file(folder: str, name: str) -> str:
     """A second attempt at a task must not write over the first's file."""
-    task = TaskContext.get()
-    return f"{folder}/{name}-{task.taskAttemptId() if task else 0}.parquet"
+    return f"{folder}/{name}-{uuid.uuid4().hex}.parquet"
 
 
 def stage(
@@ -172,8 +174,11 @@ def _stage(spark: SparkSession, orders: DateOrders, validator: Validator, folder
 def _stage_files(
     spark: SparkSession, files: Sequence[SourceFile], validator: Validator, write: Writer
 ) -> list[_TaskResult]:
-    context = spark.sparkContext
-    most_tasks = TASKS_PER_CORE * context.defaultParallelism
+    def in_shares(items: Sequence[Any]) -> list[Sequence[Any]]:
+        tasks = min(len(items), TASKS_PER_CORE * cores_of(spark))
+        return [
+            items[len(items) * at // tasks : len(items) * (at + 1) // tasks] for at in range(tasks)
+        ]
 
     def cut(file: SourceFile) -> list[Piece] | str:
         try:
@@ -181,19 +186,17 @@ def _stage_files(
         except InputError as error:
             return str(error)
 
-    def read(assigned: Iterable[tuple[SourceFile, Piece]]) -> list[_TaskResult]:
+    def read(assigned: Iterable[tuple[SourceFile, Piece]]) -> _TaskResult:
         batches = ((file, batch) for file, piece in assigned for batch in piece.batches())
-        return [write(batches)]
+        return write(batches)
 
     work = []
-    pieces_by_file = context.parallelize(files, min(len(files), most_tasks)).map(cut).collect()
+    pieces_by_file = chain(*results_of(spark, in_shares(files), lambda some: list(map(cut, some))))
     for file, pieces in zip(files, pieces_by_file, strict=True):
         if isinstance(pieces, str):
             raise InputError(pieces)
         work += [(file, piece) for piece in pieces]
-    if not work:
-        return []
-    return context.parallelize(work, min(len(work), most_tasks)).mapPartitions(read).collect()
+    return results_of(spark, in_shares(work), read)
 
 
 def _stage_table(
@@ -210,7 +213,7 @@ def _stage_table(
         result = write((table, batch) for batch in raw)
         yield pa.RecordBatch.from_pydict({"result": [pickle.dumps(result)]})
 
-    results = chosen_columns(rows, table.path, columns).mapInArrow(read, "result binary")
+    results = map_batches(chosen_columns(rows, table.path, columns), read, "result binary")
     return [pickle.loads(row.result) for row in results.collect()]
 
 

@@ -2,11 +2,16 @@ from contextlib import ExitStack
 
 from pyspark.sql import DataFrame
 
+from gace_core.spark.engines import is_embedded
+from gace_core.spark.local_rows import planned_apart
+
 MOST_BROADCAST = 1_500_000
 
 
 def cached(rows: DataFrame, until: ExitStack) -> DataFrame:
-    """Keep the rows in Spark's cache until the stack closes, also after an error."""
+    """Return the rows, which are worked out only once until the stack closes."""
+    if is_embedded(rows.sparkSession):
+        return planned_apart(rows)
     until.callback(rows.unpersist)
     return rows.persist()
 

@@ -10,8 +10,10 @@ from pyspark.sql import SparkSession
 from gace_core.config import TrainingConfig
 from gace_core.errors import InputError
 from gace_core.model.training.process_group import ProcessGroup
+from gace_core.spark.engines import is_connect, is_embedded, runs_in_driver
 from gace_core.spark.parallel import side_by_side
-from gace_core.spark.session import runs_in_driver
+from gace_core.spark.processes import run_apart
+from gace_core.spark.tasks import results_of
 
 Result = TypeVar("Result")
 Job = TypeVar("Job", bound=Callable[[ProcessGroup], None])
@@ -25,6 +27,11 @@ def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
         return
     if not find_spec("horovod"):
         raise InputError("training.workers above 1 needs Horovod: run `infra/install --horovod`")
+    if is_connect(spark):
+        raise InputError(
+            "training.workers above 1 needs Horovod, which runs neither on the embedded engine nor "
+            "through Spark Connect. Set `engine: spark`, or use spark-submit."
+        )
     context = spark.sparkContext
     if runs_in_driver(spark) and config.workers > context.defaultParallelism:
         raise InputError(
@@ -64,7 +71,10 @@ def launch_many(
                 after_each(job)
 
     def as_task(job: Job) -> None:
-        spark.sparkContext.parallelize([0], 1).foreach(lambda _: job(ProcessGroup()))
+        if is_embedded(spark):
+            run_apart(partial(job, ProcessGroup()))
+        else:
+            results_of(spark, [ProcessGroup()], job)
         after_each(job)
 
     if not jobs:

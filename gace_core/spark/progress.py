@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pyspark.sql import SparkSession
 
 from gace_core.logs import HEARTBEAT_SECONDS, log
+from gace_core.spark.engines import is_connect
 
 GARBAGE_SECONDS = 60
 
@@ -49,7 +50,7 @@ def step(title: str) -> Iterator[None]:
     def beat() -> None:
         before: dict[int, tuple[int, int]] = {}
         while not finished.wait(HEARTBEAT_SECONDS):
-            now = _running_stages(spark) if spark else {}
+            now = _running_stages(spark) if spark and not is_connect(spark) else {}
             log.info("  %s: %.0f s%s", title, time.monotonic() - started, work_left(before, now))
             before = now
 

@@ -13,7 +13,8 @@ from pyspark.sql import SparkSession
 
 from gace_core.errors import InputError
 from gace_core.model.features.gpus import has_gpu_driver
-from gace_core.spark import setup, small_jobs, worker_daemon
+from gace_core.spark import processes, setup, small_jobs, worker_daemon
+from gace_core.spark.engines import is_connect, is_embedded, runs_in_driver
 from gace_core.spark.s3 import connect_to_s3
 
 DELTA = {
@@ -23,6 +24,7 @@ DELTA = {
 # PySpark would ask the JVM a dozen times for each column, to note where the code made it.
 NO_CALL_SITES = {"spark.python.sql.dataFrameDebugging.enabled": "false"}
 PARTITIONS_PER_CORE = 16
+MODELS, FITS = "gace_core.spark.embedders", "gace_core.evaluate.grid"
 
 
 def start_spark(
@@ -37,15 +39,18 @@ def start_spark(
     a local Spark to a few megabytes of data.
     """
     builder = SparkSession.builder.appName("gace").config(map={**DELTA, **NO_CALL_SITES})
-    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+    if "SPARK_REMOTE" in os.environ and not master:
+        builder = SparkSession.builder
+    elif "PYSPARK_GATEWAY_PORT" not in os.environ:
         builder = _prepare_launch(builder, master, s3)
         if small and setup.uses_own_spark():
             builder = builder.config(map={**small_jobs.LAUNCH_SETTINGS})
     elif master:
         raise InputError("give --master to spark-submit itself, before the job file")
     spark = builder.config(map=dict(conf or {})).getOrCreate()
-    require_classic(spark)
     require_delta(spark)
+    if is_connect(spark):
+        return spark
     if s3:
         connect_to_s3(spark)
     for key, value in (
@@ -65,10 +70,14 @@ def preload_models(spark: SparkSession) -> None:
     Spark keeps workers for each environment, so tasks go to plain ones until these are ready.
     """
     # Importing torch-geometric starts CUDA, and a worker forked after that could not use the GPU.
-    if not runs_in_driver(spark) or has_gpu_driver():
+    if has_gpu_driver():
+        return
+    if is_embedded(spark):
+        processes.preload(FITS)
+    if not runs_in_driver(spark):
         return
     context = spark.sparkContext
-    preloading = {worker_daemon.PRELOAD_VARIABLE: "gace_core.spark.embedders"}
+    preloading = {worker_daemon.PRELOAD_VARIABLE: MODELS}
     context.environment.update(preloading)
     first_task = context.parallelize([0], 1).map(str)
     # A task's environment is fixed once it has an id.
@@ -112,36 +121,20 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
     return defaults | {"spark.databricks.delta.snapshotPartitions": str(min(cores, 50))}
 
 
-def runs_in_driver(spark: SparkSession) -> bool:
-    """Whether the master is `local[…]`, which has no executors of its own."""
-    return str(spark.sparkContext.master).partition("[")[0] == "local"
-
-
 def _prepare_launch(
     builder: SparkSession.Builder, master: str | None, s3: bool
 ) -> SparkSession.Builder:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-        raise InputError("Spark needs Java 17 or 21, e.g. `apt-get install default-jre-headless`")
+        raise InputError(
+            "this job runs on Spark, which needs Java 17 or 21: run `infra/install --spark`. If it "
+            "is only a little too large for the embedded engine, you can set `engine: embedded`."
+        )
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if setup.uses_own_spark():
         setup.configure_own_spark(s3)
     if master:
         builder = builder.master(master)
     return builder
-
-
-def is_connect(spark: SparkSession) -> bool:
-    """Whether it is a client of Spark Connect, which has no `sparkContext`."""
-    return type(spark).__module__.startswith("pyspark.sql.connect")
-
-
-def require_classic(spark: SparkSession) -> None:
-    if is_connect(spark):
-        raise InputError(
-            "this needs a classic Spark session, and the session is one of Spark Connect, where "
-            "only `embed`, `embedding_udf` and `join_as_of` work. Run it with spark-submit, or "
-            "without SPARK_REMOTE and `spark.remote`."
-        )
 
 
 def require_delta(spark: SparkSession) -> None:

@@ -25,9 +25,9 @@ SQL_SETTINGS = {
 }
 
 
-def are_small(paths: Iterable[str]) -> bool:
+def are_small(paths: Iterable[str], most_bytes: int) -> bool:
     """Tell whether the paths are small together. Remote ones are not asked for their size."""
-    left = MOST_BYTES
+    left = most_bytes
     for path in paths:
         if path.startswith(TABLE_PREFIX) or storage.is_remote(path):
             return False

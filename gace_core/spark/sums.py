@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gace_core import storage
 from gace_core.model.live.signals import AUDIENCE, TASTE, VIEWERS
 from gace_core.model.live.sums import Layer, Sums
-from gace_core.spark.session import is_connect
+from gace_core.spark.engines import is_connect
 from gace_core.spark.tasks import task_for_each
 from gace_core.storage import handover
 

@@ -12,16 +12,18 @@ from pyspark.sql import SparkSession
 
 from gace_core import storage
 from gace_core.model.features.text_model import TextEncoder, TextModel, text_encoder
-from gace_core.spark.session import is_connect, runs_in_driver
+from gace_core.spark.engines import is_connect, is_embedded, runs_in_driver
 
 
 def ship(model: TextModel, spark: SparkSession) -> None:
     """Executors on other machines may reach neither the driver's folders nor the hub."""
     folder, name = model.folder(), _archive_name(model)
+    if is_embedded(spark) or runs_in_driver(spark):
+        return
     if is_connect(spark):
         with tempfile.TemporaryDirectory() as scratch:
             spark.addArtifacts(_archive(folder, scratch, name), archive=True)
-    elif not runs_in_driver(spark):
+    else:
         context = spark.sparkContext
         if not any(name in one for one in context.listArchives):
             # Spark serves the file from here for as long as the session lasts.
@@ -48,9 +50,9 @@ def _archive_name(model: TextModel) -> str:
 @lru_cache(maxsize=1)
 def _encoder(model: TextModel) -> TextEncoder:
     """Once per worker process: a model captured in a closure would travel with every task."""
-    task, shipped = TaskContext.get(), SparkFiles.get(_archive_name(model))
+    if not (task := TaskContext.get()):
+        return model.encode
+    shipped = SparkFiles.get(_archive_name(model))
     folder = Path(shipped) if storage.exists(shipped) else model.folder()
-    assigned = task and task.resources().get("gpu")
-    return text_encoder(
-        folder, task.cpus() if task else 0, assigned.addresses if assigned else None
-    )
+    assigned = task.resources().get("gpu")
+    return text_encoder(folder, task.cpus(), assigned.addresses if assigned else None)

@@ -139,7 +139,7 @@ def _without_embedding(ads: DataFrame, before: DataFrame) -> DataFrame:
     is_reset = F.col("_is_reset")
     columns = {
         "embedding": F.when(is_reset, F.col("prior")).otherwise(F.col("embedding")),
-        "statistics_hash": F.when(is_reset, NO_STATISTICS).otherwise(F.col("statistics_hash")),
+        "statistics_hash": F.when(~is_reset, F.col("statistics_hash")).otherwise(NO_STATISTICS),
         "is_warm": F.col("is_warm") & ~is_reset,
         "is_active": F.col("_listed"),
         "_has_moved": is_reset,

@@ -19,6 +19,7 @@ from gace_core.model.live.sums import NOT_SEEN
 from gace_core.model.manifest import FACTORS_FOLDER
 from gace_core.spark.caching import for_joining
 from gace_core.spark.progress import step
+from gace_core.spark.tasks import map_batches
 from gace_core.spark.timeline import local_day
 from gace_core.training.ctr.examples import joined_size, with_fields
 from gace_core.update.layering import ROUNDING, Sizes, of_whole_log, with_rows
@@ -161,5 +162,5 @@ def _edited_ads(changes: Changes, before: Position, live: LiveStatistics) -> tup
             first = live.of_ads(stores, ads, np.full(len(ads), counted.cutoff))[1]
             yield pa.record_batch([[first.min(initial=NOT_SEEN)]], ["first"])
 
-    firsts = edited.mapInArrow(first_shown, "first bigint").collect()
+    firsts = map_batches(edited, first_shown, "first bigint").collect()
     return edited, min((row["first"] for row in firsts), default=NOT_SEEN)

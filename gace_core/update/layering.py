@@ -109,7 +109,8 @@ def of_whole_log(
 def with_rows(counted: Counted, rows: DataFrame, live: LiveStatistics, folder: str) -> Counted:
     spark, kept, cutoff = rows.sparkSession, list(counted.layers), counted.cutoff
     with ExitStack() as cleanup:
-        if not (sizes := Sizes.of(cached(rows, cleanup))).rows:
+        rows = cached(rows, cleanup)
+        if not (sizes := Sizes.of(rows)).rows:
             return counted
         entries, absorbed = sizes.entries(live), []
         while kept and VIEWERS not in kept[-1].entries:

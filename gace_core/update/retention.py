@@ -28,7 +28,7 @@ def apply_retention(spark: SparkSession, config: Config, state: State, day: date
         if expired := sorted(
             old - {base_version_of(warehouse, v) for v in versions if v not in old}
         ):
-            history.delta(spark).delete(F.col("model_version").isin(expired))
+            history.delta(spark).delete(f"model_version IN ({', '.join(map(repr, expired))})")
             for version in expired:
                 storage.remove_folder(warehouse.export(version))
                 # The manifest goes first, so that no half of a version counts as one.
@@ -42,11 +42,11 @@ def apply_retention(spark: SparkSession, config: Config, state: State, day: date
         # An ad's last row before that day is still in force on it.
         is_early = (F.col("kind") != "cold") & (F.unix_micros("valid_from") <= first)
         in_force = history.read(spark).where(is_early).groupBy("model_version", "ad_id")
-        history.delta(spark).alias("row").merge(
-            in_force.agg(F.max("valid_from").alias("valid_from")).alias("kept"),
-            "row.model_version = kept.model_version AND row.ad_id = kept.ad_id "
-            "AND row.kind != 'cold' AND row.valid_from < kept.valid_from",
-        ).whenMatchedDelete().execute()
+        history.delta(spark).delete_matches(
+            in_force.agg(F.max("valid_from").alias("valid_from")),
+            "stored.model_version = given.model_version AND stored.ad_id = given.ad_id "
+            "AND stored.kind != 'cold' AND stored.valid_from < given.valid_from",
+        )
     if limits.impressions_days:
         kept_from = day - timedelta(limits.impressions_days - 1)
         for table in (warehouse.table(log.table) for log in config.logs()):
@@ -56,6 +56,6 @@ def apply_retention(spark: SparkSession, config: Config, state: State, day: date
                 warehouse, table.name
             )
             if table.exists():
-                table.delta(spark).delete(F.col("day") < kept_from)
+                table.delta(spark).delete(f"day < DATE '{kept_from}'")
         summary.notes.append(f"The log is kept from {kept_from}, by retention.impressions_days.")
     return summary

@@ -3,7 +3,6 @@
 from datetime import UTC, date, datetime, timedelta
 
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.config import Config
@@ -40,16 +39,15 @@ def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summar
             read = [list(live.knowledge.text), list(config.ads.features("text"))]
             keep_vectors_of(warehouse.table("ads").read(spark), read, texts)
         if (scores := warehouse.table("served_scores")).exists():
-            scores.delta(spark).delete(F.col("day") < day - TIDY_EVERY)
+            scores.delta(spark).delete(f"day < DATE '{day - TIDY_EVERY}'")
         since = state.tidied - timedelta(config.nightly.window_days)
         for table in warehouse.existing_tables():
             if table.name in GROWING_TABLES:
-                recent = f"day >= DATE '{since}'" if table.name in LOG_TABLES else "true"
-                table.delta(spark).optimize().where(recent).executeCompaction()
+                table.delta(spark).compact(str(since) if table.name in LOG_TABLES else None)
             # A table that has never changed has nothing to delete, and a vacuum takes seconds.
             if table.version():
                 keep_replaced_files(spark, table, days)
-                table.delta(spark).vacuum()
+                table.delta(spark).vacuum(days)
     state.tidied = day
     return summary
 

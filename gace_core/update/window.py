@@ -10,6 +10,7 @@ from gace_core.batch.embedding import stored_statistics
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
 from gace_core.spark.caching import only
+from gace_core.spark.local_rows import from_arrow
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day
@@ -78,7 +79,7 @@ def statistics_of(rows: DataFrame, rates: list[PageRate], target: Target) -> Dat
         [dict(zip(RATES.names, rate, strict=True)) for rate in rates], RATES
     )
     counted = ad_statistics(
-        rows, target.spark.createDataFrame(table), target.manifest.configuration.seed
+        rows, from_arrow(target.spark, table), target.manifest.configuration.seed
     )
     return counted.select("ad_id", "_counts", "_shown_on")
 
@@ -107,7 +108,9 @@ def current_statistics(target: Target, state: State, among: DataFrame | None = N
     latest = {page: (page, ANY_MONDAY, rate) for page, _, rate in state.page_rates}
     later = statistics_of(rows.withColumn("day", F.lit(ANY_MONDAY)), list(latest.values()), target)
     both = stored.join(later.toDF("ad_id", "_added", "_also_on"), "ad_id", "full")
-    counts = F.zip_with("_counts", "_added", lambda first, second: first + second)
+    counts = F.when(
+        F.isnotnull("_added"), F.transform("_counts", lambda count, at: count + F.get("_added", at))
+    )
     pages = F.array_sort(F.array_union("_shown_on", "_also_on"))
     return both.select(
         "ad_id",

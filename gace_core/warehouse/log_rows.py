@@ -133,7 +133,7 @@ def with_exposure(rows: DataFrame, effect: PositionEffect | None) -> DataFrame:
     if effect is None:
         return rows
     slot = f"int(least(greatest(round(position) - {effect.top}, 0), {len(effect.exposures) - 1}))"
-    of_slot = f"array({', '.join(f'{share!r}D' for share in effect.exposures)})[{slot}]"
+    of_slot = f"get(array({', '.join(f'{share!r}D' for share in effect.exposures)}), {slot})"
     return rows.withColumn("exposure", F.expr(f"if(isnull(position), {effect.mean!r}D, {of_slot})"))
 
 

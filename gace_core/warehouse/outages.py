@@ -1,9 +1,8 @@
 """The table `outages`, and the rows of the log that it covers."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, astuple, fields
+from dataclasses import astuple, fields
 
 import pyarrow as pa
 from pyspark.sql import Column, SparkSession
@@ -58,15 +57,13 @@ def of_label(outages: Iterable[Outage], label: Label) -> list[Outage]:
 
 def in_any(outages: Sequence[Outage]) -> Column:
     """Tell whether a row of the log lies in one of these periods."""
-    listed = json.dumps([asdict(outage) for outage in outages])
-    periods = F.from_json(F.lit(listed), "array<struct<page_id string, start bigint, end bigint>>")
-    instant = F.unix_micros("time")
-
-    def covers(period: Column) -> Column:
-        is_of_page = F.coalesce(period["page_id"] == F.col("page_id"), F.lit(True))
-        return is_of_page & (period["start"] <= instant) & (instant < period["end"])
-
-    return F.exists(periods, covers)
+    if len(outages) != 1:
+        # Halving keeps the condition shallow, however many outages there are.
+        half = len(outages) // 2
+        return in_any(outages[:half]) | in_any(outages[half:]) if outages else F.lit(False)
+    (outage,) = outages
+    is_during = F.expr(f"unix_micros(time) BETWEEN {outage.start} AND {outage.end - 1}")
+    return is_during if outage.page_id is None else is_during & (F.col("page_id") == outage.page_id)
 
 
 def name_of(outage: Outage) -> str:

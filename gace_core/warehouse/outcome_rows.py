@@ -16,7 +16,9 @@ from gace_core.model.live.delays import Delay, place_in_sql, place_of
 from gace_core.model.live.outages import Outage
 from gace_core.warehouse.log_rows import MOST_CLICKS
 from gace_core.warehouse.outages import in_any, of_label, standing, stored_outages
-from gace_core.warehouse.tables import Warehouse
+from gace_core.warehouse.tables import Warehouse, schema_of
+
+READINGS = schema_of("outcomes").columns["readings"][0]
 
 
 def window_of(config: Config) -> int:
@@ -44,11 +46,12 @@ def outcome_rows(stored: DataFrame, config: Config, outages: Sequence[Outage]) -
         last = f"try_element_at({kept}, -1)"
         closing = (
             "struct(timestamp_micros(unix_micros(time) + _watched) AS time, "
-            f"coalesce({last}.conversions, 0) AS conversions, {last}.value AS value, "
+            f"coalesce({last}['conversions'], 0) AS conversions, {last}['value'] AS value, "
             "_watched AS watched)"
         )
         # A report's reading already says how long it has watched.
-        cut = kept if config.impressions.has_totals else f"array_append({kept}, {closing})"
+        closed = f"concat({kept}, CAST(array({closing}) AS {READINGS}))"
+        cut = kept if config.impressions.has_totals else closed
         rows = rows.withColumn("_watched", F.expr(first))
         rows = rows.withColumn("readings", F.expr(f"if(isnull(_watched), readings, {cut})"))
     return rows.drop("repeat", "impression_id", "_watched").selectExpr(
@@ -75,10 +78,10 @@ def known_before(rows: DataFrame, end: int | str, terms: ConversionTerms) -> Dat
     last = "try_element_at(seen, -1)"
     label = {
         "impressions": f"clicks * {terms.chances}",
-        "click": f"coalesce({last}.conversions, 0)",
-        "value": f"{last}.value",
-        "watched": f"{last}.watched",
-        "lag": f"coalesce({last}.watched, {latest} - unix_micros(time))",
+        "click": f"coalesce({last}['conversions'], 0)",
+        "value": f"{last}['value']",
+        "watched": f"{last}['watched']",
+        "lag": f"coalesce({last}['watched'], {latest} - unix_micros(time))",
     }
     rows = rows.withColumn("seen", F.expr(seen))
     rows = rows.withColumns({name: F.expr(column) for name, column in label.items()})
@@ -88,7 +91,7 @@ def known_before(rows: DataFrame, end: int | str, terms: ConversionTerms) -> Dat
 
 def end_of_outcomes(rows: DataFrame) -> int:
     """Return the time of the last click or reading."""
-    last = F.expr("greatest(time, clicked_at, try_element_at(readings, -1).time)")
+    last = F.expr("greatest(time, clicked_at, try_element_at(readings, -1)['time'])")
     return rows.agg(F.unix_micros(F.max(last))).collect()[0][0] or 0
 
 
@@ -98,8 +101,8 @@ def fit_delay(rows: DataFrame, config: Config) -> Delay:
     steps = rows.select("time", "lag", "weight", "seen", F.posexplode("seen").alias("at", "one"))
     before = "get(seen, at - 1)"
     if config.impressions.has_totals:
-        pairs = steps.where("at > 0").groupBy(F.expr(f"{before}.watched"), "one.watched")
-        sums = (F.expr(f"sum(weight * {one}.conversions)") for one in (before, "one"))
+        pairs = steps.where("at > 0").groupBy(F.expr(f"{before}['watched']"), "one.watched")
+        sums = (F.expr(f"sum(weight * {one}['conversions'])") for one in (before, "one"))
         cells = np.column_stack(list(map(to_numpy, pairs.agg(*sums).toArrow().columns)))
         cells = cells[np.lexsort(cells.T[::-1])]
         return Delay.fit(window, place_of(cells[:, :2], window), cells[:, 2:])
@@ -107,5 +110,5 @@ def fit_delay(rows: DataFrame, config: Config) -> Delay:
     bins = steps.groupBy(
         F.expr(f"ceil({arrived})"), F.expr(f"floor({place_in_sql('lag', window)})")
     )
-    added = F.expr(f"sum(weight * (one.conversions - coalesce({before}.conversions, 0)))")
+    added = F.expr(f"sum(weight * (one.conversions - coalesce({before}['conversions'], 0)))")
     return Delay.of_events(window, *map(to_numpy, bins.agg(added).toArrow().columns))

@@ -8,7 +8,6 @@ from functools import cache, lru_cache
 from importlib import resources
 
 import yaml
-from delta import DeltaTable
 from pydantic import BaseModel
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -18,6 +17,8 @@ from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.readers.files import partition_values
 from gace_core.spark import small_jobs
+from gace_core.spark.delta_tables import DeltaInSpark, delta_table
+from gace_core.spark.engines import is_embedded
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import (
@@ -146,7 +147,7 @@ class Table:
         if first_day and snapshot.is_plain and len(snapshot.files) > MOST_LISTED_FILES:
             snapshot = snapshot.of_files(f for f in snapshot.files if day_of(f) >= first_day)
         # Delta refuses an earlier version once its commit is older than the table's retention.
-        is_large = len(snapshot.files) > MOST_LISTED_FILES
+        is_large = len(snapshot.files) > MOST_LISTED_FILES and not is_embedded(spark)
         if not snapshot.is_plain or (is_large and replace(self, pinned=None).version() == version):
             rows = spark.read.format("delta").option("versionAsOf", version).load(self.url)
         else:
@@ -158,11 +159,8 @@ class Table:
         # With columns of their own, two readings of one table can be joined.
         return rows.toDF(*rows.columns)
 
-    def delta(self, spark: SparkSession) -> DeltaTable:
-        return DeltaTable.forPath(spark, self.url)
-
-    def alter(self, spark: SparkSession, change: str) -> None:
-        spark.sql(f"ALTER TABLE delta.`{self.url.replace('`', '``')}` {change}")
+    def delta(self, spark: SparkSession) -> DeltaInSpark:
+        return delta_table(spark, self.path)
 
     def files(self) -> list[str]:
         """Return the names of its data files. These never change, so they tell what it holds."""
@@ -183,19 +181,17 @@ class Table:
         self, rows: DataFrame, features: Sequence[str] = (), where: str | None = None
     ) -> None:
         """Put `rows` in place of the whole table or of its rows that fit `where`, in one commit."""
-        writer = self.conform(rows, features).write.format("delta").mode("overwrite")
-        if where and self.exists():
-            writer = writer.option("replaceWhere", where)
-        else:
-            writer = writer.option("overwriteSchema", "true")
-        if not self.exists():
-            writer = writer.options(**schema_of(self.name).properties)
-        writer.partitionBy(*schema_of(self.name).partitioned_by).save(self.url)
+        schema, exists = schema_of(self.name), self.exists()
+        self.delta(rows.sparkSession).overwrite(
+            self.conform(rows, features),
+            schema.partitioned_by,
+            where if exists else None,
+            {} if exists else schema.properties,
+        )
 
     def append(self, rows: DataFrame, features: Sequence[str] = ()) -> None:
         if self.exists():
-            writer = self.conform(rows, features).write.format("delta").mode("append")
-            writer.option("mergeSchema", "true").save(self.url)
+            self.delta(rows.sparkSession).append(self.conform(rows, features))
         else:
             self.replace(rows, features)
 

@@ -3,6 +3,7 @@
 from pyspark.sql import SparkSession
 
 from gace_core import storage
+from gace_core.storage.delta_files import open_table
 from gace_core.warehouse.tables import Table
 
 FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
@@ -12,18 +13,18 @@ DELTAS_FILE_DAYS, DELTAS_LOG_DAYS, DELTAS_CHECKPOINT_INTERVAL = 7, 30, 10
 
 def keep_replaced_files(spark: SparkSession, table: Table, days: int) -> None:
     """Delta's vacuum and its time travel go by the table's own properties."""
-    properties = table.delta(spark).detail().select("properties").collect()[0][0]
-    if properties.get(FILE_RETENTION, f"{DELTAS_FILE_DAYS} days") != f"{days} days":
-        _set(spark, table, _retention(days))
+    properties = open_table(table.path).metadata().configuration
+    if properties.get(FILE_RETENTION, _interval(DELTAS_FILE_DAYS)) != _interval(days):
+        table.delta(spark).set_properties(_retention(days))
 
 
 def purge_history(spark: SparkSession, table: Table, retention_days: int) -> None:
     """Leaves the newest snapshot alone: earlier files, and the log's statistics of them, go."""
     last_with_rows = table.version()
-    _set(spark, table, {FILE_RETENTION: "0 days", CHECKPOINT_INTERVAL: 1})
-    table.delta(spark).vacuum()
-    _set(
-        spark, table, _retention(retention_days) | {CHECKPOINT_INTERVAL: DELTAS_CHECKPOINT_INTERVAL}
+    table.delta(spark).set_properties({FILE_RETENTION: _interval(0), CHECKPOINT_INTERVAL: 1})
+    table.delta(spark).vacuum(0)
+    table.delta(spark).set_properties(
+        _retention(retention_days) | {CHECKPOINT_INTERVAL: DELTAS_CHECKPOINT_INTERVAL}
     )
     log = f"{table.path}/_delta_log"
     # Delta only logs it when a checkpoint fails, and the earlier entries would then have to stay.
@@ -37,9 +38,9 @@ def purge_history(spark: SparkSession, table: Table, retention_days: int) -> Non
 
 
 def _retention(days: int) -> dict[str, object]:
-    return {FILE_RETENTION: f"{days} days", LOG_RETENTION: f"{max(days, DELTAS_LOG_DAYS)} days"}
+    return {FILE_RETENTION: _interval(days), LOG_RETENTION: _interval(max(days, DELTAS_LOG_DAYS))}
 
 
-def _set(spark: SparkSession, table: Table, properties: dict[str, object]) -> None:
-    pairs = ", ".join(f"'{name}' = '{value}'" for name, value in properties.items())
-    table.alter(spark, f"SET TBLPROPERTIES ({pairs})")
+def _interval(days: int) -> str:
+    """delta-rs passes over any other spelling."""
+    return f"interval {days} days"

@@ -101,7 +101,7 @@ def _conversions(config: Config, tables: dict[str, DataFrame]) -> list[str]:
     if not config.has_conversions:
         return []
     rows, unmatched = outcomes_of(config, tables["impressions"], tables.get("conversions"))
-    last = F.expr("coalesce(try_element_at(readings, -1).conversions, 0)")
+    last = F.expr("coalesce(try_element_at(readings, -1)['conversions'], 0)")
     clicks, conversions = rows.agg(F.sum("clicks"), F.sum(last)).collect()[0]
     headline = (
         f"{clicks:,} clicks have led to {conversions:,.0f} conversions so far "

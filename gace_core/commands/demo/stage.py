@@ -19,6 +19,7 @@ from gace_core.commands.demo.simulation import (
 )
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import run
+from gace_core.config import Config
 from gace_core.config.loading import load_config
 from gace_core.errors import InputError
 from gace_core.evaluate.results import Results
@@ -60,18 +61,23 @@ evaluation:
 """
 
 
-def demo(spark: SparkSession, folder: str, overrides: list[str]) -> str:
-    """A folder that holds a finished demo only gets one more day."""
-    shown, folder = Path(folder), str(Path(folder).resolve())
+def demo_config(folder: str, overrides: list[str]) -> Config:
+    """Fill an empty folder with the first days, and return its configuration."""
+    folder = str(Path(folder).resolve())
     config_path = f"{folder}/gace.yaml"
-    log.info(NOTICE)
     if not storage.names_in(folder):
         _deliver(folder, 0)
         storage.write_bytes(config_path, CONFIGURATION.encode())
     elif not _is_demo(config_path):
         raise InputError(f"{folder} holds other files than the demo's: choose another with --out")
+    return load_config(config_path, overrides)
 
-    config = load_config(config_path, overrides)
+
+def demo(spark: SparkSession, folder: str, overrides: list[str]) -> str:
+    """A folder that holds a finished demo only gets one more day."""
+    log.info(NOTICE)
+    config = demo_config(folder, overrides)
+    shown, folder = Path(folder), str(Path(folder).resolve())
     days = sum(name.startswith("day-") for name in storage.names_in(f"{folder}/ads"))
     if not days or overrides or not storage.exists(config.warehouse):
         run(spark, config)

@@ -39,7 +39,7 @@ def rates(per_user: DataFrame, keys: Sequence[str]) -> dict[tuple, Rate]:
     )
     share = F.col("impressions") / F.col("shown")
     # A heavy user pulls the rate towards their own, so the plain residual would be too small.
-    square = F.try_divide((F.col("clicks") - share * F.col("clicked")) ** 2, 1 - share)
+    square = (F.col("clicks") - share * F.col("clicked")) ** 2 / F.nullif(1 - share, F.lit(0))
     sums = [F.sum(term) for term in (F.col("impressions"), F.col("clicks"), square, square**2)]
     by_group = per_user.join(F.broadcast(totals), groups).groupBy(*groups)
     rows = by_group.agg(F.count("*"), F.count_if(F.col("clicks") > 0), *sums).collect()

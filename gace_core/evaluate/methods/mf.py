@@ -5,6 +5,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.evaluate.methods.transductive import Transductive
+from gace_core.spark.engines import cores_of
 
 ITERATIONS = 8
 REGULARISATION = 0.1
@@ -17,7 +18,7 @@ class MatrixFactorisation(Transductive):
     def learn(self, spark: SparkSession) -> DataFrame:
         clicks = self.data.training_clicks(spark)
         counts = clicks.groupBy(F.hash("user_id").alias("user"), "ad_index").count()
-        blocks = spark.sparkContext.defaultParallelism
+        blocks = cores_of(spark)
         model = ALS(
             rank=self.data.config.vgae.width,
             maxIter=ITERATIONS,

@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from gace_core.evaluate.methods.transductive import Transductive
 from gace_core.model.arrays import record_batch, to_numpy
 from gace_core.model.training.shards import map_by_ad
+from gace_core.spark.tasks import map_batches
 
 WALKS_PER_AD = 8
 WALK_LENGTH = 20
@@ -64,7 +65,7 @@ class DeepWalk(Transductive):
                 yield record_batch({"order": random.random(len(ads)), "ads": ads})
 
         chunks = spark.range(-(-walks // WALKS_PER_CHUNK))
-        return self.skip_gram(chunks.mapInArrow(walk, "order double, ads array<int>"), passes=1)
+        return self.skip_gram(map_batches(chunks, walk, "order double, ads array<int>"), passes=1)
 
 
 class Node2Vec(DeepWalk):

@@ -40,7 +40,7 @@ class Delay(BaseModel, frozen=True):
     def maturity_in_sql(self, lag: str) -> str:
         place = place_in_sql(lag, self.window)
         logs = f"array({', '.join(f'{share!r}D' for share in [*self.log_shares, 0.0])})"
-        low, high = (f"{logs}[int({place}) + {step}]" for step in (0, 1))
+        low, high = (f"get({logs}, int({place}) + {step})" for step in (0, 1))
         return f"exp({low} + ({high} - {low}) * ({place} % 1))"
 
     def missing_trials(self, half_life: float) -> np.ndarray:

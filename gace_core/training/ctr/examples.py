@@ -210,7 +210,10 @@ def _live_statistics(
     terms = {"clicks": weight * F.col("click"), "shown": weight * F.expr("impressions * exposure")}
     terms |= {f"capped_{name}": term * is_first for name, term in terms.items()}
     cells = training.groupBy(page, steps).agg(*(F.sum(term).alias(n) for n, term in terms.items()))
-    sums = cells.groupingSets([[page], [step]], page, step).agg(*map(F.sum, terms)).collect()
+    both = F.explode(F.array(F.lit(True), F.lit(False))).alias("is_by_page")
+    keys = F.when(F.col("is_by_page"), page), F.when(~F.col("is_by_page"), step)
+    sums = cells.select("*", both).groupBy(keys[0].alias("of_page"), keys[1].alias("of_step"))
+    sums = sums.agg(*map(F.sum, terms)).collect()
 
     def page_rates(clicks: int, shown: int) -> dict[str, float]:
         return {

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -19,6 +18,7 @@ from gace_core.model.live.examples import Replayer
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
 from gace_core.model.rankers.network import LIVE_COLUMNS
 from gace_core.model.training.shards import Batch, Shards
+from gace_core.spark.tasks import task_number
 from gace_core.training.ctr.replay import LogReplay
 from gace_core.warehouse.log_rows import is_excess
 
@@ -71,8 +71,7 @@ class ClickShards:
         )
 
         def write(table: pa.Table, replayer: Replayer) -> Iterator[pa.RecordBatch]:
-            task, inputs_of = TaskContext.get(), replayer.on(table)
-            number = task.partitionId() if task else 0
+            number, inputs_of = task_number(), replayer.on(table)
 
             def groups(name: str) -> Iterator[pa.RecordBatch]:
                 places = np.flatnonzero(to_numpy(pc.equal(table["part"], name)))

@@ -15,6 +15,7 @@ from gace_core.model.live.statistics import AD, USER, LiveStatistics
 from gace_core.model.live.sums import Sums
 from gace_core.model.manifest import VECTORS_FOLDER
 from gace_core.spark.parquet import read_parquet
+from gace_core.spark.tasks import map_groups
 from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import LOG_COLUMNS
 from gace_core.warehouse.scope import draw
@@ -59,9 +60,10 @@ def fit_signals(
     fits = sorted({end - round(share * live.span) for share in (*EARLIER_FITS, 0)})
     signals = SignalStatistics(**live.model_dump(), fits=fits, content_mean=mean)
 
-    def fit(key: tuple[pa.Scalar], group: pa.Table) -> pa.Table:
+    def fit(group: pa.Table) -> pa.Table:
+        until = group["fit"][0].as_py()
         table, known = signals.in_time(group)
-        table = table.filter(known < key[0].as_py())
+        table = table.filter(known < until)
         hashes = signals.hashes(table, [AD, USER])
         (ads, ad), (_, user) = (np.unique(hashes[n][:, 0], return_inverse=True) for n in (AD, USER))
         # In one order, the sums come out the same to the last digit.
@@ -69,12 +71,12 @@ def fit_signals(
         clicks, expected = (counts[order] for counts in signals.counts_of(table))
         factors, no_time = viewers.ad_factors(user[order], ad[order], clicks, expected), ads * 0
         stored = Sums(ads, no_time.astype(int), no_time.astype(int), factors)
-        storage.write_batch(factors_of(folder, key[0].as_py()).path(0), stored.to_batch())
-        return pa.table({"fit": [key[0].as_py()]})
+        storage.write_batch(factors_of(folder, until).path(0), stored.to_batch())
+        return pa.table({"fit": [until]})
 
     rows = rows.where(is_identified()).select(*LOG_COLUMNS)
     sampled = rows.where(draw(0, "user_id") < MOST_FITTED_ROWS / max(rows.count(), 1))
     by_fit = sampled.withColumn("fit", F.explode(F.lit(fits))).where("unix_micros(time) < fit")
     storage.remove_folder(folder)
-    by_fit.repartition(len(fits), "fit").groupBy("fit").applyInArrow(fit, "fit bigint").collect()
+    map_groups(by_fit.repartition(len(fits), "fit"), ["fit"], fit, "fit bigint").collect()
     return signals

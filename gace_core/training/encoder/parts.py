@@ -28,6 +28,7 @@ from gace_core.model.training.shards import map_rows, stored_batches
 from gace_core.spark.caching import cached
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
+from gace_core.spark.tasks import map_batches
 from gace_core.training.encoder.shards import GraphShards
 
 # Ads form a community if the same ad has the lowest hash within so many edges of each.
@@ -133,7 +134,7 @@ def _packed(nodes: DataFrame) -> DataFrame:
         return pa.record_batch(packed, list(kinds))
 
     schema = ", ".join(f"{name} {kind}" for name, kind in kinds.items())
-    return nodes.mapInArrow(lambda batches: map(pack, batches), schema)
+    return map_batches(nodes, lambda batches: map(pack, batches), schema)
 
 
 def _mapped(folder: str, ads_with_history: int) -> MappedGraph:

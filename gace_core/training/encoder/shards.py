@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from gace_core.model.embedders.neighbourhoods import MappedGraph
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.graph.similarity import heaviest_by_ad
 from gace_core.model.training.shards import Shards, map_by_ad
-from gace_core.spark.caching import for_joining
+from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
 from gace_core.spark.tasks import map_tables
@@ -73,22 +74,19 @@ class GraphShards:
         within = edges.where(F.col("ad_index") < ads_with_history)
         mirrored = within.union(within.select("other", "ad_index", "weight"))
         length = TARGETS_PER_NEIGHBOUR * self.graph.neighbours
-        anchors = _edge_lists(
-            mirrored, ads_with_history, length, "targets", "target_weights"
-        ).persist()
+        anchors = _edge_lists(mirrored, ads_with_history, length, "targets", "target_weights")
         share = (
             min(HELD_OUT_SHARE, MOST_HELD_OUT / ads_with_history)
             if ads_with_history >= FEWEST_TO_HOLD_OUT
             else 0
         )
         is_held_out = draw(seed, F.lit("anchor"), "ad_index") < share
-        for held_out in (False, True):
-            part = anchors.where(is_held_out == held_out)
-            part = part.repartition(
-                workers * (1 + ads_with_history // (workers * ADS_PER_SHARD)), "ad_index"
-            )
-            write_shards(part.sortWithinPartitions("ad_index"), self.anchors(held_out).folder)
-        anchors.unpersist()
+        shards = workers * (1 + ads_with_history // (workers * ADS_PER_SHARD))
+        with ExitStack() as cleanup:
+            anchors = cached(anchors, cleanup)
+            for held_out in (False, True):
+                part = anchors.where(is_held_out == held_out).repartition(shards, "ad_index")
+                write_shards(part.sortWithinPartitions("ad_index"), self.anchors(held_out).folder)
 
 
 def _edge_lists(edges: DataFrame, ads: int, length: int, indices: str, weights: str) -> DataFrame:

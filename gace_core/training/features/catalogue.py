@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.spark.caching import only
+from gace_core.spark.json_text import with_json
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import is_listed
 
@@ -44,5 +45,5 @@ def catalogue(
         ads = ads.withColumn("_booked_on", booked_on).drop("_is_booked")
     else:
         ads = ads.withColumn("_booked_on", F.lit(None).cast("array<string>"))
-    content = F.to_json(F.struct(*sorted(features), "_booked_on"))
-    return ads.withColumn("_content_hash", F.substring(F.sha2(content, 256), 1, 32))
+    ads = with_json(ads, "_content_hash", [*sorted(features), "_booked_on"])
+    return ads.withColumn("_content_hash", F.substring(F.sha2("_content_hash", 256), 1, 32))

@@ -15,7 +15,7 @@ from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import step
-from gace_core.spark.tasks import Spread
+from gace_core.spark.tasks import Spread, map_batches
 from gace_core.training.features import statistics
 from gace_core.training.features.catalogue import catalogue
 from gace_core.training.features.outcomes import position_effect, training_outcomes
@@ -135,4 +135,4 @@ def _described(ads: DataFrame, knowledge: KnowledgeBase) -> DataFrame:
             columns |= {name: to_arrow(array) for name, array in vars(nodes).items()}
             yield pa.RecordBatch.from_pydict({name: columns[name] for name in schema.columns})
 
-    return ads.mapInArrow(describe, schema.ddl)
+    return map_batches(ads, describe, schema.ddl)

@@ -117,7 +117,7 @@ def _values(rows: DataFrame, most: float) -> Values:
     )
     sums = ["count(*)", "sum(rows)", "sum(n)", "sum(n * n)", "sum(total)", "sum(squares)"]
     count, rows_seen, size, sizes_squared, total, squares, explained = ads.selectExpr(
-        *sums, "sum(try_divide(total * total, n))"
+        *sums, "sum(total * total / nullif(n, 0))"
     ).collect()[0]
     within = (squares - explained) / max(rows_seen - count, 1)
     spread = explained - total**2 / size - (count - 1) * within

@@ -20,6 +20,8 @@ from gace_core.model.features.interaction import (
     page_appeal,
 )
 from gace_core.readers.values import NO_USER
+from gace_core.spark.local_rows import from_arrow
+from gace_core.spark.tasks import map_batches
 from gace_core.warehouse.scope import draw
 
 COUNTED_COLUMNS = ("user_id", "ad_id", "page_id", "time", "day", "click", "impressions", "exposure")
@@ -75,7 +77,7 @@ def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
     share = WEEK_PRIOR_CLICKS / F.greatest(clicks, F.lit(1))
     shrunk = (F.col("click") + share * clicks) / (F.col("impressions") + share * shown)
     rates = weeks.withColumn("rate", shrunk)
-    rates = rates.join(F.broadcast(training.sparkSession.createDataFrame(known)), "page_id", "left")
+    rates = rates.join(F.broadcast(from_arrow(training.sparkSession, known)), "page_id", "left")
     rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
     rate = F.coalesce(F.exp(F.round(F.log(rate) / RATE_STEP) * RATE_STEP), F.lit(0))
     return rates.select("page_id", "week", F.round(rate * FIXED_POINT).cast("bigint").alias("rate"))
@@ -153,7 +155,7 @@ def page_statistics(statistics: DataFrame, priors: Priors) -> DataFrame:
             yield pa.RecordBatch.from_pydict({"pages": batch["_shown_on"], **columns})
 
     schema = ", ".join(["pages array<string>", *(f"{name} double" for name in STATISTICS)])
-    ads = statistics.select("_counts", "_shown_on").mapInArrow(with_interaction, schema)
+    ads = map_batches(statistics.select("_counts", "_shown_on"), with_interaction, schema)
     means = [F.avg(name).alias(name) for name in STATISTICS]
     shown = ads.withColumn("page_id", F.explode("pages"))
     return shown.groupBy("page_id").agg(F.count("*").alias("ads"), *means)

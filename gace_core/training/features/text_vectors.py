@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 
-import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.config import TextConfig
 from gace_core.errors import InputError
+from gace_core.model.arrays import to_arrow
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
 from gace_core.spark.caching import cached
+from gace_core.spark.engines import cores_of
 from gace_core.spark.progress import step
+from gace_core.spark.tasks import map_batches
 from gace_core.spark.text_models import encode_in_task, ship
 from gace_core.storage.locks import committing
 from gace_core.warehouse.tables import Table, Warehouse
@@ -27,7 +31,7 @@ MOST_UNKNOWN, MOST_UNREADABLE = 1 / 3, 0.1
 def require_readable(ads: DataFrame, columns: Mapping[str, str], model: TextModel) -> None:
     """A model gives all the texts that it cannot read nearly one vector, and does not say so."""
     texts = ads.select(_joined(list(columns)).alias("text")).dropna()
-    texts = texts.select(F.left("text", F.lit(500)).alias("text")).distinct()
+    texts = texts.select(F.substring("text", 1, 500).alias("text")).distinct()
     sample = [row.text for row in texts.orderBy(F.xxhash64("text")).head(READABILITY_SAMPLE)]
     shares = zip(sample, model.unknown_shares(sample), strict=True)
     unreadable = [text for text, share in shares if share >= MOST_UNKNOWN]
@@ -58,14 +62,14 @@ def with_text_vectors(
         texts = texts.join(table.read(spark).where(is_from_model), "text_hash", "anti")
     count = texts.count()
     if count:
-        cores = min(spark.sparkContext.defaultParallelism, 1 + count // FEWEST_TEXTS_PER_TASK)
+        cores = min(cores_of(spark), 1 + count // FEWEST_TEXTS_PER_TASK)
         tasks = cores * (1 + count // (cores * TEXTS_PER_TASK))
         ship(model, spark)
         with step(f"Encoding {count:,} distinct texts with {model.name}"):
             # A fixed order, since a vector's last digits depend on the other texts in its batch.
             ordered = texts.repartition(tasks, "text_hash").sortWithinPartitions("text_hash")
             labels = {"model": F.lit(model.name), "revision": F.lit(model.stored_revision)}
-            encoded = ordered.withColumns({**labels, "vector": _encoded(model, "text")})
+            encoded = _encoded(ordered, model).withColumns(labels)
             _add(encoded, before, warehouse, is_from_model)
     if not table.exists():
         return ads.withColumn("_text_vector", F.lit(None).cast("array<float>"))
@@ -78,7 +82,8 @@ def _add(vectors: DataFrame, before: str | None, warehouse: Warehouse, is_own: C
     """A refresh need not wait while a training encodes, and may store some of the texts first."""
     table = warehouse.table("text_vectors")
     with ExitStack() as cleanup:
-        cached(vectors, cleanup).count()
+        vectors = cached(vectors, cleanup)
+        vectors.count()
         with committing(warehouse.root):
             if table.state() != before:
                 stored = table.read(vectors.sparkSession).where(is_own)
@@ -96,8 +101,9 @@ def keep_vectors_of(ads: DataFrame, column_lists: Sequence[Sequence[str]], table
         table.replace(stored.join(used, "text_hash", "semi"))
 
 
-def _encoded(model: TextModel, column: str) -> Column:
-    def encode(texts: pd.Series) -> pd.Series:
-        return pd.Series(list(encode_in_task(model, model.prompted(texts.tolist()))))
+def _encoded(texts: DataFrame, model: TextModel) -> DataFrame:
+    def encode(batch: pa.RecordBatch) -> pa.RecordBatch:
+        vectors = encode_in_task(model, model.prompted(batch["text"].to_pylist()))
+        return pa.record_batch([batch["text_hash"], to_arrow(vectors)], ["text_hash", "vector"])
 
-    return F.pandas_udf(encode, "array<float>")(column)  # type: ignore[call-overload]
+    return map_batches(texts, partial(map, encode), "text_hash string, vector array<float>")

@@ -10,6 +10,8 @@ from pyspark.sql import functions as F
 
 from gace_core.model.arrays import to_bytes, to_numpy
 from gace_core.model.graph.similarity import Block
+from gace_core.spark.engines import cores_of
+from gace_core.spark.tasks import map_batches, map_groups, task_for_each
 from gace_core.warehouse.scope import draw
 
 VECTORS = ("ad_index", "semantic", "page")
@@ -80,12 +82,13 @@ def in_blocks(
         block = Block.of(index, semantic, page, k)
         return store(block, Place(*(rows[name][0].as_py() for name in labels)))
 
-    placed = nodes.select("graph", "has_history", *VECTORS).mapInArrow(
+    placed = map_batches(
+        nodes.select("graph", "has_history", *VECTORS),
         place,
         "graph bigint, has_history boolean, number int, ad_index int, semantic binary, page binary",
     )
     groups = placed.repartition(TASKS_PER_BLOCK * count if count > 1 else 1, *labels)
-    return groups.groupBy(*labels).applyInArrow(stored, schema).toArrow()
+    return map_groups(groups, labels, stored, schema).toArrow()
 
 
 def each(
@@ -93,9 +96,8 @@ def each(
 ) -> DataFrame:
     """The rows that `work` makes of each item, in tasks."""
 
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        results = (work(items[number]) for batch in batches for number in batch["id"].to_pylist())
-        return (rows for rows in results if rows is not None)
+    def rows_of(item: object) -> Iterator[pa.RecordBatch]:
+        if (rows := work(item)) is not None:
+            yield rows
 
-    tasks = min(len(items), MOST_TASKS_PER_CORE * spark.sparkContext.defaultParallelism)
-    return spark.range(len(items), numPartitions=max(1, tasks)).mapInArrow(run, schema)
+    return task_for_each(spark, items, rows_of, schema, MOST_TASKS_PER_CORE * cores_of(spark))

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from gace_core.model.arrays import to_numpy
 from gace_core.model.graph.values import NO_VALUE, ValueIndex
-from gace_core.spark.tasks import map_tables
+from gace_core.spark.tasks import map_batches, map_tables
 from gace_core.training.graph.edges import FOUND, found_rows
 
 
@@ -36,7 +36,7 @@ def nearest_by_values(nodes: DataFrame, k: int, folder: str, is_per_page: bool) 
             ads, values, page = (to_numpy(batch[name]) for name in columns)
             yield found_rows(ads, index.search(ads, values, page, k))
 
-    return nodes.select(*columns).mapInArrow(search, FOUND)
+    return map_batches(nodes.select(*columns), search, FOUND)
 
 
 @lru_cache(maxsize=1)

@@ -14,7 +14,7 @@ from gace_core.ingest.merging import IS_NEW
 from gace_core.ingest.rejects import of_files
 from gace_core.model.manifest import Manifest
 from gace_core.spark.progress import Summary, step
-from gace_core.spark.timeline import on_days
+from gace_core.spark.timeline import among_days, on_days
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import REPEATS, Warehouse
 from gace_core.warehouse.versions import finished_versions
@@ -74,7 +74,7 @@ def _forget(
     measured = [] if source is config.conversions else ["quality"]
     for quality in map(warehouse.table, [*measured, "conversion_quality"]):
         if quality.exists():
-            quality.delta(spark).delete(on_days(days))
+            quality.delta(spark).delete(among_days(days))
     state.discard_sums()
     change = LogChange(kept.withColumn(IS_NEW, F.lit(False)), days)
     if has_click_events(config) and source is not config.conversions:
@@ -101,7 +101,9 @@ def _contents(log: DataFrame, checksums: list[str]) -> list[Row]:
         REPEATS, lambda row: F.struct(row["source"].alias("source"), row["day"].alias("day"))
     )
     every = F.coalesce(F.concat(shown_row, others), shown_row)
-    rows = log.select(F.explode(every["source"]).alias("source"), every["day"].alias("days"))
+    rows = log.select(every.alias("every")).select(
+        F.explode("every.source").alias("source"), F.col("every.day").alias("days")
+    )
     rows = rows.where(F.col("source").isin(checksums)).select(
         "source", F.explode("days").alias("day")
     )

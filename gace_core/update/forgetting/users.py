@@ -83,9 +83,7 @@ def _remove_events_by_id(spark: SparkSession, warehouse: Warehouse, events: Tabl
         return
     rows = log.read(spark).where(F.isnotnull("impression_id")).select("impression_id", "user_id")
     theirs = rows.exceptAll(without_forgotten(rows, warehouse)).select("impression_id").distinct()
-    events.delta(spark).alias("event").merge(
-        theirs.alias("theirs"), "event.impression_id = theirs.impression_id"
-    ).whenMatchedDelete().execute()
+    events.delta(spark).delete_matches(theirs, "stored.impression_id = given.impression_id")
 
 
 def _remove(spark: SparkSession, warehouse: Warehouse, table: Table, retention_days: int) -> int:

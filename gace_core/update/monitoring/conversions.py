@@ -10,6 +10,7 @@ from pyspark.sql.types import StructType
 from gace_core.model.arrays import to_numpy
 from gace_core.model.measures import NO_GROUP, Scored, measure
 from gace_core.spark.progress import Summary
+from gace_core.spark.tasks import map_groups
 from gace_core.storage.formats import fingerprint
 from gace_core.update.monitoring.alerts import conversion_alerts
 from gace_core.update.monitoring.quality import CELL
@@ -70,7 +71,7 @@ def update_conversion_quality(target: Target, state: State) -> Summary:
         cell["maturity"] = trials.sum() / (clicked * terms.chances) if clicked else None
         return pa.Table.from_pylist([cell], types)
 
-    cells = rows.groupBy(*CELL).applyInArrow(measured, schema)
+    cells = map_groups(rows, CELL, measured, schema)
     table.replace(cells.repartition(1), where=f"day >= DATE '{first}'")
     state.done["conversion_quality"] = inputs()
     summary.wrote(table.path, f"from {first}")

@@ -17,7 +17,9 @@ from gace_core import storage
 from gace_core.model.arrays import to_numpy
 from gace_core.model.live.calibration import CELL_SUMS, EARLIER_DAYS, Calibration, Cell, cell_sums
 from gace_core.model.measures import NO_GROUP, Scored, measure
+from gace_core.spark.local_rows import from_arrow
 from gace_core.spark.progress import Summary
+from gace_core.spark.tasks import map_groups
 from gace_core.spark.timeline import local_day
 from gace_core.spark.visitors import user_group
 from gace_core.storage.formats import fingerprint
@@ -52,7 +54,7 @@ def update_quality(target: Target, state: State, first_changed: date) -> Summary
     # Nights delete old scores, and the figures of their days then stay as they are.
     first = max(first, oldest or date.max)
     measured = _cells(target, first).toArrow()
-    rows, has_click_rate = spark.createDataFrame(measured), not target.config.impressions.negatives
+    rows, has_click_rate = from_arrow(spark, measured), not target.config.impressions.negatives
     if not has_click_rate:
         rows = rows.withColumns(dict.fromkeys(["predicted", "calibration"], F.lit(None)))
     is_corrected = has_click_rate and target.manifest.live_statistics
@@ -157,5 +159,5 @@ def _cells(target: Target, first: date) -> DataFrame:
         cell |= {"click_error": cell["variance"] ** 0.5, "model_version": newest}
         return pa.Table.from_pylist([cell], types)
 
-    cells = rows.groupBy(*CELL).applyInArrow(summed, schema).drop("left_out")
+    cells = map_groups(rows, CELL, summed, schema).drop("left_out")
     return cells.join(due.groupBy("day").agg(missed.alias("left_out")), "day")

@@ -85,7 +85,7 @@ def _add_repeats(spark: SparkSession, warehouse: Warehouse) -> None:
     table = warehouse.table("impressions")
     if REPEATS not in (log := table.read(spark)).columns:
         kind = repeats_type(log).elementType.toDDL()  # type: ignore[attr-defined]
-        table.alter(spark, f"ADD COLUMNS ({REPEATS} ARRAY<STRUCT<{kind}>>)")
+        table.delta(spark).add_columns(f"{REPEATS} ARRAY<STRUCT<{kind}>>")
 
 
 def _take_back_refused_catalogue(spark: SparkSession, state: State) -> None:
@@ -102,7 +102,7 @@ def _take_back_refused_catalogue(spark: SparkSession, state: State) -> None:
         if earlier.read(spark).count() == served:
             if version != ads.version():
                 storage.write_json(path, ledger | {"settings": "", "served": served})
-                ads.delta(spark).restoreToVersion(version)
+                ads.delta(spark).restore(version)
             return
 
 
@@ -124,7 +124,7 @@ def _add_columns(spark: SparkSession, warehouse: Warehouse) -> None:
     for table in warehouse.existing_tables():
         columns, present = schema_of(table.name).columns, table.read(spark).columns
         if lacking := [f"{name} {columns[name][0]}" for name in columns if name not in present]:
-            table.alter(spark, f"ADD COLUMNS ({', '.join(lacking)})")
+            table.delta(spark).add_columns(", ".join(lacking))
 
 
 def _renew_identities(spark: SparkSession, config: Config) -> None:

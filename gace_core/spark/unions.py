@@ -1,0 +1,16 @@
+"""Puts rows with different columns together."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from gace_core.spark.local_rows import planned_apart
+
+
+def union_with_nulls(first: DataFrame, second: DataFrame) -> DataFrame:
+    """Each gets nulls in the other's columns. The embedded engine would leave those untyped."""
+
+    def filled(rows: DataFrame, other: DataFrame) -> DataFrame:
+        lacking = (field for field in other.schema if field.name not in rows.columns)
+        return rows.select("*", *(F.lit(None).cast(f.dataType).alias(f.name) for f in lacking))
+
+    return planned_apart(filled(first, second).unionByName(filled(second, first)))
