@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from gace_core.commands.training import run
+from gace_core.spark.embedded import start_embedded
 from gace_core.spark.session import preload_models, start_spark
 from gace_core.spark.small_jobs import JVM_OPTIONS
 from tests.support.helpers import ROOT, full_config, prepared_for, write_log
@@ -27,16 +28,34 @@ FOR_TINY_TABLES = {
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """With `-n 2`, only one process makes `finished`. Other files go whole to whichever is free."""
+    is_on_spark = config.getoption("engine") == "spark"
+    if not is_on_spark or config.getoption("split"):
+        items[:] = [item for item in items if bool(item.get_closest_marker("spark")) == is_on_spark]
     sharing = {item.path for item in items if "finished" in item.fixturenames}
     for item in items:
         group = "finished" if item.path in sharing else str(item.path.relative_to(ROOT))
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=["embedded", "spark"], default="embedded")
+    parser.addoption("--split", action="store_true", help="on Spark, run only what needs it")
+
+
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def spark(request):
+    if request.config.getoption("engine") == "spark":
+        return request.getfixturevalue("real_spark")
+    os.environ["PYTHONPATH"] = str(ROOT)
+    session = start_embedded()
+    preload_models(session)
+    return session
+
+
+@pytest.fixture(scope="session")
+def real_spark(tmp_path_factory):
     """As on YARN, a path without a scheme is not a local one: it leads to `elsewhere`."""
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     cluster = {

@@ -9,6 +9,8 @@ import gace_core
 from gace_core import InputError
 from tests.support.helpers import ROOT, matrix
 
+pytestmark = pytest.mark.spark
+
 
 def test_the_example(spark, tmp_path):
     """Also a log with fewer ads than neighbours."""

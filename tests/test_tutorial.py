@@ -16,7 +16,6 @@ from gace_core.commands.demo.simulation import (
 )
 from gace_core.commands.nightly import nightly
 from gace_core.evaluate.experiments.stage import ab_test
-from gace_core.spark import session
 from tests.support.helpers import ROOT, TEXT_MODEL, table
 from tests.support.reports import simulate_report
 
@@ -38,8 +37,7 @@ def blocks_of(page):
 def follow(spark, tmp_path, monkeypatch, capsys):
     """Give a function that runs a block's `gace` commands or its Python, and returns the output."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(session, "start_spark", lambda *_, **__: spark)
-    monkeypatch.setattr(type(spark), "stop", lambda _: None)
+    monkeypatch.setattr(cli, "_start_engine", lambda *_: (spark, ""))
 
     def run(language, code, *settings):
         if language == "python":

@@ -5,6 +5,9 @@ import pytest
 from gace_core import InputError, load_config
 from gace_core.cli import COMMANDS
 from gace_core.commands.demo.stage import demo
+from gace_core.evaluate.results import Results
+from gace_core.evaluate.verdict import verdict
+from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import (
     ROOT,
     TEXT_MODEL,
@@ -46,6 +49,7 @@ def test_bad_input_is_one_message_with_status_2(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.spark
 def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
     """benchmarks/cluster.py does so for the whole pipeline."""
     write_log(tmp_path, ads=60, impressions=3000)
@@ -62,17 +66,12 @@ def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
     assert len(table(spark, config, "embeddings")) == 63
 
 
-@pytest.mark.slow
-def test_the_demo(spark, tmp_path):
-    summary = str(
-        demo(
-            spark,
-            str(tmp_path),
-            ["vgae.epochs=2", "evaluation.embeddings=[id]", "evaluation.intervals=false"],
-        )
-    )
-    assert "simulated" in summary
-    assert len(summary.splitlines()) == 5
+def test_the_demo_runs_with_its_defaults_and_without_java(spark, tmp_path):
+    result = command("env", "JAVA_HOME=/nowhere", "gace", "demo", "--out", tmp_path)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "The embedded engine runs this, because the work is small" in result.stderr
+    assert "simulated" in result.stdout
+    assert verdict(Results.load(Warehouse(str(tmp_path / "warehouse")))).in_short in result.stdout
     config = load_config(tmp_path / "gace.yaml")
     assert len(table(spark, config, "embeddings")) == 625
 

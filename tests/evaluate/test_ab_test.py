@@ -57,7 +57,6 @@ def experiment(folder, change=lambda log: log, users=3000):
     return log
 
 
-@pytest.mark.slow
 def test_a_planted_lift_is_found_where_it_is(spark, tmp_path):
     log = experiment(tmp_path)
     assert "as planned" in str(ab_test(spark, configure(tmp_path)))

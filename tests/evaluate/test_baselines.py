@@ -37,6 +37,7 @@ def test_node2vec_weighs_going_back_staying_near_and_going_further():
     assert set(walks[-1]) == {4}
 
 
+@pytest.mark.spark
 def test_an_unseen_ad_gets_the_weighted_mean_of_its_neighbours_walk_vectors(
     spark, prepared, tmp_path
 ):

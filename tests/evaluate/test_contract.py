@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from gace_core.commands.engine_choice import NEED_SPARK_ML
 from gace_core.evaluate.arms import fitted_network
 from gace_core.evaluate.methods import METHODS
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, FULL_VIEW
@@ -28,7 +29,13 @@ def train(spark, prepared, arm, folder):
     return method, fitted_network(ProcessGroup(), method, settings)[0]
 
 
-@pytest.fixture(scope="module", params=ARMS, ids="+".join)
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(arm, marks=[pytest.mark.spark] * (arm[1] in NEED_SPARK_ML)) for arm in ARMS
+    ],
+    ids="+".join,
+)
 def arm(request):
     return request.param
 

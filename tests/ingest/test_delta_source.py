@@ -13,6 +13,8 @@ from gace_core.ingest.removals import start_of_unexpired
 from gace_core.ingest.stage import ingest
 from tests.support.helpers import configure, fail_after_commit, table
 
+pytestmark = pytest.mark.spark
+
 COLUMNS = ["user_id", "ad_id", "page_id", "time", "click"]
 
 

@@ -162,7 +162,6 @@ def test_mistreated_files_give_each_delivered_row_once(tmp_path, seed):
     assert verdicts["passed"] >= 10
 
 
-@pytest.mark.slow
 def test_and_so_they_do_on_spark(spark, tmp_path):
     steps = list(play(2, tmp_path / "spark", lambda config: OnSpark(config, spark)))
     assert steps == list(play(2, tmp_path / "arrays", InMemory))

@@ -130,6 +130,7 @@ def test_the_latest_row_of_an_impression_id_wins_and_of_one_time_the_click(spark
         ingested(spark, config)
 
 
+@pytest.mark.spark
 def test_a_source_table_that_drops_old_days_keeps_them_and_a_dataframe_does_not(spark, folder):
     def deliver(view, days):
         rows = spark.range(100 * days.start, 100 * days.stop).selectExpr(

@@ -15,6 +15,8 @@ from gace_core.ingest.stage import ingest
 from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import configure, validated
 
+pytestmark = pytest.mark.spark
+
 ZONE = "America/Los_Angeles"
 COLUMNS = {"user_id": None, "page_id": None}
 EVENING = datetime(2025, 3, 1, 20, tzinfo=UTC)

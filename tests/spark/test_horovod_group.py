@@ -25,6 +25,8 @@ from gace_core.model.training.shards import Shards, rows_in
 from gace_core.spark.launch import check_launch, launch
 from tests.support.helpers import all_rows
 
+pytestmark = pytest.mark.spark
+
 
 def resharded(shards, folder, shares):
     """The same rows in one file for each share."""

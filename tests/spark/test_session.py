@@ -14,6 +14,8 @@ from gace_core.spark.caching import cached
 from gace_core.spark.progress import work_left
 from gace_core.spark.small_jobs import MOST_BYTES, are_small
 
+pytestmark = pytest.mark.spark
+
 
 def test_local_workers_import_pyspark_from_no_zip_and_keep_the_users_path(spark):
     def seen(_):

@@ -42,6 +42,7 @@ def test_a_smaller_layers_pieces_are_gone_before_a_larger_one_is_written(spark, 
     assert write_layers(spark, sent, layers, once_there_is_room) == [len(random_sums(0))] * 2
 
 
+@pytest.mark.spark
 def test_the_shuffles_behind_what_was_sent_leave_the_disk_at_once(spark):
     def shuffle_files():
         blocks = spark._jvm.org.apache.spark.SparkEnv.get().blockManager().diskBlockManager()

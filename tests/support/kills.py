@@ -5,16 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pytest
-from delta import DeltaTable
 
 from gace_core import storage
+from gace_core.spark.delta_tables import DeltaInProcess, DeltaInSpark
 from gace_core.warehouse.tables import Table
 
 COMMITS = [
     (Table, "replace"),
     (Table, "append"),
-    (Table, "alter"),
-    (DeltaTable, "delete"),
+    *(
+        (kind, name)
+        for kind in (DeltaInSpark, DeltaInProcess)
+        for name in ("add_columns", "set_properties", "delete")
+    ),
     (storage, "write_json"),
     (storage, "remove_folder"),
 ]

@@ -49,7 +49,6 @@ def test_edges_equal_brute_force_over_nodes(spark, config):
 
 
 @pytest.mark.parametrize("block_size", [13, 50])
-@pytest.mark.slow
 def test_the_block_size_changes_no_edge(spark, config, tmp_path, block_size):
     # The backtest's graph, because many of its ads have no history.
     nodes = Warehouse(config.warehouse).backtest("seed-0").table("nodes").read(spark)
@@ -59,6 +58,7 @@ def test_the_block_size_changes_no_edge(spark, config, tmp_path, block_size):
     assert edges == pytest.approx(expected_edges(nodes.toPandas()), abs=1e-5)
 
 
+@pytest.mark.spark
 def test_the_edges_from_an_index_are_not_taken_for_a_table_small_enough_to_broadcast(
     spark, config, request, monkeypatch
 ):

@@ -165,6 +165,7 @@ def test_a_version_refuses_to_go_on_without_its_conversions(spark, site):
 
 
 @pytest.mark.slow
+@pytest.mark.spark
 def test_horovod_trains_a_candidate_whose_conversions_are_validated(spark, site, tmp_path):
     folder = shutil.copytree(site.folder, tmp_path / "copy")
     config = settings(folder, "training.workers=2", "promotion.max_auc_loss=0.05")
@@ -176,7 +177,6 @@ def test_horovod_trains_a_candidate_whose_conversions_are_validated(spark, site,
     assert frozen.score(**VISIT, ads=ADS, target="conversion").min() > 0.03
 
 
-@pytest.mark.slow
 def test_the_report_compares_conversions_and_draws_the_positions(spark, site, tmp_path):
     config = settings(shutil.copytree(site.folder, tmp_path / "copy"))
     evaluate(spark, config)

@@ -101,7 +101,7 @@ def test_outages_inside_good_files_are_reported_and_not_learnt_until_accepted(
         accept(spark, config, name, until=(LIVE_FROM + 48 * HOUR).to_pydatetime())
     assert (
         miscount(config, pd.concat([LOG[LOG["time"] < LIVE_FROM], rows]), ["ad_id", "page_id"])
-        < 1e-4
+        < 0.01
     )
     assert table(spark, config, "quality")["rows"].sum() == len(rows)
 

@@ -92,7 +92,7 @@ def test_a_row_gets_the_vector_that_was_known_before_its_day(spark, nights):
 def test_a_join_needs_real_timestamps(spark, nights):
     with pytest.raises(InputError, match="must be a timestamp"):
         gace_core.join_as_of(
-            spark.sql("SELECT 'a' ad_id, '2025-03-12' time"), nights.config.warehouse
+            spark.sql("SELECT 'a' ad_id, '2025-03-12' AS time"), nights.config.warehouse
         )
 
 

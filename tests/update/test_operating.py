@@ -138,6 +138,7 @@ def test_new_ads_share_the_slots_and_scores_stay_the_models(spark, week):
     assert shown.uncertainty < waiting.uncertainty / 1.5
 
 
+@pytest.mark.spark
 def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder):
     config = settings(folder, "scoring.explore=false")
     base = state_of(config).chosen_version(None).version
@@ -174,7 +175,7 @@ def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder
     with pytest.raises(InputError, match=r"fails validation.*predicts 1\.[3-9]\d times"):
         promote(spark, settings(folder, "promotion={max_auc_loss: 1, max_log_loss_rise: 9}"))
 
-    asked = spark.sql("SELECT '70' ad_id, timestamp'2025-03-07 12:00' time")
+    asked = spark.sql("SELECT '70' ad_id, timestamp'2025-03-07 12:00' AS time")
     assert gace_core.join_as_of(asked, config.warehouse).first().embedding
     rollback(spark, config)
     assert gace_core.Ranker.load(folder / "warehouse/exports").version == base

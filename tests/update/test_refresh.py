@@ -191,6 +191,7 @@ def test_it_follows_beside_a_training_and_waits_for_its_commit(spark, day, folde
     )
 
 
+@pytest.mark.spark
 def test_it_follows_a_table_that_a_stream_appends_to(spark, day, folder, monkeypatch):
     config = settings(folder, "impressions.path=streamed")
     waiting, url = [day.hours[2], day.hours[3]], f"file://{folder}"

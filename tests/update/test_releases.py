@@ -50,7 +50,9 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     assert "passes validation: on 1,1" in str(promote(spark, config))
     assert served() == {second}
     with pytest.raises(InputError, match="gace backfill --from 2025-03-12"):
-        join_as_of(spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-12' time"), config.warehouse)
+        join_as_of(
+            spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-12' AS time"), config.warehouse
+        )
     assert matrix(embeddings(spark, config)["embedding"]).shape[1] == 14
 
     elsewhere = shutil.copytree(later, later.with_name("elsewhere"))

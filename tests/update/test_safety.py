@@ -167,7 +167,7 @@ def test_tidying_keeps_what_the_retention_says(spark, nights, later):
     age(folder / "tables/ads", 10)
     age(folder / "tables/ad_stats", 40)
     (folder / "models/20250101T000000-unfinished").mkdir()
-    asked = spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-13 09:00:00' time")
+    asked = spark.sql("SELECT 'fresh' ad_id, timestamp'2025-03-13 09:00:00' AS time")
     served = gace_core.join_as_of(asked, folder).collect()
     sizes, history = (
         json.loads(status(config, True))["bytes"],

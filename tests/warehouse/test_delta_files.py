@@ -11,6 +11,8 @@ from gace_core.warehouse.tables import Table, day_of
 from gace_core.warehouse.vacuuming import purge_history
 from tests.support.helpers import age
 
+pytestmark = pytest.mark.spark
+
 
 def written(spark, folder, *partitions, **properties):
     rows = spark.range(4, numPartitions=1).selectExpr("string(id) AS ad_id", "id % 2 AS day")

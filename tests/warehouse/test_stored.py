@@ -175,7 +175,7 @@ def test_a_warehouse_of_format_3_serves_the_same_before_and_after_its_migration(
     else:  # Warm ads are counted anew, with pages' rates in steps of 1%.
         assert_ranker_answers_as_then(config, expected, 0.02)
     for ad, time, vector in expected.get("as_of", []):
-        row = spark.sql(f"SELECT '{ad}' ad_id, timestamp'{time}' time")
+        row = spark.sql(f"SELECT '{ad}' ad_id, timestamp'{time}' AS time")
         assert join_as_of(row, config.warehouse).first().embedding == vector
 
     shutil.move(tmp_path / "10.csv", tmp_path / "log")

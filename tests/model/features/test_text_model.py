@@ -51,6 +51,7 @@ def test_an_english_model_is_refused_for_chinese_but_not_for_emoji(spark):
         check("Dog food", "男士跑步鞋 透气运动鞋")
 
 
+@pytest.mark.spark
 def test_a_worker_loads_the_model_once_for_all_its_tasks(spark):
     model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
     model.folder()

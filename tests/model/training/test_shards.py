@@ -63,6 +63,7 @@ def test_a_delta_folder_is_not_read_as_parquet(tmp_path):
         Shards(str(tmp_path), ["row"]).rows()
 
 
+@pytest.mark.spark
 def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
     spark, config, prepared, tmp_path, request
 ):
@@ -89,6 +90,7 @@ def test_joining_profiles_keeps_each_user_in_one_of_the_tasks_asked_for(
 @pytest.mark.parametrize(
     ("most_broadcast", "shuffles"), [(200, ["user_id"]), (199, ["user_id", "ad_id"])]
 )
+@pytest.mark.spark
 def test_a_log_is_shuffled_by_ad_only_if_its_ads_cannot_be_broadcast(
     spark, config, monkeypatch, most_broadcast, shuffles
 ):

@@ -1,0 +1,56 @@
+import deltalake
+import pyarrow as pa
+import pytest
+
+from gace_core import InputError
+from gace_core.commands import engine_choice
+from gace_core.commands.engine_choice import choose_engine
+from tests.support.helpers import configure
+
+
+@pytest.fixture
+def choose(tmp_path):
+    (tmp_path / "impressions.csv").write_text("user_id,ad_id\n")
+    deltalake.write_deltalake(tmp_path / "stream", pa.table({"ad_id": ["a"]}))
+
+    def chosen(*overrides, master=None, follows=False):
+        return choose_engine(configure(tmp_path, overrides), [], master, follows)
+
+    return chosen
+
+
+@pytest.mark.parametrize(
+    ("setting", "reason"),
+    [
+        ("training.workers=2", "Horovod"),
+        ("impressions.path=stream", "is a table"),
+        ("impressions.path=table:log", "is a table"),
+        ("warehouse=s3://bucket/gace", "S3"),
+        ("evaluation.embeddings=[id, mf]", "Spark ML fits `mf`"),
+    ],
+)
+def test_what_needs_spark_gets_it_and_is_refused_on_the_other_engine(choose, setting, reason):
+    assert not choose(setting).is_embedded
+    with pytest.raises(InputError, match=reason):
+        choose(setting, "engine=embedded")
+
+
+def test_small_work_runs_embedded_unless_spark_is_asked_for(choose):
+    assert choose().is_embedded
+    assert not choose("engine=spark").is_embedded
+    assert not choose(master="local[1]").is_embedded
+    assert not choose(follows=True).is_embedded
+
+
+@pytest.mark.parametrize("large", ["input", "stored"])
+def test_large_work_runs_on_spark_unless_the_other_is_asked_for(
+    choose, tmp_path, monkeypatch, large
+):
+    monkeypatch.setattr(engine_choice, "MOST_EMBEDDED_BYTES", 1000)
+    if large == "input":
+        (tmp_path / "impressions.csv").write_text("a\n" * 1000)
+    else:
+        rows = pa.table({"ad_id": list(map(str, range(1000)))})
+        deltalake.write_deltalake(tmp_path / "warehouse/tables/ads", rows)
+    assert "too large" in choose().reason
+    assert choose("engine=embedded").is_embedded
