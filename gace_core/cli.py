@@ -1,7 +1,8 @@
 """The `gace` command, which the files in jobs/ also call. Heavy imports wait until it runs."""
 
 import argparse
-import logging
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -17,6 +18,7 @@ from importlib.util import find_spec
 from typing import IO, TYPE_CHECKING, Any
 
 from gace_core.errors import InputError
+from gace_core.logs import log, log_to_stderr
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -63,13 +65,10 @@ COMMANDS = {
 }
 # Their answer is text that a program may be reading.
 WITHOUT_SPARK = ("status", "similar", "serve", "advise")
-# Their Spark tasks run an encoder or a CTR model.
-WITH_MODELS = (
-    *("demo", "run", "evaluate", "train-ctr", "nightly"),
-    *("refresh", "accept", "promote", "score"),
-)
-# They fit several models at once.
-WITH_FITS = ("demo", "run", "evaluate")
+# They fit models. On Spark, only a backtest does so outside the driver.
+WITH_BACKTEST = ("demo", "run", "evaluate")
+WITH_FITS = (*WITH_BACKTEST, "train-vgae", "train-ctr")
+OBJECTS_PER_COLLECTION = 50_000
 DEMO_SETTINGS = "gace_core.commands.demo.stage:demo_config"
 
 
@@ -196,11 +195,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # PySpark says so at each use of pandas 3, on which all that gace uses of it works.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    log = logging.getLogger("gace")
-    log.handlers, log.propagate = [handler], False
-    log.setLevel(logging.INFO)
+    log_to_stderr()
+    # Collections that visit all the imported objects would slow a short command, and its exit.
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     with tempfile.TemporaryFile() as spark_messages:
         try:
             print(_execute(options, spark_messages))
@@ -237,13 +235,17 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
         arguments = (config := load_config(options.config, options.set),)
     if options.command in WITHOUT_SPARK:
         return pkgutil.resolve_name(place)(*arguments, **command_options)
-    from gace_core.spark.engines import naming_engine_faults
+    from gace_core.spark.engines import is_embedded, naming_engine_faults
+    from gace_core.spark.session import preload_fits
     from gace_core.spark.settings import own_settings
 
     with ExitStack() as cleanup:
         with _stderr_to(sys.stderr if options.verbose else spark_messages):
             spark, announcement = _start_engine(options, config, place, cleanup)
-        logging.getLogger("gace").info(announcement)
+        log.info(announcement)
+        # Only now, so that the fits' messages reach the user.
+        if options.command in WITH_FITS and is_embedded(spark):
+            preload_fits(spark)
         with own_settings(spark), naming_engine_faults(spark):
             summary = pkgutil.resolve_name(place)(spark, *arguments, **command_options)
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
@@ -253,31 +255,30 @@ def _start_engine(
     options: argparse.Namespace, config: "Config", place: str, cleanup: ExitStack
 ) -> tuple["SparkSession", str]:
     """Return the session, and a line that says which it is. `place` is the command's function."""
-    from gace_core.commands.engine_choice import choose_engine, is_within
+    from gace_core.commands.engine_choice import choose_engine
+    from gace_core.commands.work_size import rows_of_work
     from gace_core.spark import small_jobs
     from gace_core.spark.engines import is_connect
-    from gace_core.spark.session import preload_models, start_spark
+    from gace_core.spark.session import preload_fits, start_spark
 
     named = (getattr(options, name, None) for name in ("pairs", "log", "users", "source"))
     given, follows = list(filter(None, named)), getattr(options, "follow", False)
-    choice = choose_engine(config, given, options.master, follows)
+    trains = options.command in (*WITH_FITS, "build-graph")
+    choice = choose_engine(config, given, options.master, follows, trains)
     if choice.is_embedded:
         from gace_core.spark.embedded import start_embedded
 
-        spark = start_embedded()
-        if options.command in WITH_FITS:
-            preload_models(spark)
-        return spark, f"The embedded engine runs this, because {choice.reason}"
+        return start_embedded(), f"The embedded engine runs this, because {choice.reason}"
     # Each takes seconds, and the JVM is another process.
     with ThreadPoolExecutor(1) as beside:
         beside.submit(pkgutil.resolve_name, place)
         spark = start_spark(
             options.master,
             s3=any(path.startswith(("s3://", "s3a://")) for path in [*config.paths, *given]),
-            small=not follows and is_within(small_jobs.MOST_BYTES, config, given),
+            small=not follows and rows_of_work(config, given) <= small_jobs.MOST_ROWS,
         )
-        if options.command in WITH_MODELS:
-            preload_models(spark)
+        if options.command in WITH_BACKTEST:
+            preload_fits(spark)
     if is_connect(spark):
         return spark, f"Spark {spark.version} runs this through Spark Connect"
     cleanup.callback(spark.stop)

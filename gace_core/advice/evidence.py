@@ -9,11 +9,9 @@ import pyarrow as pa
 from gace_core.advice.decisions import WEEK, Evidence
 from gace_core.advice.drafts import EMPTY, Drafts, marks_of
 from gace_core.errors import InputError
-from gace_core.model.embedders.encoders import GaceEncoder
-from gace_core.model.embedders.ridge import USUAL_VARIANCE
+from gace_core.model.embedders.effects import CONVERSION_EFFECT, USUAL_VARIANCE, effect_trust
 from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.statistics import hashed
-from gace_core.model.rankers.network import CONVERSION_EFFECT
 from gace_core.model.training.shards import stored_batches
 from gace_core.serve.explaining import texts_of
 from gace_core.serve.requests import Request
@@ -32,8 +30,7 @@ class Priors(NamedTuple):
 
 def reads_content(served: ServedSet) -> bool:
     """Tell whether the encoder has found that content predicts the clicks of later ads."""
-    encoder = served.models.embedder.encoder
-    return isinstance(encoder, GaceEncoder) and bool(encoder.effect.trust > 0)
+    return effect_trust(served.models.embedder.folder) > 0
 
 
 def gather(served: ServedSet, totals: str, drafts: Drafts | None, uses_content: bool) -> Evidence:
@@ -116,7 +113,7 @@ def _described(served: ServedSet, content: pa.Table) -> pd.DataFrame:
 
 def _priors(served: ServedSet, vectors: np.ndarray) -> Priors:
     """Only the first numbers of a `gace` embedding are effects."""
-    is_gace = isinstance(served.models.embedder.encoder, GaceEncoder)
+    is_gace = served.models.manifest.has_effects
     converts = is_gace and bool(served.models.manifest.knowledge.conversions)
     effects = vectors.astype(float).T
     return Priors(effects[0] * is_gace, effects[CONVERSION_EFFECT * converts] * converts)

@@ -12,6 +12,7 @@ from gace_core.model.arrays import to_arrow
 from gace_core.model.features.interaction import Count
 from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, VECTORS_FOLDER, Manifest
+from gace_core.spark.embedders import embedder_of
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.tasks import map_batches
 from gace_core.storage.delta_files import label_of
@@ -119,9 +120,6 @@ def embedded(
     schema = StructType([*StructType.fromDDL(RESULT), *ads.select(*keep).schema.toNullable()])  # type: ignore[misc]
 
     def embed(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        # Imported on the executors alone: the driver has no use for torch here.
-        from gace_core.spark.embedders import embedder_of
-
         embedder = embedder_of(folder)
         embedder = embedder.with_counts(neighbours_counts) if neighbours_counts else embedder
         for batch in batches:

@@ -21,7 +21,7 @@ from gace_core.model.exploration import DRAW_WIDTH, best_places, draws, sampled,
 from gace_core.model.inputs import combined, encoded
 from gace_core.model.live.statistics import hashed
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.network import SCORING_BATCH
+from gace_core.model.predictor import SCORING_BATCH
 from gace_core.model.training.shards import Batch
 from gace_core.readers.values import NO_USER
 from gace_core.spark.engines import cores_of

@@ -16,10 +16,9 @@ from gace_core import storage
 from gace_core.batch.embedding import of_warm_ads, stored_statistics, with_ad_index
 from gace_core.batch.histories import with_histories
 from gace_core.batch.priors import joined_priors
-from gace_core.batch.task_model import RESULTS, Model, ad_vector
+from gace_core.batch.task_model import RESULTS, Model
 from gace_core.config import Config
 from gace_core.model.arrays import record_batch, to_numpy
-from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import FOLDS, Count
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.labels import CLICK, CONVERSION
@@ -28,8 +27,8 @@ from gace_core.model.live.clock import Replay, Schedule, now
 from gace_core.model.live.examples import Replayer
 from gace_core.model.live.layers import Counted
 from gace_core.model.manifest import FACTORS_FOLDER, Manifest
-from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
-from gace_core.model.rankers.network import SCORING_BATCH, reads_behaviour
+from gace_core.model.predictor import SCORING_BATCH, ad_vector, stored_graph
+from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS, reads_behaviour
 from gace_core.model.training.shards import Shards
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.shards import write_shards
@@ -80,6 +79,8 @@ class Scorer:
         )
         ads = ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept)
         write_shards(ads, folder)
+        for label in manifest.labels:  # Each task would otherwise convert an earlier release's.
+            stored_graph(warehouse.model(manifest.version), label)
         model = Model(
             folder=warehouse.model(manifest.version),
             vectors_folder=folder,
@@ -222,9 +223,7 @@ class Scorer:
             wanted, inputs_of = table.filter(table["is_wanted"]), replayer.on(table)
             for start in range(0, len(wanted), SCORING_BATCH):
                 batch = wanted[start : start + SCORING_BATCH]
-                scores = model.network.score(
-                    inputs_of(batch) | {"view": np.full(len(batch), FULL_VIEW)}
-                )
+                scores = model.chances(inputs_of(batch))
                 yield record_batch({"identity": to_numpy(batch["identity"]), "score": scores})
 
         rows, folder = rows.withColumn("is_wanted", is_wanted), f"{model.vectors_folder}/_sums"

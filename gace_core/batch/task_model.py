@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from gace_core.model.arrays import distinct_values, to_numpy
-from gace_core.model.embedders.neighbourhoods import FULL_VIEW
+from gace_core.model.embedders.effects import effect_variance
 from gace_core.model.exploration import uncertainties
 from gace_core.model.features.interaction import click_counts
-from gace_core.model.features.space import FeatureSpace
+from gace_core.model.features.space import UNKNOWN
 from gace_core.model.inputs import encoded, model_inputs
 from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
@@ -18,8 +18,8 @@ from gace_core.model.live.layers import Counted
 from gace_core.model.live.statistics import Stores
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.network import ClickNetwork
-from gace_core.model.stored_ranker import effect_variance, load_network
+from gace_core.model.onnx_graph import OnnxGraph
+from gace_core.model.predictor import Predictor, ad_vector, stored_graph
 from gace_core.model.training.shards import Batch, map_by_ad
 
 # `shift` is what the calibration has added to the logit.
@@ -29,17 +29,16 @@ RESULTS: dict[Label, tuple[str, ...]] = {
 }
 
 
-def ad_vector(space: FeatureSpace) -> str:
-    """Return the column of `embeddings` that a CTR model reads."""
-    return "prior" if space.live else "embedding"
-
-
 @dataclass(frozen=True)
 class Loaded:
-    network: ClickNetwork
-    space: FeatureSpace
+    predictor: Predictor
     stores: Stores
-    effect_variance: float
+    vectors: np.ndarray
+    """By ad_index. The ads with history come first."""
+    ads_with_history: int
+
+    def ad_rows(self, ad_index: np.ndarray) -> np.ndarray:
+        return np.where(ad_index < self.ads_with_history, ad_index + 1, UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -54,34 +53,41 @@ class Model:
     """When the scores hold, unless a row has an `instant` of its own."""
     label: Label = CLICK
 
-    @property
-    def network(self) -> ClickNetwork:
-        return _loaded(self).network
+    def chances(self, inputs: Batch) -> np.ndarray:
+        """Run the model on `model_inputs` that name ads by their index."""
+        loaded, ads = _loaded(self), inputs["ad_index"]
+        of_ads = {"ad_row": loaded.ad_rows(ads), "ad_embedding": loaded.vectors[ads]}
+        if "history_rows" in loaded.predictor.graph.input_types:
+            history = inputs["history"]
+            of_ads["history_rows"] = np.where(history < 0, -1, loaded.ad_rows(history))
+            of_ads["history_embeddings"] = loaded.vectors[history]
+        return loaded.predictor.chances(inputs | of_ads).astype(float)
 
     def encoded(self, rows: pa.RecordBatch) -> Batch:
         names, (pages, page) = rows.schema.names, distinct_values(rows["page_id"])
         ages = to_numpy(rows["is_warm"]).astype(int) if "is_warm" in names else 0
         further = {name: to_numpy(rows[name]) for name in ("ad_counts", "instant") if name in names}
         shift = self.calibration.on(pages)[page, ages]
-        return encoded(_loaded(self).space, rows) | further | {"shift": shift}
+        return encoded(_loaded(self).predictor.space, rows) | further | {"shift": shift}
 
     def score(self, rows: Batch) -> Batch:
         """Return the label's RESULTS."""
         loaded, size = _loaded(self), len(rows["shift"])
+        space = loaded.predictor.space
         cutoffs, times = (
             np.full(size, self.counted.cutoff),
             np.full(size, rows.get("instant", self.time)),
         )
-        inputs = model_inputs(loaded.space, rows, loaded.stores, cutoffs, times)
-        if loaded.space.live:
-            counts = loaded.space.live.ad_counts(inputs["sums"])
+        inputs = model_inputs(space, rows, loaded.stores, cutoffs, times)
+        if space.live:
+            counts = space.live.ad_counts(inputs["sums"])
         else:
             counts = (
                 click_counts(rows["ad_counts"]) if "ad_counts" in rows else np.zeros((size, COUNTS))
             )
-        score = loaded.network.score(inputs | {"view": np.full(size, FULL_VIEW)})
-        uncertainty = uncertainties(counts, loaded.effect_variance)
-        if conversions := loaded.space.conversions:
+        score = self.chances(inputs)
+        uncertainty = uncertainties(counts, loaded.predictor.effect_variance)
+        if conversions := space.conversions:
             value = inputs.get("conversion_value", np.full(size, np.nan)).astype(float)
             results = (score * conversions.terms.chances, uncertainty, value)
         else:
@@ -92,10 +98,12 @@ class Model:
 @lru_cache(maxsize=len(RESULTS))
 def _loaded(model: Model) -> Loaded:
     """Load the model once in each worker process."""
-    space, counted = Manifest.load(model.folder).space_of(model.label), model.counted
+    manifest, counted = Manifest.load(model.folder), model.counted
+    space = manifest.space_of(model.label)
     vectors = map_by_ad(model.vectors_folder, [ad_vector(space)], model.ads)[ad_vector(space)]
     stores = counted.stores(
         counted.paths_in(model.sums_folder), space.live.sides if space.live else []
     )
-    network = load_network(model.folder, vectors[:, None], label=model.label)
-    return Loaded(network, space, stores, effect_variance(model.folder, model.label))
+    graph = OnnxGraph(stored_graph(model.folder, model.label))
+    predictor = Predictor(space, graph, effect_variance(model.folder, model.label))
+    return Loaded(predictor, stores, vectors, manifest.pool)

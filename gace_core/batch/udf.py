@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.errors import InputError
+from gace_core.spark.embedders import embedder_of
 from gace_core.spark.text_models import ship
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
@@ -37,9 +38,6 @@ def embedding_udf(
         ship(manifest.knowledge.text_model, spark)
 
     def embed(ads: pd.DataFrame, *spelt: pd.Series) -> pd.Series:
-        # Imported on the executors alone: the driver has no use for torch here.
-        from gace_core.spark.embedders import embedder_of
-
         return pd.Series(list(embedder_of(folder).embed(_exact(ads, *spelt))))
 
     udf = F.pandas_udf(embed, "array<float>")  # type: ignore[call-overload]

@@ -60,6 +60,11 @@ def advise(config: Config, drafts: str | None = None) -> str:
 
 def _wording_verdict(warehouse: Warehouse, served: ServedSet) -> tuple[bool, str]:
     """Tell whether an ad's content predicts its clicks here, and say so."""
+    if not served.models.manifest.has_effects:
+        return False, (
+            "This version's embeddings do not say what an ad's wording is worth, so no draft is "
+            "recommended over another. For that, train one with `vgae.method: gace`."
+        )
     picked = None
     if storage.exists(warehouse.evaluation(DETAILS_FILE)):
         variants = Results.load(warehouse).variants or []

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gace_core import storage
+from gace_core.commands.work_size import rows_of_work
 from gace_core.config import Config
 from gace_core.errors import InputError
-from gace_core.spark.small_jobs import PACKING, are_small
-from gace_core.storage.delta_files import snapshot_of
-from gace_core.warehouse.tables import INPUT_TABLES, Warehouse, last_commit
+from gace_core.warehouse.tables import last_commit
 
-# That is about 700,000 impressions, on which a `run` holds 3 GB.
-MOST_EMBEDDED_BYTES = 32 * 2**20
+# Up to these rows of work, the embedded engine holds less than 8 GB.
+MOST_TRAINED_ROWS, MOST_OTHER_ROWS = 1_000_000, 4_000_000
 # These baselines of the backtest are fitted by Spark ML.
 NEED_SPARK_ML = {"mf", "item2vec", "deepwalk", "node2vec"}
 
@@ -24,7 +23,7 @@ class Choice(NamedTuple):
 
 
 def choose_engine(
-    config: Config, further_paths: Sequence[str], master: str | None, follows: bool
+    config: Config, further_paths: Sequence[str], master: str | None, follows: bool, trains: bool
 ) -> Choice:
     """`further_paths` are those that the command's options name."""
     if config.engine == "spark":
@@ -37,19 +36,9 @@ def choose_engine(
         return Choice(True, "`engine` says so")
     if follows:
         return Choice(False, "the log may grow while it is followed")
-    if is_within(MOST_EMBEDDED_BYTES, config, further_paths):
+    if rows_of_work(config, further_paths) <= (MOST_TRAINED_ROWS if trains else MOST_OTHER_ROWS):
         return Choice(True, "the work is small")
     return Choice(False, "the inputs or the stored rows are too large for the embedded engine")
-
-
-def is_within(most_bytes: int, config: Config, further_paths: Sequence[str]) -> bool:
-    """Tell whether the inputs and the stored rows would each take at most so much as plain text."""
-    if storage.is_remote(config.warehouse):
-        return False
-    tables = map(Warehouse(config.warehouse).table, (*INPUT_TABLES, "embeddings"))
-    stored = sum(snapshot_of(table.path).size for table in tables if table.exists())
-    inputs = [*config.paths[1:], *further_paths]
-    return PACKING * stored <= most_bytes and are_small(inputs, most_bytes)
 
 
 def _need_for_spark(config: Config, inputs: Sequence[str], master: str | None) -> str | None:

@@ -13,7 +13,6 @@ from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.logs import printable
 from gace_core.model.embedders.explanation import Explanation
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.inference import VersionEmbedder
 from gace_core.readers.values import composed
 from gace_core.storage.delta_files import as_frame, read_batches
@@ -51,9 +50,7 @@ def similar(config: Config, ad: str | None = None, text: str | None = None) -> s
 
     embedder = VersionEmbedder(warehouse.model(live.version))
     node, neighbours, weights = embedder.place(given)
-    attention = embedder.encoder.attention_on(
-        Neighbourhoods.gather(node, embedder.pool, neighbours, weights)
-    )
+    attention = embedder.results(node, neighbours, weights)["attention"]
     is_edge = neighbours[0] >= 0
     theirs = embedder.pool.take(neighbours[0, is_edge])
     why = embedder.explain(node, neighbours, weights, served)

@@ -1,15 +1,20 @@
 """The commands that train. Each first brings the stages before it up to date."""
 
+from functools import partial
+
 from pyspark.sql import SparkSession
 
 from gace_core.commands.releases import release
 from gace_core.config import Config
 from gace_core.evaluate.stage import backtest_on, check_evaluation
 from gace_core.ingest.stage import on_ingested
+from gace_core.model.features.text_model import TextModel
+from gace_core.spark.parallel import in_turn_or_at_once
 from gace_core.spark.progress import Summary
 from gace_core.training.ctr.stage import check_ctr, current_pair
 from gace_core.training.encoder.stage import current_encoder
 from gace_core.training.features.budget import within_budget
+from gace_core.training.graph.stage import build_scope
 from gace_core.update.warm_start import warm_started
 
 
@@ -41,9 +46,14 @@ def run(spark: SparkSession, config: Config, force: bool = False, accept: bool =
     check_evaluation(spark, config)
     with on_ingested(spark, config, accept) as (scope, summary):
         scope = within_budget(spark, config, scope, summary)
-        # Training the CTR model brings graph and encoder up to date first.
-        manifest, trained = current_pair(spark, config, scope)
-        summary += trained + release(
-            spark, config, manifest, accept, force, replaces_ctr_model=True
-        )
-        return summary + backtest_on(spark, config, scope)
+        # The live graph comes first, since it stores the text vectors that the backtest reads too.
+        summary += build_scope(spark, config, scope, TextModel.of(config))
+
+        def train_and_release() -> Summary:
+            manifest, trained = current_pair(spark, config, scope)
+            return trained + release(
+                spark, config, manifest, accept, force, replaces_ctr_model=True
+            )
+
+        backtest = partial(backtest_on, spark, config, scope)
+        return sum(in_turn_or_at_once(spark, train_and_release, backtest), summary)

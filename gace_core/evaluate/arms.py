@@ -13,7 +13,8 @@ from gace_core.evaluate.methods.base import Method
 from gace_core.evaluate.results import TREES
 from gace_core.logs import log
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork
+from gace_core.model.predictor import SCORING_BATCH
+from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch

@@ -14,12 +14,12 @@ from gace_core.evaluate.arms import Arm, Fit, is_done
 from gace_core.evaluate.correcting import SCORES, SERVED_ROWS, corrected
 from gace_core.evaluate.methods.base import Method, Prepared
 from gace_core.evaluate.methods.own_vectors import vector_files
-from gace_core.evaluate.prepared import clicks_folder, prepare, prepare_graph, split_folder
+from gace_core.evaluate.prepared import Preparation
 from gace_core.evaluate.results import COUNTERS, MODEL
 from gace_core.evaluate.split import PARTS, Split
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
-from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.spark.parquet import read_parquet
 from gace_core.storage.formats import fingerprint
 from gace_core.training.ctr.signals import has_signals
@@ -36,8 +36,8 @@ SCORED_ROWS = (
 class Backtest:
     config: Config
     split: Split
-    text_model: TextModel | None
-    folder: str
+    plain_preparation: Preparation
+    """It does not yet know whether an arm reads signals."""
     methods: dict[str, tuple[type[Method], str]]
     """Each embedding's class and folder."""
     arms: list[Arm]
@@ -53,7 +53,8 @@ class Backtest:
         models: Sequence[str],
         embeddings: Mapping[str, type[Method]],
     ) -> Self:
-        folder = split_folder(config, split, text_model)
+        preparation = Preparation.of(config, split, text_model)
+        folder = preparation.folder
         methods, arms = {}, []
         for name, kind in embeddings.items():
             vector_source = config.evaluation.vectors.get(name)
@@ -64,7 +65,7 @@ class Backtest:
                 settings = config.ctr.model_copy(update={"model": model})
                 arm_folder = f"{home}/{model}-{fingerprint(settings)[:12]}"
                 arms.append(Arm(name, settings, config.refresh, arm_folder))
-        return cls(config, split, text_model, folder, methods, arms)
+        return cls(config, split, preparation, methods, arms)
 
     def with_intervals(self, intervals: Sequence[str]) -> Self:
         """Add the study of refresh intervals: the first model with the served embedding, or ids."""
@@ -82,34 +83,33 @@ class Backtest:
     def all_arms(self) -> list[Arm]:
         return [*self.arms, *self.intervals[1:]]
 
+    @property
+    def preparation(self) -> Preparation:
+        return replace(self.plain_preparation, has_signals=bool(self._vectors_with_signals))
+
     def prepared(self, spark: SparkSession, with_histories: bool = True) -> Prepared:
         """Return the backtest's graph and shards, which by default suit any model."""
-        config = self.config
-        data = prepare(
-            spark,
-            config,
-            self.split,
-            self.folder,
-            self.text_model,
-            with_histories,
-            (),
-            self._signals_from,
-        )
-        return data[config.refresh]
+        data = self.preparation.clicks(spark, with_histories, (), self._signals_from)
+        return data[self.config.refresh]
+
+    @property
+    def _vectors_with_signals(self) -> list[str]:
+        refreshes = [self.config.refresh, *(arm.refresh for arm in self.intervals)]
+        configs = [self.config.model_copy(update={"refresh": refresh}) for refresh in refreshes]
+        return [
+            folder
+            for name, (_, folder) in self.methods.items()
+            if any(has_signals(config, name) for config in configs)
+        ]
 
     @property
     def _signals_from(self) -> str | None:
         """Return the folder of the fitted vectors from which the arms of `gace` get signals."""
-        refreshes = [self.config.refresh, *(arm.refresh for arm in self.intervals)]
-        configs = [self.config.model_copy(update={"refresh": refresh}) for refresh in refreshes]
-        for name, (_, folder) in self.methods.items():
-            if any(has_signals(config, name) for config in configs) and is_done(folder):
-                return folder
-        return None
+        return next(filter(is_done, self._vectors_with_signals), None)
 
     def unfitted_vectors(self, spark: SparkSession) -> list[Fit]:
         """Build the graph, and list the embeddings that an unfinished arm is waiting for."""
-        data = prepare_graph(spark, self.config, self.split, self.folder, self.text_model)
+        data = self.preparation.graph(spark)
         waiting = {arm.embedding for arm in self.all_arms if not arm.is_done}
         return [
             Fit(kind(name, data, folder))
@@ -121,10 +121,8 @@ class Backtest:
         """Write the shards of clicks, and list the CTR models that are still to fit."""
         models = {arm.settings.model for arm in self.arms} - {MODEL}
         histories, further = any(map(reads_behaviour, models)), self.intervals[1:]
-        data = prepare(
-            *(spark, self.config, self.split, self.folder, self.text_model),
-            *(histories, [arm.refresh for arm in further], self._signals_from),
-        )
+        refreshes = [arm.refresh for arm in further]
+        data = self.preparation.clicks(spark, histories, refreshes, self._signals_from)
         return [
             Fit(kind(name, data[arm.refresh].for_method(name), folder), arm)
             for name, (kind, folder) in self.methods.items()
@@ -156,7 +154,7 @@ class Backtest:
         return self._rows(spark, "test", None).join(reduce(DataFrame.union, scores), "row")
 
     def _rows(self, spark: SparkSession, part: str, nodes: DataFrame | None) -> DataFrame:
-        scope, folder = self.split.scope, clicks_folder(self.folder, self.config.refresh)
+        scope, folder = self.split.scope, self.preparation.clicks_folder(self.config.refresh)
         rows = read_parquet(spark, f"{folder}/{part}", schema=SCORED_ROWS)
         nodes = nodes or scope.output.table("nodes").read(spark)
         rows = self.split.measured(rows.withColumn("ad_id", scope.catalogue_id()))
@@ -181,7 +179,7 @@ class Backtest:
         scores = read_parquet(spark, *files, schema=SCORES)
         if not is_corrected:
             return scores
-        folder = clicks_folder(self.folder, refresh)
+        folder = self.preparation.clicks_folder(refresh)
         rows = (
             read_parquet(spark, f"{folder}/{name}", schema=SERVED_ROWS).withColumn(
                 "is_wanted", F.lit(name == part)

@@ -13,7 +13,9 @@ from gace_core.evaluate.arms import Arm, Fit
 from gace_core.evaluate.backtest import Backtest
 from gace_core.evaluate.correcting import SCORES
 from gace_core.evaluate.methods.base import Prepared
+from gace_core.evaluate.prepared import SPACE_FILE
 from gace_core.evaluate.results import COUNTERS, MODEL, TREES, WAITING
+from gace_core.model.features.space import FeatureSpace
 from gace_core.model.labels import CONVERSION
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.live.conversions import ConversionTerms
@@ -22,9 +24,9 @@ from gace_core.model.stored_ranker import settings_of
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.progress import step
-from gace_core.training.ctr.examples import conversion_statistics, examples, profiles
-from gace_core.training.ctr.replay import LogReplay
+from gace_core.training.ctr.examples import conversion_statistics
 from gace_core.training.ctr.shards import UNWRITTEN, ClickShards
+from gace_core.training.ctr.steps import ClickSteps
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.outcome_rows import end_of_outcomes, fit_delay, known_before, window_of
 from gace_core.warehouse.scope import Scope
@@ -97,7 +99,24 @@ class ConversionStudy:
             fits = side_by_side((partial(self._prepared, spark, data, arm) for arm in arms), 2)
         return list(filter(None, fits))
 
+    def _shards_folder(self, arm: Arm) -> str:
+        """No seed changes these shards."""
+        home = self.backtest.preparation.shared_folder
+        return f"{home}/conversions-with-{self.embedding}/{arm.embedding}"
+
     def _prepared(self, spark: SparkSession, data: Prepared, arm: Arm) -> Fit | None:
+        folder = self._shards_folder(arm)
+        if not storage.exists(marker := f"{folder}/{SPACE_FILE}"):
+            space = self._write_shards(spark, data, arm)
+            storage.write_json(marker, space and space.model_dump())
+        if not (stored := storage.read_json(marker)):
+            return None
+        shards = replace(data.counted, folder=folder, space=FeatureSpace(**stored))
+        name = COUNTERS if arm.embedding in TREES else self.embedding
+        kind, vectors = self.backtest.methods[name]
+        return Fit(kind(name, replace(data, counted=shards), vectors), arm)
+
+    def _write_shards(self, spark: SparkSession, data: Prepared, arm: Arm) -> FeatureSpace | None:
         config, split, learnt = data.config, self.backtest.split, data.knowledge.conversions
         scope, clicks = split.scope, split.scope.outcomes(spark, config)
         assert learnt
@@ -116,7 +135,7 @@ class ConversionStudy:
             return None
         replay = Replay(Schedule.of(config), scope.cutoff, live.span)
         space = data.counted.space.of_conversions(live)
-        shards = ClickShards(f"{arm.folder}/shards", space, config.training.reader)
+        shards = ClickShards(self._shards_folder(arm), space, config.training.reader)
         is_known = F.col("exposure") > 0
         parts = {
             "training": split.training & is_known,
@@ -124,23 +143,17 @@ class ConversionStudy:
             "test": split.test,
             UNWRITTEN: split.training | split.validation,
         }
-        shards.write(
-            examples(rows, config, scope, data.graph_size.ads),
-            parts,
-            LogReplay(space, replay, 0, config, profiles=profiles(spark, config, scope)),
-            config.training.workers,
-            {"test": KEPT},
-        )
-        name = COUNTERS if arm.embedding in TREES else self.embedding
-        kind, folder = self.backtest.methods[name]
-        return Fit(kind(name, replace(data, counted=shards), folder), arm)
+        steps = ClickSteps(spark, config, scope, data.knowledge, data.graph_size)
+        steps.write_shards(shards, steps.examples(rows, space), replay, parts, {"test": KEPT})
+        return space
 
     def scored(self, spark: SparkSession, delay: Delay) -> DataFrame | None:
         """Return the test clicks, each as the share of a trial that it was when the log ended."""
         scope, by_arm = self.backtest.split.scope, []
         for arm in self.arms:
             if arm.is_done and storage.files_under(f"{arm.folder}/test"):
-                clicks = read_parquet(spark, f"{arm.folder}/shards/test", schema=SCORED_CLICKS)
+                folder = f"{self._shards_folder(arm)}/test"
+                clicks = read_parquet(spark, folder, schema=SCORED_CLICKS)
                 scores = read_parquet(spark, f"{arm.folder}/test", schema=SCORES)
                 by_arm.append(self.backtest.split.measured(clicks).join(scores, "row"))
         terms = Graph.load(scope).knowledge.conversions

@@ -92,7 +92,7 @@ class Grid:
     def run(self, spark: SparkSession) -> None:
         config, (first, *others) = self.config, self.backtests
         at_once = min(config.evaluation.at_once, max(2, cores_of(spark)))
-        # The first stores what the others share: text vectors, and without a hold-out the graph.
+        # The first stores the text vectors, which all scopes share.
         vectors = first.unfitted_vectors(spark)
         for more in side_by_side((partial(one.unfitted_vectors, spark) for one in others), at_once):
             vectors += more

@@ -1,10 +1,14 @@
-"""Builds what all arms of a split share: its graph and its shards. A finished one is reused."""
+"""Builds what the arms of a split share: its graph and its shards. A finished one is reused."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from threading import Lock
+from typing import Self
 
+from pydantic import BaseModel, SerializeAsAny
 from pyspark.sql import SparkSession
 
 from gace_core import storage
@@ -18,146 +22,175 @@ from gace_core.spark.caching import cached
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
 from gace_core.storage.formats import fingerprint
-from gace_core.training.ctr.examples import examples, feature_space, profiles
-from gace_core.training.ctr.replay import LogReplay
 from gace_core.training.ctr.shards import ClickShards
-from gace_core.training.ctr.signals import fit_signals, priors_in
+from gace_core.training.ctr.steps import ClickSteps
 from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.stage import Graph, build_scope, graph_fingerprint
-from gace_core.warehouse.log_rows import LOG_COLUMNS, with_exposure
+from gace_core.warehouse.log_rows import LOG_COLUMNS
 
-MARKER = "features.json"
+SPACE_FILE = "space.json"
+ANCHORS_MARKER = "anchors.json"
+CLICKS_MARKER = "clicks.json"
 # Kept beside the indices in the parts that are scored.
 ROW_COLUMNS = [*(name for name in LOG_COLUMNS if name != "exposure"), "request", "day"]
+# Seeds are prepared side by side, and the first to reach a shared folder fills it.
+_TURNS: defaultdict[str, Lock] = defaultdict(Lock)
 
 
-def split_folder(config: Config, split: Split, text_model: TextModel | None) -> str:
-    """Named by all that decides its content, so that whatever lies finished in it can be reused."""
-    scope = split.scope
-    content = fingerprint(
-        graph_fingerprint(config, scope, text_model),
-        config.users and [scope.inputs.table("users").state(), config.users.tag_separators],
-        [split.test_from, split.hold_out],
-        [config.ctr.history, config.ctr.max_user_buckets, config.training.workers],
-        config.refresh,
-        [config.nightly.warm_after, config.nightly.window_days],
-    )
-    return scope.output.scratch(f"seed-{split.seed}/{content[:12]}")
+class WrittenClicks(BaseModel):
+    space: SerializeAsAny[FeatureSpace]
+    signals_from: str | None = None
+    """The folder of the vectors that the signals were fitted on, within the seed's."""
+    has_histories: dict[str, bool] = {}
+    """By the interval between refreshes, for each whose shards are whole."""
 
 
-def clicks_folder(folder: str, refresh: RefreshConfig) -> str:
-    return f"{folder}/clicks-{refresh.every}"
+@dataclass(frozen=True)
+class Preparation:
+    config: Config
+    split: Split
+    text_model: TextModel | None
+    name: str
+    """Stands for all that decides the content, so that whatever lies finished can be reused."""
+    has_signals: bool = False
 
+    @classmethod
+    def of(cls, config: Config, split: Split, text_model: TextModel | None) -> Self:
+        scope = split.scope
+        content = fingerprint(
+            graph_fingerprint(config, scope, text_model),
+            config.users and [scope.inputs.table("users").state(), config.users.tag_separators],
+            [split.test_from, split.hold_out, split.row_numbering],
+            [config.ctr.history, config.ctr.max_user_buckets, config.training.workers],
+            config.refresh,
+            [config.nightly.warm_after, config.nightly.window_days],
+        )
+        return cls(config, split, text_model, content[:12])
 
-def prepare_graph(
-    spark: SparkSession, config: Config, split: Split, folder: str, text_model: TextModel | None
-) -> Prepared:
-    """Build the graph, its shards and the feature space. The shards of clicks are not written."""
-    scope, reader = split.scope, config.training.reader
-    build_scope(spark, config, scope, text_model)
-    graph = GraphShards(Graph.load(scope), f"{folder}/nodes", f"{folder}/anchors", reader)
-    if not (stored := storage.read_json(f"{folder}/{MARKER}")):
-        # What older inputs or settings left for this seed is of no more use.
-        storage.remove_folder(folder.rpartition("/")[0])
-        training = with_exposure(scope.impressions(spark), graph.graph.knowledge.positions)
-        _, space = side_by_side(
-            [
-                lambda: graph.write(spark, scope, split.seed, config.training.workers),
-                lambda: feature_space(
-                    training.where(split.training), config, scope, graph.graph.graph_size.pool
-                ),
+    @property
+    def folder(self) -> str:
+        return self.split.scope.output.scratch(f"seed-{self.split.seed}/{self.name}")
+
+    @property
+    def shared_folder(self) -> str:
+        """Holds what no seed changes. With held-out ads, each seed's scope has its own."""
+        return self.split.scope.output.scratch(f"all-seeds/{self.name}")
+
+    @property
+    def _clicks_home(self) -> str:
+        """Signals come from the vectors of one seed's encoder."""
+        return self.folder if self.has_signals else self.shared_folder
+
+    def clicks_folder(self, refresh: RefreshConfig) -> str:
+        return f"{self._clicks_home}/clicks-{refresh.every}"
+
+    def graph(self, spark: SparkSession) -> Prepared:
+        """Build the graph, its shards and the feature space. No shard of clicks is written."""
+        config, scope, seed = self.config, self.split.scope, self.split.seed
+        reader, space_file = config.training.reader, f"{self.shared_folder}/{SPACE_FILE}"
+        with _TURNS[self.shared_folder]:
+            build_scope(spark, config, scope, self.text_model)
+            graph = Graph.load(scope)
+            shards = GraphShards(
+                graph, f"{self.shared_folder}/nodes", f"{self.folder}/anchors", reader
+            )
+            if not storage.exists(space_file):
+                _remove_with_older(self.shared_folder)
+                steps = ClickSteps(spark, config, scope, graph.knowledge, graph.graph_size)
+                write_nodes = partial(shards.write_nodes, spark, scope)
+                _, space = side_by_side([write_nodes, steps.feature_space])
+                storage.write_json(space_file, space.model_dump())
+        if not storage.exists(marker := f"{self.folder}/{ANCHORS_MARKER}"):
+            _remove_with_older(self.folder)
+            pool, workers = graph.graph_size.pool, config.training.workers
+            shards.write_anchors(shards.edges(spark), pool, seed, workers)
+            storage.write_json(marker, {})
+        space = FeatureSpace(**storage.read_json(space_file))
+        clicks = ClickShards(self.clicks_folder(config.refresh), space, reader)
+        return Prepared(config, scope, seed, shards, clicks)
+
+    def clicks(
+        self,
+        spark: SparkSession,
+        with_histories: bool,
+        further: Sequence[RefreshConfig],
+        signals_from: str | None,
+    ) -> dict[RefreshConfig, Prepared]:
+        """Write the shards for the configured refreshes, and for each of the `further` ones.
+
+        Histories are added once a model needs them, and so are the signals of the encoder whose
+        vectors lie in `signals_from`. Rows keep their numbers, and fits stay valid.
+        """
+        base, marker = self.graph(spark), f"{self._clicks_home}/{CLICKS_MARKER}"
+        refreshes = [self.config.refresh, *further]
+        with _TURNS[self._clicks_home]:
+            written = WrittenClicks(**storage.read_json(marker) or {"space": base.counted.space})
+            if signals_from and signals_from.removeprefix(self.folder) != written.signals_from:
+                # Until these are fitted, the marker must not vouch for the former ones' factors.
+                storage.write_json(marker, None)
+                written = self._with_signals(spark, base, signals_from)
+            prepared = {each: self._as_refreshed(base, written.space, each) for each in refreshes}
+            missing = [
+                refresh
+                for refresh in refreshes
+                if written.has_histories.get(refresh.every, -1) < with_histories
             ]
+            if missing:
+                for refresh in missing:
+                    written.has_histories.pop(refresh.every, None)
+                storage.write_json(marker, written.model_dump())
+                steps = self._steps(spark, base, self.folder + (written.signals_from or ""))
+                wanted = [prepared[refresh] for refresh in missing]
+                self._write(steps, written.space, wanted, with_histories)
+                written.has_histories |= {refresh.every: with_histories for refresh in missing}
+                storage.write_json(marker, written.model_dump())
+        return prepared
+
+    def _steps(self, spark: SparkSession, base: Prepared, vectors: str) -> ClickSteps:
+        factors = f"{self.folder}/factors"
+        return ClickSteps(
+            spark, self.config, base.scope, base.knowledge, base.graph_size, vectors, factors
         )
-        stored = {"space": space.model_dump(), "has_histories": {}, "signals_from": None}
-        storage.write_json(f"{folder}/{MARKER}", stored)
-    clicks = ClickShards(
-        clicks_folder(folder, config.refresh), FeatureSpace(**stored["space"]), reader
-    )
-    return Prepared(config, scope, split.seed, graph, clicks)
 
-
-def prepare(
-    spark: SparkSession,
-    config: Config,
-    split: Split,
-    folder: str,
-    text_model: TextModel | None,
-    with_histories: bool = True,
-    further: Sequence[RefreshConfig] = (),
-    signals_from: str | None = None,
-) -> dict[RefreshConfig, Prepared]:
-    """Write the shards for the configured refreshes, and for each of the `further` ones.
-
-    Histories are added once a model needs them, and so are the signals of the encoder whose vectors
-    lie in `signals_from`. Rows keep their numbers, and fits stay valid.
-    """
-    base, marker = prepare_graph(spark, config, split, folder, text_model), f"{folder}/{MARKER}"
-    scope, stored, refreshes = split.scope, storage.read_json(marker), [config.refresh, *further]
-    log, factors = (
-        with_exposure(scope.impressions(spark), base.knowledge.positions),
-        f"{folder}/factors",
-    )
-    if signals_from and signals_from.removeprefix(folder) != stored["signals_from"]:
+    def _with_signals(self, spark: SparkSession, base: Prepared, vectors: str) -> WrittenClicks:
+        assert base.scope.cutoff
         with step("Fitting the users' numbers"):
-            live, priors = base.counted.space.live, priors_in(log, signals_from)
-            assert live
-            assert scope.cutoff
-            # Until these are fitted, the marker must not vouch for the factors of the former ones.
-            storage.write_json(marker, stored | {"has_histories": {}, "signals_from": None})
-            signals = fit_signals(
-                log.where(split.training),
-                live.plain(),
-                base.knowledge,
-                priors,
-                scope.cutoff,
-                factors,
-            )
-        space = base.counted.space.with_statistics(signals).model_dump()
-        stored = {
-            "space": space,
-            "has_histories": {},
-            "signals_from": signals_from.removeprefix(folder),
-        }
-    written = stored["has_histories"]
-    missing = [refresh for refresh in refreshes if written.get(refresh.every, -1) < with_histories]
+            steps = self._steps(spark, base, vectors)
+            space = steps.with_signals(base.counted.space, base.scope.cutoff)
+        return WrittenClicks(space=space, signals_from=vectors.removeprefix(self.folder))
 
-    def replayed(refresh: RefreshConfig) -> tuple[Prepared, Replay]:
-        space, settings = (
-            FeatureSpace(**stored["space"]),
-            config.model_copy(update={"refresh": refresh}),
-        )
+    def _as_refreshed(
+        self, base: Prepared, space: FeatureSpace, refresh: RefreshConfig
+    ) -> Prepared:
         assert space.live
-        replay = Replay(Schedule.of(settings), scope.cutoff or 0, space.live.span)
+        data = replace(base, config=self.config.model_copy(update={"refresh": refresh}))
         live = space.live if refresh.is_live else space.live.plain()
-        space = space.with_statistics(live.model_copy(update={"longest_wait": replay.longest_wait}))
-        clicks = ClickShards(clicks_folder(folder, refresh), space, config.training.reader)
-        return replace(base, config=settings, counted=clicks), replay
+        live = live.model_copy(update={"longest_wait": _replay_of(data).longest_wait})
+        folder = self.clicks_folder(refresh)
+        return replace(
+            data, counted=replace(base.counted, folder=folder, space=space.with_statistics(live))
+        )
 
-    if missing:
+    def _write(
+        self, steps: ClickSteps, space: FeatureSpace, wanted: list[Prepared], with_histories: bool
+    ) -> None:
+        parts = {name: getattr(self.split, name) for name in PARTS}
+        keep = dict.fromkeys(PARTS[1:], ROW_COLUMNS)
         with step("Writing training shards"), ExitStack() as cleanup:
-            reads_content = stored["space"]["live"].get("content_mean")
-            vectors = priors_in(log, folder + stored["signals_from"]) if reads_content else None
-            rows = cached(examples(log, config, scope, base.graph_size.ads, vectors), cleanup)
-            for refresh in missing:
-                written.pop(refresh.every, None)
-            storage.write_json(marker, stored)
-            parts, users = (
-                {name: getattr(split, name) for name in PARTS},
-                profiles(spark, config, scope),
-            )
-            history, keep = (
-                config.ctr.history * with_histories,
-                dict.fromkeys(PARTS[1:], ROW_COLUMNS),
-            )
+            rows = cached(steps.examples(steps.log(), space), cleanup)
 
-            def write(refresh: RefreshConfig) -> None:
-                data, replay = replayed(refresh)
-                log_replay = LogReplay(
-                    data.counted.space, replay, history, config, profiles=users, factors=factors
-                )
-                data.counted.write(rows, parts, log_replay, config.training.workers, keep)
+            def write(data: Prepared) -> None:
+                replay = _replay_of(data)
+                steps.write_shards(data.counted, rows, replay, parts, keep, with_histories)
 
-            side_by_side((partial(write, refresh) for refresh in missing), at_once=2)
-        written |= {refresh.every: with_histories for refresh in missing}
-        storage.write_json(marker, stored)
-    return {refresh: replayed(refresh)[0] for refresh in refreshes}
+            side_by_side((partial(write, data) for data in wanted), at_once=2)
+
+
+def _replay_of(data: Prepared) -> Replay:
+    assert data.counted.space.live
+    return Replay(Schedule.of(data.config), data.scope.cutoff or 0, data.counted.space.live.span)
+
+
+def _remove_with_older(folder: str) -> None:
+    """What older inputs or settings left beside the folder is of no more use."""
+    storage.remove_folder(folder.rpartition("/")[0])

@@ -7,6 +7,7 @@ from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.errors import InputError
+from gace_core.spark.tasks import row_numbering
 from gace_core.spark.timeline import cut_points, local_time
 from gace_core.warehouse.scope import Scope
 
@@ -26,6 +27,8 @@ class Split:
     hold_out: float
     undescribed_share: float = 0
     """The share of the test's impressions whose ads the catalogue has never described."""
+    row_numbering: str = ""
+    """Scores are joined to their rows by number, so they serve only under the same numbering."""
 
     def measured(self, rows: DataFrame) -> DataFrame:
         """Leave out the rows of ads without a description, unless no ad of the test has one.
@@ -62,14 +65,16 @@ def splits(impressions: DataFrame, config: Config, whole: Scope) -> list[Split]:
     hidden = settings.hold_out_ads * (1 + TUNING_ADS_PER_HELD_OUT)
     later = impressions.where(F.unix_micros("time") >= test_from)
     undescribed = _undescribed_share(later, whole) if config.ads.features() else 0
-    seed_splits = []
+    seed_splits, numbering = [], row_numbering(impressions.sparkSession)
     for seed in range(config.seed, config.seed + settings.seeds):
         draw_seed = seed if hidden else config.seed
         output = warehouse.backtest(f"seed-{draw_seed}")
         scope = replace(
             whole, output=output, seed=draw_seed, cutoff=validation_from, hidden_share=hidden
         )
-        seed_splits.append(Split(scope, seed, test_from, settings.hold_out_ads, undescribed))
+        seed_splits.append(
+            Split(scope, seed, test_from, settings.hold_out_ads, undescribed, numbering)
+        )
 
     if name := empty_part(impressions, seed_splits):
         span = impressions.agg(F.unix_micros(F.min("time")), F.unix_micros(F.max("time")))

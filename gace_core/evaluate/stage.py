@@ -17,8 +17,8 @@ from gace_core.evaluate.results import COUNTERS, DETAILS_FILE, METRICS_FILE, Res
 from gace_core.evaluate.table import result_table
 from gace_core.evaluate.verdict import verdict
 from gace_core.ingest.stage import on_ingested
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.model.rankers.models import MODELS
-from gace_core.model.rankers.network import reads_behaviour
 from gace_core.spark.launch import check_launch
 from gace_core.spark.progress import Summary, step
 from gace_core.storage.formats import fingerprint

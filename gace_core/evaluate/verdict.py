@@ -106,6 +106,11 @@ def verdict(results: Results) -> Verdict:
     picked = next(iter(matching(results.variants or [], **arm)), None)
     subject = f"{name}, which these settings serve," if results.served in arms else name
     helps, headline = _headline(subject, ads, gains, picked)
+    if results.served and results.served not in arms:
+        headline += (
+            f" These settings serve {results.served[1]} with {results.served[0]}, which was not "
+            "measured: add it to evaluation.embeddings and evaluation.models."
+        )
     reasons = [
         f"On {ads} ads its AUC is {_over(gains)}. Brackets are 95% intervals on the test rows."
     ]

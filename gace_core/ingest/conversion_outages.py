@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
-from scipy.signal import fftconvolve
 
 from gace_core.config import Config
 from gace_core.model.arrays import to_numpy
@@ -106,6 +105,9 @@ def _arrivals(rows: DataFrame, config: Config, complete_from: int) -> Traffic | 
     is_in = slots >= first
     due, arrived = (np.bincount(slots[is_in] - first, of[is_in]) for of in (due, arrived))
     if not has_totals:
+        # This import takes a third of a second, which only a log with conversions need pay.
+        from scipy.signal import fftconvolve
+
         lags = (np.arange(terms.delay.window // SLOT + 2) + 0.5) * SLOT
         due = fftconvolve(due, np.diff(terms.delay.maturity(lags), prepend=0))[: len(due)]
     times = (first + np.arange(len(due))) * SLOT

@@ -13,6 +13,7 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.live.outages import SLOT, Traffic
 from gace_core.spark.parquet import read_parquet
 from gace_core.spark.timeline import on_days
+from gace_core.spark.unions import union_of_types
 from gace_core.storage.delta_files import Snapshot, snapshot_of
 from gace_core.storage.formats import fingerprint
 from gace_core.warehouse.log_rows import log_rows
@@ -64,12 +65,13 @@ def stored_traffic(
     large = _large_past_days(snapshot_of(table.path, table.version()), first_day)
     paths = [f"{folder}/{day}/{fingerprint(files.files)[:12]}" for day, files in large.items()]
     for path, (day, files) in zip(paths, large.items(), strict=True):
-        if not storage.exists(f"{path}/_SUCCESS"):
+        if not storage.exists(marker := f"{path}/_SUCCESS"):
             storage.remove_folder(f"{folder}/{day}")
             sums = by_slot(traffic_of(table.read_files(spark, files), source))
             sums.write.parquet(storage.url(path))
+            storage.write_bytes(marker, b"")  # Only Spark writes it by itself.
     rows = traffic_of(table.read(spark, first_day).where(~on_days(list(large))), source)
-    return rows.union(read_parquet(spark, *paths, schema=TRAFFIC)) if paths else rows
+    return union_of_types(rows, read_parquet(spark, *paths, schema=TRAFFIC)) if paths else rows
 
 
 def _large_past_days(snapshot: Snapshot, first_day: date) -> dict[date, Snapshot]:

@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
-from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.explanation import Explanation, Neighbour
-from gace_core.model.embedders.neighbourhoods import FULL_VIEW, Neighbourhoods
+from gace_core.model.embedders.neighbourhoods import Neighbourhoods
+from gace_core.model.embedders.stored import StoredEncoder, map_pool
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.features.text_model import TEXT_SEPARATOR, TextModel
@@ -23,8 +23,7 @@ from gace_core.model.graph.similarity import Block, indices_of, top_edges, weigh
 from gace_core.model.graph.values import ValueIndex
 from gace_core.model.live.warmth import is_warm
 from gace_core.model.manifest import NODES_FOLDER, Manifest
-from gace_core.model.old_formats.encoders import embedder_kind, lacking_node_columns
-from gace_core.model.training.shards import map_by_ad, stored_batches
+from gace_core.model.training.shards import Batch, map_by_ad, stored_batches
 from gace_core.readers import values
 from gace_core.readers.headers import locate
 from gace_core.storage.formats import INDEX_FOLDER
@@ -42,13 +41,8 @@ class VersionEmbedder:
         self.folder, self.encode_texts, self.trained = folder, encode_texts, manifest.configuration
         self.knowledge, self.k = manifest.knowledge, manifest.neighbours
         self.reading, self.currencies = self.trained.ads, manifest.currencies
-        self.encoder = embedder_kind(manifest)(manifest.knowledge, manifest.width)
-        self.encoder.load(folder)
-        lacking = lacking_node_columns(manifest)
-        columns = [name for name in Nodes.columns() if name not in lacking]
-        self.pool = Nodes(
-            **map_by_ad(f"{folder}/{NODES_FOLDER}", columns, manifest.pool), **lacking
-        )
+        self.encoder, self.has_effects = StoredEncoder(folder, manifest), manifest.has_effects
+        self.pool = map_pool(folder, manifest)
         self.index = CellIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
         self.value_index = ValueIndex.stored_in(f"{folder}/{INDEX_FOLDER}")
 
@@ -87,7 +81,11 @@ class VersionEmbedder:
         return self.encode(*self.place(given))
 
     def encode(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return self.encoder.embed(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
+        return self.results(nodes, neighbours, weights)["embedding"]
+
+    def results(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> Batch:
+        """Return all that `Embedder.forward` gives for placed ads."""
+        return self.encoder(Neighbourhoods.gather(nodes, self.pool, neighbours, weights))
 
     def priors(self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return the embeddings that these ads would have without their history."""
@@ -98,16 +96,11 @@ class VersionEmbedder:
         self, nodes: Nodes, neighbours: np.ndarray, weights: np.ndarray, served: float | None
     ) -> Explanation | None:
         """Explain one placed ad, whose `served` effect holds its latest clicks. Only `gace` can."""
-        if not isinstance(self.encoder, GaceEncoder):
+        if not self.has_effects:
             return None
-        ads, head = (
-            Neighbourhoods.gather(nodes, self.pool, neighbours, weights),
-            self.encoder.effect,
-        )
-        content, theirs = (
-            term[0].numpy() for term in head.terms(ads, head.estimates(ads), FULL_VIEW)
-        )
-        effect = float(self.encoder.embed(ads)[0, 0]) if served is None else served
+        results = self.results(nodes, neighbours, weights)
+        content, theirs = results["content_term"][0], results["neighbour_terms"][0]
+        effect = float(results["embedding"][0, 0]) if served is None else served
         is_edge = neighbours[0] >= 0
         ids = self.history["ad_id"].take(neighbours[0, is_edge]).to_pylist()
         contributions = list(map(Neighbour, ids, theirs[is_edge].tolist()))

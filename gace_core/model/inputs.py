@@ -9,6 +9,7 @@ from gace_core.model.live.statistics import Stores
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS, gaps_after
 from gace_core.model.training.shards import Batch
 
+LIVE_COLUMNS = ("sums", "times")
 # Rows that have these columns pass them on as they are.
 PASSED_ON = ("ad_index", "baseline_score", "shift", "prior", *BEHAVIOUR_COLUMNS)
 

@@ -17,6 +17,7 @@ from gace_core.model.old_formats.manifests import in_current_form
 from gace_core.storage.formats import FORMAT_VERSION, require_known_format
 
 MANIFEST_FILE = "manifest.json"
+ENCODER_FILE, ENCODER_GRAPH = "encoder.safetensors", "encoder.onnx"
 NODES_FOLDER = "nodes"
 VECTORS_FOLDER = "vectors"
 # It holds what the fits of the users' numbers have learnt of the ads, and nothing of any one user.
@@ -67,6 +68,11 @@ class Manifest(BaseModel):
     ctr: TrainedCtr | None = None
     conversions: TrainedConversions | None = None
     warm_start: WarmStart | None = None
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether an embedding starts with the ad's effects."""
+        return self.method == "gace" and self.format_version > 1
 
     @property
     def base_version(self) -> str:

@@ -26,6 +26,7 @@ from gace_core.model.labels import CLICK, Label
 from gace_core.model.live.clock import SECOND, now
 from gace_core.model.live.columns import named_columns
 from gace_core.model.live.statistics import PAGE, USER, hashed
+from gace_core.model.predictor import ad_vector
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS, BEHAVIOUR_COLUMNS
 from gace_core.model.training.shards import Batch
 from gace_core.readers import values
@@ -159,15 +160,13 @@ class Request:
 
     def predicted(self, label: Label, rows: Batch, visit: Visit) -> Prediction:
         """Run one label's model on the request's `encoded_rows`."""
-        predictor, count = self.models.predictors[label], len(self.ids)
+        predictor = self.models.predictors[label]
         space, inputs = predictor.space, self._inputs(label, rows, visit)
-        inputs["ad_embedding"] = rows[predictor.ad_vector]
-        given = {name: inputs[name] for name in predictor.inputs}
-        scores = predictor.session.run(None, given)[0] if count else np.empty(0, np.float32)
+        inputs["ad_embedding"] = rows[ad_vector(space)]
         live, warm = space.live, self.served.warm
         counts = live.ad_counts(inputs["sums"]) if live else warm.click_counts(self.hashes)
         return Prediction(
-            scores,
+            predictor.chances(inputs),
             uncertainties(counts, predictor.effect_variance),
             space.conversions.terms.chances if space.conversions else 1,
             inputs.get("conversion_value"),
@@ -239,9 +238,7 @@ class Request:
         rows |= {name: row.repeat(count, 0) for name, row in self._behaviour(of_user).items()}
         rows["shift"] = self.served.calibration.on([visit.page])[0, rows.pop("is_warm").astype(int)]
         rows |= self._baseline_scores(baseline, count) if is_for_clicks else {}
-        return rows | {
-            name: rows[name].astype(np.int64) for name in rows.keys() & {"categories", "tags"}
-        }
+        return rows
 
     def _instant(self, time: object) -> int:
         if time is None:
@@ -403,7 +400,7 @@ class Request:
         return {
             "history": history,
             "history_rows": np.where(history < 0, -1, ads["ad_row"][history]),
-            "history_embeddings": ads[self.models.predictors[CLICK].ad_vector][history],
+            "history_embeddings": ads[ad_vector(self.models.predictors[CLICK].space)][history],
             "gaps": profile.get("gaps", np.zeros((1, slots), np.float32)),
             "activity": profile.get("activity", np.zeros((1, ACTIVITY_NUMBERS), np.float32)),
         }

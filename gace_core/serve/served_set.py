@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 
 from gace_core import storage
@@ -16,6 +15,7 @@ from gace_core.config import Config
 from gace_core.config.inputs import AdsInput
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
+from gace_core.model.embedders.effects import effect_variance
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import text_encoder
@@ -29,7 +29,8 @@ from gace_core.model.live.statistics import USER, Stores, hashed
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
 from gace_core.model.old_formats.exports import listings_of_old_export
-from gace_core.model.stored_ranker import effect_variance
+from gace_core.model.onnx_graph import OnnxGraph
+from gace_core.model.predictor import Predictor
 from gace_core.model.training.shards import Batch, stored_batches
 from gace_core.readers.values import composed
 from gace_core.serve.pointer import (
@@ -51,23 +52,6 @@ MOST_REMEMBERED_ADS = 20_000
 NO_COUNTS = pa.RecordBatch.from_pydict(
     {"ad_id": pa.array([], pa.string()), "_counts": [], "_shown_on": []}
 )
-
-
-@dataclass(frozen=True)
-class Predictor:
-    """The model of one label."""
-
-    space: FeatureSpace
-    session: onnxruntime.InferenceSession
-    effect_variance: float
-
-    @cached_property
-    def inputs(self) -> list[str]:
-        return [given.name for given in self.session.get_inputs()]
-
-    @property
-    def ad_vector(self) -> str:
-        return "prior" if self.space.live else "embedding"
 
 
 @dataclass(frozen=True)
@@ -108,13 +92,10 @@ class Models:
             embedder.encode_texts = lambda _, texts: encode(texts)
         embedder.hold_in_memory()
         for label in manifest.labels if manifest.ctr else ():
-            space, options = manifest.space_of(label), onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = threads, 3
+            space = manifest.space_of(label)
             kind = OF_CONVERSIONS if label == CONVERSION else "live_" if space.live else ""
-            session = onnxruntime.InferenceSession(
-                paths[f"{kind}model"], options, ["CPUExecutionProvider"]
-            )
-            predictors[label] = Predictor(space, session, effect_variance(paths["encoder"], label))
+            graph = OnnxGraph(paths[f"{kind}model"], threads)
+            predictors[label] = Predictor(space, graph, effect_variance(paths["encoder"], label))
         return cls(manifest, embedder, predictors)
 
 

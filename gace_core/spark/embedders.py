@@ -1,4 +1,4 @@
-"""A version's embedder in a Spark task. Import it there alone: the driver has no use for torch."""
+"""A version's embedder in a Spark task."""
 
 from functools import lru_cache
 

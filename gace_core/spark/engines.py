@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+from deltalake.exceptions import DeltaError
+from pyarrow import ArrowException
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -39,7 +41,7 @@ def naming_engine_faults(spark: SparkSession) -> Iterator[None]:
     """The embedded engine is young, and a query that it cannot plan may well run on Spark."""
     try:
         yield
-    except PySparkException as error:
+    except (PySparkException, ArrowException, DeltaError) as error:
         if is_embedded(spark):
             error.add_note(
                 "The embedded engine has failed. Run this again with --set engine=spark."

@@ -1,10 +1,11 @@
-"""Runs a training job in this process, in a Spark task, or on Horovod's workers."""
+"""Runs a training job on the driver, in a process or Spark task of its own, or on Horovod."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from typing import TypeVar
 
+import torch
 from pyspark.sql import SparkSession
 
 from gace_core.config import TrainingConfig
@@ -40,12 +41,21 @@ def check_launch(spark: SparkSession, config: TrainingConfig) -> None:
         )
 
 
+def with_torch(spark: SparkSession, call: Callable[[], Result]) -> Result:
+    """Run work that keeps Python busy: apart from the embedded engine, or else on the driver."""
+    return run_apart(call) if is_embedded(spark) else call()
+
+
 def launch(
-    spark: SparkSession, config: TrainingConfig, job: Callable[[ProcessGroup], Result]
+    spark: SparkSession,
+    config: TrainingConfig,
+    job: Callable[[ProcessGroup], Result],
+    is_tiny: bool = False,
 ) -> list[Result]:
     """Each worker's result, in rank order."""
     if config.workers == 1:
-        return [job(ProcessGroup())]
+        alone = partial(job, ProcessGroup())
+        return [with_torch(spark, partial(_on_one_thread, alone) if is_tiny else alone)]
     from gace_core.spark import horovod_group
 
     return horovod_group.run(spark, config, job)
@@ -72,7 +82,7 @@ def launch_many(
 
     def as_task(job: Job) -> None:
         if is_embedded(spark):
-            run_apart(partial(job, ProcessGroup()))
+            run_apart(partial(_on_one_thread, partial(job, ProcessGroup())))
         else:
             results_of(spark, [ProcessGroup()], job)
         after_each(job)
@@ -83,3 +93,13 @@ def launch_many(
         launch(spark, config, in_turn)
         return
     side_by_side((partial(as_task, job) for job in jobs), at_once)
+
+
+def _on_one_thread(call: Callable[[], Result]) -> Result:
+    """A small model gains little from a second thread, and loses much on a busy machine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return call()
+    finally:
+        torch.set_num_threads(threads)

@@ -26,10 +26,8 @@ def local_rows(
     spark: SparkSession, batches: Iterable[pa.RecordBatch], schema: StructType | str
 ) -> DataFrame:
     """The batches' columns count by their places. The file lasts while a query may read it."""
-    struct, path = (
-        as_struct(spark, schema).toNullable(),
-        f"{scratch_folder()}/{uuid.uuid4()}.parquet",
-    )
+    struct = as_struct(spark, schema).toNullable()
+    path = f"{scratch_folder()}/{uuid.uuid4()}.parquet"
     # Parquet tells no two columns of one name apart.
     numbered = StructType()
     for at, field in enumerate(struct):

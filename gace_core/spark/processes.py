@@ -7,8 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import forkserver
 from threading import Thread
+from typing import Any, TypeVar
 
 from pyspark import cloudpickle
+
+from gace_core.logs import log, log_to_stderr
+
+Result = TypeVar("Result")
 
 CONTEXT = multiprocessing.get_context("forkserver")
 
@@ -19,18 +24,16 @@ def preload(module: str) -> None:
     forkserver.ensure_running()
 
 
-def run_apart(call: Callable[[], None]) -> None:
+def run_apart(call: Callable[[], Result]) -> Result:
     with ProcessPoolExecutor(1, CONTEXT) as process:
-        process.submit(_run, cloudpickle.dumps(call)).result()
+        return process.submit(_run, cloudpickle.dumps(call), bool(log.handlers)).result()
 
 
-def _run(pickled: bytes) -> None:
-    import torch
-
-    # A small model gains little from a second thread, and loses much on a busy machine.
-    torch.set_num_threads(1)
+def _run(pickled: bytes, shows_messages: bool) -> Any:
+    if shows_messages:
+        log_to_stderr()
     Thread(target=_end_with_parent, daemon=True).start()
-    pickle.loads(pickled)()
+    return pickle.loads(pickled)()
 
 
 def _end_with_parent() -> None:

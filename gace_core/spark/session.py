@@ -24,7 +24,7 @@ DELTA = {
 # PySpark would ask the JVM a dozen times for each column, to note where the code made it.
 NO_CALL_SITES = {"spark.python.sql.dataFrameDebugging.enabled": "false"}
 PARTITIONS_PER_CORE = 16
-MODELS, FITS = "gace_core.spark.embedders", "gace_core.evaluate.grid"
+FITS = "gace_core.spark.fit_imports"
 
 
 def start_spark(
@@ -64,12 +64,12 @@ def start_spark(
     return spark
 
 
-def preload_models(spark: SparkSession) -> None:
+def preload_fits(spark: SparkSession) -> None:
     """Has a local Spark import torch once for all its Python workers, and start on that now.
 
     Spark keeps workers for each environment, so tasks go to plain ones until these are ready.
     """
-    # Importing torch-geometric starts CUDA, and a worker forked after that could not use the GPU.
+    # An import may start CUDA, and a worker forked after that could not use the GPU.
     if has_gpu_driver():
         return
     if is_embedded(spark):
@@ -77,7 +77,7 @@ def preload_models(spark: SparkSession) -> None:
     if not runs_in_driver(spark):
         return
     context = spark.sparkContext
-    preloading = {worker_daemon.PRELOAD_VARIABLE: MODELS}
+    preloading = {worker_daemon.PRELOAD_VARIABLE: FITS}
     context.environment.update(preloading)
     first_task = context.parallelize([0], 1).map(str)
     # A task's environment is fixed once it has an id.

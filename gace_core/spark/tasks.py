@@ -78,6 +78,11 @@ def task_number() -> int:
     return task.partitionId() if task else 0
 
 
+def row_numbering(spark: SparkSession) -> str:
+    """Name the way in which rows fall to tasks. A row's place in its task holds only under it."""
+    return "in one call" if is_embedded(spark) else "by spread"
+
+
 @dataclass(frozen=True)
 class Spread:
     """Gives each task all rows of some keys. No grouping within those keys then needs a shuffle."""

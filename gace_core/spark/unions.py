@@ -1,9 +1,16 @@
-"""Puts rows with different columns together."""
+"""Puts together rows that differ in their columns or types."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.spark.local_rows import planned_apart
+from gace_core.spark.engines import is_embedded
+from gace_core.spark.local_rows import planned_apart, shielded
+
+
+def union_of_types(first: DataFrame, second: DataFrame) -> DataFrame:
+    """Their types may differ. The embedded engine would lose their columns in a further union."""
+    rows = first.union(second)
+    return shielded(rows) if is_embedded(rows.sparkSession) else rows
 
 
 def union_with_nulls(first: DataFrame, second: DataFrame) -> DataFrame:

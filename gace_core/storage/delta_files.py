@@ -42,6 +42,12 @@ def snapshot_of(table: str, version: int | None = None) -> Snapshot:
     return _snapshot(table, open_table(table, version))
 
 
+def row_count(table: str) -> int:
+    """Return it as the table's log has it, without reading a file."""
+    counts = open_table(table).get_add_actions().column("num_records").to_pylist()
+    return sum(filter(None, counts))
+
+
 def _snapshot(table: str, opened: DeltaTable) -> Snapshot:
     added = opened.get_add_actions()
     paths, sizes = (added.column(name).to_pylist() for name in ("path", "size_bytes"))

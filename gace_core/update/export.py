@@ -7,14 +7,12 @@ from pyspark.sql import DataFrame
 
 from gace_core import storage
 from gace_core.batch.embedding import of_warm_ads, stored_statistics
-from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.features.text_runtime import GRAPH_FILE, TOKENIZER_FILE
 from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.live.calibration import Calibration
-from gace_core.model.manifest import NODES_FOLDER, Manifest
-from gace_core.model.rankers.onnx_model import write_onnx
-from gace_core.model.stored_ranker import load_network
+from gace_core.model.manifest import ENCODER_FILE, ENCODER_GRAPH, NODES_FOLDER, Manifest
+from gace_core.model.predictor import stored_graph
 from gace_core.serve.pointer import (
     FILE_LIST,
     KNOWN_UNTIL,
@@ -38,7 +36,6 @@ from gace_core.warehouse.state import Pointer, State
 from gace_core.warehouse.versions import base_version_of
 
 Writer = Callable[[str], None]
-MODEL_KEYS = ("model", "live_model", f"{OF_CONVERSIONS}model")
 
 
 def write_export(
@@ -52,10 +49,7 @@ def write_export(
     due = [key for key in writers if files_of(pointer[key], sizes) != listed.get(pointer[key])]
     if due:
         with step(f"Exporting version {version}"):
-            calls = {key: partial(writers[key], warehouse.export(pointer[key])) for key in due}
-            # torch's exporter cannot run in two threads.
-            models = [calls.pop(key) for key in MODEL_KEYS if key in calls]
-            side_by_side([lambda: [call() for call in models], *calls.values()])
+            side_by_side(partial(writers[key], warehouse.export(pointer[key])) for key in due)
         summary.wrote(warehouse.export(version), ", ".join(due))
         sizes = storage.sizes_under(root)
     listings = {key: files_of(path, sizes) for key, path in pointer.items()}
@@ -126,7 +120,7 @@ def _contents(
             catalogue[1],
         )
     if manifest.ctr and not manifest.live_statistics:
-        add("model", partial(_write_model, manifest, folder, CLICK), name="ctr.onnx")
+        add("model", partial(_write_model, folder, CLICK), name="ctr.onnx")
         add("vocabularies", partial(_write_vocabularies, manifest), name="vocabularies.json")
         known_until = target.known_until
         add(KNOWN_UNTIL, partial(storage.write_json, content=known_until), known_until)
@@ -136,7 +130,7 @@ def _contents(
             state.live and base_version_of(warehouse, state.live) == manifest.base_version
         )
         calibration = state.calibration if is_live or is_calibrated else Calibration()
-        add("live_model", partial(_write_model, manifest, folder, CLICK), name="live.onnx")
+        add("live_model", partial(_write_model, folder, CLICK), name="live.onnx")
         add(
             "calibration",
             partial(storage.write_json, content=calibration.model_dump()),
@@ -144,7 +138,7 @@ def _contents(
         )
     if manifest.conversions:
         add_sums(CONVERSION, OF_CONVERSIONS)
-        write_model = partial(_write_model, manifest, folder, CONVERSION)
+        write_model = partial(_write_model, folder, CONVERSION)
         add(f"{OF_CONVERSIONS}model", write_model, name="conversion.onnx")
     return pointer, writers
 
@@ -161,12 +155,13 @@ def known_pages(target: Target, state: State) -> list[str]:
 
 
 def _write_encoder(manifest: Manifest, folder: str, path: str) -> None:
-    storage.copy_files(folder, path, [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER])
+    storage.copy_files(folder, path, [ENCODER_FILE, ENCODER_GRAPH, INDEX_FOLDER, NODES_FOLDER])
     manifest.save(path)
 
 
-def _write_model(manifest: Manifest, folder: str, label: Label, path: str) -> None:
-    write_onnx(load_network(folder, label=label), manifest.space_of(label), manifest.width, path)
+def _write_model(folder: str, label: Label, path: str) -> None:
+    name = stored_graph(folder, label).rpartition("/")[2]
+    storage.copy_files(folder, path.rpartition("/")[0], [f"{name}.data", name])
 
 
 def _write_text_model(model: TextModel, path: str) -> None:

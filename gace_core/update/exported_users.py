@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from gace_core.batch.histories import with_histories
 from gace_core.model.features.space import field_columns
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.serve.pointer import RECENT_USERS
 from gace_core.spark.timeline import last_instant
 from gace_core.spark.visitors import is_identified

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.model.live.clock import now
 from gace_core.model.manifest import Manifest
-from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import in_windows, last_instant, midnight
 from gace_core.warehouse.log_rows import (

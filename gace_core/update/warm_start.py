@@ -14,9 +14,11 @@ from gace_core.config import Config, CtrConfig
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.manifest import FACTORS_FOLDER, Manifest, WarmStart
+from gace_core.model.predictor import model_name, stored_graph
 from gace_core.model.rankers.network import ClickNetwork
-from gace_core.model.stored_ranker import CONVERSION_FILE, load_network
+from gace_core.model.stored_ranker import load_network
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
 from gace_core.model.training.shards import map_by_ad
@@ -89,10 +91,12 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         )
         start = partial(_trained_network, scorer.model)
         job = partial(fit_and_store, shards, start, settings, folder, checkpoint, is_warm=True)
-        history: History = launch(spark, config.training, job)[0]
-    storage.copy_files(
-        warehouse.model(live.version), folder, [*ENCODER_FILES, CONVERSION_FILE, FACTORS_FOLDER]
-    )
+        history: History = launch(spark, config.training, job, shards.are_tiny)[0]
+    kept = [*ENCODER_FILES, FACTORS_FOLDER]
+    if live.conversions:
+        name = model_name(live.space_of(CONVERSION))
+        kept += [f"{name}.{ending}" for ending in ("safetensors", "onnx.data", "onnx")]
+    storage.copy_files(warehouse.model(live.version), folder, kept)
     if ends_with_refresh and (position := state.positions.get(live.base_version)):
         with committing_to(spark, config) as newest:
             newest.trained_sums[version] = position.counted
@@ -107,6 +111,7 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     }
     manifest = live.model_copy(update=changes)
     manifest.save(folder)
+    stored_graph(folder, CLICK)
     storage.remove_folder(checkpoint.folder)
     return manifest, Summary(
         {folder: (f"version {live.version} after {count:,} new rows: {history}",)}

@@ -23,6 +23,11 @@ def draw(seed: int, *columns: str | Column) -> Column:
     return F.pmod(F.xxhash64(F.lit(seed), *columns), F.lit(DRAW_RESOLUTION)) / DRAW_RESOLUTION
 
 
+def _part_of_node(end: int) -> Column:
+    # Without the cast, the embedded engine gives a type of text that older Arrows cannot read.
+    return F.substring_index("ad_id", NODE_SEPARATOR, end).cast("string")
+
+
 @dataclass(frozen=True)
 class Scope:
     inputs: Warehouse
@@ -88,15 +93,11 @@ class Scope:
 
     def catalogue_id(self) -> Column:
         """The ad behind the node in `ad_id`."""
-        return (
-            F.substring_index("ad_id", NODE_SEPARATOR, -1)
-            if self.graph_per_page
-            else F.col("ad_id")
-        )
+        return _part_of_node(-1) if self.graph_per_page else F.col("ad_id")
 
     def graph_id(self) -> Column:
         """Equal for the nodes that an edge may join."""
-        return F.substring_index("ad_id", NODE_SEPARATOR, 1) if self.graph_per_page else F.lit("")
+        return _part_of_node(1) if self.graph_per_page else F.lit("")
 
     def before_cutoff(self) -> Column:
         return F.lit(True) if self.cutoff is None else F.unix_micros("time") < self.cutoff

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import mannwhitneyu
 
 BINS = 50
 # A whole CTR model seldom does better.
@@ -23,8 +22,8 @@ def giveaway(feature: pd.Series, clicks: pd.Series) -> str | None:
     rates, judged = ((hits + clicked.mean()) / (shown + 1))[codes[1::2]], clicked[1::2]
     if min(judged.sum(), (~judged).sum()) < FEWEST_ROWS:
         return None
-    pairs = judged.sum() * (~judged).sum()
-    auc = mannwhitneyu(rates[judged], rates[~judged]).statistic / pairs
+    mean_rank = pd.Series(rates).rank()[judged].mean()
+    auc = (mean_rank - (judged.sum() + 1) / 2) / (~judged).sum()
     if auc > MOST_AUC:
         return f"alone it ranks clicks with an AUC of {auc:.2f}"
     sure = judged[rates > SURE_RATE]

@@ -9,16 +9,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gace_core.model.embedders.cohorts import Cohorts
+from gace_core.model.embedders.effects import USUAL_VARIANCE
+from gace_core.model.embedders.inputs import POOL
 from gace_core.model.embedders.neighbourhoods import (
     FULL_VIEW,
     Neighbourhoods,
     Parts,
-    visible_counts,
+    hidden_by,
 )
-from gace_core.model.embedders.ridge import LATER, USUAL_VARIANCE, EffectRidge, Evidence
+from gace_core.model.embedders.ridge import LATER, EffectRidge, Evidence
 from gace_core.model.embedders.trust import trust_in
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.labels import CLICK, Label
+from gace_core.model.tensors import Tensors, tensors
 from gace_core.model.training.process_group import ProcessGroup
 
 # The logarithms of: sharpness, the weight of "no neighbour", their weight, and τ².
@@ -48,79 +51,74 @@ class EffectHead(nn.Module):
         # A new ad's prior keeps this share of its distance from the centre.
         self.trust, self.centre = nn.Buffer(torch.tensor(1.0)), nn.Buffer(torch.tensor(0.0))
 
-    def estimates(self, ads: Neighbourhoods) -> Estimates:
-        fit = self.ridge.fit_for(ads.own)
-        theirs = self.ridge(ads.pool)[torch.from_numpy(ads.neighbours), fit]
-        return Estimates(self.ridge(ads.own).gather(1, fit)[:, 0], theirs)
+    def estimates(self, ads: Tensors) -> Estimates:
+        """`ads` has the `RidgeInputs` of neighbourhoods. Other methods also read the evidence."""
+        of_pool = ads["pool_regressors"] @ self.ridge.coefficients
+        return Estimates(self.ridge(ads), of_pool[ads["neighbours"], self.ridge.fit_for(ads)])
 
-    def forward(
-        self, ads: Neighbourhoods, estimates: Estimates, fold: int, cold: np.ndarray
-    ) -> Tensor:
+    def forward(self, ads: Tensors, estimates: Estimates) -> Tensor:
         """[ads]: the posterior mean."""
-        content, neighbours = self.terms(ads, estimates, fold)
-        prior, evidence = (
-            content + neighbours.sum(dim=1),
-            Evidence.of(visible_counts(ads.own, fold, cold, self.label)),
-        )
-        return prior + evidence.correction(prior, self.variance)
+        content, neighbours = self.terms(ads, estimates)
+        prior = content + neighbours.sum(dim=1)
+        return prior + self._evidence(ads).correction(prior, self.variance)
 
     @property
     def variance(self) -> Tensor:
         """Return the variance of an effect around its prior."""
         return self.hyperparameters[-1].exp()
 
-    def terms(self, ads: Neighbourhoods, estimates: Estimates, fold: int) -> tuple[Tensor, Tensor]:
+    def terms(self, ads: Tensors, estimates: Estimates) -> tuple[Tensor, Tensor]:
         """Return the prior's terms: [ads] from the content, and [ads, k] from each neighbour."""
-        trust = torch.where(self.ridge.is_fitted(ads.own), 1, self.trust)
-        missed = self.missed(ads, estimates, fold, self.hyperparameters)
+        trust = torch.where(self.ridge.is_fitted(ads), 1.0, self.trust)
+        missed = self.missed(ads, estimates, self.hyperparameters)
         return trust * estimates.own + (1 - trust) * self.centre, trust[:, None] * missed
 
-    def attention(self, ads: Neighbourhoods, sharpness: Tensor, nobody: Tensor) -> Tensor:
-        """γᵢⱼ = aᵢⱼ / (nobody + Σₖ aᵢₖ), aᵢⱼ = (Aᵢⱼ / typical weight) ^ sharpness.
-
-        An ad's own cohort ran beside it, so those clicks were not known before it ran.
-        """
-        is_other = ads.pool.cohort[ads.neighbours] != ads.own.cohort[:, None]
-        weights = torch.from_numpy(ads.weights * is_other)
-        logits = sharpness * (weights / self.typical_weight).clamp(min=TINY).log() - nobody.log()
+    def attention(self, ads: Tensors, hyperparameters: Tensor) -> Tensor:
+        """γᵢⱼ = aᵢⱼ / (nobody + Σₖ aᵢₖ), aᵢⱼ = (Aᵢⱼ / typical weight) ^ sharpness."""
+        weights, (log_sharpness, log_nobody, _, _) = ads["weights_of_others"], hyperparameters
+        similarity = (weights / self.typical_weight).clamp(min=TINY).log()
+        logits = log_sharpness.exp() * similarity - log_nobody
         return functional.pad(logits, (1, 0)).softmax(dim=1)[:, 1:] * (weights > 0)
 
-    def missed(
-        self, ads: Neighbourhoods, estimates: Estimates, fold: int, hyperparameters: Tensor
-    ) -> Tensor:
+    def missed(self, ads: Tensors, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
         """[ads, k]: what each neighbour tells that the ridge has missed."""
-        sharpness, nobody, weight, variance = hyperparameters.exp()
-        theirs = Evidence.of(visible_counts(ads.pool, fold, label=self.label)).take(
-            torch.from_numpy(ads.neighbours)
-        )
-        gamma = self.attention(ads, sharpness, nobody)
+        _, _, weight, variance = hyperparameters.exp()
+        theirs = Evidence(*ads[f"{POOL}{self.label}_evidence"][ads["neighbours"]].unbind(-1))
+        gamma = self.attention(ads, hyperparameters)
         return weight * gamma * theirs.correction(estimates.theirs, variance)
+
+    def tensors_of(self, ads: Neighbourhoods, view_code: int = FULL_VIEW) -> Tensors:
+        inputs = self.ridge.inputs
+        evidence = inputs.evidence(ads, *hidden_by(view_code, len(ads.own)), self.label)
+        return tensors(inputs.of_neighbourhoods(ads) | evidence)
 
     def fit(self, graph: Parts, process_group: ProcessGroup) -> None:
         by_arrival, first = self.ridge.fit(graph, process_group), graph.first
         cohorts = first.nodes.cohort[: first.pool]
-        ads = first.neighbourhoods(np.flatnonzero(_is_sampled(cohorts, TUNING_ADS)))
-        if ads.weights.any():
-            self.typical_weight.fill_(float(ads.weights[ads.weights > 0].mean()))
+        sample = first.neighbourhoods(np.flatnonzero(_is_sampled(cohorts, TUNING_ADS)))
+        if sample.weights.any():
+            self.typical_weight.fill_(float(sample.weights[sample.weights > 0].mean()))
+        ads = self.tensors_of(sample)
         estimates = self.estimates(ads)
-        likeliest = process_group.from_first(self._likeliest(ads, estimates))
+        likeliest = self._likeliest(ads, estimates, Cohorts.of(sample.own))
+        likeliest = process_group.from_first(likeliest)
         self.hyperparameters.copy_(likeliest[:-1])
         self.own_variance.copy_(self._split_variance(likeliest)[0])
         priors = self._prior(ads, estimates, self.hyperparameters)
-        fitted = torch.stack([priors.mean(), self._trust(ads, priors, by_arrival)])
+        fitted = torch.stack([priors.mean(), self._trust(sample, priors, by_arrival)])
         centre, trust = process_group.from_first(fitted)
         self.centre.copy_(centre)
         self.trust.copy_(trust)
 
-    def _prior(self, ads: Neighbourhoods, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
-        return estimates.own + self.missed(ads, estimates, FULL_VIEW, hyperparameters).sum(dim=1)
+    def _evidence(self, ads: Tensors) -> Evidence:
+        return Evidence(*ads[f"{self.label}_evidence"].unbind(-1))
 
-    def _likeliest(self, ads: Neighbourhoods, estimates: Estimates) -> Tensor:
+    def _prior(self, ads: Tensors, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
+        return estimates.own + self.missed(ads, estimates, hyperparameters).sum(dim=1)
+
+    def _likeliest(self, ads: Tensors, estimates: Estimates, cohorts: Cohorts) -> Tensor:
         """The hyperparameters make each ad's clicks most likely under a prior without them."""
-        evidence, cohorts = (
-            Evidence.of(visible_counts(ads.own, FULL_VIEW, label=self.label)),
-            Cohorts.of(ads.own),
-        )
+        evidence = self._evidence(ads)
         # The last is the logit of the share of τ² that lies between cohorts.
         usual = torch.tensor([*USUAL_HYPERPARAMETERS, 0])
         tried = usual.clone().requires_grad_()
@@ -146,15 +144,15 @@ class EffectHead(nn.Module):
         between = tried[-2].exp() * tried[-1].sigmoid() * bool(self.ridge.cohort_variance)
         return tried[-2].exp() - between, between
 
-    def _trust(self, ads: Neighbourhoods, priors: Tensor, by_arrival: Tensor) -> Tensor:
-        of_ads, theirs = (self.ridge.inputs(nodes) @ by_arrival for nodes in (ads.own, ads.pool))
-        estimates = Estimates(of_ads[:, -1], theirs[torch.from_numpy(ads.neighbours), -1])
-        is_earlier = ads.pool.arrival[ads.neighbours] < LATER
-        earlier = replace(ads, weights=ads.weights * is_earlier)
-        forecasts = self._prior(earlier, estimates, self.hyperparameters)
-        of_their_time = of_ads.gather(1, self.ridge.fit_for(ads.own))[:, 0]
+    def _trust(self, sample: Neighbourhoods, priors: Tensor, by_arrival: Tensor) -> Tensor:
+        is_earlier = sample.pool.arrival[sample.neighbours] < LATER
+        ads = self.tensors_of(replace(sample, weights=sample.weights * is_earlier))
+        of_ads, theirs = (ads[name] @ by_arrival for name in ("regressors", "pool_regressors"))
+        estimates = Estimates(of_ads[:, -1], theirs[ads["neighbours"], -1])
+        forecasts = self._prior(ads, estimates, self.hyperparameters)
+        of_their_time = of_ads.gather(1, self.ridge.fit_for(ads))[:, 0]
         return trust_in(
-            ads.own, priors, forecasts, of_their_time, self.ridge.cohort_variance, self.label
+            sample.own, priors, forecasts, of_their_time, self.ridge.cohort_variance, self.label
         )
 
 

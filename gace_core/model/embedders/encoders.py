@@ -9,19 +9,21 @@ from torch import Tensor, nn
 
 from gace_core.model.embedders.ad_effect import EffectHead
 from gace_core.model.embedders.attention import WeightedAttention
-from gace_core.model.embedders.base import ENCODER_FILE, Embedder, Training
+from gace_core.model.embedders.base import Embedder, Training
+from gace_core.model.embedders.inputs import GaceInputs, PaperInputs
 from gace_core.model.embedders.neighbourhoods import (
-    COLD_VIEW,
     FULL_VIEW,
     Neighbourhoods,
     Parts,
     hidden_by,
 )
-from gace_core.model.embedders.node_vectors import Numbers, interaction_scale
+from gace_core.model.embedders.node_vectors import interaction_scale
 from gace_core.model.embedders.objective import VgaeObjective
-from gace_core.model.features.knowledge import KnowledgeBase, Nodes
-from gace_core.model.labels import CONVERSION
+from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.labels import CLICK, CONVERSION
+from gace_core.model.manifest import ENCODER_FILE
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, ProportionalEmbedding
+from gace_core.model.tensors import Tensors, tensors
 from gace_core.model.training.loop import History, fit
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import read_weights
@@ -43,22 +45,23 @@ class Encoder(Embedder):
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.numbers = Numbers(knowledge)
-        self.inputs = knowledge.semantic_width + self.numbers.width
+        self.node_width = knowledge.semantic_width + self.inputs.numbers.width
 
-    def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
-        return np.hstack([nodes.semantic, self.numbers(nodes, fold, cold)])
+    def encode(self, graph: Tensors) -> tuple[Tensor, Tensor]:
+        """Return [ads, 2 × width] with μ and then log σ, and each neighbour's share in them."""
+        return self.attention(
+            graph["vectors"], graph["pool_vectors"], graph["neighbours"], graph["weights"]
+        )
 
-    def encode(
-        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
-    ) -> Tensor:
-        """[ads, 2 × width]: μ, then log σ."""
-        raise NotImplementedError
-
-    def forward(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> tuple[Tensor, Tensor]:
+    def posterior(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> tuple[Tensor, Tensor]:
         """μ and log σ without the counts of `fold`, and with the `cold` ads' own history hidden."""
-        mean, log_deviation = self.encode(*self._tensors(ads, fold, cold)).chunk(2, dim=1)
+        encoded, _ = self.encode(tensors(self.inputs.graph(ads, fold, cold)))
+        mean, log_deviation = encoded.chunk(2, dim=1)
         return mean, (log_deviation + INITIAL_LOG_DEVIATION).clamp(*LOG_DEVIATION_RANGE)
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        encoded, attention = self.encode(inputs)
+        return {"embedding": encoded.chunk(2, dim=1)[0], "attention": attention}
 
     def fit(self, process_group: ProcessGroup, training: Training) -> History:
         objective = self.objective(self, training.graph.first, training.seed)
@@ -78,45 +81,18 @@ class Encoder(Embedder):
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         """Fits what the auto-encoder's loss does not reach."""
 
-    @torch.no_grad()
-    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
-        means = [self(ads, *hidden_by(view_code, len(ads.own)))[0] for view_code in view_codes]
-        return torch.stack(means, dim=1).numpy()
-
-    @torch.no_grad()
-    def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
-        return self.attention.shares(
-            *self._tensors(ads, *hidden_by(FULL_VIEW, len(ads.own)))
-        ).numpy()
-
-    def _tensors(self, ads: Neighbourhoods, fold: int, cold: np.ndarray) -> list[Tensor]:
-        ad_inputs = self.node_vectors(ads.own, fold, cold)
-        neighbour_inputs = self.node_vectors(ads.pool, fold, np.zeros(len(ads.pool), bool))
-        return [
-            torch.as_tensor(part)
-            for part in (ad_inputs, neighbour_inputs, ads.neighbours, ads.weights)
-        ]
-
 
 class PaperEncoder(Encoder):
     """One attention layer over x = [s, u, p]."""
 
+    reads = PaperInputs
     reads_views = False
     stored_views = (FULL_VIEW,)
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.scale = interaction_scale(knowledge)
-        inputs = knowledge.semantic_width + len(self.scale) + len(knowledge.page_maxima)
-        self.attention = WeightedAttention(inputs, 2 * width)
-
-    def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
-        return np.hstack([nodes.semantic, nodes.interaction / self.scale, nodes.page])
-
-    def encode(
-        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
-    ) -> Tensor:
-        return self.attention(ad_inputs, neighbour_inputs, neighbours, weights)
+        numbers = len(interaction_scale(knowledge)) + len(knowledge.page_maxima)
+        self.attention = WeightedAttention(knowledge.semantic_width + numbers, 2 * width)
 
 
 class GaceEncoder(Encoder):
@@ -125,13 +101,17 @@ class GaceEncoder(Encoder):
     With conversions, the ad's prior effect on those comes second.
     """
 
+    reads = GaceInputs
+    inputs: GaceInputs
     reads_views = False
     ad_embedding = ProportionalEmbedding
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        inputs = knowledge.semantic_width + knowledge.booking_width
-        self.attention = WeightedAttention(inputs, 2 * (width - 1 - bool(knowledge.conversions)))
+        self.attention = WeightedAttention(
+            knowledge.semantic_width + knowledge.booking_width,
+            2 * (width - 1 - bool(knowledge.conversions)),
+        )
         self.effect = EffectHead(knowledge)
         self.conversion_effect = (
             EffectHead(knowledge, CONVERSION) if knowledge.conversions else None
@@ -143,46 +123,47 @@ class GaceEncoder(Encoder):
             torch.tensor(float(knowledge.has_users or not knowledge.group))
         )
 
-    def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
-        return np.hstack([nodes.semantic, nodes.booking])
-
-    def encode(
-        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
-    ) -> Tensor:
-        return self.attention(ad_inputs, neighbour_inputs, neighbours, weights)
-
     def finish(self, graph: Parts, process_group: ProcessGroup) -> None:
         self.effect.fit(graph, process_group)
         if self.conversion_effect:
             self.conversion_effect.fit(graph, process_group)
         self.content_trust.mul_(self.effect.trust)
-        content = self._content(graph.first.neighbourhoods(graph.first.sample(4096)))
+        ads = graph.first.neighbourhoods(graph.first.sample(4096))
+        content = self.posterior(ads, *hidden_by(FULL_VIEW, len(ads.own)))[0].detach()
         length = content.var(dim=0, correction=0).sum().sqrt().clamp(min=CONTENT_LENGTH)
         self.content_scale.fill_(float(process_group.from_first(CONTENT_LENGTH / length[None])))
 
+    def forward(self, inputs: Tensors) -> Tensors:
+        """The attention is that of the ad effect, which matters most. Its terms explain it."""
+        estimates = self.effect.estimates(inputs)
+        of_content, of_neighbours = self.effect.terms(inputs, estimates)
+        columns = [self.effect(inputs, estimates)[:, None], self._without_clicks(inputs)]
+        return {
+            "embedding": torch.cat(columns, dim=1),
+            "attention": self.effect.attention(inputs, self.effect.hyperparameters),
+            "content_term": of_content,
+            "neighbour_terms": of_neighbours,
+        }
+
     @torch.no_grad()
     def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
-        content, estimates = self.content_scale * self._content(ads), self.effect.estimates(ads)
-        if head := self.conversion_effect:
-            prior = head(ads, head.estimates(ads), *hidden_by(COLD_VIEW, len(content)))
-            content = torch.column_stack([prior, content])
-        effects = (
-            self.effect(ads, estimates, *hidden_by(view_code, len(content)))
-            for view_code in view_codes
-        )
-        return torch.stack(
-            [torch.column_stack([effect, content]) for effect in effects], dim=1
-        ).numpy()
-
-    def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
-        """Return the attention of the ad effect, which matters most."""
-        return self.effect.attention(ads, *self.effect.hyperparameters[:2].exp()).numpy()
+        """Only the evidence of clicks differs between views, so the rest is worked out once."""
+        inputs = tensors(self.inputs(ads, *hidden_by(FULL_VIEW, len(ads.own))))
+        rest, estimates, vectors = self._without_clicks(inputs), self.effect.estimates(inputs), []
+        for view_code in view_codes:
+            evidence = self.inputs.evidence(ads, *hidden_by(view_code, len(rest)), CLICK)
+            effect = self.effect(inputs | tensors(evidence), estimates)
+            vectors.append(torch.column_stack([effect, rest]))
+        return torch.stack(vectors, dim=1).numpy()
 
     @classmethod
     def ad_embedding_in(cls, folder: str) -> Callable[..., FrozenEmbedding]:
         trust = read_weights(f"{folder}/{ENCODER_FILE}")["content_trust"]
         return partial(cls.ad_embedding, trust=float(trust))
 
-    @torch.no_grad()
-    def _content(self, ads: Neighbourhoods) -> Tensor:
-        return self(ads, *hidden_by(FULL_VIEW, len(ads.own)))[0]
+    def _without_clicks(self, inputs: Tensors) -> Tensor:
+        """Return all of the embedding but its first number."""
+        content = self.content_scale * super().forward(inputs)["embedding"]
+        if head := self.conversion_effect:
+            return torch.cat([head(inputs, head.estimates(inputs))[:, None], content], dim=1)
+        return content

@@ -1,16 +1,15 @@
 """`features` and `autodis`: the node vector, without the graph."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import nn
 
 from gace_core.model.embedders.base import Embedder, Training
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods, hidden_by
+from gace_core.model.embedders.inputs import FeatureInputs
 from gace_core.model.embedders.node_vectors import Numbers
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.rankers.autodis import AutoDisEmbedding
+from gace_core.model.tensors import Tensors
 from gace_core.model.training.loop import History
 from gace_core.model.training.process_group import ProcessGroup
 
@@ -20,11 +19,12 @@ PCA_SAMPLE = 20_000
 class Features(Embedder):
     """Principal components of s fill what the other numbers leave of the embedding's width."""
 
+    reads = FeatureInputs
+
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         numbers = Numbers(knowledge)
         count = min(max(1, width - numbers.width), knowledge.semantic_width)
         super().__init__(knowledge, count + numbers.width)
-        self.numbers = numbers
         self.components = nn.Buffer(
             torch.zeros(knowledge.semantic_width, count, dtype=torch.float64)
         )
@@ -39,12 +39,12 @@ class Features(Embedder):
         self.components.copy_(process_group.from_first(torch.from_numpy(axes * signs)))
         return History()
 
-    def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
-        semantic = ads.own.semantic @ self.components.numpy()
-        numbers = (
-            self.numbers(ads.own, *hidden_by(view_code, len(semantic))) for view_code in view_codes
-        )
-        return np.stack([np.hstack([semantic, part]) for part in numbers], 1, dtype=np.float32)
+    def forward(self, inputs: Tensors) -> Tensors:
+        semantic = (inputs["semantic"].double() @ self.components).float()
+        return {
+            "embedding": torch.cat([semantic, inputs["numbers"]], dim=1),
+            "attention": torch.zeros_like(inputs["weights"]),
+        }
 
 
 class AutoDis(Features):

@@ -1,16 +1,14 @@
 """`graphsage` (Hamilton et al. 2017): a mean aggregator, trained without labels."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric import EdgeIndex
-from torch_geometric.nn import SAGEConv
 
+from gace_core.model.embedders.attention import weighted_sums
 from gace_core.model.embedders.encoders import Encoder
-from gace_core.model.embedders.neighbourhoods import Neighbourhoods
 from gace_core.model.embedders.objective import VgaeObjective
 from gace_core.model.features.knowledge import KnowledgeBase
+from gace_core.model.tensors import Tensors
 
 HIDDEN = 64
 NEGATIVES_PER_EDGE = 5
@@ -39,25 +37,18 @@ class SageEncoder(Encoder):
 
     def __init__(self, knowledge: KnowledgeBase, width: int) -> None:
         super().__init__(knowledge, width)
-        self.project = nn.Linear(self.inputs, HIDDEN)
-        self.convolution = SAGEConv(HIDDEN, HIDDEN)
+        self.project = nn.Linear(self.node_width, HIDDEN)
+        # The left layer reads the neighbours' mean, and the right one the ad itself.
+        self.convolution = nn.ModuleDict(
+            {"lin_l": nn.Linear(HIDDEN, HIDDEN), "lin_r": nn.Linear(HIDDEN, HIDDEN, bias=False)}
+        )
         self.output = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, width))
 
-    def encode(
-        self, ad_inputs: Tensor, neighbour_inputs: Tensor, neighbours: Tensor, weights: Tensor
-    ) -> Tensor:
-        is_edge = weights > 0
-        edges = EdgeIndex(
-            torch.stack([neighbours[is_edge], is_edge.nonzero()[:, 0]]),
-            sparse_size=(len(neighbour_inputs), len(ad_inputs)),
-            sort_order="col",
-        )
-        mean = self.output(
-            self.convolution((self.project(neighbour_inputs), self.project(ad_inputs)), edges)
-        )
+    def encode(self, graph: Tensors) -> tuple[Tensor, Tensor]:
+        is_edge = (graph["weights"] > 0).float()
+        shares = is_edge / is_edge.sum(dim=1, keepdim=True).clamp(min=1)
+        theirs = weighted_sums(self.project(graph["pool_vectors"]), graph["neighbours"], shares)
+        own = self.project(graph["vectors"])
+        mean = self.output(self.convolution["lin_l"](theirs) + self.convolution["lin_r"](own))
         # Not variational: log σ is filled in, and never read.
-        return torch.cat([mean, torch.zeros_like(mean)], dim=1)
-
-    def attention_on(self, ads: Neighbourhoods) -> np.ndarray:
-        is_edge = ads.weights > 0
-        return is_edge / is_edge.sum(axis=1, keepdims=True).clip(min=1)
+        return torch.cat([mean, torch.zeros_like(mean)], dim=1), shares

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from gace_core.model.arrays import distinct_indices
 from gace_core.model.features.interaction import FOLDS, by_fold
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.labels import CLICK, Label
-from gace_core.model.training.process_group import ProcessGroup
+
+if TYPE_CHECKING:
+    from gace_core.model.training.process_group import ProcessGroup
 
 # Views 0 to FOLDS - 1 leave out the counts of that fold of users.
 FULL_VIEW = FOLDS
@@ -86,7 +89,7 @@ class Parts:
     first: MappedGraph
     others: Sequence[Callable[[], MappedGraph]] = ()
 
-    def share_of(self, process_group: ProcessGroup) -> Iterator[tuple[MappedGraph, np.ndarray]]:
+    def share_of(self, process_group: "ProcessGroup") -> Iterator[tuple[MappedGraph, np.ndarray]]:
         """This worker's parts, opened in turn, with its rows in each."""
         rows = np.arange(len(self.first.neighbours))
         yield self.first, np.array_split(rows, process_group.size)[process_group.rank]

@@ -56,7 +56,7 @@ class VgaeObjective(Objective):
         )
 
         cold = (random.random(RANDOM_ROWS) < COLD_SHARE)[ads % RANDOM_ROWS]
-        mean, log_deviation = self.encoder(self.graph.neighbourhoods(ads), fold, cold)
+        mean, log_deviation = self.encoder.posterior(self.graph.neighbourhoods(ads), fold, cold)
         noise = random.standard_normal((RANDOM_ROWS, mean.shape[1]), np.float32)
         z = self.latent(mean, log_deviation, torch.as_tensor(noise[ads % RANDOM_ROWS]))
 

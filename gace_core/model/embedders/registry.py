@@ -1,4 +1,4 @@
-"""Every embedding that can be served. A new one is a subclass of `Embedder` and a line here."""
+"""Every embedding that can be served. A new one is an `Embedder`, named here and in `INPUTS`."""
 
 from gace_core.model.embedders.base import Embedder
 from gace_core.model.embedders.encoders import GaceEncoder, PaperEncoder

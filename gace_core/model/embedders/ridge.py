@@ -1,6 +1,7 @@
 """A ridge regression of an ad's effect on what is known before it runs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -8,18 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from gace_core.model.embedders.cohorts import Cohorts
+from gace_core.model.embedders.effects import USUAL_VARIANCE
+from gace_core.model.embedders.inputs import RidgeInputs, evidence_of
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW, MappedGraph, Parts, visible_counts
-from gace_core.model.embedders.node_vectors import Numbers
 from gace_core.model.features import style
-from gace_core.model.features.interaction import Count, shrunk_rate
-from gace_core.model.features.knowledge import KnowledgeBase, Nodes
+from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.labels import CLICK, Label
+from gace_core.model.tensors import Tensors
 from gace_core.model.training.process_group import ProcessGroup
 
 AD_FOLDS = 10
-# How far effects vary between ads that look alike, until the log has told.
-USUAL_VARIANCE = 0.2
-# How far they vary between groups. What a cohort shares teaches less than how its ads differ.
+# How far effects vary between groups. What a cohort shares teaches less than how its ads differ.
 COHORT_VARIANCE = 1.0
 # From this share of arrivals on, ads test a fit to the earlier ones.
 LATER = 0.6
@@ -27,7 +27,6 @@ LATER = 0.6
 CANDIDATES = (1e-4, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
 USUAL_CANDIDATES = (0.1, 0.1, 0.01, 0.003)
 ADS_PER_CHUNK = 8192
-RATE_MARGIN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,7 @@ class Evidence:
 
     @classmethod
     def of(cls, totals: np.ndarray) -> Self:
-        """The binomial likelihood's second-order expansion, around the shrunk click rate."""
-        wanted = (Count.IMPRESSIONS, Count.CLICKS, Count.EXPECTED_CLICKS)
-        shown, clicks, expected = (totals[:, count].astype(float) for count in wanted)
-        usual = (expected / shown.clip(min=1)).clip(RATE_MARGIN, 1 - RATE_MARGIN)
-        rate = shrunk_rate(clicks, shown, usual)
-        precision = shown * rate * (1 - rate)
-        effect = np.log(rate / usual * (1 - usual) / (1 - rate))
-        weighted = precision * effect + clicks - shown * rate
-        return cls(torch.tensor(precision).float(), torch.tensor(weighted).float())
-
-    def take(self, rows: Tensor) -> Self:
-        return type(self)(self.precision[rows], self.weighted[rows])
+        return cls(*torch.from_numpy(evidence_of(totals)).unbind(-1))
 
     def damped(self, variance: Tensor | float = USUAL_VARIANCE) -> Self:
         """However often an ad is shown, it stays one example of what its content is worth."""
@@ -63,6 +51,30 @@ class Evidence:
         return (self.weighted - self.precision * estimate) / (self.precision + 1 / variance)
 
 
+class _Reduced:
+    """Normal equations [XᵀX, Xᵀy] whose intercept and first part, by far the widest, are solved.
+
+    Any penalties of the other parts are then quick to try.
+    """
+
+    def __init__(self, system: Tensor, parts: list[int], first_variance: float) -> None:
+        width, self.other_parts = 1 + parts[0], parts[1:]
+        leading, trailing = system[..., :width, :], system[..., width:, :]
+        self.solved = _solved(
+            leading[..., :width], leading[..., width:], [1, parts[0]], (1, first_variance)
+        )
+        self.rest = trailing[..., width:] - trailing[..., :width] @ self.solved
+
+    def solve(self, variances: tuple[float, ...]) -> Tensor:
+        others = _solved(self.rest[..., :-1], self.rest[..., -1:], self.other_parts, variances)
+        return torch.cat([self.solved[..., -1:] - self.solved[..., :-1] @ others, others], dim=-2)
+
+
+def _solved(left: Tensor, right: Tensor, parts: list[int], variances: tuple[float, ...]) -> Tensor:
+    spread = torch.tensor(variances).repeat_interleave(torch.tensor(parts))
+    return torch.cholesky_solve(right, torch.linalg.cholesky(left + torch.diag(1 / spread)))
+
+
 class EffectRidge(nn.Module):
     """One fit per fold of cohorts, without that fold, and a last one on all folds for new ads.
 
@@ -71,27 +83,24 @@ class EffectRidge(nn.Module):
 
     def __init__(self, knowledge: KnowledgeBase, label: Label = CLICK) -> None:
         super().__init__()
-        self.label, self.numbers = label, Numbers(knowledge)
+        self.label, self.inputs = label, RidgeInputs(knowledge)
         self.parts = [knowledge.semantic_width, knowledge.booking_width]
         self.parts.append(len(knowledge.page_maxima) + 1)
         self.parts += [style.WIDTH] * knowledge.has_style
-        self.has_style = knowledge.has_style
         self.cohort_variance = COHORT_VARIANCE * bool(knowledge.group)
         self.coefficients = nn.Buffer(torch.zeros(1 + sum(self.parts), AD_FOLDS + 1))
         self.fitted_ads = nn.Buffer(torch.tensor(0))
 
-    def forward(self, nodes: Nodes) -> Tensor:
-        """[ads, fits]."""
-        return self.inputs(nodes) @ self.coefficients
+    def forward(self, ads: Tensors) -> Tensor:
+        """[ads]: the estimates from the `RidgeInputs` of nodes."""
+        return (ads["regressors"] @ self.coefficients).gather(1, self.fit_for(ads))[:, 0]
 
-    def is_fitted(self, nodes: Nodes) -> Tensor:
-        index = torch.tensor(nodes.ad_index)
-        return (index >= 0) & (index < self.fitted_ads)
+    def is_fitted(self, ads: Tensors) -> Tensor:
+        return (ads["ad_index"] >= 0) & (ads["ad_index"] < self.fitted_ads)
 
-    def fit_for(self, nodes: Nodes) -> Tensor:
+    def fit_for(self, ads: Tensors) -> Tensor:
         """[ads, 1]: the fit that has not seen each ad."""
-        folds = torch.tensor(nodes.cohort).long() % AD_FOLDS
-        return torch.where(self.is_fitted(nodes), folds, AD_FOLDS)[:, None]
+        return torch.where(self.is_fitted(ads), ads["cohort"] % AD_FOLDS, AD_FOLDS)[:, None]
 
     def fit(self, graph: Parts, process_group: ProcessGroup) -> Tensor:
         """Each part's penalty is the one that predicts the left-out folds best.
@@ -109,13 +118,15 @@ class EffectRidge(nn.Module):
         whole = folds.sum(dim=0)
         others = whole - folds
 
+        @lru_cache(maxsize=1)
+        def of_others(first_variance: float) -> _Reduced:
+            return _Reduced(others, self.parts, first_variance)
+
         def solve(variances: tuple[float, ...], system: Tensor) -> Tensor:
-            spread = torch.tensor([1, *variances]).repeat_interleave(torch.tensor([1, *self.parts]))
-            factor = torch.linalg.cholesky(system[..., :-1] + torch.diag(1 / spread))
-            return torch.cholesky_solve(system[..., -1:], factor)
+            return _Reduced(system, self.parts, variances[0]).solve(variances[1:])
 
         def error(variances: tuple[float, ...]) -> float:
-            fits = solve(variances, others)
+            fits = of_others(variances[0]).solve(variances[1:])
             return float((fits * (folds[..., :-1] @ fits - 2 * folds[..., -1:])).sum())
 
         best: tuple[float, ...] = USUAL_CANDIDATES[: len(self.parts)]
@@ -126,12 +137,6 @@ class EffectRidge(nn.Module):
         self.fitted_ads.fill_(int(process_group.sum(torch.tensor([ads]))))
         earlier, later = equations.sum(dim=1)
         return torch.cat([*solve(best, later - equations[1]), solve(best, earlier)], dim=1).float()
-
-    def inputs(self, nodes: Nodes) -> Tensor:
-        columns = [np.ones(len(nodes), np.float32), nodes.semantic, nodes.booking]
-        columns += [self.numbers.standardized(nodes.cold_page), 3 * np.log1p(nodes.bookings)]
-        columns += [nodes.style] * self.has_style
-        return torch.from_numpy(np.concatenate([np.c_[part] for part in columns], 1, dtype="f4"))
 
     def _add_equations(self, equations: Tensor, graph: MappedGraph, rows: np.ndarray) -> None:
         """Adds [XᵀV⁻¹X, XᵀV⁻¹y] by arrival and fold, for the cohorts that begin in those rows."""
@@ -144,7 +149,7 @@ class EffectRidge(nn.Module):
         keys = np.where(slots < 0, -1, chunks * 2 * AD_FOLDS + slots)[member_of]
         for key in np.unique(keys[keys >= 0]):
             nodes = graph.nodes.take(np.flatnonzero(keys == key))
-            inputs = self.inputs(nodes).double()
+            inputs = torch.from_numpy(self.inputs.regressors(nodes)).double()
             seen = Evidence.of(visible_counts(nodes, FULL_VIEW, label=self.label)).damped()
             weights = seen.precision.double()
             weighted = torch.column_stack([inputs * weights[:, None], seen.weighted.double()])

@@ -34,10 +34,10 @@ class TextModel(BaseModel, frozen=True):
 
     @classmethod
     def of(cls, config: Config) -> Self | None:
-        return cls._resolve(config.text) if config.ads.text else None
+        return cls.resolve(config.text) if config.ads.text else None
 
     @classmethod
-    def _resolve(cls, config: TextConfig) -> Self:
+    def resolve(cls, config: TextConfig) -> Self:
         if PurePath(config.model).is_absolute():
             return cls(
                 name=config.model, revision=_folder_revision(config.model), prompt=config.prompt

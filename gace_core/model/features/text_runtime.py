@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from tokenizers import Tokenizer
 
 from gace_core.model.arrays import unit_length
+from gace_core.model.onnx_graph import OnnxGraph
 
 GRAPH_FILE, TOKENIZER_FILE = "sentences.onnx", "sentences-tokenizer.json"
 # A batch's activations stay in the core's own cache.
@@ -30,23 +30,19 @@ PROBES = [
 class OnnxSentences:
     def __init__(self, folder: Path, threads: int = 0) -> None:
         """Load the model. With 0 threads, it uses every core."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        self.session = onnxruntime.InferenceSession(
-            str(folder / GRAPH_FILE), options, providers=["CPUExecutionProvider"]
-        )
+        self.graph = OnnxGraph(str(folder / GRAPH_FILE), threads)
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
 
     def encode(self, texts: Sequence[str]) -> np.ndarray:
         """Unit-length vectors. A batch holds texts with one number of tokens."""
         tokens = [text.ids for text in self.tokenizer.encode_batch_fast(list(texts))]
         lengths = np.array(list(map(len, tokens)))
-        vectors = []
+        vectors: list[np.ndarray] = []
         for length in np.unique(lengths):
             alike = np.array([tokens[row] for row in np.flatnonzero(lengths == length)], np.int64)
             size = max(1, TOKENS_PER_BATCH // length)
             for start in range(0, len(alike), size):
-                vectors += self.session.run(None, {"tokens": alike[start : start + size]})
+                vectors += self.graph({"tokens": alike[start : start + size]}).values()
         return unit_length(np.concatenate(vectors))[np.argsort(np.argsort(lengths, kind="stable"))]
 
 

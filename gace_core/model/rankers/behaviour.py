@@ -12,6 +12,12 @@ BEHAVIOUR_COLUMNS = ("history", "gaps", "activity")
 ACTIVITY_NUMBERS = 2
 # A user's click rate so far is shrunk as if they had seen this many more ads at the usual rate.
 PRIOR_IMPRESSIONS = 10
+# They are named here, so that a job can ask without importing torch.
+SEQUENCE_MODELS = ("din", "bst", "dsin", "bert4rec")
+
+
+def reads_behaviour(model: str) -> bool:
+    return model in SEQUENCE_MODELS
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from gace_core.config import CtrConfig
+from gace_core.model.embedders.effects import CONVERSION_EFFECT
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, PRIOR_VIEW
 from gace_core.model.features.space import PAGE_COLUMN, UNKNOWN, FeatureSpace
+from gace_core.model.inputs import LIVE_COLUMNS
 from gace_core.model.rankers.ad_embedding import FrozenEmbedding, IdEmbedding
 from gace_core.model.rankers.behaviour import ACTIVITY_NUMBERS
 from gace_core.model.rankers.fields import Fields
@@ -23,17 +25,9 @@ from gace_core.model.training.shards import Batch
 UNKNOWN_SHARE = 0.03
 # Random numbers are looked up by a row's key, so a row gets the same ones on any worker.
 RANDOM_ROWS = 1021
-SCORING_BATCH = 4096
 # The attributes' values must not overfit in the epochs that the statistics need.
 LIVE_ID_RATE_FACTOR = 0.5
-# The place of an ad's prior effect on conversions in its vector.
-CONVERSION_EFFECT = 1
-LIVE_COLUMNS = ("sums", "times")
 ROW_INPUTS = ("categories", "numbers", "tags", "activity", "offset", "signals", *LIVE_COLUMNS)
-
-
-def reads_behaviour(model: str) -> bool:
-    return issubclass(MODELS[model], SequenceModel)
 
 
 def exposed_losses(logits: Tensor, labels: Tensor, exposure: Tensor) -> Tensor:
@@ -57,7 +51,7 @@ class ClickNetwork(Objective):
         super().__init__()
         self.config, self.seed = config, seed
         self.reads_prior = bool(space.conversions and space.conversions.has_prior)
-        self.reads_behaviour = reads_behaviour(config.model)
+        self.reads_behaviour = issubclass(MODELS[config.model], SequenceModel)
         # Each vector's last number is its first-order weight.
         width = config.width + 1
         numbers = len(space.scalers) + ACTIVITY_NUMBERS * self.reads_behaviour

@@ -212,8 +212,8 @@ def _live_statistics(
     cells = training.groupBy(page, steps).agg(*(F.sum(term).alias(n) for n, term in terms.items()))
     both = F.explode(F.array(F.lit(True), F.lit(False))).alias("is_by_page")
     keys = F.when(F.col("is_by_page"), page), F.when(~F.col("is_by_page"), step)
-    sums = cells.select("*", both).groupBy(keys[0].alias("of_page"), keys[1].alias("of_step"))
-    sums = sums.agg(*map(F.sum, terms)).collect()
+    groups = cells.select("*", both).groupBy(keys[0].alias("of_page"), keys[1].alias("of_step"))
+    sums = groups.agg(*map(F.sum, terms)).collect()
 
     def page_rates(clicks: int, shown: int) -> dict[str, float]:
         return {

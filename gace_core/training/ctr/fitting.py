@@ -10,8 +10,10 @@ from gace_core.model.arrays import record_batch
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.manifest import HELD_OUT_FOLDERS
+from gace_core.model.predictor import SCORING_BATCH
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.model.rankers.fit import fit_network
-from gace_core.model.rankers.network import SCORING_BATCH, ClickNetwork, reads_behaviour
+from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.stored_ranker import weights_file
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History

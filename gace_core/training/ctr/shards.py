@@ -14,9 +14,9 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.model.arrays import to_arrow, to_bytes, to_numpy
 from gace_core.model.features.space import FeatureSpace
+from gace_core.model.inputs import LIVE_COLUMNS
 from gace_core.model.live.examples import Replayer
 from gace_core.model.rankers.behaviour import BEHAVIOUR_COLUMNS
-from gace_core.model.rankers.network import LIVE_COLUMNS
 from gace_core.model.training.shards import Batch, Shards
 from gace_core.spark.tasks import task_number
 from gace_core.training.ctr.replay import LogReplay
@@ -24,6 +24,7 @@ from gace_core.warehouse.log_rows import is_excess
 
 # Workers share out and shuffle whole row groups, so this bounds their memory.
 ROWS_PER_GROUP = 32_768
+MOST_TINY_ROWS = 1_000_000
 # A part whose rows only count in the statistics of others.
 UNWRITTEN = "unwritten"
 PLAIN_COLUMNS = ("row", "ad_index", "view", "key", "offset", "label", "sample_weight", "exposure")
@@ -43,6 +44,10 @@ class ClickShards:
         """The same rows, for a model without signals."""
         live = self.space.live
         return replace(self, space=self.space.with_statistics(live.plain())) if live else self
+
+    @property
+    def are_tiny(self) -> bool:
+        return self.part("").rows() <= MOST_TINY_ROWS
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"

@@ -13,11 +13,12 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import require_known
-from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.manifest import (
+    ENCODER_FILE,
+    ENCODER_GRAPH,
     FACTORS_FOLDER,
     NODES_FOLDER,
     VECTORS_FOLDER,
@@ -25,12 +26,13 @@ from gace_core.model.manifest import (
     TrainedConversions,
     TrainedCtr,
 )
+from gace_core.model.predictor import stored_graph
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.model.rankers.models import MODELS
-from gace_core.model.rankers.network import reads_behaviour
 from gace_core.model.stored_ranker import network_on, settings_of
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import History
-from gace_core.spark.launch import launch
+from gace_core.spark.launch import launch, with_torch
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.tasks import Spread
@@ -38,17 +40,14 @@ from gace_core.spark.timeline import cut_points
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
 from gace_core.training.ctr.examples import (
     conversion_statistics,
-    examples,
-    feature_space,
     joined_size,
-    profiles,
 )
 from gace_core.training.ctr.fitting import HELD_OUT_COLUMNS, fit_and_store
-from gace_core.training.ctr.replay import LogReplay
 from gace_core.training.ctr.shards import ClickShards
-from gace_core.training.ctr.signals import fit_signals, has_signals, priors_in
+from gace_core.training.ctr.signals import has_signals
+from gace_core.training.ctr.steps import ClickSteps
 from gace_core.training.encoder.stage import current_encoder
-from gace_core.warehouse.log_rows import with_exposure
+from gace_core.training.graph.blocks import GraphSize
 from gace_core.warehouse.outcome_rows import known_before
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
@@ -56,7 +55,7 @@ from gace_core.warehouse.versions import begin_version, find_version
 Learnt = TypeVar("Learnt")
 
 VALIDATION_FROM = 0.9
-ENCODER_FILES = [ENCODER_FILE, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
+ENCODER_FILES = [ENCODER_FILE, ENCODER_GRAPH, INDEX_FOLDER, NODES_FOLDER, VECTORS_FOLDER]
 
 
 def check_ctr(config: Config) -> None:
@@ -79,24 +78,25 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         warehouse.model(version),
         Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints")),
     )
+    steps = ClickSteps(
+        spark,
+        config,
+        scope,
+        encoder.knowledge,
+        GraphSize(encoder.ads, encoder.pool),
+        encoder_folder=warehouse.model(encoder.version),
+        factors_folder=f"{folder}/{FACTORS_FOLDER}",
+    )
+    train = partial(_train, steps, folder)
     with step(f"Training {config.ctr.model}"):
-        log = with_exposure(scope.impressions(spark), encoder.knowledge.positions)
-        space, cut = _beside_the_cut(
-            log, config, lambda: feature_space(log, config, scope, encoder.pool)
-        )
+        log = steps.log()
+        space, cut = _beside_the_cut(log, config, steps.feature_space)
         if has_signals(config, encoder.method):
-            assert space.live
-            priors = priors_in(log, warehouse.model(encoder.version))
-            end, factors = encoder.trained_until + 1, f"{folder}/{FACTORS_FOLDER}"
-            space = space.with_statistics(
-                fit_signals(log, space.live, encoder.knowledge, priors, end, factors)
-            )
-        train = partial(_train, config, scope, encoder, folder)
+            space = steps.with_signals(space, encoder.trained_until + 1)
         count = log.count()
         spread = Spread.by_user(count, config.has_users, config.training.workers)
         spread = spread.before_joining(joined_size(encoder.ads, space.reads_content))
-        spread_log = with_exposure(scope.impressions(spark, spread), encoder.knowledge.positions)
-        history = train(spread_log, space, cut, checkpoint, count)
+        history = train(steps.log(spread), space, cut, checkpoint, count)
     conversions = None
     if terms := encoder.knowledge.conversions:
         with step("Training the conversion model"):
@@ -125,6 +125,7 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     }
     manifest = encoder.model_copy(update=changes)
     manifest.save(folder)
+    with_torch(spark, lambda: [stored_graph(folder, label) for label in manifest.labels])
     storage.remove_folder(checkpoint.folder)
     summary.wrote(
         folder,
@@ -145,9 +146,7 @@ def _beside_the_cut(
 
 
 def _train(
-    config: Config,
-    scope: Scope,
-    encoder: Manifest,
+    steps: ClickSteps,
     folder: str,
     log: DataFrame,
     space: FeatureSpace,
@@ -157,33 +156,18 @@ def _train(
 ) -> History:
     """Fit and store the model of the space's label, on the rows that have that label."""
     assert space.live
-    spark, replay = log.sparkSession, Replay(Schedule.of(config), cut, space.live.span)
+    config = steps.config
+    replay = Replay(Schedule.of(config), cut, space.live.span)
     if not replay.is_short:  # The held-out rows then know no more than the live version did.
         replay = replace(replay, deployed=int(replay.schedule.cutoff(np.array([cut]))[0]))
     settings = settings_of(CONVERSION if space.conversions else CLICK, config.ctr)
     space = space if config.refresh.is_live or space.conversions else space.frozen()
     with ExitStack() as cleanup:
-        shards = ClickShards(scope.output.scratch("clicks"), space, config.training.reader)
+        shards = ClickShards(steps.scope.output.scratch("clicks"), space, config.training.reader)
         cleanup.callback(storage.remove_folder, shards.folder)
         parts = {"training": F.unix_micros("time") < cut, "validation": F.lit(True)}
-        history = settings.history * reads_behaviour(settings.model)
-        encoder_folder = scope.output.model(encoder.version)
-        priors = priors_in(log, encoder_folder) if space.reads_content else None
-        shards.write(
-            examples(log, config, scope, encoder.ads, priors),
-            parts,
-            LogReplay(
-                space,
-                replay,
-                history,
-                config,
-                profiles=profiles(spark, config, scope),
-                factors=f"{folder}/{FACTORS_FOLDER}",
-                count=count,
-            ),
-            config.training.workers,
-            HELD_OUT_COLUMNS,
-        )
-        untrained = partial(network_on, encoder_folder, seed=config.seed)
+        rows, histories = steps.examples(log, space), reads_behaviour(settings.model)
+        steps.write_shards(shards, rows, replay, parts, HELD_OUT_COLUMNS, histories, count)
+        untrained = partial(network_on, steps.encoder_folder, seed=config.seed)
         job = partial(fit_and_store, shards, untrained, settings, folder, checkpoint)
-        return launch(spark, config.training, job)[0]
+        return launch(steps.spark, config.training, job, shards.are_tiny)[0]

@@ -9,10 +9,11 @@ from gace_core.config import Config
 from gace_core.errors import require_known
 from gace_core.ingest.ledger import Ledger
 from gace_core.model.embedders.registry import EMBEDDERS
+from gace_core.model.embedders.stored import export_encoder
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.manifest import NODES_FOLDER, Manifest
 from gace_core.model.training.checkpoint import Checkpoint
-from gace_core.spark.launch import check_launch, launch
+from gace_core.spark.launch import check_launch, launch, with_torch
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import last_instant
 from gace_core.storage.formats import INDEX_FOLDER, fingerprint
@@ -21,6 +22,8 @@ from gace_core.training.encoder.shards import GraphShards
 from gace_core.training.graph.stage import Graph, build_scope
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.versions import begin_version, find_version
+
+MOST_TINY_ADS = 10_000
 
 
 def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[Manifest, Summary]:
@@ -57,7 +60,8 @@ def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[
             folder=folder,
             checkpoint=checkpoint,
         )
-        history = launch(spark, config.training, job)[0]
+        is_tiny = graph.graph_size.pool <= MOST_TINY_ADS
+        history = launch(spark, config.training, job, is_tiny)[0]
     storage.remove_folder(shards.anchors_folder)
     storage.remove_folder(parts.folder)
     storage.copy_files(warehouse.root, folder, [INDEX_FOLDER])
@@ -79,6 +83,7 @@ def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[
         currencies=Ledger.load(warehouse, "ads").currencies,
         encoder_training=history.model_dump(),
     )
+    with_torch(spark, partial(export_encoder, folder, manifest))
     manifest.save(folder)
     storage.remove_folder(checkpoint.folder)
     summary.wrote(folder, f"the {config.vgae.method} encoder: {history}")

@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY
-from gace_core.model.rankers.network import reads_behaviour
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.spark.caching import cached, can_broadcast, ids_of, only
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_day

@@ -1,4 +1,4 @@
-"""The CTR models. A new one is a file here and a line in MODELS."""
+"""The CTR models. A new one is a file here and a line in MODELS, and maybe in SEQUENCE_MODELS."""
 
 from gace_core.model.rankers.models import autoint, bert4rec, bst, dcn, deepfm, din, dsin, wide_deep
 from gace_core.model.rankers.models.base import CtrModel

@@ -1,0 +1,48 @@
+"""Estimates a command's work in rows, from the sizes of files and without reading any."""
+
+import math
+from collections.abc import Sequence
+
+from gace_core import storage
+from gace_core.config import Config
+from gace_core.config.inputs import ReportedAdsInput
+from gace_core.storage.delta_files import row_count
+from gace_core.warehouse.tables import INPUT_TABLES, Warehouse
+
+# That is a narrow row of a log, so the estimate errs towards too much work.
+BYTES_PER_ROW = 32
+# Parquet and compressed files hold at least so many times the rows of plain text.
+PACKING = 5
+PLAIN = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".inter", ".item", ".user")
+# With its vectors and edges, an ad takes the memory of so many rows.
+ROWS_PER_AD = 5
+
+
+def rows_of_work(config: Config, further_paths: Sequence[str]) -> float:
+    """Return the stored rows plus those of the files. A remote or unknown size is infinite."""
+    if storage.is_remote(config.warehouse):
+        return math.inf
+    tables = {name: Warehouse(config.warehouse).table(name) for name in INPUT_TABLES}
+    stored = {name: row_count(table.path) for name, table in tables.items() if table.exists()}
+    rows = sum(count * (ROWS_PER_AD if name == "ads" else 1) for name, count in stored.items())
+    others = [*further_paths, *(source.path for source in config.evaluation.vectors.values())]
+    return (
+        rows
+        + sum(map(_rows_in, others))
+        + sum(
+            _rows_in(source.path) * (ROWS_PER_AD if source.table == "ads" else 1)
+            for source in config.inputs()
+            if not isinstance(source, ReportedAdsInput)  # Those lie in the log's own files.
+        )
+    )
+
+
+def _rows_in(path: str) -> float:
+    if path.startswith(storage.TABLE_PREFIX) or storage.is_remote(path):
+        return math.inf
+    try:
+        files = (file for match in storage.matches(path) for file in storage.files_under(match))
+        sizes = (storage.size(file) * (1 if file.endswith(PLAIN) else PACKING) for file in files)
+        return sum(sizes) / BYTES_PER_ROW
+    except OSError:  # The job itself will name the cause.
+        return 0
