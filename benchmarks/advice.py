@@ -21,7 +21,7 @@ from gace_core.advice.decisions import PAUSE, Evidence, decide
 from gace_core.advice.rates import fit_rates
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
-from gace_core.model.stored_ranker import effect_variance
+from gace_core.model.embedders.effects import effect_variance
 
 CONFIGURATION = """\
 warehouse: warehouse

@@ -71,7 +71,7 @@ class Run:
         del keys["page_id"]
         added = live.read({SIDES[0]: self.sums}, keys, *self._times())
         inputs |= {"sums": inputs["sums"] + added["sums"], "times": added["times"]}
-        scores = predictor.session.run(None, {name: inputs[name] for name in predictor.inputs})[0]
+        scores = predictor.chances(inputs)
         counts = live.ad_counts(inputs["sums"])
         return scores, exploration.uncertainties(counts, predictor.effect_variance)
 

@@ -11,13 +11,15 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
 # Counting the shared pages of large processes takes a tenth of a second.
-SAMPLE_SECONDS = 3
+MOST_SAMPLE_SECONDS = 3
 
 
 def resident_bytes(process: psutil.Process) -> tuple[int, int]:
@@ -36,18 +38,34 @@ def used_disk() -> int:
     return shutil.disk_usage(tempfile.gettempdir()).used
 
 
-def main() -> int:
+class Footprint(NamedTuple):
+    status: int
+    seconds: float
+    resident_gb: float
+    own_gb: float
+    """Without mapped files."""
+    disk_gb: float
+
+
+def footprint_of(command: Sequence[str], **options: Any) -> Footprint:
+    """The options are those of `subprocess.Popen`."""
     started, used_before, peaks = time.perf_counter(), used_disk(), [(0, 0, 0)]
-    process = psutil.Popen(sys.argv[1:])
+    process = psutil.Popen(command, **options)
     while process.poll() is None:
         peaks.append((*resident_bytes(process), used_disk() - used_before))
-        time.sleep(SAMPLE_SECONDS)
-    resident, own, disk = (max(samples) / 1e9 for samples in zip(*peaks, strict=True))
+        with suppress(psutil.TimeoutExpired):
+            process.wait(min(0.2 + (time.perf_counter() - started) / 20, MOST_SAMPLE_SECONDS))
+    gigabytes = (max(samples) / 1e9 for samples in zip(*peaks, strict=True))
+    return Footprint(process.returncode, time.perf_counter() - started, *gigabytes)
+
+
+def main() -> int:
+    used = footprint_of(sys.argv[1:])
     print(
-        f"{time.perf_counter() - started:.0f} s, peak resident memory {resident:.2f} GB, "
-        f"or {own:.2f} GB without mapped files, peak disk {disk:.1f} GB"
+        f"{used.seconds:.0f} s, peak resident memory {used.resident_gb:.2f} GB, "
+        f"or {used.own_gb:.2f} GB without mapped files, peak disk {used.disk_gb:.1f} GB"
     )
-    return process.returncode
+    return used.status
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ def simulated_rows(random: np.random.Generator, size: int) -> Batch:
 
 
 def text_rates(texts: list[str], name: str) -> list[float]:
-    folder, few = TextModel._resolve(TextConfig(model=name)).folder(), texts[:TEXTS_ON_A_CORE]
+    folder, few = TextModel.resolve(TextConfig(model=name)).folder(), texts[:TEXTS_ON_A_CORE]
     on_core, on_gpu = OnnxSentences(folder, threads=1).encode, text_encoder(folder, threads=1)
     print(f"The text vectors differ by at most {np.abs(on_core(few) - on_gpu(few)).max():.0e}")
     return [

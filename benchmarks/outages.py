@@ -17,7 +17,7 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 import gace_core
-from gace_core.spark.session import preload_models
+from gace_core.spark.session import preload_fits
 from tests.support import mishaps
 from tests.support.mishaps import PAGES, hours_of
 
@@ -57,7 +57,7 @@ def trial(spark: SparkSession, prepared: Path, log: pd.DataFrame, lost: int, see
 def main() -> None:
     folder, log = Path(sys.argv[1]).resolve(), mishaps.true_log(float(sys.argv[2]))
     spark = gace_core.start_spark(small=True)
-    preload_models(spark)
+    preload_fits(spark)
     if not (prepared := folder / "prepared").exists():
         mishaps.prepare(spark, prepared, log, HOURLY)
     for seed, lost in enumerate(sys.argv[3:]):

@@ -13,14 +13,14 @@ import time
 from pathlib import Path
 
 import gace_core
-from gace_core.spark.session import preload_models
+from gace_core.spark.session import preload_fits
 from tests.support.sequences import TOLERANCE, play, prepare, primed
 
 
 def main() -> None:
     folder, (first, count) = Path(sys.argv[1]).resolve(), map(int, sys.argv[2:] or ["0", "30"])
     spark, worst = gace_core.start_spark(small=True), dict[str, float]()
-    preload_models(spark)
+    preload_fits(spark)
     if not (folder / "start").exists():
         primed(spark, prepare(spark, folder / "prepared"), folder / "start")
     for seed in range(first, first + count):

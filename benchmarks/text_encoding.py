@@ -31,7 +31,7 @@ def main() -> None:
     parser.add_argument("--column", default="name")
     parser.add_argument("--most", type=int)
     options = parser.parse_args()
-    model = TextModel._resolve(TextConfig(model=MODEL))
+    model = TextModel.resolve(TextConfig(model=MODEL))
     model.folder()
 
     started = time.perf_counter()

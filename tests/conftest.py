@@ -6,7 +6,7 @@ import torch
 
 from gace_core.commands.training import run
 from gace_core.spark.embedded import start_embedded
-from gace_core.spark.session import preload_models, start_spark
+from gace_core.spark.session import preload_fits, start_spark
 from gace_core.spark.small_jobs import JVM_OPTIONS
 from tests.support.helpers import ROOT, full_config, prepared_for, write_log
 
@@ -50,7 +50,7 @@ def spark(request):
         return request.getfixturevalue("real_spark")
     os.environ["PYTHONPATH"] = str(ROOT)
     session = start_embedded()
-    preload_models(session)
+    preload_fits(session)
     return session
 
 
@@ -65,7 +65,7 @@ def real_spark(tmp_path_factory):
     # Workers must be able to import the jobs that tests send them.
     os.environ["PYTHONPATH"] = str(ROOT)
     session = start_spark("local[2]", FOR_TINY_TABLES | cluster, small=True)
-    preload_models(session)
+    preload_fits(session)
     yield session
     session.stop()
     assert not list(elsewhere.iterdir())

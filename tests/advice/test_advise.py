@@ -155,3 +155,14 @@ def test_explain_gives_words_and_similar_ads_with_their_results(account):
     nearest = why.neighbours[0]
     own = report().query("`Ad ID` == @nearest.ad_id")
     assert nearest[2:] == (own["Headline"].iloc[0], own["Impr"].sum(), own["Clicks"].sum())
+
+
+def test_other_embeddings_do_not_blame_the_account_for_saying_nothing(spark, account, tmp_path):
+    folder = shutil.copytree(account, tmp_path / "copy")
+    shutil.rmtree(folder / "warehouse")
+    config = settings(folder)
+    config = config.model_copy(update={"vgae": config.vgae.model_copy(update={"method": "priors"})})
+    train_ctr(spark, config)
+    said = advise(config, str(folder / "drafts.csv"))
+    assert "`vgae.method: gace`" in said
+    assert "has not predicted" not in said

@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from gace_core import InputError, load_config
@@ -17,6 +18,7 @@ from tests.support.helpers import (
     table,
     write_log,
 )
+from tests.support.nights import day_like
 
 
 def test_every_command_has_a_job_file():
@@ -48,7 +50,6 @@ def test_bad_input_is_one_message_with_status_2(tmp_path):
     assert "WARN" not in result.stderr
 
 
-@pytest.mark.slow
 @pytest.mark.spark
 def test_a_job_runs_by_spark_submit_on_separate_executors(spark, tmp_path):
     """benchmarks/cluster.py does so for the whole pipeline."""
@@ -78,6 +79,28 @@ def test_the_demo_runs_with_its_defaults_and_without_java(spark, tmp_path):
     (tmp_path / "gace.yaml").write_text("# now the user's own")
     with pytest.raises(InputError, match="other files than the demo's"):
         demo(spark, str(tmp_path), [])
+
+
+WITHOUT_TORCH = """
+import sys
+from gace_core import Ranker, cli
+assert cli.main(["refresh", "gace.yaml", "--set", "impressions.path=impressions*.csv"]) == 0
+ranker = Ranker.load("warehouse/exports")
+assert ranker.score(user_id="user-00007", page_id="home", ads=["fresh", {"title": "Boots"}]).all()
+assert ranker.explain("fresh").neighbours
+assert "torch" not in sys.modules
+"""
+
+
+def test_a_refresh_and_the_ranker_embed_and_score_without_torch(copy):
+    with (copy / "ads.csv").open("a") as ads:
+        ads.write("fresh,Waterproof tents for two,garden,99\n")
+    day = day_like(pd.read_csv(copy / "impressions.csv"), 8, 11)
+    day.to_csv(copy / "impressions-11.csv", index=False)
+    result = command("python", "-c", WITHOUT_TORCH, cwd=copy)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert "Measuring what was served" in result.stderr
+    assert "1 new and 0 edited ads" in result.stdout
 
 
 def test_status_and_similar_start_no_spark(finished):

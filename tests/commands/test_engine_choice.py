@@ -1,3 +1,5 @@
+import math
+
 import deltalake
 import pyarrow as pa
 import pytest
@@ -5,6 +7,7 @@ import pytest
 from gace_core import InputError
 from gace_core.commands import engine_choice
 from gace_core.commands.engine_choice import choose_engine
+from gace_core.commands.work_size import rows_of_work
 from tests.support.helpers import configure
 
 
@@ -13,8 +16,8 @@ def choose(tmp_path):
     (tmp_path / "impressions.csv").write_text("user_id,ad_id\n")
     deltalake.write_deltalake(tmp_path / "stream", pa.table({"ad_id": ["a"]}))
 
-    def chosen(*overrides, master=None, follows=False):
-        return choose_engine(configure(tmp_path, overrides), [], master, follows)
+    def chosen(*overrides, master=None, follows=False, trains=True):
+        return choose_engine(configure(tmp_path, overrides), [], master, follows, trains)
 
     return chosen
 
@@ -46,11 +49,23 @@ def test_small_work_runs_embedded_unless_spark_is_asked_for(choose):
 def test_large_work_runs_on_spark_unless_the_other_is_asked_for(
     choose, tmp_path, monkeypatch, large
 ):
-    monkeypatch.setattr(engine_choice, "MOST_EMBEDDED_BYTES", 1000)
+    monkeypatch.setattr(engine_choice, "MOST_TRAINED_ROWS", 1000)
     if large == "input":
-        (tmp_path / "impressions.csv").write_text("a\n" * 1000)
+        (tmp_path / "impressions.csv").write_text("a\n" * 20_000)
     else:
         rows = pa.table({"ad_id": list(map(str, range(1000)))})
         deltalake.write_deltalake(tmp_path / "warehouse/tables/ads", rows)
     assert "too large" in choose().reason
     assert choose("engine=embedded").is_embedded
+    assert choose(trains=False).is_embedded
+
+
+def test_work_counts_packed_files_and_ads_more_and_a_table_as_endless(tmp_path):
+    config = configure(tmp_path, ads={"path": "ads/*.csv"})
+    (tmp_path / "impressions.csv").write_bytes(bytes(3200))
+    assert rows_of_work(config, [f"{tmp_path}/absent"]) == 100
+    (tmp_path / "ads").mkdir()
+    (tmp_path / "ads/a.csv").write_bytes(bytes(320))
+    (tmp_path / "pairs.csv.gz").write_bytes(bytes(64))
+    assert rows_of_work(config, [f"{tmp_path}/pairs.csv.gz"]) == 100 + 50 + 10
+    assert rows_of_work(config, ["table:log"]) == math.inf

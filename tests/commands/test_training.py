@@ -71,3 +71,10 @@ def test_a_second_writer_is_refused_and_a_dead_one_blocks_nobody(spark, config):
     holder.kill()
     holder.join()
     assert not run(spark, config).outputs
+
+
+def test_a_second_run_validates_its_version_and_replaces_the_live_one(spark, copy):
+    config = full_config(copy, ["ctr.epochs=3"])
+    former = state_of(config).live
+    assert "report.html" in str(run(spark, config))
+    assert state_of(config).replaced == {state_of(config).live: former}

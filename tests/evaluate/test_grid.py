@@ -17,7 +17,6 @@ from tests.support.helpers import configure
 
 PAGE = "<script>alert('page')</script>"
 BRAND = '"><img src=x onerror=alert(1)> {{ 7*7 }}'
-pytestmark = pytest.mark.slow
 
 
 def settings(folder, *overrides):

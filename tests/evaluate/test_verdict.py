@@ -160,3 +160,10 @@ def test_what_may_be_chance_is_no_bad_news():
     )
     assert (choice.helps, choice.warnings) == (True, [])
     assert "-0.0040 [-0.0200, +0.0100] over LightGBM" in choice.reasons[0]
+
+
+def test_it_says_when_what_is_served_was_not_measured():
+    measured = results({"id": 0.6, "gace": 0.7}, [("gace", "id", "new", 0.05, 0.04, 0.06)])
+    assert "not measured" not in verdict(measured).in_short
+    other = measured.model_copy(update={"served": ("din", "gace")})
+    assert "serve gace with din, which was not measured" in verdict(other).in_short

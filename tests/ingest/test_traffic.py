@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 from gace_core import storage
+from gace_core.commands.training import train_vgae
+from gace_core.errors import InputError
 from gace_core.ingest import stored_traffic
 from gace_core.ingest.stage import ingest
 from gace_core.ingest.traffic import traffic_alarms
@@ -78,3 +80,27 @@ def test_a_large_past_day_is_summed_once_and_again_after_a_late_row(spark, tmp_p
     assert clicks_by_day("bob", ["2025-03-04 12:00:01"]) == ([720, 720, 721], summed)
     clicks, summed_anew = clicks_by_day("cy", ["2025-03-02 12:00:01"])
     assert (clicks, len(summed_anew), len(summed_anew & summed)) == ([721, 720, 721], 2, 1)
+
+
+def test_the_sums_of_large_days_judge_a_new_one_and_are_kept(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_traffic, "FEWEST_SUMMED_BYTES", 0)
+    (tmp_path / "log").mkdir()
+    config = configure(tmp_path, ads=None, impressions={"path": "log"})
+
+    def deliver(first_day, days, rows_a_day):
+        times = pd.date_range(
+            first_day, periods=days * rows_a_day, freq=pd.Timedelta(1, "D") / rows_a_day
+        )
+        rows = {"user_id": times.asi8, "ad_id": "a", "page_id": "home", "time": times}
+        rows = pd.DataFrame(rows).assign(click=lambda rows: (rows.index % 10 == 0).astype(int))
+        rows.to_csv(tmp_path / f"log/{first_day}.csv", index=False)
+        ingest(spark, config)
+        return set(storage.files_under(Warehouse(config.warehouse).scratch("traffic")))
+
+    deliver("2025-03-01", 8, 1440)
+    train_vgae(spark, config)  # Traffic is judged once a version is live.
+    summed = deliver("2025-03-09", 1, 1440)
+    summed_later = deliver("2025-03-10", 1, 1440)
+    assert len(summed & summed_later) >= 5
+    with pytest.raises(InputError, match="2025-03-11"):
+        deliver("2025-03-11", 1, 14_400)

@@ -151,7 +151,6 @@ def test_ids_in_another_spelling_are_read_together(ranker, monkeypatch):
     assert not ranker.knows([" ad-00020"])
 
 
-@pytest.mark.slow
 def test_threads_get_whole_answers_while_exports_replace_each_other(nights, tmp_path):
     exports = shutil.copytree(nights.folder / "warehouse/exports", tmp_path / "exports")
     first = json.loads((exports / "live.json").read_text())

@@ -118,7 +118,6 @@ def fit_every_model(process_group, methods):
     return states
 
 
-@pytest.mark.slow
 def test_every_model_trains_on_two_workers(spark, prepared, tmp_path):
     data = replace(
         prepared, counted=replace(prepared.counted, folder=str(tmp_path), reader="petastorm")
@@ -161,7 +160,6 @@ def stall(process_group, awake):
     process_group.wait_for_all()
 
 
-@pytest.mark.slow
 def test_a_stalled_worker_fails_the_job_and_is_not_waited_for(spark, tmp_path):
     with pytest.raises(RuntimeError, match="exited with non-zero status"):
         launch(spark, TrainingConfig(workers=2, timeout=30), partial(stall, awake=tmp_path / "a"))

@@ -12,7 +12,6 @@ import pytest
 from gace_core.spark import progress, session
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import work_left
-from gace_core.spark.small_jobs import MOST_BYTES, are_small
 
 pytestmark = pytest.mark.spark
 
@@ -35,7 +34,7 @@ def test_torch_is_preloaded_only_without_a_gpu(spark, tmp_path, monkeypatch, has
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(spark.sparkContext, "environment", {})
     monkeypatch.setattr(session, "Thread", thread := Mock())
-    session.preload_models(spark)
+    session.preload_fits(spark)
     assert thread.called != has_driver
 
 
@@ -82,11 +81,3 @@ def test_a_long_step_lets_go_of_finished_queries(spark, monkeypatch, request):
     assert not is_freed.is_set()
     with progress.step("Waiting"):
         assert is_freed.wait(60)
-
-
-def test_only_little_local_data_is_small(tmp_path):
-    (tmp_path / "a.csv").write_bytes(bytes(MOST_BYTES // 2 + 1))
-    assert are_small([f"{tmp_path}/*.csv", f"{tmp_path}/absent"])
-    assert not are_small([f"{tmp_path}/a.csv", str(tmp_path)])
-    assert not are_small(["table:log"])
-    assert not are_small([str((tmp_path / "a.csv").rename(tmp_path / "a.csv.gz"))])

@@ -131,7 +131,8 @@ def recounted_vectors(config: Config, log: pd.DataFrame, ads: pd.DataFrame) -> n
             len(clicked),
             rows["user_id"].nunique(),
             clicked["user_id"].nunique(),
-            rows["expected"].sum(),
+            # A page that an outage has kept out of the window has no rate.
+            rows["expected"].fillna(rows["click"]).sum(),
         ]
 
     counts, shown_on = [], []

@@ -9,11 +9,11 @@ from pyspark.sql import functions as F
 from gace_core.commands.training import train_vgae
 from gace_core.config import TrainingConfig
 from gace_core.evaluate.methods import METHODS
-from gace_core.model.embedders.base import ENCODER_FILE
 from gace_core.model.embedders.encoders import GaceEncoder
 from gace_core.model.embedders.neighbourhoods import ALL_VIEWS, Parts
 from gace_core.model.embedders.ridge import EffectRidge
 from gace_core.model.embedders.vectors import map_vectors
+from gace_core.model.manifest import ENCODER_FILE
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.weights import load_weights
 from gace_core.spark.launch import launch
@@ -69,7 +69,7 @@ def test_the_anchors_are_the_first_parts_ads_with_the_edges_among_them(prepared,
     assert len(found) > first.pool
 
 
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.spark)])
 def test_parts_give_the_vectors_and_the_ridge_of_the_whole_graph(spark, prepared, method, workers):
     launch(spark, TrainingConfig(workers=workers), partial(type(method).fit, method))
     whole, ads = prepared.graph.mapped(), prepared.graph_size.ads

@@ -92,7 +92,7 @@ def test_a_random_sequence_with_kills_ends_as_a_recount_does(spark, start, tmp_p
         ["leave", "outage", "accept_outage", "undo_acceptance"],
         pytest.param(
             ["append", "delete", "insert_again", "leave", "come_back"],
-            marks=[pytest.mark.slow, pytest.mark.spark],
+            marks=pytest.mark.spark,
         ),
     ],
     ids=["a Delta source", "ads leave in an outage", "rows and ads return"],

@@ -164,7 +164,6 @@ def test_a_version_refuses_to_go_on_without_its_conversions(spark, site):
         refresh(spark, site.config.model_copy(update={"conversions": None}))
 
 
-@pytest.mark.slow
 @pytest.mark.spark
 def test_horovod_trains_a_candidate_whose_conversions_are_validated(spark, site, tmp_path):
     folder = shutil.copytree(site.folder, tmp_path / "copy")

@@ -142,9 +142,7 @@ def assert_ranker_answers_as_then(config, expected, vector_tolerance):
         np.testing.assert_allclose(ranker.embed(request["ads"]), vectors, atol=vector_tolerance)
 
 
-@pytest.mark.parametrize(
-    "name", ["warm-start", "totals", pytest.param("accents", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["warm-start", "totals", "accents"])
 def test_a_warehouse_of_format_3_serves_the_same_before_and_after_its_migration(
     spark, tmp_path, name
 ):

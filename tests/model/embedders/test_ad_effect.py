@@ -12,9 +12,9 @@ from gace_core.model.embedders.neighbourhoods import (
     FULL_VIEW,
     MappedGraph,
     Parts,
-    hidden_by,
 )
 from gace_core.model.embedders.ridge import EffectRidge, Evidence
+from gace_core.model.tensors import tensors
 from gace_core.model.training.process_group import ProcessGroup
 from tests.support.by_hand import KNOWLEDGE, nodes
 
@@ -32,7 +32,8 @@ def graph_with(effects, shown=1000):
 def effects_of(graph, view):
     head, ads = EffectHead(KNOWLEDGE), graph.neighbourhoods(np.arange(ADS))
     head.fit(Parts(graph), ProcessGroup())
-    return head(ads, head.estimates(ads), *hidden_by(view, ADS)).numpy()
+    inputs = head.tensors_of(ads, view)
+    return head(inputs, head.estimates(inputs)).numpy()
 
 
 def test_evidence_moves_a_guess_as_far_as_the_counts_warrant():
@@ -67,7 +68,7 @@ def test_an_old_ads_estimate_has_not_seen_its_clicks():
     def estimates(graph):
         ridge = EffectRidge(KNOWLEDGE)
         ridge.fit(Parts(graph), ProcessGroup())
-        return ridge(graph.nodes).gather(1, ridge.fit_for(graph.nodes))[:, 0]
+        return ridge(tensors(ridge.inputs.of_nodes(graph.nodes)))
 
     graph = graph_with(0.5 * CONTENT)
     counts = graph.nodes.counts.copy()
@@ -81,7 +82,8 @@ def priors_of_new_ads(graph, knowledge=KNOWLEDGE):
     head, ads = EffectHead(knowledge), graph.neighbourhoods(np.arange(ADS))
     head.fit(Parts(graph), ProcessGroup())
     ads = replace(ads, own=replace(ads.own, ad_index=np.full(ADS, -1), cohort=np.full(ADS, -1)))
-    return head(ads, head.estimates(ads), *hidden_by(COLD_VIEW, ADS)).numpy()
+    inputs = head.tensors_of(ads, COLD_VIEW)
+    return head(inputs, head.estimates(inputs)).numpy()
 
 
 def test_new_ads_get_only_what_has_held_for_later_ads():

@@ -20,7 +20,7 @@ def test_the_papers_encoder_by_hand():
     encoder.attention.attend.data.zero_()
     # x = [s, ½, ½, ½, ½, 1, 1, 1, 1, 1, 1], so μ reads s + 8, and log σ reads 100 s.
     encoder.attention.transform.weight.data = torch.tensor([[1.0] * 11, [100] + [0] * 10])
-    mean, log_deviation = encoder(pair(), FULL_VIEW, np.zeros(1, bool))
+    mean, log_deviation = encoder.posterior(pair(), FULL_VIEW, np.zeros(1, bool))
     assert mean.item() == pytest.approx(2 / 3 * 9 + 1 / 3 * 12)
     assert log_deviation.item() == 2
 

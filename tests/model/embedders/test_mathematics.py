@@ -18,11 +18,13 @@ def test_attention_by_hand():
     layer.attend.data = torch.tensor([[1.0, 0.0], [0.0, 0.5]])
     own, pool = torch.tensor([[1.0], [5.0]]), torch.tensor([[-3.0], [2.0]])
     weights = torch.tensor([[0.75, 0.25], [0.0, 0.0]])
-    result = layer(own, pool, torch.tensor([[1, 0], [0, 0]]), weights)
+    result, gamma = layer(own, pool, torch.tensor([[1, 0], [0, 0]]), weights)
     # aᵀ[Wxᵢ ‖ Wxⱼ] = xᵢ + xⱼ: 2 for itself, 3, and -2, which LeakyReLU makes -0.4.
     shares = [0.5 * exp(2), 0.375 * exp(3), 0.125 * exp(-0.4)]
     mixed = (shares[0] * 1 + shares[1] * 2 + shares[2] * -3) / sum(shares)
     assert result.flatten().tolist() == pytest.approx([mixed, 2 * mixed, 5, 10])
+    of_first = [shares[1] / sum(shares), shares[2] / sum(shares)]
+    assert gamma.flatten().tolist() == pytest.approx([*of_first, 0, 0])
 
 
 def test_reconstruction_loss_by_hand():

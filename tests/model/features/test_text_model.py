@@ -24,7 +24,7 @@ def original():
 
 
 def test_onnx_gives_the_models_own_vectors_in_order(original):
-    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+    model = TextModel.resolve(TextConfig(model=TEXT_MODEL))
     assert (model.folder() / GRAPH_FILE).exists()
     np.testing.assert_allclose(model.encode(TEXTS), original.encode(TEXTS), atol=1e-5)
 
@@ -40,7 +40,7 @@ def test_a_model_that_cannot_be_converted_runs_on_torch(original, tmp_path, monk
 
 
 def test_an_english_model_is_refused_for_chinese_but_not_for_emoji(spark):
-    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+    model = TextModel.resolve(TextConfig(model=TEXT_MODEL))
 
     def check(*titles):
         ads = spark.createDataFrame(pd.DataFrame({"title": titles}))
@@ -53,7 +53,7 @@ def test_an_english_model_is_refused_for_chinese_but_not_for_emoji(spark):
 
 @pytest.mark.spark
 def test_a_worker_loads_the_model_once_for_all_its_tasks(spark):
-    model = TextModel._resolve(TextConfig(model=TEXT_MODEL))
+    model = TextModel.resolve(TextConfig(model=TEXT_MODEL))
     model.folder()
 
     def encode(text):

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from gace_core.config import CtrConfig
+from gace_core.model import onnx_export
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.space import FeatureSpace
 from gace_core.model.rankers import onnx_model
 from gace_core.model.rankers.ad_embedding import ProportionalEmbedding
+from gace_core.model.rankers.behaviour import reads_behaviour
 from gace_core.model.rankers.models import MODELS
 from gace_core.model.rankers.network import ClickNetwork
 
@@ -26,7 +28,7 @@ SPACE = FeatureSpace(
 @pytest.mark.parametrize("model", MODELS)
 def test_onnx_scores_equal_torchs(model, tmp_path, monkeypatch):
     if is_large := model == "deepfm":
-        monkeypatch.setattr(onnx_model, "MOST_IN_ONE_FILE", 10_000)
+        monkeypatch.setattr(onnx_export, "MOST_IN_ONE_FILE", 10_000)
     random, size = np.random.default_rng(0), 50
     vectors = random.standard_normal((15, 1, 6), np.float32)
     embedding = partial(ProportionalEmbedding, 10, vectors=vectors, trust=0.5)
@@ -43,6 +45,7 @@ def test_onnx_scores_equal_torchs(model, tmp_path, monkeypatch):
     }
     served = {"ad_row": np.where(ads < 10, ads + 1, 0), "ad_embedding": vectors[ads, 0]}
     own = {"ad_index": ads, "view": np.full(size, FULL_VIEW)}
+    assert network.reads_behaviour == reads_behaviour(model)
     if network.reads_behaviour:
         is_real = np.arange(8) < random.integers(9, size=(size, 1))
         own["history"] = history = np.where(is_real, random.integers(15, size=(size, 8)), -1)
