@@ -11,6 +11,7 @@ from gace_core.evaluate import arms
 from gace_core.evaluate.results import Results, matching
 from gace_core.evaluate.stage import evaluate
 from gace_core.evaluate.verdict import verdict
+from gace_core.spark import launch
 from gace_core.warehouse.scope import NODE_SEPARATOR
 from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import configure
@@ -164,6 +165,8 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
         return fit_arm(process_group, method, arm)
 
     monkeypatch.setattr(arms, "_fit_arm", interrupted)
+    # A process of its own would not see that patch.
+    monkeypatch.setattr(launch, "with_torch", lambda _, call: call())
     with pytest.raises(KeyboardInterrupt):
         evaluate(spark, config)
     with caplog.at_level(logging.INFO, "gace"):
