@@ -16,6 +16,7 @@ def test_each_embedder_is_served_with_the_inputs_that_it_was_trained_on():
 
 @pytest.mark.parametrize("method", EMBEDDERS)
 def test_the_exported_encoder_gives_torchs_results_for_any_number_of_ads(method, tmp_path):
+    torch.manual_seed(0)
     random, size = np.random.default_rng(0), 40
     weights = np.float32(random.random((size, 4)) * (random.random((size, 4)) < 0.7))
     weights[0] = 0
