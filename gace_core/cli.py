@@ -264,7 +264,8 @@ def _start_engine(
     named = (getattr(options, name, None) for name in ("pairs", "log", "users", "source"))
     given, follows = list(filter(None, named)), getattr(options, "follow", False)
     trains = options.command in (*WITH_FITS, "build-graph")
-    choice = choose_engine(config, given, options.master, follows, trains)
+    rows = rows_of_work(config, given)
+    choice = choose_engine(config, given, rows, options.master, follows, trains)
     if choice.is_embedded:
         from gace_core.spark.embedded import start_embedded
 
@@ -275,7 +276,7 @@ def _start_engine(
         spark = start_spark(
             options.master,
             s3=any(path.startswith(("s3://", "s3a://")) for path in [*config.paths, *given]),
-            small=not follows and rows_of_work(config, given) <= small_jobs.MOST_ROWS,
+            small=not follows and rows <= small_jobs.MOST_ROWS,
         )
         if options.command in WITH_BACKTEST:
             preload_fits(spark)

@@ -80,7 +80,7 @@ class Scorer:
         ads = ads.select("ad_id", "ad_index", "is_active", "is_warm", *kept)
         write_shards(ads, folder)
         for label in manifest.labels:  # Each task would otherwise convert an earlier release's.
-            stored_graph(warehouse.model(manifest.version), label)
+            stored_graph(warehouse.model(manifest.version), manifest, label)
         model = Model(
             folder=warehouse.model(manifest.version),
             vectors_folder=folder,

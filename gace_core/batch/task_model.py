@@ -104,6 +104,6 @@ def _loaded(model: Model) -> Loaded:
     stores = counted.stores(
         counted.paths_in(model.sums_folder), space.live.sides if space.live else []
     )
-    graph = OnnxGraph(stored_graph(model.folder, model.label))
+    graph = OnnxGraph(stored_graph(model.folder, manifest, model.label))
     predictor = Predictor(space, graph, effect_variance(model.folder, model.label))
     return Loaded(predictor, stores, vectors, manifest.pool)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gace_core import storage
-from gace_core.commands.work_size import rows_of_work
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.warehouse.tables import last_commit
@@ -23,9 +22,14 @@ class Choice(NamedTuple):
 
 
 def choose_engine(
-    config: Config, further_paths: Sequence[str], master: str | None, follows: bool, trains: bool
+    config: Config,
+    further_paths: Sequence[str],
+    rows: float,
+    master: str | None,
+    follows: bool,
+    trains: bool,
 ) -> Choice:
-    """`further_paths` are those that the command's options name."""
+    """`further_paths` are those that the command's options name, and `rows` is `rows_of_work`."""
     if config.engine == "spark":
         return Choice(False, "`engine` says so")
     if need := _need_for_spark(config, [*config.paths[1:], *further_paths], master):
@@ -36,7 +40,7 @@ def choose_engine(
         return Choice(True, "`engine` says so")
     if follows:
         return Choice(False, "the log may grow while it is followed")
-    if rows_of_work(config, further_paths) <= (MOST_TRAINED_ROWS if trains else MOST_OTHER_ROWS):
+    if rows <= (MOST_TRAINED_ROWS if trains else MOST_OTHER_ROWS):
         return Choice(True, "the work is small")
     return Choice(False, "the inputs or the stored rows are too large for the embedded engine")
 

@@ -86,8 +86,11 @@ class Preparation:
 
     def graph(self, spark: SparkSession) -> Prepared:
         """Build the graph, its shards and the feature space. No shard of clicks is written."""
-        config, scope, seed = self.config, self.split.scope, self.split.seed
-        reader, space_file = config.training.reader, f"{self.shared_folder}/{SPACE_FILE}"
+        config = self.config
+        scope = self.split.scope
+        seed = self.split.seed
+        reader = config.training.reader
+        space_file = f"{self.shared_folder}/{SPACE_FILE}"
         with _TURNS[self.shared_folder]:
             build_scope(spark, config, scope, self.text_model)
             graph = Graph.load(scope)
@@ -102,8 +105,8 @@ class Preparation:
                 storage.write_json(space_file, space.model_dump())
         if not storage.exists(marker := f"{self.folder}/{ANCHORS_MARKER}"):
             _remove_with_older(self.folder)
-            pool, workers = graph.graph_size.pool, config.training.workers
-            shards.write_anchors(shards.edges(spark), pool, seed, workers)
+            edges = shards.edges(spark)
+            shards.write_anchors(edges, graph.graph_size.pool, seed, config.training.workers)
             storage.write_json(marker, {})
         space = FeatureSpace(**storage.read_json(space_file))
         clicks = ClickShards(self.clicks_folder(config.refresh), space, reader)
@@ -192,5 +195,5 @@ def _replay_of(data: Prepared) -> Replay:
 
 
 def _remove_with_older(folder: str) -> None:
-    """What older inputs or settings left beside the folder is of no more use."""
+    """Remove the folder, and whatever older inputs or settings have left beside it."""
     storage.remove_folder(folder.rpartition("/")[0])

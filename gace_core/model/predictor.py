@@ -29,9 +29,8 @@ def ad_vector(space: FeatureSpace) -> str:
     return "prior" if space.live else "embedding"
 
 
-def stored_graph(folder: str, label: Label) -> str:
+def stored_graph(folder: str, manifest: Manifest, label: Label) -> str:
     """Return the path of a version's ONNX graph. One that lacks it gets it now, through torch."""
-    manifest = Manifest.load(folder)
     space = manifest.space_of(label)
     path = f"{folder}/{model_name(space)}.onnx"
     with _EXPORTING:

@@ -31,7 +31,7 @@ class DeltaInSpark:
     def overwrite(
         self, rows: DataFrame, by: Sequence[str], where: str | None, properties: Mapping[str, str]
     ) -> None:
-        """Without `where`, the columns are replaced too. `properties` are those of a new table."""
+        """Replace the rows, and without `where` the columns. `properties` are a new table's."""
         writer = rows.write.format("delta").mode("overwrite").options(**properties)
         option = ("replaceWhere", where) if where else ("overwriteSchema", "true")
         writer.option(*option).partitionBy(*by).save(storage.url(self.path))
@@ -45,11 +45,14 @@ class DeltaInSpark:
 
     def delete_matches(self, others: DataFrame, on: str) -> None:
         """`on` calls the table `stored`, and the other rows `given`."""
-        others.createTempView(view := f"given_{uuid.uuid4().hex}")
+        view_name = f"given_{uuid.uuid4().hex}"
+        others.createTempView(view_name)
         try:
-            self._run("MERGE INTO", f"stored USING {view} given ON {on} WHEN MATCHED THEN DELETE")
+            self._run(
+                "MERGE INTO", f"stored USING {view_name} given ON {on} WHEN MATCHED THEN DELETE"
+            )
         finally:
-            self.spark.catalog.dropTempView(view)
+            self.spark.catalog.dropTempView(view_name)
 
     def add_columns(self, ddl: str) -> None:
         self._run("ALTER TABLE", f"ADD COLUMNS ({ddl})")
@@ -78,7 +81,7 @@ class DeltaInProcess(DeltaInSpark):
     def overwrite(
         self, rows: DataFrame, by: Sequence[str], where: str | None, properties: Mapping[str, str]
     ) -> None:
-        """In a table that is partitioned by day, `where` must select whole days."""
+        """Replace the rows. If the table is partitioned by day, `where` must select whole days."""
         if where and list(by) != BY_DAY:
             rows, where = union_with_nulls(rows, self._without(where)), None
         deltalake.write_deltalake(

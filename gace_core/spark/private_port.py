@@ -20,8 +20,12 @@ from gace_core.errors import InputError
 LOOPBACK = "127.0.0.1"
 SO_ATTACH_FILTER = 26
 # These are the instructions of a classic socket filter, and the places in a TCP packet.
-LOAD_WORD, LOAD_HALF_WORD, JUMP_IF_EQUAL, RETURN = 0x20, 0x28, 0x15, 0x06
-SOURCE_PORT, SOURCE_ADDRESS = 0, 2**32 - 0x100000 + 12
+LOAD_WORD = 0x20
+LOAD_HALF_WORD = 0x28
+JUMP_IF_EQUAL = 0x15
+RETURN = 0x06
+SOURCE_PORT = 0
+SOURCE_ADDRESS = 2**32 - 0x100000 + 12
 WHOLE_PACKET = 2**32 - 1
 BYTES_AT_ONCE = 2**20
 

@@ -8,7 +8,7 @@ from gace_core.spark.local_rows import planned_apart, shielded
 
 
 def union_of_types(first: DataFrame, second: DataFrame) -> DataFrame:
-    """Their types may differ. The embedded engine would lose their columns in a further union."""
+    """Unite rows whose types differ. The embedded engine would lose them in a further union."""
     rows = first.union(second)
     return shielded(rows) if is_embedded(rows.sparkSession) else rows
 

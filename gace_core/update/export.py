@@ -120,7 +120,7 @@ def _contents(
             catalogue[1],
         )
     if manifest.ctr and not manifest.live_statistics:
-        add("model", partial(_write_model, folder, CLICK), name="ctr.onnx")
+        add("model", partial(_write_model, manifest, folder, CLICK), name="ctr.onnx")
         add("vocabularies", partial(_write_vocabularies, manifest), name="vocabularies.json")
         known_until = target.known_until
         add(KNOWN_UNTIL, partial(storage.write_json, content=known_until), known_until)
@@ -130,7 +130,7 @@ def _contents(
             state.live and base_version_of(warehouse, state.live) == manifest.base_version
         )
         calibration = state.calibration if is_live or is_calibrated else Calibration()
-        add("live_model", partial(_write_model, folder, CLICK), name="live.onnx")
+        add("live_model", partial(_write_model, manifest, folder, CLICK), name="live.onnx")
         add(
             "calibration",
             partial(storage.write_json, content=calibration.model_dump()),
@@ -138,7 +138,7 @@ def _contents(
         )
     if manifest.conversions:
         add_sums(CONVERSION, OF_CONVERSIONS)
-        write_model = partial(_write_model, folder, CONVERSION)
+        write_model = partial(_write_model, manifest, folder, CONVERSION)
         add(f"{OF_CONVERSIONS}model", write_model, name="conversion.onnx")
     return pointer, writers
 
@@ -159,8 +159,8 @@ def _write_encoder(manifest: Manifest, folder: str, path: str) -> None:
     manifest.save(path)
 
 
-def _write_model(folder: str, label: Label, path: str) -> None:
-    name = stored_graph(folder, label).rpartition("/")[2]
+def _write_model(manifest: Manifest, folder: str, label: Label, path: str) -> None:
+    name = stored_graph(folder, manifest, label).rpartition("/")[2]
     storage.copy_files(folder, path.rpartition("/")[0], [f"{name}.data", name])
 
 

@@ -111,7 +111,7 @@ def warm_started(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     }
     manifest = live.model_copy(update=changes)
     manifest.save(folder)
-    stored_graph(folder, CLICK)
+    stored_graph(folder, manifest, CLICK)
     storage.remove_folder(checkpoint.folder)
     return manifest, Summary(
         {folder: (f"version {live.version} after {count:,} new rows: {history}",)}

@@ -17,7 +17,8 @@ def choose(tmp_path):
     deltalake.write_deltalake(tmp_path / "stream", pa.table({"ad_id": ["a"]}))
 
     def chosen(*overrides, master=None, follows=False, trains=True):
-        return choose_engine(configure(tmp_path, overrides), [], master, follows, trains)
+        config = configure(tmp_path, overrides)
+        return choose_engine(config, [], rows_of_work(config, []), master, follows, trains)
 
     return chosen
 

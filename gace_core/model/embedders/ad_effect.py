@@ -83,7 +83,7 @@ class EffectHead(nn.Module):
     def missed(self, ads: Tensors, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
         """[ads, k]: what each neighbour tells that the ridge has missed."""
         _, _, weight, variance = hyperparameters.exp()
-        theirs = Evidence(*ads[f"{POOL}{self.label}_evidence"][ads["neighbours"]].unbind(-1))
+        theirs = Evidence.of_pairs(ads[f"{POOL}{self.label}_evidence"][ads["neighbours"]])
         gamma = self.attention(ads, hyperparameters)
         return weight * gamma * theirs.correction(estimates.theirs, variance)
 
@@ -111,7 +111,7 @@ class EffectHead(nn.Module):
         self.trust.copy_(trust)
 
     def _evidence(self, ads: Tensors) -> Evidence:
-        return Evidence(*ads[f"{self.label}_evidence"].unbind(-1))
+        return Evidence.of_pairs(ads[f"{self.label}_evidence"])
 
     def _prior(self, ads: Tensors, estimates: Estimates, hyperparameters: Tensor) -> Tensor:
         return estimates.own + self.missed(ads, estimates, hyperparameters).sum(dim=1)

@@ -15,12 +15,12 @@ def normalized_weights(weights: Tensor) -> Tensor:
     return looped / looped.sum(dim=1, keepdim=True)
 
 
-def weighted_sums(pool: Tensor, neighbours: Tensor, shares: Tensor) -> Tensor:
-    """[ads, width]: the sum of each ad's `neighbours` in `pool`, each times its share."""
+def weighted_sums(vectors: Tensor, neighbours: Tensor, shares: Tensor) -> Tensor:
+    """[ads, width]: the sum of the `vectors` of each ad's `neighbours`, each times its share."""
     if torch.onnx.is_in_onnx_export():  # ONNX has no bags, and would loop over the ads.
-        return (shares[:, None] @ pool[neighbours])[:, 0]
+        return (shares[:, None] @ vectors[neighbours])[:, 0]
     # This holds no row for each edge in memory, and is several times faster.
-    return functional.embedding_bag(neighbours, pool, mode="sum", per_sample_weights=shares)
+    return functional.embedding_bag(neighbours, vectors, mode="sum", per_sample_weights=shares)
 
 
 class WeightedAttention(nn.Module):
@@ -39,10 +39,12 @@ class WeightedAttention(nn.Module):
         weights: Tensor,  # [ads, k], 0 where there is no edge
     ) -> tuple[Tensor, Tensor]:
         """Return h as [ads, outputs], and γ as [ads, k]. The rest of γ goes to the ad itself."""
-        own, pool = self.transform(vectors), self.transform(pool_vectors)
+        hidden = self.transform(vectors)
+        pool_hidden = self.transform(pool_vectors)
         as_target, as_source = self.attend
-        of_neighbours = (pool @ as_source).index_select(0, neighbours.flatten()).view_as(weights)
-        of_sources = torch.cat([own @ as_source[:, None], of_neighbours], dim=1)
-        scores = functional.leaky_relu(own @ as_target[:, None] + of_sources, LEAKY_SLOPE)
+        of_neighbours = (pool_hidden @ as_source).index_select(0, neighbours.flatten())
+        of_sources = torch.cat([hidden @ as_source[:, None], of_neighbours.view_as(weights)], dim=1)
+        scores = functional.leaky_relu(hidden @ as_target[:, None] + of_sources, LEAKY_SLOPE)
         gamma = (scores + normalized_weights(weights).log()).softmax(dim=1)
-        return gamma[:, :1] * own + weighted_sums(pool, neighbours, gamma[:, 1:]), gamma[:, 1:]
+        shares = gamma[:, 1:]
+        return gamma[:, :1] * hidden + weighted_sums(pool_hidden, neighbours, shares), shares

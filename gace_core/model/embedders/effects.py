@@ -1,4 +1,4 @@
-"""What a stored encoder has learnt of the ads' effects, read without torch."""
+"""Reads what a stored encoder has learnt of the ads' effects, without torch."""
 
 import safetensors.numpy
 

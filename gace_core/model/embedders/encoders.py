@@ -149,7 +149,9 @@ class GaceEncoder(Encoder):
     def views(self, ads: Neighbourhoods, view_codes: Sequence[int]) -> np.ndarray:
         """Only the evidence of clicks differs between views, so the rest is worked out once."""
         inputs = tensors(self.inputs(ads, *hidden_by(FULL_VIEW, len(ads.own))))
-        rest, estimates, vectors = self._without_clicks(inputs), self.effect.estimates(inputs), []
+        rest = self._without_clicks(inputs)
+        estimates = self.effect.estimates(inputs)
+        vectors = []
         for view_code in view_codes:
             evidence = self.inputs.evidence(ads, *hidden_by(view_code, len(rest)), CLICK)
             effect = self.effect(inputs | tensors(evidence), estimates)

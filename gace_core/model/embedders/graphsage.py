@@ -48,7 +48,7 @@ class SageEncoder(Encoder):
         is_edge = (graph["weights"] > 0).float()
         shares = is_edge / is_edge.sum(dim=1, keepdim=True).clamp(min=1)
         theirs = weighted_sums(self.project(graph["pool_vectors"]), graph["neighbours"], shares)
-        own = self.project(graph["vectors"])
-        mean = self.output(self.convolution["lin_l"](theirs) + self.convolution["lin_r"](own))
+        hidden = self.project(graph["vectors"])
+        mean = self.output(self.convolution["lin_l"](theirs) + self.convolution["lin_r"](hidden))
         # Not variational: log σ is filled in, and never read.
         return torch.cat([mean, torch.zeros_like(mean)], dim=1), shares

@@ -1,4 +1,4 @@
-"""What each kind of embedder reads of ads and their neighbours, as arrays and without torch.
+"""Turns ads and their neighbours into the arrays that each kind of embedder reads, without torch.
 
 An input whose name starts with POOL has a row for each neighbour. Any other has one for each ad.
 """
@@ -6,7 +6,7 @@ An input whose name starts with POOL has a row for each neighbour. Any other has
 import numpy as np
 
 from gace_core.model.embedders.neighbourhoods import Neighbourhoods, visible_counts
-from gace_core.model.embedders.node_vectors import Numbers, interaction_scale
+from gace_core.model.embedders.node_vectors import Numbers
 from gace_core.model.features.interaction import Count, ad_effect, shrunk_rate
 from gace_core.model.features.knowledge import KnowledgeBase, Nodes
 from gace_core.model.labels import CLICK, CONVERSION, Label
@@ -57,7 +57,7 @@ class PaperInputs(NodeInputs):
     """x = [s, u, p]."""
 
     def node_vectors(self, nodes: Nodes, fold: int, cold: np.ndarray) -> np.ndarray:
-        interaction = nodes.interaction / interaction_scale(self.knowledge)
+        interaction = nodes.interaction / self.numbers.scale
         return np.hstack([nodes.semantic, interaction, nodes.page])
 
 
@@ -68,7 +68,7 @@ class FeatureInputs(NodeInputs):
 
 
 class RidgeInputs(NodeInputs):
-    """What the ridge regression and the neighbours' correction of it read."""
+    """Makes the inputs of the ridge regression, and of the neighbours' correction of it."""
 
     def regressors(self, nodes: Nodes) -> np.ndarray:
         """[ads, regressors]: what is known of an ad before it runs."""

@@ -39,7 +39,12 @@ class Evidence:
 
     @classmethod
     def of(cls, totals: np.ndarray) -> Self:
-        return cls(*torch.from_numpy(evidence_of(totals)).unbind(-1))
+        return cls.of_pairs(torch.from_numpy(evidence_of(totals)))
+
+    @classmethod
+    def of_pairs(cls, pairs: Tensor) -> Self:
+        """The last axis holds the two numbers of `evidence_of`."""
+        return cls(*pairs.unbind(-1))
 
     def damped(self, variance: Tensor | float = USUAL_VARIANCE) -> Self:
         """However often an ad is shown, it stays one example of what its content is worth."""

@@ -49,8 +49,9 @@ def load_embedder(folder: str, manifest: Manifest) -> "Embedder":
 
 
 def export_encoder(folder: str, manifest: Manifest) -> None:
-    pool, edges = map_pool(folder, manifest), np.zeros((3, manifest.neighbours), np.float32)
+    nodes = map_pool(folder, manifest)
+    edges = np.zeros((3, manifest.neighbours), np.float32)
     # The exporter takes equal sizes, and a size of 1, for fixed ones.
-    own, theirs = (pool.take(np.zeros(count, int)) for count in (len(edges), 2))
-    example = Neighbourhoods(own, theirs, edges.astype(int), edges)
+    ads, neighbours = (nodes.take(np.zeros(count, int)) for count in (len(edges), 2))
+    example = Neighbourhoods(ads, neighbours, edges.astype(int), edges)
     load_embedder(folder, manifest).export(example, folder)

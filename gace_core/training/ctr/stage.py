@@ -125,7 +125,7 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
     }
     manifest = encoder.model_copy(update=changes)
     manifest.save(folder)
-    with_torch(spark, lambda: [stored_graph(folder, label) for label in manifest.labels])
+    with_torch(spark, lambda: [stored_graph(folder, manifest, label) for label in manifest.labels])
     storage.remove_folder(checkpoint.folder)
     summary.wrote(
         folder,

@@ -21,7 +21,7 @@ from gace_core.warehouse.scope import Scope
 
 @dataclass(frozen=True)
 class ClickSteps:
-    """Its methods stand in the order in which they run. All that they learn is of the scope."""
+    """Holds the steps in the order in which they run. They learn only from what the scope sees."""
 
     spark: SparkSession
     config: Config
