@@ -1,16 +1,20 @@
 """DeepFM with live statistics beside LightGBM on counters, and what the graph and refreshing add.
 
-python -m benchmarks live CONFIG [KEY.PATH=VALUE ...]
+    python -m benchmarks live LOG DATA_FOLDER FOLDER [KEY.PATH=VALUE ...]
+
+`benchmarks/real_logs.py` names the logs, and the files that DATA_FOLDER must have for each.
 """
 
 import sys
+from pathlib import Path
 
-import gace_core
 from benchmarks.grid import show
+from benchmarks.real_logs import config_of
 from gace_core.evaluate.metrics import SO_FAR
 from gace_core.evaluate.results import COUNTERS, Results, gain_text
 from gace_core.evaluate.stage import evaluate
 from gace_core.evaluate.verdict import verdict
+from gace_core.spark.embedded import start_embedded
 from gace_core.warehouse.tables import Warehouse
 
 FIGURES = ["auc", "request_auc", "log_loss", "calibration"]
@@ -32,16 +36,20 @@ def show_results(results: Results) -> None:
             for ads in ("new", "old")
         )
         show(["Refresh", *every], list(aucs))
+    bands = results.bands_of(results.models[0], "gace")
+    show(
+        ["Band", "Clicks", "Predicted over real", "Error"],
+        [[b.name, round(b.real), b.predicted / b.real, b.error / b.real] for b in bands if b.real],
+    )
     print(verdict(results))
 
 
 def main() -> None:
-    own = ["evaluation.embeddings=[id, gace]", "evaluation.cross_page=false"]
-    spark, config = (
-        gace_core.start_spark(small=True),
-        gace_core.load_config(sys.argv[1], own + sys.argv[2:]),
-    )
-    evaluate(spark, config)
+    log, data, folder, *overrides = sys.argv[1:]
+    studies = ["embeddings=[id, gace]", "cross_page=false", "intervals=false"]
+    settings = [*(f"evaluation.{setting}" for setting in studies), *overrides]
+    config = config_of(log, data, Path(folder), settings)
+    evaluate(start_embedded(), config)
     show_results(Results.load(Warehouse(config.warehouse)))
 
 
