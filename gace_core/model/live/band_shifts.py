@@ -4,14 +4,15 @@ import numpy as np
 from scipy.special import expit, logit
 
 from gace_core.model.live.cells import EXPECTED, REAL, TRIALS, VARIANCE, Cells
-from gace_core.model.live.slices import AGE, BANDED, EDGES, IMPRESSIONS, SCORE
+from gace_core.model.live.slices import BANDED, EDGES, SCORE
 
 # The newest day and those before it tell.
-BAND_DAYS = 28
-# These are the prior variances of a band of age or of impressions, and of a day.
-BAND_VARIANCE, DAY_VARIANCE = 0.01, 0.01
-# This is that of what a band of the score adds to the one below it.
-SLOPE_VARIANCE = 0.001
+BAND_DAYS = 90
+# These are the prior deviations of a band of age or of impressions, and of a day.
+BAND_DEVIATION, DAY_DEVIATION = 0.15, 0.1
+# This is that of what a band of the score adds to the one below it. Low scores have a slope of
+# their own, since they have too few results to move that of the high ones.
+SLOPE_DEVIATION = 0.03
 RATE_MARGIN = 1e-6
 NEWTON_STEPS, LONGEST_STEP = 6, 1.0
 
@@ -26,24 +27,32 @@ def band_shifts(cells: Cells) -> dict[str, list[float]]:
     weights = trials * rates * (1 - rates) / cells.sums[:, VARIANCE].clip(min=RATE_MARGIN)
     weights = weights.clip(max=1 / RATE_MARGIN)
     bands = dict(zip(BANDED, cells.places.T.astype(int), strict=True))
-    middle = np.average(bands[SCORE], weights=trials * rates)
     days, day = np.unique(cells.day, return_inverse=True)
-    ages, counts = (len(EDGES[name]) + 1 for name in (AGE, IMPRESSIONS))
-    columns = [np.eye(ages)[bands[AGE]], np.eye(counts)[bands[IMPRESSIONS]], bands[SCORE] - middle]
-    design = np.column_stack([*columns, np.eye(len(days))[day]])
-    variances = np.repeat(
-        [BAND_VARIANCE, SLOPE_VARIANCE, DAY_VARIANCE], [ages + counts, 1, len(days)]
-    )
-    terms = np.zeros(len(variances))
+    bases = {name: _basis(name, bands[name], trials * rates) for name in BANDED}
+    columns = [basis[bands[name]] for name, basis in bases.items()]
+    design = np.column_stack([*columns, DAY_DEVIATION * np.eye(len(days))[day]])
+    terms = np.zeros(design.shape[1])
     for _ in range(NEWTON_STEPS):
         chances = expit(logit(rates) + design @ terms)
-        gradient = (weights * (real - trials * chances)) @ design - terms / variances
+        gradient = (weights * (real - trials * chances)) @ design - terms
         curvature = (design.T * (weights * trials * chances * (1 - chances))) @ design
-        step = np.linalg.solve(curvature + np.diag(1 / variances), gradient)
+        step = np.linalg.solve(curvature + np.eye(len(terms)), gradient)
         terms += step / max(1, abs(design @ step).max() / LONGEST_STEP)
         if abs(step).max() < 1e-4:
             break
-    # The slope is not carried beyond the scores that it has been seen on.
-    scores = np.arange(len(EDGES[SCORE]) + 1).clip(bands[SCORE].min(), bands[SCORE].max())
-    shifts = [terms[:ages], terms[ages : ages + counts], terms[ages + counts] * (scores - middle)]
-    return {name: of_bands.round(5).tolist() for name, of_bands in zip(BANDED, shifts, strict=True)}
+    of_columns = np.split(terms, np.cumsum([basis.shape[1] for basis in bases.values()]))
+    return {
+        name: (basis @ own_terms).round(5).tolist()
+        for (name, basis), own_terms in zip(bases.items(), of_columns, strict=False)
+    }
+
+
+def _basis(column: str, bands: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Return [bands, terms]: what one prior deviation of each term adds to a band's logit."""
+    numbers = np.arange(len(EDGES[column]) + 1)
+    if column != SCORE:
+        return BAND_DEVIATION * np.eye(len(numbers))
+    # Nothing is carried beyond the scores that it has been seen on.
+    above = numbers.clip(bands.min(), bands.max()) - np.average(bands, weights=expected)
+    below = above.clip(max=0)
+    return SLOPE_DEVIATION * np.column_stack([below, above - below])

@@ -41,6 +41,8 @@ from gace_core.model.measures import MOST_MISCALIBRATION
 
 # Before any evidence, a change is as uncertain as a rate is after so many results.
 PRIOR_RESULTS = 3
+# The level of all rows is as uncertain as a rate is after so many results.
+LEVEL_RESULTS = 400
 # A slice's rate on one day differs from its lasting one by about this share.
 DAILY_NOISE = 0.05
 # These are logarithms of odds against a hypothesis: that a column has a change,
@@ -71,16 +73,20 @@ def recent_days(rows_by_day: np.ndarray) -> int:
     return 2 if len(rows_by_day) > 1 and rows_by_day[-1] < rows_by_day[-2] / 2 else 1
 
 
-def changes_in(cells: Cells, columns: list[str], shifts: np.ndarray) -> list[Change]:
-    """Return the changes that remain once the cells' logits have these shifts."""
+def changes_in(cells: Cells, columns: list[str], shifts: np.ndarray) -> tuple[list[Change], float]:
+    """Return the changes that remain once the cells' logits have these shifts.
+
+    Also return the shift for what all rows then still miss, which is too little to be a change.
+    """
     search = _Search(cells, columns, shifts)
     changes: list[_Fitted] = []
     while len(changes) < MOST_CHANGES and (clearest := search.clearest()):
         for part in list(_parts_of(clearest, changes)):
             search.fit(part)
             changes.append(part)
+    level = _Fitted(ALL_ROWS, 0, search.newest, 0, True, 0, LEVEL_RESULTS)
     # Each is fitted again, now that the later ones explain their share.
-    for change in changes[:-1]:
+    for change in [level, *changes]:
         search.fit(change)
     by_slice: dict[_Slice, list[_Fitted]] = {}
     for change in changes:
@@ -93,13 +99,17 @@ def changes_in(cells: Cells, columns: list[str], shifts: np.ndarray) -> list[Cha
             parts[-1].prior_results = AFTERMATH_RESULTS
             search.fit(parts[-1])
     past = [search.concluded(part) for parts in by_slice.values() for part in parts]
-    return [*past, *filter(None, map(search.forecast, by_slice.values()))]
+    forecasts = filter(None, map(search.forecast, by_slice.values()))
+    return [*past, *forecasts], level.shift
 
 
 class _Slice(NamedTuple):
     column: str
     low: int
     high: int
+
+
+ALL_ROWS = _Slice(AGE, 0, len(EDGES[AGE]))
 
 
 @dataclass

@@ -7,7 +7,7 @@ from gace_core.model.live.cells import Cells
 from gace_core.model.live.changes import changes_in
 from gace_core.model.live.clock import SECOND
 from gace_core.model.live.corrections import Corrections
-from gace_core.model.live.slices import columns_with
+from gace_core.model.live.slices import AGE, columns_with
 
 # Changes are sought in so many of the newest days.
 DAYS = 8
@@ -32,5 +32,7 @@ def compared(cells: Cells, by_bands: Sequence[Cells], attributes: Sequence[str])
     """The cells are those of the last DAYS and BAND_DAYS. A change's `value` is left blank."""
     bands = band_shifts(Cells.joined(by_bands)) if by_bands else {}
     shifts = Corrections(bands=bands).of_bands(cells.places)
-    changes = changes_in(cells, columns_with(attributes), shifts)
+    changes, level = changes_in(cells, columns_with(attributes), shifts)
+    if bands:
+        bands[AGE] = [round(shift + level, 5) for shift in bands[AGE]]
     return Corrections(attributes=list(attributes), bands=bands, changes=changes)
