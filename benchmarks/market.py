@@ -5,9 +5,10 @@
 Twelve advertisers have ten ads each. At SIZE 1, an ad has 200 impressions a day, and an advertiser
 about 30 conversions. After ten days of training, one copy of the market stays sound, and the other
 meets every mishap. A score is given as a multiple of the same score in the sound copy, or of the
-truth where that has no such rows. With the last seed, a market without user ids follows.
+truth where that has no such rows. With the first seed, a market without user ids follows.
 """
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -105,8 +106,8 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
     yield "Alerts in the sound market", sum(map(len, sound.alerts.values()))
 
 
-def without_users(spark: SparkSession, folder: Path, size: float, seed: int) -> None:
-    market = Market(folder, seed, WITHOUT_USERS, size, has_users=False)
+def without_users(folder: Path, size: float, seed: int) -> None:
+    market, spark = Market(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
     market.open(spark)
     run, ads = Run(spark, market, START + 6), ["ad-40", "ad-50", "late-0", "ad-70"]
     lines = [
@@ -128,15 +129,15 @@ def with_users(folder: Path, size: float, seed: int) -> dict[str, float]:
 
 def main() -> None:
     root, (size, first, count) = Path(sys.argv[1]).resolve(), sys.argv[2:] or ["1", "0", "5"]
-    by_seed = {}
+    seeds, by_seed = range(int(first), int(first) + int(count)), {}
     # Each seed gets a new process, since the embedded engine's memory grows with its queries.
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as processes:
-        for seed in range(int(first), int(first) + int(count)):
-            by_seed[seed] = processes.submit(
-                with_users, root / str(seed), float(size), seed
-            ).result()
+    with ProcessPoolExecutor(os.cpu_count(), max_tasks_per_child=1) as processes:
+        runs = [processes.submit(with_users, root / str(n), float(size), n) for n in seeds]
+        last = processes.submit(without_users, root / "without-users", float(size) / 2, seeds[0])
+        for seed, run in zip(seeds, runs, strict=True):
+            by_seed[seed] = run.result()
             print(pd.DataFrame(by_seed).round(2).to_string(), flush=True)
-    without_users(start_embedded(), root / "without-users", float(size) / 2, seed)
+        last.result()
 
 
 if __name__ == "__main__":

@@ -72,6 +72,13 @@ class LiveStatistics(BaseModel, frozen=True):
     span: int
     """Of the training rows. A longer wait or age than training has seen counts as that long."""
 
+    follows_pages: bool = False
+    """Whether a page's own sums can only move its scores the way that its recent rate has gone.
+
+    A page's expected clicks are its mean over the training rows, so there a surplus is always
+    followed by a shortfall. A model that is free to learn this answers good days with lower scores.
+    """
+
     stored_counts: ClassVar[int] = COUNTS
 
     @cached_property
