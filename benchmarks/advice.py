@@ -1,4 +1,4 @@
-"""How honest and how useful the advice is, on the Upworthy Research Archive's later tests.
+"""How honest the advice's ranges and chances are, on the Upworthy Research Archive's later tests.
 
     python -m benchmarks advice TOTALS.parquet FOLDER validation|test
 
@@ -8,21 +8,19 @@ The first run trains on the first 60% of the impressions. The next 10% are the v
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
 
 import gace_core
 from benchmarks.grid import show
-from gace_core.advice.decisions import PAUSE, Evidence, decide
-from gace_core.advice.rates import fit_rates
+from gace_core.advice.forecast import Evidence, Forecast
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
 from gace_core.model.embedders.effects import effect_variance
 from gace_core.serve.encoded_blocks import keys_of
+from gace_core.spark.embedded import start_embedded
 
 CONFIGURATION = """\
 warehouse: warehouse
@@ -33,9 +31,8 @@ ads: {columns: {group: test_id}, text: [headline]}
 vgae: {epochs: 2}
 ctr: {epochs: 1}
 """
-WINDOW, ROUNDS, TIMED_DRAFTS = pd.Timedelta(days=28), 10, 100
+WINDOW, TIMED_DRAFTS = pd.Timedelta(days=28), 100
 RANDOM = np.random.default_rng(0)
-Policy = Callable[[pd.DataFrame], pd.Series]
 
 
 def prepared(totals: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, float]:
@@ -49,10 +46,7 @@ def prepared(totals: pd.DataFrame, folder: Path) -> tuple[pd.DataFrame, float]:
         (folder / "gace.yaml").write_text(CONFIGURATION)
         earlier, later = (own for _, own in totals.groupby(totals["part"] != "training"))
         earlier.to_parquet(folder / "reports/first.parquet")
-        spark, config = (
-            gace_core.start_spark(small=True),
-            gace_core.load_config(folder / "gace.yaml"),
-        )
+        spark, config = start_embedded(), gace_core.load_config(folder / "gace.yaml")
         train_ctr(spark, config)
         day = earlier["time"].max().ceil("D") + pd.Timedelta(days=1)
         later.assign(time=day).to_parquet(folder / "reports/later.parquet")
@@ -89,15 +83,14 @@ def forecasts(ads: pd.DataFrame, part: str, variance: float, seen: int) -> pd.Da
         first = week["day"].min()
         past = ads[ads["day"].between(first - WINDOW, first, "left")]
         past = past[~past["group"].isin(week["group"])]
-        both = pd.concat(
-            [
-                past.assign(trials=past["impressions"], hits=past["clicks"], is_compared=False),
-                week.assign(trials=seen, hits=week["early"], is_compared=True),
-            ],
-            ignore_index=True,
-        )
-        cells = both.assign(ad=both.index, page_id="")
-        rates = fit_rates(both, cells, both["prior"].to_numpy(float), variance, RANDOM)
+        # The week's tests are taken to run on its first day.
+        early = week.assign(impressions=seen, clicks=week["early"], day=first)
+        both = pd.concat([past.assign(is_draft=False), early.assign(is_draft=not seen)])
+        cells = both[["day", "impressions", "clicks"]].assign(ad=both.index, page_id="")
+        described = both[["group", "prior", "is_draft"]].assign(is_strange=False)
+        evidence = Evidence(described, cells[cells["impressions"] > 0], variance, variance)
+        forecast = Forecast(evidence)
+        rates = forecast.click_rates.take(forecast.ads.index.get_indexer(week.index))
         rest = (week["impressions"] - seen).to_numpy()[:, None]
         shape = rates.draws.shape
         drawn = (
@@ -125,65 +118,10 @@ def show_honesty(ads: pd.DataFrame, part: str, variance: float) -> None:
             show(["Ads", "Chance", "Won"], rows.to_numpy().tolist())
 
 
-def lowest_rate(ads: pd.DataFrame) -> pd.Series:
-    running = ads[ads["is_running"]]
-    rates = (running["clicks"] + RANDOM.random(len(running)) / 9) / running["impressions"]
-    return (
-        rates.groupby(running["group"])
-        .rank(ascending=False)
-        .pipe(lambda rank: (rank > 1) & (rank == rank.groupby(running["group"]).transform("max")))
-    )
-
-
-def significance(ads: pd.DataFrame) -> pd.Series:
-    running = ads[ads["is_running"]]
-    rates = running["clicks"] / running["impressions"]
-    best = rates.groupby(running["group"]).transform("max")
-    error = np.sqrt((rates + best) * (1 - (rates + best) / 2) / running["impressions"])
-    return best - rates > norm.ppf(0.975) * error
-
-
-def advised(ads: pd.DataFrame, variance: float) -> pd.Series:
-    cells = ads[["impressions", "clicks"]].assign(ad=ads.index, cost=np.nan)
-    cells = cells.assign(page_id="", day=pd.Timestamp(0))
-    described = ads[["group", "prior", "is_running"]].assign(is_draft=False, is_strange=False)
-    return decide(Evidence(described, cells, variance, variance))[0]["advice"] == PAUSE
-
-
-def played(tests: pd.DataFrame, policy: Policy, budget: int) -> list[float]:
-    """Return the clicks of a test, and the share of paused ads that were their test's best."""
-    ads = tests[["group", "prior"]].assign(impressions=0, clicks=0, is_running=True)
-    rates, won = tests["clicks"] / tests["impressions"], 0.0
-    for number in range(ROUNDS):
-        running = ads.groupby("group")["is_running"].transform("sum")
-        shown = budget / ROUNDS / running * ads["is_running"]
-        won += shown @ rates
-        ads["impressions"] += shown.round().astype(int)
-        ads["clicks"] += RANDOM.binomial(shown.round().astype(int), rates)
-        if number < ROUNDS - 1:
-            pauses = policy(ads)
-            ads.loc[pauses.index[pauses], "is_running"] = False
-    is_best = rates == rates.groupby(tests["group"]).transform("max")
-    return [won / tests["group"].nunique(), is_best[~ads["is_running"]].mean()]
-
-
 def main() -> None:
     folder, part = Path(sys.argv[2]).resolve(), sys.argv[3]
     ads, variance = prepared(pd.read_parquet(sys.argv[1]), folder)
     show_honesty(ads, part, variance)
-    tests = ads[ads["part"] == part].reset_index(drop=True)
-    policies: dict[str, Policy] = {
-        "Pause nothing": lambda ads: pd.Series(False, ads.index),
-        "Pause the lowest click rate": lowest_rate,
-        "A significance test at 5%": significance,
-        "gace": lambda ads: advised(ads, variance),
-    }
-    budgets = [5000, 20_000, 100_000]
-    lines = [
-        [name, *(figure for budget in budgets for figure in played(tests, policy, budget))]
-        for name, policy in policies.items()
-    ]
-    show(["Policy", *(f"{n:,}{what}" for n in budgets for what in ("", ": best paused"))], lines)
     time_command(ads, folder)
 
 

@@ -56,7 +56,7 @@ COMMANDS = {
     "score": ("commands.score:score", "score given rows, or each user's top new ads"),
     "export": ("commands.export:export", "write embeddings as Parquet and the CTR model as ONNX"),
     "serve": ("serve.server:serve", "embed, score and rank over HTTP"),
-    "advise": ("commands.advise:advise", "say which ads to keep or pause, and judge drafts"),
+    "advise": ("commands.advise:advise", "say where to put the budget, and judge drafts"),
     "similar": ("commands.similar:similar", "show the neighbours of an ad or a text"),
     "ab-test": (
         "evaluate.experiments.stage:ab_test",

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gace_core.advice.decisions import WEEK, Evidence
 from gace_core.advice.drafts import EMPTY, Drafts, marks_of
+from gace_core.advice.forecast import Evidence, running_ads
 from gace_core.errors import InputError
 from gace_core.model.embedders.effects import CONVERSION_EFFECT, USUAL_VARIANCE, effect_trust
 from gace_core.model.labels import CLICK, CONVERSION
@@ -18,8 +18,6 @@ from gace_core.serve.requests import Request
 from gace_core.serve.served_set import ServedSet
 
 MOST_RUNNING = 50_000
-# An ad runs if it was shown on its group's last day or on the one before.
-STILL_RUNNING = pd.Timedelta(days=1)
 NO_GROUP = ""
 
 
@@ -33,14 +31,16 @@ def reads_content(served: ServedSet) -> bool:
     return effect_trust(served.models.embedder.folder) > 0
 
 
-def gather(served: ServedSet, totals: str, drafts: Drafts | None, uses_content: bool) -> Evidence:
+def gather(
+    served: ServedSet, totals: str, drafts: Drafts | None, uses_content: bool, window_days: int
+) -> Evidence:
     batches = list(stored_batches(totals, None))
     if not sum(map(len, batches)):
         raise InputError("the export has no results yet: add a report, and run `gace refresh`")
     cells = pa.Table.from_batches(batches).to_pandas(date_as_object=False)
     cells = cells.sort_values(["ad_id", "page_id", "day"], ignore_index=True)
     cells["ad"], ids = pd.factorize(cells.pop("ad_id"))
-    ads = _shown_ads(served, ids.to_numpy(object), cells.groupby("ad")["day"].max().to_numpy())
+    ads = _shown_ads(served, ids.to_numpy(object), cells)
     if drafts:
         try:
             ads = pd.concat([ads, _drafted_ads(served, drafts, ads)], ignore_index=True)
@@ -61,20 +61,25 @@ def gather(served: ServedSet, totals: str, drafts: Drafts | None, uses_content: 
         for label in (CLICK, CONVERSION)
     ]
     has_groups = bool(served.models.manifest.knowledge.group)
-    return Evidence(ads, cells, variances[0], variances[1], has_groups, served.models.trained.seed)
+    return Evidence(
+        ads=ads,
+        cells=cells,
+        click_variance=variances[0],
+        conversion_variance=variances[1],
+        has_groups=has_groups,
+        seed=served.models.trained.seed,
+        window_days=window_days,
+    )
 
 
-def _shown_ads(served: ServedSet, ids: np.ndarray, last_days: np.ndarray) -> pd.DataFrame:
+def _shown_ads(served: ServedSet, ids: np.ndarray, cells: pd.DataFrame) -> pd.DataFrame:
     locations = served.ads.described(hashed(ids))
     content = served.ads.content_at(locations)
-    ads = _described(served, content).assign(ad_id=ids, is_draft=False, mark="", last=last_days)
-    of_group = ads.groupby("group")["last"].transform("max")
-    ads["is_running"] = (ads["last"] >= of_group - STILL_RUNNING) & (
-        of_group > of_group.max() - WEEK
-    )
-    if ads["is_running"].sum() > MOST_RUNNING:
+    ads = _described(served, content).assign(ad_id=ids, is_draft=False, mark="")
+    ages = (cells["day"].max() - cells["day"]).dt.days
+    if (running := running_ads(ads["group"], cells.assign(age=ages)).sum()) > MOST_RUNNING:
         raise InputError(
-            f"{ads['is_running'].sum():,} ads are running, and advice is limited to "
+            f"{running:,} ads are running, and advice is limited to "
             f"{MOST_RUNNING:,}. Give each advertiser a warehouse of their own."
         )
     vectors = served.ads.inputs_at(locations, ["prior"])["prior"]
@@ -92,7 +97,6 @@ def _drafted_ads(served: ServedSet, drafts: Drafts, shown: pd.DataFrame) -> pd.D
         ads["group"] = ads["group"].replace(NO_GROUP, shown["group"][0])
     return ads.assign(
         is_draft=True,
-        is_running=False,
         mark=marks_of(served, list(ads["text"]), placed[0]),
         **_priors(served, embedder.encode(*placed))._asdict(),
     )

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from gace_core import storage
 from gace_core.advice import wording
-from gace_core.advice.decisions import KEEP, PAUSE, TOO_EARLY
+from gace_core.advice.record import Record
 from gace_core.config.inputs import header_key
 from gace_core.drawing import templates_in
 from gace_core.model.embedders.explanation import Explanation
@@ -19,6 +20,8 @@ AD_COLUMNS = [
     *("click_rate", "click_rate_low", "click_rate_high", "cost", "conversions"),
     *("conversions_to_come", "cost_per_conversion", "cost_per_conversion_low"),
     *("cost_per_conversion_high", "goal", "weekly_gain"),
+    *("weekly_gain_low", "weekly_gain_high", "budget", "weekly_budget", "advised_budget"),
+    *("value", "is_wearing_out"),
 ]
 RENAMED = {
     "score": "click_rate",
@@ -27,9 +30,12 @@ RENAMED = {
     "cost_low": "cost_per_conversion_low",
     "cost_high": "cost_per_conversion_high",
     "gain": "weekly_gain",
+    "gain_low": "weekly_gain_low",
+    "gain_high": "weekly_gain_high",
 }
 DRAFT_COLUMNS = ["score", "low", "high", "chance_best", "advice"]
-MOST_SHOWN_GROUPS, MOST_SHOWN_ADS = 100, 50
+MOST_SHOWN_GROUPS, MOST_SHOWN_ADS, MOST_ACTIONS = 100, 50, 5
+CHART_WIDTH, CHART_HEIGHT, CHART_MARGIN = 84, 28, 3
 # A spreadsheet runs a cell that begins so. Some also split a cell at these separators.
 FORMULA_START = r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])"
 
@@ -46,27 +52,17 @@ class Advice:
     wording_verdict: str
     uses_content: bool
     has_groups: bool
-    warnings: Sequence[str] = ()
-
-    @property
-    def gains(self) -> dict[str, float]:
-        paused = self.running[self.running["advice"] == PAUSE]
-        return paused.groupby("goal")["gain"].sum().to_dict()
+    gains: pd.DataFrame
+    record: Record
+    warnings: Sequence[str]
+    delay_note: str
 
     @property
     def headline(self) -> str:
-        counts = self.running["advice"].value_counts()
-        pause, keep, early = (counts.get(advice, 0) for advice in (PAUSE, KEEP, TOO_EARLY))
-        gains = " and ".join(f"{wording.amount(n)} more {goal}" for goal, n in self.gains.items())
-        sentences = [f"Of {len(self.running):,} running ads, pause {pause:,} and keep {keep:,}."]
-        if early:
-            sentences.append(f"For {early:,} it is too early to say.")
-        if gains:
-            sentences.append(f"Pausing should bring about {gains} a week for the same budget.")
-        return " ".join(sentences)
+        return wording.headline(self.running, self.gains)
 
     def write(self, folder: str) -> None:
-        running = self.running.sort_values(["group", "chance_best"], ascending=[True, False])
+        running = self.running.sort_values(["group", "merit"], ascending=[True, False])
         ads = running.rename(columns=RENAMED).reindex(columns=AD_COLUMNS)
         _write_table(f"{folder}/{ADS_FILE}", ads.dropna(axis="columns", how="all"))
         # A file of this kind may come back as drafts, with the figures of its last advice.
@@ -76,8 +72,11 @@ class Advice:
         storage.write_bytes(f"{folder}/{PAGE_FILE}", self._page(running).encode())
 
     def _page(self, running: pd.DataFrame) -> str:
-        sizes = running.groupby("group")[["gain", "impressions"]].sum()
-        largest = sizes.sort_values(["gain", "impressions"], ascending=False)[:MOST_SHOWN_GROUPS]
+        running = running.assign(name=_names(running))
+        # Gains in different goals can only be compared as shares.
+        running["share"] = running["gain"] / running["goal"].map(self.gains["today"])
+        sizes = running.groupby("group")[["share", "impressions"]].sum()
+        largest = sizes.sort_values(["share", "impressions"], ascending=False)[:MOST_SHOWN_GROUPS]
         by_group = running.groupby("group")
         drafts = self.drafts.sort_values(["is_strange", "score"], ascending=[True, False])
         return (
@@ -85,20 +84,41 @@ class Advice:
             .get_template("advice.html.j2")
             .render(
                 advice=self,
-                groups={
-                    name: by_group.get_group(name).to_dict("records") for name in largest.index
-                },
+                groups={name: _shown(by_group.get_group(name)) for name in largest.index},
+                most_actions=MOST_ACTIONS,
+                changed_groups=int((sizes["share"] > 0).sum()),
                 hidden_groups=len(sizes) - len(largest),
-                most_ads=MOST_SHOWN_ADS,
                 drafts={
                     name: of_group.to_dict("index") for name, of_group in drafts.groupby("group")
                 },
                 rivals=by_group.size(),
-                chance=wording.chance,
-                amount=wording.amount,
+                words=wording,
                 change=math.expm1,
             )
         )
+
+
+def _names(ads: pd.DataFrame) -> pd.Series:
+    """Return each ad's text, with its id only where the text does not tell it from the others."""
+    is_unclear = ads.duplicated(["group", "text"], keep=False)
+    names = ads["text"].mask(is_unclear, ads["text"] + " (" + ads["ad_id"] + ")")
+    return names.mask(ads["text"] == "", ads["ad_id"])
+
+
+def _shown(ads: pd.DataFrame) -> list[wording.Ad]:
+    """Return a group's ads with the largest changes, in their order, each with its chart."""
+    moved = (ads["advised_budget"] - ads["weekly_budget"]).abs()
+    ads = ads.assign(moved=moved)
+    ads = ads[ads.index.isin(ads.nlargest(MOST_SHOWN_ADS, ["moved", "weekly_budget"]).index)]
+    rates = np.stack(list(ads["past_rates"]))
+    heights = rates / max(np.nanmax(rates, initial=0), 1e-9)
+    across = np.linspace(CHART_MARGIN, CHART_WIDTH - CHART_MARGIN, rates.shape[1])
+    down = CHART_HEIGHT - CHART_MARGIN - heights * (CHART_HEIGHT - 2 * CHART_MARGIN)
+    points = [
+        [f"{x:.0f},{y:.1f}" for x, y in zip(across, own, strict=True) if np.isfinite(y)]
+        for own in down
+    ]
+    return ads.assign(points=points).to_dict("records")
 
 
 def _write_table(path: str, table: pd.DataFrame) -> None:

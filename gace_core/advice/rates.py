@@ -1,228 +1,254 @@
-"""Estimates each ad's true rate from its results and those of its group.
+"""Forecasts a rate of each ad for the next week, from its results and those of its group."""
 
-A cell is one ad's results on one page and day. The logarithm of its rate is the sum of the group's
-level, effects of the page and the day within that group, the ad's prior and the ad's own effect.
-So an ad gets no credit for having run on good days. The posterior is taken as normal at its mode.
-"""
-
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-DRAWS = 2000
-# Pages and days may differ widely, so that ads are compared mostly where they ran side by side.
-PAGE_VARIANCE, DAY_VARIANCE = 1.0, 0.5
-# The smaller pages of a group share one effect.
-MOST_PAGES = 30
-# How far the levels of groups vary until the account has told, and what that guess is worth.
-USUAL_LEVEL_VARIANCE, PRIOR_GROUPS = 0.25, 3
-# The variance of ads' effects that training found is worth so many well-measured ads.
-PRIOR_ADS = 10
-# Recent results may weaken the priors, but the drafts keep their order.
-SLOPE_VARIANCE, LEAST_SLOPE = 0.1, 0.1
-SAMPLED_GROUPS, ROUNDS, NEWTON_STEPS = 200, 4, 50
+from gace_core.advice.posterior import (
+    AGES,
+    DAYS,
+    GROUP_BASIS,
+    LEVEL,
+    OWN_BASIS,
+    STEP_DAYS,
+    STEPS,
+    TREND,
+    WEEK_DAYS,
+    Coefficient,
+    Panel,
+    Posterior,
+    Spreads,
+    Terms,
+)
+from gace_core.advice.variances import OWN_PARTS, Variances
+
+DRAWS = 1000
 # A range holds the true value in nine cases of ten.
 RANGE_DEVIATIONS = float(ndtri(0.95))
+# The mean of the next week's days lies so many weeks ahead. It has drifted as far as so many steps.
+WEEKS_AHEAD = (WEEK_DAYS + 1) / 2 / WEEK_DAYS
+STEPS_AHEAD = np.square(np.arange(1, WEEK_DAYS + 1) / WEEK_DAYS).sum() / STEP_DAYS
+# An ad's past, against which it may have worn out, is this oldest share of its days.
+PAST_SHARE = 1 / 3
+# An ad is wearing out if it has very likely lost the first share, and the second beyond its group.
+WORN_SHARE, OWN_WORN_SHARE = 0.15, 0.1
+# These are the hits that an ad's and a page's usual rate are worth, where the two are told apart.
+AD_PRIOR_HITS, PAGE_PRIOR_HITS, PAGE_ROUNDS = 5, 1, 20
+ACCOUNT_LEVEL_DEVIATION = 1.0
+SPENDING = "spending"
+
+
+class Covariate(NamedTuple):
+    values: np.ndarray
+    """[ads, 1] if they last, or [ads, DAYS] if they are 0 next week."""
+    coefficient: Coefficient
 
 
 class Rates(NamedTuple):
-    """The logarithm of each ad's rate, as a normal distribution."""
+    """The logarithm of each ad's rate, as a normal distribution, and what else bears on it."""
 
     centre: np.ndarray
     deviation: np.ndarray
     draws: np.ndarray
-    """[ads, DRAWS]. Within one draw, a group's ads share what is uncertain about the group."""
+    """[ads, DRAWS]. Within one draw, ads share what is uncertain about their group and account."""
+    change: np.ndarray
+    """What the logarithm has gained since the ad's past."""
+    change_deviation: np.ndarray
+    own_change: np.ndarray
+    """The part of that which its group does not share."""
+    saturation: np.ndarray
+    """The logarithm loses so much for each unit that the budget's logarithm gains."""
+    saturation_deviation: np.ndarray
+    dispersion: np.ndarray
+    """The variance that counting gives to hits, over their mean."""
+    page_factor: np.ndarray
+    """The rate on the ad's own pages, over that on its group's, for which all else holds."""
 
     @property
     def expected(self) -> np.ndarray:
         return np.exp(self.centre + self.deviation**2 / 2)
 
+    @property
+    def is_wearing_out(self) -> np.ndarray:
+        surely_lost = -np.expm1(self.change + RANGE_DEVIATIONS * self.change_deviation)
+        return (surely_lost > WORN_SHARE) & (-np.expm1(self.own_change) > OWN_WORN_SHARE)
+
     def range(self, widening: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
         reach = RANGE_DEVIATIONS * widening * self.deviation
         return np.exp(self.centre - reach), np.exp(self.centre + reach)
 
-    def times(self, other: "Rates") -> "Rates":
-        deviation = np.hypot(self.deviation, other.deviation)
-        return Rates(self.centre + other.centre, deviation, self.draws + other.draws)
+    def take(self, ads: np.ndarray) -> "Rates":
+        return Rates(*(of_ads[ads] for of_ads in self))
 
+    def where(self, is_kept: np.ndarray, other: "Rates") -> "Rates":
+        pairs = zip(self, other, strict=True)
+        return Rates(*(np.where(is_kept, own.T, theirs.T).T for own, theirs in pairs))
 
-@dataclass(frozen=True)
-class Account:
-    """The level and the variances that all groups have in common."""
-
-    level: float
-    level_variance: float
-    ad_variance: float
-    slope: float = 1
-    """The share of a difference between two priors that the results bear out."""
-    noise: float = 0
-    """The variance of a cell's rate around its ad's, which more impressions do not reduce."""
-
-
-@dataclass(frozen=True)
-class Group:
-    rows: np.ndarray
-    """The places of its ads among all ads."""
-    prior: np.ndarray
-    ad: np.ndarray
-    """This and the next three have one entry for each cell."""
-    trials: np.ndarray
-    hits: np.ndarray
-    shared: np.ndarray
-    """[cells, effects]: which of the group's effects each cell has. The first is its level."""
-    variances: np.ndarray
-
-    @classmethod
-    def of(cls, rows: np.ndarray, priors: np.ndarray, cells: np.ndarray) -> Self:
-        """`cells` has the columns ad, page, day, trials and hits."""
-        ad, page, day, trials, hits = cells.T
-        columns, variances = [np.ones((len(cells), 1))], [0.0]
-        for labels, most, variance in [
-            (page, MOST_PAGES, PAGE_VARIANCE),
-            (day, None, DAY_VARIANCE),
-        ]:
-            distinct, codes = np.unique(labels, return_inverse=True)
-            if len(distinct) > 1:
-                largest = np.argsort(-np.bincount(codes, trials), kind="stable")[:most]
-                columns.append(codes[:, None] == largest)
-                variances += [variance] * len(largest)
-        shared = np.hstack(columns)
-        return cls(
-            rows, priors[rows], rows.searchsorted(ad), trials, hits, shared, np.array(variances)
+    def times(self, per_hit: "Rates") -> "Rates":
+        """Return the rate of what this one's hits go on to bring."""
+        return Rates(
+            centre=self.centre + per_hit.centre,
+            deviation=np.hypot(self.deviation, per_hit.deviation),
+            draws=self.draws + per_hit.draws,
+            change=self.change + per_hit.change,
+            change_deviation=np.hypot(self.change_deviation, per_hit.change_deviation),
+            own_change=self.own_change + per_hit.own_change,
+            saturation=self.saturation + per_hit.saturation,
+            saturation_deviation=np.hypot(self.saturation_deviation, per_hit.saturation_deviation),
+            dispersion=self.dispersion * per_hit.expected + per_hit.dispersion,
+            page_factor=self.page_factor * per_hit.page_factor,
         )
 
+    def scaled(self, factor: float) -> "Rates":
+        shift = float(np.log(factor))
+        return self._replace(
+            centre=self.centre + shift,
+            draws=self.draws + shift,
+            dispersion=self.dispersion * factor,
+        )
 
-class Posterior:
-    """One group's posterior, by Newton's method. Each step eliminates the ads' effects."""
+    def moved(self, centre: np.ndarray) -> "Rates":
+        return self._replace(centre=centre, draws=self.draws + (centre - self.centre)[:, None])
 
-    def __init__(self, group: Group, account: Account) -> None:
-        self.group, self.account, ads = group, account, len(group.rows)
-        variances = np.r_[account.level_variance, group.variances[1:]]
-        self.shared, self.own = np.zeros(len(variances)), np.zeros(ads)
-        self.prior = account.slope * group.prior
-        for _ in range(NEWTON_STEPS):
-            effects = group.shared @ self.shared + (self.prior + self.own)[group.ad]
-            self.expected = group.trials * np.exp(account.level + effects)
-            damping = 1 + account.noise * self.expected
-            weights, errors = self.expected / damping, (group.hits - self.expected) / damping
-            weighted, crossed = group.shared * weights[:, None], np.zeros((ads, len(variances)))
-            np.add.at(crossed, group.ad, weighted)
-            self.precision = crossed[:, 0] + 1 / account.ad_variance
-            self.loadings = crossed / self.precision[:, None]
-            self.covariance = np.linalg.inv(
-                group.shared.T @ weighted + np.diag(1 / variances) - crossed.T @ self.loadings
-            )
-            of_ads = np.bincount(group.ad, errors, ads) - self.own / account.ad_variance
-            of_shared = group.shared.T @ errors - self.shared / variances
-            shared_step = self.covariance @ (of_shared - self.loadings.T @ of_ads)
-            own_step = of_ads / self.precision - self.loadings @ shared_step
-            largest = max(abs(shared_step).max(), abs(own_step).max())
-            self.shared += shared_step / max(1, largest)
-            self.own += own_step / max(1, largest)
-            if largest < 1e-3:
-                break
+    def widened(self, factor: float) -> "Rates":
+        """The expected rates stay as they are."""
+        draws = self.centre[:, None] + factor * (self.draws - self.centre[:, None])
+        wider = self._replace(deviation=factor * self.deviation, draws=draws)
+        return wider.moved(self.centre - (wider.deviation**2 - self.deviation**2) / 2)
 
-    @property
-    def measured_ads(self) -> float:
-        """Return how many ads' effects the results have settled, as a sum of shares."""
-        through_group = ((self.loadings @ self.covariance) * self.loadings).sum(axis=1)
-        return float((1 - (1 / self.precision + through_group) / self.account.ad_variance).sum())
 
-    @property
-    def slope_evidence(self) -> tuple[float, float]:
-        """Return the likelihood's gradient and curvature in the slope, from within the group."""
-        variance = self.account.ad_variance
-        settled = 1 - 1 / (self.precision * variance)
-        prior = self.group.prior - np.average(self.group.prior, weights=settled + 1e-9)
-        return prior @ self.own / variance, np.square(prior) @ settled / variance
-
-    def rates(self, is_wanted: np.ndarray, random: np.random.Generator) -> Rates:
-        """Return them for the group's usual mix of pages and days."""
-        group, mix, usual = self.group, np.ones(1), self.shared[0]
-        if len(group.trials):
-            shares = group.trials / group.trials.sum()
-            mix, usual = shares @ group.shared, np.log(shares @ np.exp(group.shared @ self.shared))
-        centre = (self.account.level + usual + self.prior + self.own)[is_wanted]
-        loadings = (mix - self.loadings[is_wanted]) @ np.linalg.cholesky(self.covariance)
-        alone = self.precision[is_wanted] ** -0.5
-        draws = loadings @ random.standard_normal((len(mix), DRAWS))
-        draws += centre[:, None] + alone[:, None] * random.standard_normal((len(centre), DRAWS))
-        return Rates(centre, np.sqrt(np.square(loadings).sum(axis=1) + alone**2), draws)
+def by_day(cells: pd.DataFrame, amounts: pd.Series | np.ndarray, ads: int) -> np.ndarray:
+    """Return [ads, DAYS]: the sums by the cells' `ad` and `age`."""
+    places = cells["ad"].to_numpy() * DAYS + cells["age"].to_numpy().clip(max=DAYS - 1)
+    return np.bincount(places, np.nan_to_num(amounts), ads * DAYS).reshape(ads, DAYS)
 
 
 def fit_rates(
-    ads: pd.DataFrame,
+    group: np.ndarray,
     cells: pd.DataFrame,
-    priors: np.ndarray,
-    ad_variance: float,
+    covariates: Mapping[str, Covariate],
+    variances: Variances,
     random: np.random.Generator,
 ) -> Rates:
-    """Return the rates of the ads that are `is_compared`. Other ads tell of their `group`.
+    """`group` gives each ad's as a number, in rising order from 0.
 
-    `cells` has `ad`, which is a place in `ads`, and `page_id`, `day`, `trials` and `hits`.
+    `cells` has `ad`, which is a place in that, and `age`, `trials`, `hits` and `page`. Rates allow
+    for the pages that are told apart there.
     """
-    cells = cells[cells["trials"] > 0]
-    labels = [cells["ad"], *(pd.factorize(cells[name])[0] for name in ("page_id", "day"))]
-    numbers = np.column_stack([*labels, cells["trials"], cells["hits"]]).astype(float)
-    cells_of = cells.groupby(ads["group"].to_numpy()[cells["ad"]]).indices
-    groups = [
-        Group.of(rows, priors, numbers[cells_of.get(name, [])])
-        for name, rows in ads.groupby("group").indices.items()
-    ]
-    account = _account([group for group in groups if len(group.ad)], ad_variance)
-    is_wanted = ads["is_compared"].to_numpy()
-    places, count = is_wanted.cumsum() - 1, is_wanted.sum()
-    rates = Rates(np.empty(count), np.empty(count), np.empty((count, DRAWS), np.float32))
-    for group in (group for group in groups if is_wanted[group.rows].any()):
-        wanted = is_wanted[group.rows]
-        for whole, part in zip(rates, Posterior(group, account).rates(wanted, random), strict=True):
-            whole[places[group.rows[wanted]]] = part
-    return rates
+    cells, ads = cells[cells["trials"] > 0], len(group)
+    trials = by_day(cells, cells["trials"] * _page_factors(group, cells), ads)
+    hits = by_day(cells, cells["hits"].clip(lower=0), ads)
+    usual = np.log((hits.sum() + 0.5) / (trials.sum() or 1))
+    level = Covariate(np.ones((ads, 1)), Coefficient(usual, ACCOUNT_LEVEL_DEVIATION))
+    covariates = {"level": level, **covariates}
+    on_days = [np.broadcast_to(one.values, hits.shape) for one in covariates.values()]
+    coefficients = [one.coefficient for one in covariates.values()]
+    panel = Panel(group, hits, trials, np.stack(on_days, axis=2), coefficients)
+    posterior, spreads = variances.fitted(panel)
+
+    ahead = [one.values[:, 0] * (one.values.shape[1] == 1) for one in covariates.values()]
+    centre, deviation, draws = _next_week(
+        posterior, spreads, variances, np.column_stack(ahead), random
+    )
+    change, change_deviation, own_change = _changes(posterior)
+    is_spending = np.array([name == SPENDING for name in covariates])
+    doubt = np.sqrt(is_spending @ posterior.coefficient_covariance.diagonal())
+    plain_trials = np.bincount(cells["ad"], cells["trials"], ads)
+    return Rates(
+        centre=centre,
+        deviation=deviation,
+        draws=draws,
+        change=change,
+        change_deviation=change_deviation,
+        own_change=own_change,
+        saturation=np.full(ads, -posterior.coefficients @ is_spending),
+        saturation_deviation=np.full(ads, doubt),
+        dispersion=np.full(ads, spreads.dispersion),
+        page_factor=np.divide(trials.sum(1), plain_trials, np.ones(ads), where=plain_trials > 0),
+    )
 
 
-def _account(groups: list[Group], ad_variance: float) -> Account:
-    """Fit what the groups share. A sample of them is enough for the variances within a group."""
-    account = Account(*_levels(groups, ad_variance, 1), ad_variance)
-    sample = groups[:: 1 + len(groups) // SAMPLED_GROUPS]
-    for _ in range(ROUNDS):
-        fits = [Posterior(group, account) for group in sample]
-        squares = sum(np.square(fit.own).sum() for fit in fits) + PRIOR_ADS * ad_variance
-        measured = sum(fit.measured_ads for fit in fits) + PRIOR_ADS
-        gradient, curvature = np.sum([(0, 0), *(fit.slope_evidence for fit in fits)], axis=0)
-        step = (gradient + (1 - account.slope) / SLOPE_VARIANCE) / (curvature + 1 / SLOPE_VARIANCE)
-        slope, variance = float(np.clip(account.slope + step, LEAST_SLOPE, 1)), squares / measured
-        account = Account(*_levels(groups, variance, slope), variance, slope, _noise(fits))
-    return account
+def _page_factors(group: np.ndarray, cells: pd.DataFrame) -> np.ndarray:
+    """Return the rate of each cell's page over that of its group, for one and the same ad."""
+    if cells["page"].nunique() < 2:
+        return np.ones(len(cells))
+    ad, hits, trials = (cells[name].to_numpy() for name in ("ad", "hits", "trials"))
+    page = cells.groupby([group[ad], cells["page"]]).ngroup().to_numpy()
+
+    def total(key: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(key, amounts)[key]
+
+    due = trials * total(group[ad], hits) / total(group[ad], trials)
+    of_ad = np.ones(len(cells))
+    for _ in range(PAGE_ROUNDS):
+        of_page = (total(page, hits) + PAGE_PRIOR_HITS) / (
+            total(page, due * of_ad) + PAGE_PRIOR_HITS
+        )
+        of_ad = (total(ad, hits) + AD_PRIOR_HITS) / (total(ad, due * of_page) + AD_PRIOR_HITS)
+    return of_page * total(group[ad], trials) / total(group[ad], trials * of_page)
 
 
-def _levels(groups: list[Group], ad_variance: float, slope: float) -> tuple[float, float]:
-    """Return the mean of the groups' levels, and the variance of a further group's around it."""
-    hits = np.array([group.hits.sum() for group in groups])
-    trials = np.array([group.trials @ np.exp(slope * group.prior[group.ad]) for group in groups])
-    sizes = np.array([len(np.unique(group.ad)) for group in groups])
-    usual = (hits.sum() + 0.5) / (trials.sum() or 1)
-    if not groups:
-        return float(np.log(usual)), USUAL_LEVEL_VARIANCE
-    levels = np.log((hits + 0.5) / (trials + 0.5 / usual)) - ad_variance / 2 * (1 - 1 / sizes)
-    errors, variance = 1 / (hits + 0.5) + ad_variance / sizes, USUAL_LEVEL_VARIANCE
-    for _ in range(10):
-        shares = variance / (variance + errors)
-        mean = np.average(levels, weights=shares)
-        squares = np.square(shares * (levels - mean)).sum() + PRIOR_GROUPS * USUAL_LEVEL_VARIANCE
-        variance = squares / (shares.sum() + PRIOR_GROUPS)
-    return float(mean), float(variance * (1 + 1 / max(shares.sum(), 0.25)))
+def _next_week(
+    posterior: Posterior,
+    spreads: Spreads,
+    variances: Variances,
+    covariates: np.ndarray,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the centres of the next week's rates, their deviations, and draws."""
+    group, of_groups = posterior.panel.group, np.zeros(GROUP_BASIS.shape[1])
+    of_groups[LEVEL], of_groups[TREND] = 1, WEEKS_AHEAD
+    own = of_groups[: OWN_BASIS.shape[1]]
+
+    def forecast(terms: Terms) -> np.ndarray:
+        return own @ terms.own + (of_groups @ terms.of_groups)[group]
+
+    centre = forecast(Terms(posterior.own[..., None], posterior.of_groups[..., None]))[:, 0]
+    centre += covariates @ posterior.coefficients
+    alone, shared = posterior.uncertainty_of(np.tile(own, (len(group), 1)), of_groups)
+    own_drift = STEPS_AHEAD * spreads.own[:, STEPS].mean(axis=1) + spreads.noise / WEEK_DAYS
+    group_drift = STEPS_AHEAD * variances.values["group_step"] + variances.values["day"] / WEEK_DAYS
+    shared = np.column_stack([shared, np.full(len(group), np.sqrt(group_drift))])
+
+    draws = random.standard_normal((len(group), DRAWS), np.float32)
+    alone = np.sqrt(alone**2 + own_drift)
+    draws *= alone[:, None]
+    for ads in posterior.panel.members:
+        # A small group needs no more random numbers than it has ads.
+        sources = shared[ads]
+        if len(sources) < sources.shape[1]:
+            sources = np.transpose(np.linalg.qr(sources.T, "r"))
+        draws[ads] += sources @ random.standard_normal((sources.shape[1], DRAWS), np.float32)
+
+    root = np.linalg.cholesky(posterior.coefficient_covariance)
+    by_coefficient = (covariates - forecast(posterior.offsetting)) @ root
+    # If ads differ less than it seems, then all their differences are smaller together.
+    pulls = np.zeros((*posterior.own.shape, len(OWN_PARTS)))
+    for at, part in enumerate(OWN_PARTS.values()):
+        pulls[:, part, at] = (posterior.own / spreads.own)[:, part]
+    unpulled = np.zeros((*posterior.of_groups.shape, len(OWN_PARTS)))
+    by_variance = forecast(posterior.solve(Terms(pulls, unpulled)))
+    errors = random.normal(
+        0, [variances.doubts[name] for name in OWN_PARTS], (DRAWS, len(OWN_PARTS))
+    ).clip(-1, 1)
+    draws += by_coefficient @ random.standard_normal((len(root), DRAWS))
+    draws += by_variance @ errors.T + centre[:, None]
+    sources = np.column_stack([alone, shared, by_coefficient, by_variance * errors.std(axis=0)])
+    return centre, np.linalg.norm(sources, axis=1), draws
 
 
-def _noise(fits: list[Posterior]) -> float:
-    """Return how much more the cells vary than counting alone explains."""
-    excess = size = 0.0
-    for fit in fits:
-        group = fit.group
-        spare = len(group.ad) - len(np.unique(group.ad)) - len(group.variances) + 1
-        if spare > 0:
-            excess += (np.square(group.hits - fit.expected) / fit.expected).sum() - spare
-            size += fit.expected.sum() * spare / len(group.ad)
-    return max(0, excess / size) if size else 0
+def _changes(posterior: Posterior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the figures of `Rates` on what has changed. An ad younger than a week has no past."""
+    panel = posterior.panel
+    oldest = (AGES * (panel.trials > 0)).max(axis=1, keepdims=True)
+    past = panel.trials * ((1 - PAST_SHARE) * oldest <= AGES) * (oldest >= WEEK_DAYS)
+    shares = past / past.sum(axis=1, keepdims=True).clip(min=np.finfo(float).tiny)
+    own = shares @ (OWN_BASIS[0] - OWN_BASIS)
+    of_groups = np.pad(own, ((0, 0), (0, DAYS)))
+    alone, shared = posterior.uncertainty_of(own, of_groups)
+    own_change = (own * posterior.own).sum(axis=1)
+    change = own_change + (of_groups * posterior.of_groups[panel.group]).sum(axis=1)
+    return change, np.hypot(alone, np.linalg.norm(shared, axis=1)), own_change

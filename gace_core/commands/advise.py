@@ -1,4 +1,4 @@
-"""`advise`: which ads to keep or pause, and which drafts to try. It starts no Spark."""
+"""`advise`: where to put next week's budget, and which drafts to try. It starts no Spark."""
 
 import math
 
@@ -36,20 +36,21 @@ def advise(config: Config, drafts: str | None = None) -> str:
     given = Drafts.read(storage.canonical(drafts), served.models.trained.ads) if drafts else None
     uses_content, verdict = _wording_verdict(warehouse, served)
     verdict = verdict if given or served.models.manifest.knowledge.text else ""
-    evidence = gather(served, warehouse.export(pointer[TOTALS]), given, uses_content)
-    running, drafted = decide(evidence)
+    totals = warehouse.export(pointer[TOTALS])
+    evidence = gather(served, totals, given, uses_content, config.nightly.window_days)
+    running, drafted, gains, record = decide(evidence)
 
-    is_alone = running.groupby("group")["group"].transform("size") == 1
+    drafted = drafted.sort_index()
     running["reason"] = [
-        wording.reason(ad, is_alone[row], evidence.has_groups) for row, ad in running.iterrows()
+        wording.reason(ad, evidence.has_groups) for ad in running.to_dict("records")
     ]
     drafted["advice"] = wording.draft_advice(drafted, uses_content)
     why, is_judged = {}, ~drafted["is_strange"]
     if given and uses_content and is_judged.any():
         judged = [ad for ad, is_kept in zip(given.ads, is_judged, strict=True) if is_kept]
         why = dict(zip(drafted.index[is_judged], explain(served, judged), strict=True))
-    days = evidence.cells["day"].min(), evidence.cells["day"].max()
-    cells = given.cells if given else pd.DataFrame()
+    known, last_day = evidence.cells_known(), evidence.cells["day"].max()
+    days = last_day - pd.Timedelta(days=known["age"].max()), last_day
     since = midnight(days[0].date(), config.timezone)
     outages = [o for o in standing(stored_outages(warehouse)) if o.end > since or o.is_ongoing]
     for outage in of_label(outages, CONVERSION) if "conversions_to_come" in running else ():
@@ -62,7 +63,18 @@ def advise(config: Config, drafts: str | None = None) -> str:
         for outage in outages[-MOST_NAMED:]
     ]
     advice = Advice(
-        running, drafted, cells, why, days, verdict, uses_content, evidence.has_groups, warnings
+        running=running,
+        drafts=drafted,
+        draft_cells=given.cells if given else pd.DataFrame(),
+        why=why,
+        days=days,
+        wording_verdict=verdict,
+        uses_content=uses_content,
+        has_groups=evidence.has_groups,
+        gains=gains,
+        record=record,
+        warnings=warnings,
+        delay_note=wording.delay_note(known),
     )
     advice.write(folder := f"{warehouse.root}/advice")
     firsts = list(drafted.loc[drafted["advice"] == wording.TRY_FIRST, "text"])
@@ -71,6 +83,7 @@ def advise(config: Config, drafts: str | None = None) -> str:
             *map(printable, warnings),
             *([verdict] if verdict and not uses_content else []),
             advice.headline,
+            " ".join(wording.record_lines(record)),
             *(f"Try first: {printable(text)}" for text in firsts[:MOST_NAMED]),
             f"Open {folder}/{PAGE_FILE}. {ADS_FILE} and {DRAFTS_FILE} beside it have all figures.",
         ]

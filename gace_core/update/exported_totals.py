@@ -6,13 +6,15 @@ from datetime import timedelta
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from gace_core.advice.posterior import WEEK_DAYS
+from gace_core.advice.record import RECORD_WEEKS
 from gace_core.model.live.clock import DAY, Schedule
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day, midnight
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between, log_rows
 from gace_core.warehouse.outages import stored_outages
-from gace_core.warehouse.outcome_rows import known_before, outcome_rows
+from gace_core.warehouse.outcome_rows import fit_delay, known_before, outcome_rows
 from gace_core.warehouse.tables import day_of
 
 CELL = ["ad_id", "page_id", "day"]
@@ -22,7 +24,7 @@ MOST_ROWS_IN_REFRESH = 1_000_000
 
 def can_wait(target: Target) -> bool:
     first = local_day(target.counted_until, target.config.timezone)
-    first -= timedelta(target.config.nightly.window_days)
+    first -= timedelta(_days(target))
     log = target.warehouse.table("impressions").snapshot()
     return log.between(midnight(first, target.config.timezone), None).rows > MOST_ROWS_IN_REFRESH
 
@@ -45,17 +47,14 @@ def totals_version(target: Target) -> list[object]:
 
 
 def total_rows(target: Target) -> DataFrame:
-    """Return the last `nightly.window_days` that the log has before the cutoff.
-
-    `judged_clicks` counts each click as the share of its chance to convert that it has had.
-    """
+    """Return the log's last `nightly.window_days` before the cutoff, and the weeks before those."""
     spark = target.spark
     config = target.config
     manifest = target.manifest
     stored, end = target.warehouse.table("impressions").read(spark), target.counted_until
     last = local_day(end - manifest.period - 1, config.timezone)
     last = stored.where(F.col("day") <= last).agg(F.max("day")).collect()[0][0] or last
-    is_recent = F.col("day").between(last - timedelta(config.nightly.window_days - 1), last)
+    is_recent = F.col("day").between(last - timedelta(_days(target) - 1), last)
     has_cost = config.impressions.columns.cost and "cost" in stored.columns
     cost = "cost" if has_cost else "double(null) AS cost"
     recent = stored.where(is_recent)
@@ -75,16 +74,47 @@ def total_rows(target: Target) -> DataFrame:
     outages = [replace(one, end=max(one.end, end)) if one.is_ongoing else one for one in outages]
     clicks = outcome_rows(target.warehouse.table("outcomes").read(spark), config, outages)
     clicks = clicks.where(is_recent)
-    conversions = (
-        known_before(clicks, end, manifest.require_conversions().terms)
-        .groupBy(*CELL)
-        .agg(
-            _weighted("click").alias("conversions"),
-            _weighted("clicks * exposure").alias("judged_clicks"),
-        )
-    )
-    totals = totals.join(conversions, CELL, "left")
-    return totals.fillna(0, ["conversions", "judged_clicks"])
+    next_dawn = midnight(last + timedelta(1), config.timezone)
+    conversions = _conversions(clicks, target, min(end, next_dawn))
+    counts = [name for name in conversions.columns if name not in (*CELL, "doubt")]
+    return totals.join(conversions, CELL, "left").fillna(0, counts)
+
+
+def _conversions(clicks: DataFrame, target: Target, newest: int) -> DataFrame:
+    """Return each cell's figures as they stand, and as they stood each week before `newest`.
+
+    `judged_clicks` counts each click as the share of its chance to convert that it has had, and
+    `doubt` says how uncertain that share is.
+    """
+    terms, end = target.manifest.require_conversions().terms, target.counted_until
+    if target.config.impressions.has_totals:
+        # Each report tells more of the delays than the training knew.
+        known = known_before(clicks, end, terms).where("exposure > 0")
+        terms = terms.model_copy(update={"delay": fit_delay(known, target.config)})
+    weeks = range(RECORD_WEEKS + 1)
+    clicks = clicks.withColumn("weeks_ago", F.explode(F.array(*map(F.lit, weeks))))
+    then = f"if(weeks_ago = 0, {end}L, {newest}L - weeks_ago * {WEEK_DAYS * DAY}L)"
+    known = known_before(clicks, then, terms).where("exposure > 0")
+    # A day's first report may have come later. Of what it shows, a share would have been known.
+    known = known.withColumn("age", F.expr(f"{then} - {terms.period + 1} - unix_micros(time)"))
+    share = f"least({terms.delay.maturity_in_sql('age')} / exposure, 1D)"
+    known = known.withColumn("weight", F.expr(f"weight * {share}"))
+    figures = {"conversions": "click", "judged_clicks": "clicks * exposure"}
+    if values := terms.values:
+        capped = f"least(greatest(value, 0D), {values.most!r}D)"
+        figures["value"] = f"click * if(isnull(value), {values.usual!r}D, {capped})"
+    sums = [
+        _weighted(f"if(weeks_ago = {week}, {figure}, 0D)").alias(name + f"_{week}" * bool(week))
+        for week in weeks
+        for name, figure in figures.items()
+    ]
+    doubt = terms.delay.at_lag_in_sql(terms.delay.doubts, "lag")
+    return known.groupBy(*CELL).agg(*sums, F.expr(f"max(if(weeks_ago = 0, {doubt}, 0D)) AS doubt"))
+
+
+def _days(target: Target) -> int:
+    """The advice is replayed on earlier weeks, each with its own window."""
+    return target.config.nightly.window_days + RECORD_WEEKS * WEEK_DAYS
 
 
 def _weighted(count: str) -> Column:

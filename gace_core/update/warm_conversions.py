@@ -14,8 +14,7 @@ def with_recent_delays(
     """Fit the delays again, to the clicks of `outcome_rows` up to a time."""
     terms = statistics.terms
     known = known_before(clicks, until + terms.period + 1, terms).where("exposure > 0")
-    # A row of totals shows a delay only once a second report has covered it.
-    if known.where(F.size("seen") > int(config.impressions.has_totals)).isEmpty():
+    if known.where(F.size("seen") > 0).isEmpty():
         return statistics
     delay = fit_delay(known, config)
     return statistics.model_copy(update={"terms": terms.model_copy(update={"delay": delay})})

@@ -14,6 +14,7 @@ from gace_core.model.live.clock import DAY, SECOND
 from gace_core.model.live.conversions import ConversionTerms
 from gace_core.model.live.delays import Delay, place_in_sql
 from gace_core.model.live.outages import Outage
+from gace_core.model.live.usual_delays import Latest, Pairs
 from gace_core.warehouse.log_rows import MOST_CLICKS
 from gace_core.warehouse.outages import in_any, is_subject_of, of_label, standing, stored_outages
 from gace_core.warehouse.tables import Warehouse, schema_of
@@ -21,6 +22,8 @@ from gace_core.warehouse.tables import Warehouse, schema_of
 READINGS = schema_of("outcomes").columns["readings"][0]
 # The SQL for the time of a click or of its last reading.
 LAST_NEWS = "greatest(time, clicked_at, try_element_at(readings, -1)['time'])"
+# The last days of a report are held against so many before the window, for so many ads.
+SETTLED_DAYS, TELLING_ADS = 14, 300
 
 
 def window_of(config: Config) -> int:
@@ -118,7 +121,14 @@ def fit_delay(rows: DataFrame, config: Config, of_late: bool = True) -> Delay:
         keys = [day, f"{before}['watched']", "one.watched"]
         sums = [f"sum(weight * {one}['conversions'])" for one in (before, "one")]
         cells = cells_of(steps.where("at > 0"), keys, sums)
-        return Delay.of_reports(window, cells[:, 0], cells[:, 1:3], cells[:, 3:])
+        recent = rows.where(f"lag < {window + SETTLED_DAYS * DAY} AND size(seen) > 0")
+        sizes = recent.groupBy("ad_id").agg(F.sum("click").alias("size"))
+        largest = sizes.orderBy(F.desc("size"), "ad_id").limit(TELLING_ADS)
+        keys = ["double(xxhash64(ad_id))", "lag"]
+        sums = ["sum(weight * clicks)", "sum(weight * greatest(click, 0))"]
+        latest = cells_of(recent.join(largest, "ad_id", "semi"), keys, sums)
+        pairs = Pairs(cells[:, 1:3], cells[:, 3:])
+        return Delay.of_reports(window, cells[:, 0], pairs, Latest(*latest[latest[:, 2] > 0].T))
     arrived = place_in_sql("unix_micros(one.time) - unix_micros(time)", window)
     keys = [day, f"ceil({arrived})", f"floor({place_in_sql('lag', window)})"]
     added = f"sum(weight * (one.conversions - coalesce({before}['conversions'], 0)))"

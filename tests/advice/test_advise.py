@@ -14,6 +14,7 @@ from gace_core.commands import advise as advise_command
 from gace_core.commands.advise import advise
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
+from tests.support.campaigns import FIRST_DAY, LATE, Account, Kind
 from tests.support.helpers import TEXT_MODEL, configure
 
 GOODS = ["Trail shoes", "Rain jacket", "Camping stove", "Wool socks", "Head lamp", "Day pack"]
@@ -82,13 +83,24 @@ def page(folder):
 def test_running_ads_get_their_totals_a_price_and_advice(account, capsys):
     settings(account)
     assert main(["advise", str(account / "gace.yaml")]) == 0
-    assert "Of 48 running ads, pause 3" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert re.search(
+        r"Of 48 running ads, pause .* more conversions \(.*\nReplayed on the last", said
+    )
     ads = written(account, "ads.csv").set_index("ad_id").sort_index()
     true = report().groupby("Ad ID")[["Impr", "Clicks", "Cost", "Orders"]].sum()
     np.testing.assert_allclose(ads[["impressions", "clicks", "cost", "conversions"]], true)
     appeal = ads["text"].str.split(", ").str[1].map(OFFERS)
     assert set(ads["advice"][appeal == 0.4]) == {"pause"}
-    assert "pause" not in set(ads["advice"][appeal == 2])
+    assert set(ads["advice"][appeal == 2]) == {"raise"}
+    np.testing.assert_allclose(ads["weekly_budget"], 105)
+    np.testing.assert_allclose(ads.groupby("group")["advised_budget"].sum(), 420, rtol=1e-4)
+    conversions_for_money = 3000 * 0.02 * appeal * 0.1 / 15
+    gain = (ads["advised_budget"] - ads["weekly_budget"]) @ conversions_for_money
+    # These ads have always spent the same, so the promise allows for returns that may fall.
+    assert 0.5 * gain < ads["weekly_gain"].sum() < gain
+    assert page(account).index("What to do") < page(account).index("<table>")
+    assert page(account).count("<polyline") == 48
     price = 15 / (3000 * 0.02 * appeal * 0.1)
     low, high = ads["cost_per_conversion_low"], ads["cost_per_conversion_high"]
     assert price.between(low, high).mean() > 0.8
@@ -106,7 +118,8 @@ def test_a_dead_pixel_is_named_and_does_not_raise_its_ads_prices(spark, account,
     for said in (advise(config), page(folder)):
         assert "from 2025-03-22 00:00 on, the conversions of ads with Campaign" in said
     ads = written(folder, "ads.csv").query("group == 'Sun hat'")
-    prices = [own["cost_per_conversion"].mean() for own in (before, ads)]
+    # The last day's luck in clicks is repeated, and so passes for a change of their rate.
+    prices = [own.eval("cost_per_conversion * click_rate").mean() for own in (before, ads)]
     assert prices[1] == pytest.approx(prices[0], rel=0.1)
     assert ads["conversions_to_come"].isna().all()
 
@@ -122,7 +135,7 @@ def test_drafts_are_ranked_and_strange_ones_never_recommended(account):
     for odd in (empty, strange):
         assert (odd["chance_best"], odd["advice"][:16]) == (0, "cannot be judged")
         assert odd["score"] < good["score"]
-        assert odd["high"] / odd["low"] > 1.2 * good["high"] / good["low"]
+        assert odd["high"] / odd["low"] > (good["high"] / good["low"]) ** 1.5
     assert re.search(r"Lowers it:.*brochure", page(account))
     assert (drafts["Headline"][4], drafts["Owner"][0]) == (f"'{HOSTILE}", "'+49 30")
     assert "&lt;script&gt;" in page(account)
@@ -182,3 +195,56 @@ def test_other_embeddings_do_not_blame_the_account_for_saying_nothing(spark, acc
     said = advise(config, str(folder / "drafts.csv"))
     assert "`vgae.method: gace`" in said
     assert "has not predicted" not in said
+
+
+def test_late_conversions_are_allowed_for_from_the_first_report_on(spark, tmp_path):
+    kind = Kind(conversion_spread=0.3, value_spread=0.3, delays=tuple(LATE), has_young=True)
+    account = Account(kind, 1000, seed=100)
+    roles = {"time": "day", "ad_id": "ad", "count": "impressions", "click": "clicks"}
+    roles |= {name: name for name in ("cost", "conversions", "value")}
+    config = configure(
+        tmp_path,
+        impressions={"path": "reports", "columns": roles | {"user_id": None, "page_id": None}},
+        ads={"columns": {"group": "group"}},
+        vgae={"epochs": 1},
+        ctr={"epochs": 2},
+    )
+    (tmp_path / "reports").mkdir()
+
+    def deliver(name):
+        rows = account.report()
+        rows["day"] = FIRST_DAY + pd.to_timedelta(rows["day"], "D")
+        rows.to_csv(tmp_path / "reports" / name, index=False)
+
+    deliver("1.csv")
+    train_ctr(spark, config)
+    advise(config)
+    young = written(tmp_path, "ads.csv").set_index("ad_id").sort_index()[account.is_young]
+    conversions = account.true_results(account.budgets) / account.value
+    prices = (account.budgets / conversions)[account.is_young]
+    assert (young["cost_per_conversion"] / prices).mean() == pytest.approx(1, abs=0.15)
+    assert young["conversions_to_come"].sum() == pytest.approx(
+        0.65 * young["conversions"].sum(), rel=0.4
+    )
+    assert "rests partly on what is usual" in page(tmp_path)
+    ranker = Ranker.load(tmp_path / "warehouse/exports")
+    scores = ranker.score(ads=list(map(str, young.index)), target="conversion")
+    assert (scores / account.conversion_rate[account.is_young]).mean() == pytest.approx(1, abs=0.2)
+
+    account.run_week(account.budgets)
+    deliver("2.csv")
+    refresh(spark, config)
+    advise(config)
+    assert "rests partly" not in page(tmp_path)
+    assert set(written(tmp_path, "ads.csv")["goal"]) == {"value"}
+    # The simulations work out these totals on arrays.
+    exports = tmp_path / "warehouse/exports"
+    exported = pd.read_parquet(exports / storage.read_json(str(exports / "live.json"))["totals"])
+    simulated = account.evidence().cells
+    for name in ("conversions", "judged_clicks", "value"):
+        for column in (name, f"{name}_1", f"{name}_3"):
+            weeks = int(column[-1]) if column != name else 0
+            is_known = simulated["day"] <= simulated["day"].max() - pd.Timedelta(weeks=weeks)
+            assert exported[column].sum() == pytest.approx(
+                simulated[column][is_known].sum(), rel=2e-3
+            )

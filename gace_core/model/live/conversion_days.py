@@ -11,11 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
-# Before the account shows otherwise, so many conversions come within their click's day, and the
-# others so many days later on average. Each has its standard deviation, the second as a factor.
-USUAL_PROMPT, PROMPT_SPREAD = 0.6, 0.15
-USUAL_DAYS, DAYS_SPREAD = 2.5, 2.0
-PROMPT_SHARES, MEAN_DAYS = np.arange(0.1, 1, 0.05), (0.5, 1, 1.5, 2.5, 4, 6, 10)
+from gace_core.model.live.usual_delays import LOG_PRIORS, MEAN_DAYS, PROMPT_SHARES
 
 
 class Lags(NamedTuple):
@@ -64,14 +60,15 @@ class Series:
         conversions = self.conversions * earlier[False].any(axis=1)
         days, totals = np.arange(window + 1) / steps_a_day, np.bincount(self.series, conversions)
 
-        def weighed(ran_before: bool, prompt: float, mean: float) -> tuple[float, Lags]:
+        def weighed(ran_before: bool, delay: int) -> tuple[float, Lags]:
+            prompt, mean = PROMPT_SHARES[delay], MEAN_DAYS[delay]
             soon, later = days < 1, np.exp(-days / mean) * (days >= 1)
             shares = prompt * soon / soon.sum() + (1 - prompt) * later / max(later.sum(), 1e-9)
             due = earlier[ran_before] @ (shares := shares / shares.sum())
             fit = xlogy(conversions, due).sum() - xlogy(totals, np.bincount(self.series, due)).sum()
-            doubt = ((prompt - USUAL_PROMPT) / PROMPT_SPREAD) ** 2
-            doubt += (np.log(mean / USUAL_DAYS) / np.log(DAYS_SPREAD)) ** 2
-            return round(fit - doubt / 2, 6), Lags(shares, ran_before)
+            return round(fit + LOG_PRIORS[delay], 6), Lags(shares, ran_before)
 
-        trials = (weighed(*one) for one in product(earlier, PROMPT_SHARES, MEAN_DAYS))
+        # With no late conversion at all, one on a day without clicks would be impossible.
+        delays = np.flatnonzero(PROMPT_SHARES < 1)
+        trials = (weighed(*one) for one in product(earlier, delays))
         return max(trials, key=lambda trial: trial[0])[1]

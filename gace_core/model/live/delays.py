@@ -6,6 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.optimize import minimize
 
+from gace_core.model.live.usual_delays import Latest, Pairs, chances_of_delays, maturities
+
 # The window is cut into so many bins, each a quarter longer than the one before it.
 BINS = 40
 # The window is so many times as long as the lag from which the bins grow.
@@ -14,6 +16,8 @@ SPREAD = 10_000
 PROMPT_CONVERSIONS = 1.0
 # Each bin is fitted to the newest clicks that have lived through it, up to so many conversions.
 TELLING_CONVERSIONS = 200
+# The usual delay that fits an account's reports best counts as so many of their conversions.
+USUAL_CONVERSIONS = 100
 # In windows: the half-lives whose weighted sum stands for the delays.
 HALF_LIVES = (1 / 2000, 1 / 300, 1 / 50, 1 / 12, 1 / 5, 1 / 2.5)
 # This keeps the weights small, so that they do not magnify the rounding of the sums.
@@ -34,6 +38,8 @@ class Delay(BaseModel, frozen=True):
     window: int
     log_shares: list[float] = [0.0] * (BINS + 1)
     """At each edge of the bins, the logarithm of F. By default no conversion comes late."""
+    doubts: list[float] = [0.0] * (BINS + 1)
+    """The standard deviations of those, as far as they rest on what is usual."""
 
     def maturity(self, lags: np.ndarray) -> np.ndarray:
         """Return F: the share of the window's conversions that come within each lag."""
@@ -48,12 +54,15 @@ class Delay(BaseModel, frozen=True):
         return fftconvolve(due, np.diff(self.maturity(lags), prepend=0))[: len(due)]
 
     def maturity_in_sql(self, lag: str) -> str:
-        if not any(self.log_shares):
-            return "1D"
+        return f"exp({self.at_lag_in_sql(self.log_shares, lag)})"
+
+    def at_lag_in_sql(self, at_edges: list[float], lag: str) -> str:
+        if not any(at_edges):
+            return "0D"
         place = place_in_sql(lag, self.window)
-        logs = f"array({', '.join(f'{share!r}D' for share in [*self.log_shares, 0.0])})"
-        low, high = (f"get({logs}, int({place}) + {step})" for step in (0, 1))
-        return f"exp({low} + ({high} - {low}) * ({place} % 1))"
+        values = f"array({', '.join(f'{value!r}D' for value in [*at_edges, 0.0])})"
+        low, high = (f"get({values}, int({place}) + {step})" for step in (0, 1))
+        return f"{low} + ({high} - {low}) * ({place} % 1)"
 
     def missing_trials(self, half_life: float) -> np.ndarray:
         """Return w such that Σ wₖ 2^(−t/hₖ) ≈ (F(t) − 1) 2^(−t/half_life), over the HALF_LIVES."""
@@ -105,15 +114,21 @@ class Delay(BaseModel, frozen=True):
         return cls.fit(window, np.column_stack([edges - 1, edges]), counts)
 
     @classmethod
-    def of_reports(
-        cls, window: int, days: np.ndarray, lags: np.ndarray, conversions: np.ndarray
-    ) -> Self:
-        """Fit F to [pairs, 2]: how long two reports had watched a day, and what they showed."""
-        places = place_of(lags, window)
-        bins, is_kept = np.ceil(places[:, 1]), np.zeros(len(days), bool)
+    def of_reports(cls, window: int, days: np.ndarray, pairs: Pairs, latest: Latest) -> Self:
+        """Start from the usual delays, and follow the pairs of reports on these days."""
+        bins, is_kept = np.ceil(place_of(pairs.lags[:, 1], window)), np.zeros(len(days), bool)
         for of_bin in (bins == one for one in np.unique(bins)):
-            is_kept[of_bin] = _is_newest(days[of_bin], conversions[of_bin, 1])
-        return cls.fit(window, places[is_kept], conversions[is_kept])
+            is_kept[of_bin] = _is_newest(days[of_bin], pairs.conversions[of_bin, 1])
+        pairs = Pairs(pairs.lags[is_kept], pairs.conversions[is_kept])
+        edges, chances = np.arange(BINS + 1), chances_of_delays(window, pairs, latest)
+        lags = window * np.expm1(edges / BINS * np.log1p(SPREAD)) / SPREAD
+        logs = np.log(maturities(lags, window))
+        usual = USUAL_CONVERSIONS * np.exp(chances @ logs)
+        doubts = np.sqrt(chances @ np.square(logs - chances @ logs))
+        places = np.r_[place_of(pairs.lags, window), np.column_stack([edges[:-1], edges[1:]])]
+        conversions = np.r_[pairs.conversions, np.column_stack([usual[:-1], usual[1:]])]
+        fitted = cls.fit(window, places, conversions)
+        return fitted.model_copy(update={"doubts": doubts.round(4).tolist()})
 
 
 def _is_newest(days: np.ndarray, conversions: np.ndarray) -> np.ndarray:
