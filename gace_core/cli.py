@@ -114,6 +114,7 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "serve": {
         "--host": {"default": "127.0.0.1", "help": "the address to listen on (%(default)s)"},
         "--port": {"default": 8000, "type": int, "help": "its port (%(default)s)"},
+        "--workers": {"default": 1, "type": int, "help": "processes on that port (%(default)s)"},
         "--allow-host": {
             "dest": "allowed_hosts",
             "action": "append",

@@ -51,6 +51,7 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     allowed_hosts: Sequence[str] = (),
+    workers: int = 1,
 ) -> str:
     """Serve a configuration's warehouse, or a folder of exports."""
     exports = config if isinstance(config, str) else f"{config.warehouse}/exports"
