@@ -26,7 +26,6 @@ from gace_core.model.live.cells import (
     Cells,
 )
 from gace_core.model.live.corrections import EPOCH, MOST_SHIFT, Change, Miss
-from gace_core.model.live.silences import SILENT_SHARE
 from gace_core.model.live.slices import (
     AGE,
     BANDED,
@@ -62,8 +61,9 @@ AFTERMATH_RESULTS = 25
 RECENCY = 0.6
 # Ads from this band of age on take up little of one day. So much of its miss is served at once.
 SETTLED_AGE, FIRST_DAY_SHARE = 6, 0.6
-# Results that have all but stopped are left to the search for outages, until so many are missing.
-OUTAGE_RESULTS = 20
+# Results that have fallen to this share may have stopped in the course of a day. They are left to
+# the search for outages, until so many were due.
+STOPPING_SHARE, OUTAGE_RESULTS = 0.4, 30
 # A part of a page's or of all rows raises an alert only if it is off by this factor.
 FAR_OFF = 1.5
 
@@ -294,7 +294,7 @@ class _Search:
         logits = self.logits[members] - sum(part.shift for part in lasting)
         terms = self._terms(members, logits)
         came, due = terms[0].sum(), terms[1].sum()
-        if is_of_ads and came <= SILENT_SHARE * due and due < OUTAGE_RESULTS:
+        if is_of_ads and came <= STOPPING_SHARE * due and due < OUTAGE_RESULTS:
             return None
         real, expected = self._counts(members, terms, RECENCY)
         prior = lasting[-1].prior_results

@@ -16,6 +16,8 @@ from gace_core.model.live.outages import JUMP, NO_VIEWS, STRANGERS
 EARLIER_DAYS = 7
 # Chance goes so far on about one of e to this power of an ad's days.
 RARITY = 14.0
+# A small farm that comes every day shows in its week. Each day of it must still be so rare.
+DAILY_RARITY = 4.0
 # An ad has no views if at most this share of its rows is unclicked. Even the best ad's odds of a
 # click are taken to be at most so many times those of its page.
 MOST_UNCLICKED, BEST_ODDS = 0.05, 10
@@ -52,7 +54,7 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool) -> pd.Da
     )
     causes = {
         NO_VIEWS: _lacks_views(days),
-        STRANGERS: _has_many_strangers(days) & _strangers_differ(days, factor),
+        STRANGERS: _has_farm(days, factor),
         JUMP: _has_jumped(days, factor**2) & judges_jumps,
     }
     days["cause"] = np.select(list(causes.values()), list(causes), "")
@@ -73,22 +75,26 @@ def _lacks_views(days: pd.DataFrame) -> pd.Series:
     return is_impossible(days) | is_impossible(whole)
 
 
-def _has_many_strangers(days: pd.DataFrame) -> pd.Series:
+def _has_farm(days: pd.DataFrame, factor: float) -> pd.Series:
+    weeks = days.assign(**{name: days[name] + _earlier(days, days[name]) for name in SUMS})
+    of_day = _has_many_strangers(days, RARITY) & _strangers_differ(days, weeks, factor)
+    of_week = _has_many_strangers(weeks, RARITY) & _strangers_differ(weeks, weeks, factor)
+    return of_day | (of_week & _has_many_strangers(days, DAILY_RARITY))
+
+
+def _has_many_strangers(days: pd.DataFrame, rarity: float) -> pd.Series:
     is_many = pd.Series(False, days.index)
     for kind in ("clicks", "views"):
         strange, known, usual = (days[f"{who}_{kind}"] for who in ("strange", "known", "usual"))
         total = strange + known
         is_far = strange * (total - usual) >= STRANGERS_ODDS * usual * known
-        is_many |= is_far & (_surprise(strange, total, usual / total) >= RARITY)
+        is_many |= is_far & (_surprise(strange, total, usual / total) >= rarity)
     return is_many
 
 
-def _strangers_differ(days: pd.DataFrame, factor: float) -> pd.Series:
+def _strangers_differ(days: pd.DataFrame, weeks: pd.DataFrame, factor: float) -> pd.Series:
     """An ad that is aimed at new visitors has many strangers, but they click as its others do."""
-    clicks, due = (
-        _earlier(days, days[name]) + days[name] + PRIOR_CLICKS
-        for name in ("known_clicks", "known_due")
-    )
+    clicks, due = (weeks[name] + PRIOR_CLICKS for name in ("known_clicks", "known_due"))
     ratio = days["strange_clicks"] / days["strange_due"] / (clicks / due)
     is_clear = _difference(days["strange_clicks"], days["strange_due"], clicks, due) >= RARITY
     return ((ratio >= factor) | (ratio <= 1 / factor)) & is_clear

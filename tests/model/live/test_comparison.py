@@ -168,3 +168,10 @@ def test_a_replay_gives_what_each_refresh_would_have_fitted_from_the_clicks_it_k
         shifts = fitted(known).shifts(places(rows[cutoffs == cutoff]))
         np.testing.assert_allclose(replayed[cutoffs == cutoff], shifts, atol=2e-4)
     assert replayed[(rows["hour"] >= 66) & (rows["page"] == 2)].mean() < -0.5
+
+
+def test_a_small_lasting_miss_of_all_rows_is_corrected_without_an_alert():
+    rows = log_of(8, lambda rows: 0.93)
+    corrections = fitted(rows)
+    assert not corrections.changes
+    assert factors(corrections, rows, rows["page"]).mean() == pytest.approx(0.93, abs=0.025)
