@@ -19,7 +19,7 @@ from gace_core.evaluate.methods.base import Method
 from gace_core.evaluate.results import Results
 from gace_core.evaluate.stage import evaluate
 from gace_core.model.features.space import FeatureSpace
-from gace_core.model.live.signals import FASHION, SIGNALS, TASTE
+from gace_core.model.live.signals import SIGNALS, TASTE
 from gace_core.model.rankers.network import ClickNetwork
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.training.ctr.fitting import fit_ctr_model
@@ -31,7 +31,6 @@ HIDDEN = {
     "all signals": [],
     "no audience": SIGNALS[:-2],
     "no taste": [TASTE],
-    "no fashion": [FASHION],
 }
 
 

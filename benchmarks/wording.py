@@ -2,7 +2,7 @@
 
     python -m benchmarks wording TOTALS.parquet FOLDER [KEY.PATH=VALUE ...]
 
-The file is as for `totals.py`. The pairs are counted here, apart from the report's own count.
+The pairs are counted here, apart from the report's own count.
 """
 
 import sys
@@ -13,6 +13,7 @@ import pandas as pd
 import gace_core
 from benchmarks.grid import show
 from gace_core.evaluate.stage import evaluate
+from gace_core.spark.embedded import start_embedded
 from gace_core.warehouse.tables import Warehouse
 from tests.support.recounts import in_order
 
@@ -33,7 +34,7 @@ def main() -> None:
     totals.to_parquet(folder / "totals.parquet")
     (folder / "gace.yaml").write_text(CONFIGURATION)
     spark, config = (
-        gace_core.start_spark(),
+        start_embedded(),
         gace_core.load_config(folder / "gace.yaml", sys.argv[3:]),
     )
     print(evaluate(spark, config))

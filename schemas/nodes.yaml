@@ -10,7 +10,7 @@ columns:
   counts: [array<float>, "For each of 5 folds of users: impressions, clicks, users, clicking users, and the clicks that an average ad would have had on its pages in those weeks."]
   bookings: [int, How many pages it is booked on.]
   booking: [array<float>, "One zero. Versions of formats 2 and 3 have a vector of the booked pages here."]
-  style: [array<float>, "The length, punctuation and figures of its first text column."]
+  style: [array<float>, "The length, punctuation and figures of its first text column, and then a vector of all its text's runs of letters."]
   cohort: [int, "The lowest `ad_index` among the up to 32 ads of its group that arrived with it; without a group, its own."]
   arrival: [float, The share of the ads with history whose cohort was first shown before its own; 1 without history.]
   conversions: [array<float>, "As one fold of `counts`, with the trials that its clicks have been for impressions, and conversions for clicks. Zeros without conversions."]

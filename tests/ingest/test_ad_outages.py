@@ -117,3 +117,12 @@ def test_huge_and_poor_ads_end_and_begin_without_an_outage_but_a_flood_is_one(sp
         if day >= 19:
             ingest(spark, market.config, accept=True)
     assert of_label(outages_of(market), "click") == floods
+
+
+def test_a_farm_that_is_too_small_for_one_day_shows_in_its_week(spark, tmp_path):
+    market = Market(tmp_path, mishaps=(Mishap("daily_farm", "ad-2", range(5, 99)),), size=0.1)
+    market.deliver_first_days()
+    ingest(spark, market.config)
+    marks = [(one.ad_ids, (one.end - one.start) // 86_400_000_000) for one in outages_of(market)]
+    assert {ads for ads, _ in marks} == {("ad-2",)}
+    assert sum(days for _, days in marks) >= 3

@@ -118,7 +118,7 @@ def test_a_described_ad_is_read_by_its_vector(day):
 def test_the_replay_and_join_as_of_give_what_is_served(spark, day):
     assert replay_difference(spark, day.config, day.scores) < 1e-5
     joined, expected = joined_and_served(spark, day.config, day.last)
-    assert (expected[list(SIGNALS)].std() > 0).all()
+    assert (expected[list(SIGNALS[:-1])].std() > 0).all()
     np.testing.assert_allclose(joined, expected, atol=1e-4, rtol=1e-4)
 
 

@@ -12,7 +12,7 @@ from gace_core.model.embedders.cohorts import Cohorts
 from gace_core.model.embedders.effects import USUAL_VARIANCE
 from gace_core.model.embedders.inputs import RidgeInputs, evidence_of
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW, MappedGraph, Parts, visible_counts
-from gace_core.model.features import style
+from gace_core.model.features import letters, style
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.labels import CLICK, Label
 from gace_core.model.tensors import Tensors
@@ -25,7 +25,7 @@ COHORT_VARIANCE = 1.0
 LATER = 0.6
 # Prior variances to choose from, for the coefficients of each part of the input.
 CANDIDATES = (1e-4, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0)
-USUAL_CANDIDATES = (0.1, 0.1, 0.01, 0.003)
+USUAL_CANDIDATES = (0.1, 0.1, 0.01, 0.003, 1e-4)
 ADS_PER_CHUNK = 8192
 
 
@@ -91,7 +91,7 @@ class EffectRidge(nn.Module):
         self.label, self.inputs = label, RidgeInputs(knowledge)
         self.parts = [knowledge.semantic_width, knowledge.booking_width]
         self.parts.append(len(knowledge.page_maxima) + 1)
-        self.parts += [style.WIDTH] * knowledge.has_style
+        self.parts += [style.WIDTH] * knowledge.has_style + [letters.WIDTH] * knowledge.has_letters
         self.cohort_variance = COHORT_VARIANCE * bool(knowledge.group)
         self.coefficients = nn.Buffer(torch.zeros(1 + sum(self.parts), AD_FOLDS + 1))
         self.fitted_ads = nn.Buffer(torch.tensor(0))
@@ -135,7 +135,8 @@ class EffectRidge(nn.Module):
             return float((fits * (folds[..., :-1] @ fits - 2 * folds[..., -1:])).sum())
 
         best: tuple[float, ...] = USUAL_CANDIDATES[: len(self.parts)]
-        for at in range(len(best)):
+        # The sentence model and the letters tell partly the same, so the first is chosen again.
+        for at in [*range(len(best)), *[0] * self.inputs.knowledge.has_letters]:
             best = min(((*best[:at], one, *best[at + 1 :]) for one in CANDIDATES), key=error)
         fits = [*solve(best, others), solve(best, whole)]
         self.coefficients.copy_(process_group.from_first(torch.cat(fits, dim=1)))

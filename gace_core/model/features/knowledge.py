@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from gace_core.errors import InputError
 from gace_core.model.arrays import unit_length
-from gace_core.model.features import attributes, style
+from gace_core.model.features import attributes, letters, style
 from gace_core.model.features.interaction import FOLDS, Count, Priors, by_fold, interaction_vectors
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.graph.values import value_hashes
@@ -75,6 +75,8 @@ class KnowledgeBase(BaseModel, frozen=True):
     joins_by_values: bool = False
     """Whether the edges come from `values`, and not from `semantic`."""
     has_style: bool = False
+    has_letters: bool = False
+    """Whether `style` goes on with the vector of the text's runs of letters."""
     has_users: bool = True
     caps_repeats: bool = False
     """Whether a user adds at most one click and one unclicked view a day to an ad's counts."""
@@ -163,7 +165,12 @@ class KnowledgeBase(BaseModel, frozen=True):
     def _style(self, ads: pd.DataFrame) -> np.ndarray:
         if not self.has_style:
             return np.zeros((len(ads), 1), np.float32)
-        return style.style_vectors(ads[next(iter(self.text))])
+        of_headlines = style.style_vectors(ads[next(iter(self.text))])
+        if not self.has_letters:
+            return of_headlines
+        columns = (ads[name].fillna("") for name in self.text)
+        texts = list(map(" ".join, zip(*columns, strict=True)))
+        return np.hstack([of_headlines, letters.letter_vectors(texts)])
 
     def _values(self, ads: pd.DataFrame) -> np.ndarray:
         if not self.joins_by_values:

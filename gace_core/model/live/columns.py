@@ -6,7 +6,7 @@ import numpy as np
 
 from gace_core.model.features.interaction import PRIOR_CLICKS
 from gace_core.model.live.conversions import ConversionStatistics
-from gace_core.model.live.signals import SIGNALS, SignalStatistics
+from gace_core.model.live.signals import FASHION, SIGNALS, SignalStatistics
 from gace_core.model.live.statistics import AD, PAGE, USER, LiveStatistics
 from gace_core.model.training.shards import Batch
 
@@ -38,6 +38,8 @@ def named_columns(live: LiveStatistics, inputs: Batch, priors: np.ndarray) -> Ba
         columns |= {"seconds_since_refresh": inputs["times"][:, 0], "ad_age": inputs["times"][:, 1]}
     if isinstance(live, SignalStatistics):
         columns |= {"ad_prior": priors[:, 0]} | dict(zip(SIGNALS, inputs["signals"].T, strict=True))
+        if not live.has_fashion:
+            del columns[FASHION]
     return {name: column.astype(np.float32) for name, column in columns.items()}
 
 

@@ -56,10 +56,13 @@ class SignalStatistics(LiveStatistics, frozen=True):
     """When the users' numbers were fitted. A row reads the last fit at or before its cutoff."""
     content_mean: list[float]
     """Of the last numbers of the ads' priors, which are their content. Empty if they have none."""
+    has_fashion: bool = True
+    """Only versions from before format 5 read it, since it has never predicted a click."""
 
     @cached_property
     def sides(self) -> list[str]:
-        return [*self.keyed_sides, AUDIENCE, *([TASTE, FASHION] if self.content_mean else [])]
+        of_content = [TASTE, FASHION] if self.has_fashion else [TASTE]
+        return [*self.keyed_sides, AUDIENCE, *(of_content if self.content_mean else [])]
 
     @property
     def reads_content(self) -> bool:
@@ -148,6 +151,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
             if self.reads_content:
                 content = self._content(hashes["prior"])
                 signals[:, -2] = self._liking(stores, TASTE, users, content, cutoffs)
+            if self.reads_content and self.has_fashion:
                 everyone = np.full(len(users), ODD)
                 signals[:, -1] = self._liking(stores, FASHION, everyone, content, cutoffs)
         return super().read(stores, hashes, cutoffs, times) | {"signals": signals}

@@ -15,7 +15,7 @@ from gace_core.model.features.space import FeatureSpace
 from gace_core.model.live.clock import Replay
 from gace_core.model.live.corrections import Corrections
 from gace_core.model.live.examples import USERS_SIDES, Replayer, sums_in_time
-from gace_core.model.live.signals import FASHION, VIEWERS
+from gace_core.model.live.signals import VIEWERS
 from gace_core.model.live.statistics import SIDES, Stores
 from gace_core.model.live.sums import Layer, Sums
 from gace_core.spark.lookups import Answers, Questions, answer
@@ -105,9 +105,7 @@ class LogReplay:
         if not (live := self.space.live):
             return {}
         return {
-            side: layer_for(
-                f"{folder}/{side}", 0 if side == FASHION else count * live.keys_per_row(side)
-            )
+            side: layer_for(f"{folder}/{side}", count * live.keys_per_row(side))
             for side in live.sides
             if side not in USERS_SIDES
         }

@@ -58,7 +58,7 @@ def fit_signals(
         effects = 1 + bool(knowledge.conversions)
         mean = to_numpy(sample["prior"])[:, effects:].mean(axis=0, dtype=float).round(6).tolist()
     fits = sorted({end - round(share * live.span) for share in (*EARLIER_FITS, 0)})
-    signals = SignalStatistics(**live.model_dump(), fits=fits, content_mean=mean)
+    signals = SignalStatistics(**live.model_dump(), fits=fits, content_mean=mean, has_fashion=False)
 
     def fit(group: pa.Table) -> pa.Table:
         until = group["fit"][0].as_py()

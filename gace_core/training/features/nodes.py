@@ -25,6 +25,8 @@ from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import schema_of
 
 MOST_IN_COHORT = 32
+# The letters double the size of an ad's node, which every job and server maps.
+MOST_ADS_WITH_LETTERS = 200_000
 
 
 def build_nodes(
@@ -79,15 +81,14 @@ def build_nodes(
             vector_means=means,
             joins_by_values=not (widths or means) and config.graph.search == "auto",
             has_style=bool(widths),
+            has_letters=bool(widths) and ads.count() <= MOST_ADS_WITH_LETTERS,
             has_users=config.has_users,
             caps_repeats=True,
             group=config.ads.stored_group,
             positions=positions,
             conversions=outcomes.terms if outcomes else None,
         )
-        scope.output.table("nodes").replace(
-            _described(ads.drop(*set(list(text)[1:]) - categorical.keys() - tags.keys()), knowledge)
-        )
+        scope.output.table("nodes").replace(_described(ads, knowledge))
     return knowledge
 
 
