@@ -9,14 +9,13 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.storage.formats import fingerprint
 from gace_core.storage.listings import Listing
+from gace_core.storage.sweeper import delete_unused, locked, sweep_after_this_process
 
 # Each piece takes Python's lock from the threads that serve, so the pieces are large.
 COPIED_AT_ONCE = 4 * 2**20
@@ -28,13 +27,14 @@ class PrivateCopy:
     def __init__(self, root: str, listing: Listing) -> None:
         cache = _cache_folder()
         self.folder = cache / fingerprint(root, listing)
-        with _locked(cache, fcntl.LOCK_EX):
+        sweep_after_this_process(cache)
+        with locked(cache, fcntl.LOCK_EX):
             if not self.folder.exists():
                 _copy(root, listing, self.folder)
             descriptor = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
         weakref.finalize(self, _release, descriptor, cache)
-        _delete_unused(cache)
+        delete_unused(cache)
 
 
 def require_whole(root: str, listing: Listing) -> None:
@@ -70,26 +70,6 @@ def _copy(root: str, listing: Listing, folder: Path) -> None:
     unfinished.rename(folder)
 
 
-@contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def _release(descriptor: int, cache: Path) -> None:
     os.close(descriptor)
-    _delete_unused(cache)
-
-
-def _delete_unused(cache: Path) -> None:
-    """Leave the work to whoever holds the cache: a finaliser that waited could wait for itself."""
-    at_once = fcntl.LOCK_EX | fcntl.LOCK_NB
-    with suppress(OSError), _locked(cache, at_once):
-        for folder in cache.iterdir():
-            with suppress(BlockingIOError), _locked(folder, at_once):
-                # A deletion that is cut short must not leave what looks like a whole copy.
-                shutil.rmtree(folder.rename(folder.with_suffix(".partial")))
+    delete_unused(cache)
