@@ -2,30 +2,17 @@
 
 from collections.abc import Iterator
 
-import lightgbm
 import numpy as np
 
+from gace_core.evaluate.trees import Examples, Trees
 from gace_core.model.features.space import PAGE_COLUMN, FeatureSpace
 from gace_core.model.live.statistics import AD, PAGE, USER, LiveStatistics
 from gace_core.model.training.process_group import ProcessGroup
 from gace_core.model.training.shards import Batch, Shards, rows_in
 
-MOST_ROWS, MOST_TREES, PATIENCE = 1_000_000, 500, 30
+MOST_ROWS = 1_000_000
 # A rate is smoothed by so many clicks' worth of the log's.
 PRIOR_CLICKS = 2.0
-SETTINGS = {
-    "objective": "cross_entropy",
-    "learning_rate": 0.06,
-    "min_data_in_leaf": 100,
-    "feature_fraction": 0.7,
-    "lambda_l2": 10,
-    "max_bin": 127,
-    "cat_smooth": 50,
-    "deterministic": True,
-    "force_col_wise": True,
-    "num_threads": 1,
-    "verbosity": -1,
-}
 # Trees would learn the values of a larger field by heart. Its counters stand for it.
 MOST_VALUES = 200
 COMMONEST_TAGS = 64
@@ -36,6 +23,7 @@ class Counters:
         self, space: FeatureSpace, training: Shards, validation: Shards, seed: int
     ) -> None:
         assert space.live
+        self.trees = Trees()
         self.live = space.live
         self.fields = {
             column: min(space.value_rows[name].values(), default=0)
@@ -50,28 +38,21 @@ class Counters:
         if "tags" in learnt:
             self.tags = 1 + np.argsort(-np.bincount(learnt["tags"].ravel())[1:])[:COMMONEST_TAGS]
         scale = learnt["sample_weight"].mean() or 1
-        data = [
-            lightgbm.Dataset(
-                self.features(rows),
-                rows["label"].clip(max=1),
-                weight=rows["sample_weight"] / scale,
-                init_score=rows["offset"],
-                categorical_feature=list(range(len(self.fields))),
+
+        def examples(rows: Batch) -> Examples:
+            return Examples(
+                features=self.features(rows),
+                labels=rows["label"].clip(max=1),
+                weights=rows["sample_weight"] / scale,
+                offsets=rows["offset"],
             )
-            for rows in (learnt, held)
-        ]
-        self.trees = lightgbm.train(
-            SETTINGS | {"seed": seed},
-            data[0],
-            MOST_TREES,
-            [data[1].set_reference(data[0])],
-            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
-        )
+
+        self.trees.fit(examples(learnt), examples(held), len(self.fields), seed)
 
     def score(self, rows: Batch) -> np.ndarray:
         """The slot is a feature in training, and the top one here."""
         rows = rows | {"exposure": np.ones_like(rows["exposure"])}
-        logits = self.trees.predict(self.features(rows), raw_score=True, num_threads=1)
+        logits = self.trees.logits(self.features(rows))
         return 1 / (1 + np.exp(-rows["offset"] - logits))
 
     def features(self, rows: Batch) -> np.ndarray:
@@ -91,10 +72,8 @@ def _counted(live: LiveStatistics) -> np.ndarray:
     """[keys, half-lives]: all for the ad, the shortest for the user, and all time for every key."""
     keys = [key for of_side in live.keys.values() for key in of_side]
     is_read = np.zeros(live.shape[:2], bool)
-    is_read[:, 0], is_read[:, -1] = (
-        [key == (USER,) for key in keys],
-        [key != (PAGE,) for key in keys],
-    )
+    is_read[:, 0] = [key == (USER,) for key in keys]
+    is_read[:, -1] = [key != (PAGE,) for key in keys]
     is_read[keys.index((AD,))] = True
     return is_read
 
