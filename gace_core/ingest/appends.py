@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from functools import reduce
+from typing import Any
 from urllib.parse import unquote
 
 from deltalake.exceptions import DeltaError
@@ -29,7 +30,8 @@ class Appended(BaseModel, frozen=True):
     """Each file's path, and its partition's values as JSON."""
 
     def rows(self, spark: SparkSession) -> DataFrame:
-        schema, by_partition = StructType.fromJson(json.loads(self.columns)), defaultdict(list)
+        schema = StructType.fromJson(json.loads(self.columns, object_hook=_without_void_fields))
+        by_partition = defaultdict(list)
         for path, partition in self.files:
             by_partition[partition].append(path)
 
@@ -43,7 +45,17 @@ class Appended(BaseModel, frozen=True):
             rows = read_parquet(spark, *by_partition[partition], schema=stored)
             return rows.select("*", *constants)
 
-        return reduce(DataFrame.union, map(read, by_partition))
+        rows = reduce(DataFrame.union, map(read, by_partition))
+        fields = json.loads(self.columns)["fields"]
+        voids = [F.lit(None).alias(field["name"]) for field in fields if field["type"] == "void"]
+        return rows.select("*", *voids)
+
+
+def _without_void_fields(part: dict[str, Any]) -> dict[str, Any]:
+    """A column that has only ever been null has no type, and Parquet cannot be asked for it."""
+    if part.get("type") != "struct":
+        return part
+    return part | {"fields": [field for field in part["fields"] if field["type"] != "void"]}
 
 
 def appended_between(table: str, earlier: Commit, version: int) -> Appended | None:

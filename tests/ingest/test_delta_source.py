@@ -1,5 +1,6 @@
 """A Delta table as the log's source: appends are read alone, and every row is stored once."""
 
+import json
 import re
 import shutil
 
@@ -7,10 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from examples import streaming
 from gace_core import InputError
 from gace_core.ingest import stage
 from gace_core.ingest.removals import start_of_unexpired
 from gace_core.ingest.stage import ingest
+from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import configure, fail_after_commit, table
 
 pytestmark = pytest.mark.spark
@@ -232,3 +235,36 @@ def test_a_refresh_reads_a_catalogue_tables_recent_days_and_a_night_all(spark, t
     assert stored_after(1050, "5, 950", is_refresh=True)[0] is None
     assert stored_after(1050, "5, 950", is_refresh=False)[1] == {"5", "950"}
     assert stored_after(1060, "5", is_refresh=True)[1] == {"5"}
+
+
+def test_appends_are_read_beside_columns_that_have_only_been_null(spark, tmp_path):
+    source = Source(spark, tmp_path)
+    for user in ("first", "second"):
+        rows = spark.sql(
+            f"SELECT '{user}' user_id, 'a' ad_id, 'home' page_id, 1700000000 time, 0 click, "
+            "NULL referrer, named_struct('kind', 'phone', 'maker', NULL) device"
+        )
+        rows.write.format("delta").mode("append").save(source.url)
+        assert "1 rows read" in source.ingest()
+    source.assert_stored()
+
+
+def test_the_streaming_example_keeps_flags_and_milliseconds(spark, tmp_path):
+    source = Source(spark, tmp_path)
+    (tmp_path / "topic").mkdir()
+    events = [(1_700_000_000_500, True), (1_700_000_001, 0), ("2023-11-14T22:13:22Z", False)]
+    messages = (
+        json.dumps({"user_id": 7, "ad_id": "a", "page_id": "p", "time": time, "click": click})
+        for time, click in events
+    )
+    (tmp_path / "topic/0.json").write_text("\n".join(messages))
+    writer = streaming.appending(spark.readStream.text(f"file://{tmp_path}/topic"))
+    writer = writer.option("checkpointLocation", f"{source.url}/_checkpoint")
+    writer.trigger(availableNow=True).start(source.url).awaitTermination()
+    source.ingest()
+    stored = Warehouse(source.config.warehouse).table("impressions").read(spark)
+    assert sorted(map(tuple, stored.selectExpr("unix_millis(time)", "int(click)").collect())) == [
+        (1_700_000_000_500, 1),
+        (1_700_000_001_000, 0),
+        (1_700_000_002_000, 0),
+    ]
