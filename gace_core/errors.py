@@ -1,9 +1,33 @@
 import difflib
+import errno
+import os
+import tempfile
+import traceback
 from collections.abc import Collection, Iterable
 
 
 class InputError(Exception):
     """A fault in the user's files or configuration: shown as one message, with exit status 2."""
+
+    exit_status = 2
+
+
+class CandidateRefused(InputError):
+    """A version has not passed validation. Its status tells a scheduler not to try again."""
+
+    exit_status = 3
+
+
+def full_disk_message(error: BaseException) -> str | None:
+    """Return one line if a full disk lies behind the error. Java and Rust tell only by its text."""
+    story = "".join(traceback.format_exception(error))
+    for cause in map(os.strerror, (errno.ENOSPC, errno.EDQUOT)):
+        if cause in story:
+            return (
+                f"{cause}. Make room for the warehouse and in {tempfile.gettempdir()}, and run "
+                "this again."
+            )
+    return None
 
 
 def nearest(name: str, known: Collection[str], least_likeness: float = 0) -> str | None:

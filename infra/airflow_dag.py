@@ -39,6 +39,8 @@ def gace(command: str, options: str = "", **variables: str) -> BashOperator:
             **variables,
         },
         append_env=True,
+        # gace has refused a candidate. The live version stays, and a retry would end alike.
+        skip_on_exit_code=3,
     )
 
 

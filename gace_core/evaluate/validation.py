@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from gace_core import storage
 from gace_core.batch.compatibility import require_same_inputs
 from gace_core.config import Config
-from gace_core.errors import InputError
+from gace_core.errors import CandidateRefused, InputError
 from gace_core.evaluate.metrics import compare
 from gace_core.evaluate.results import Comparison
 from gace_core.model.labels import CLICK, CONVERSION, Label
@@ -35,7 +35,7 @@ MOST_ROWS = 2_000_000
 BEYOND_CHANCE = 3
 
 
-class NotComparable(InputError):
+class NotComparable(CandidateRefused):
     def __init__(self, version: str, cause: str, way: str) -> None:
         self.cause = f"version {version} cannot be validated: {cause}"
         super().__init__(f"{self.cause}. Promote it {way}with --force.")
@@ -69,7 +69,7 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
             figures += f". In conversions, {of_conversions}"
             is_worse |= converts_worse
     if is_worse:
-        raise InputError(
+        raise CandidateRefused(
             f"version {candidate.version} fails validation: {figures}. {live.version} stays live; "
             "--force replaces it all the same."
         )

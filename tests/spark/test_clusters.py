@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import gace_core
+from gace_core.errors import CandidateRefused
 from gace_core.spark.settings import KEPT_AT_DEFAULT
 from gace_core.storage.delta_files import snapshot_of
 from tests.support.helpers import ROOT, command, matrix
@@ -81,11 +82,12 @@ run = coerce_to_core_timetable(dag.timetable).next_dagrun_info(
     last_automated_data_interval=None,
     restriction=TimeRestriction(pendulum.datetime(2025, 3, 10), None, catchup=True),
 )
+print(*{status for dag in dags.values() for task in dag.tasks for status in task.skip_on_exit_code})
 print(run.run_after.date(), dag.user_defined_macros["eve"](run))
 """
 
 
-def test_airflow_runs_the_night_that_has_just_ended_also_with_data_intervals(tmp_path):
+def test_airflow_runs_the_night_that_has_just_ended_and_retries_no_refusal(tmp_path):
     if not (uv := shutil.which("uv", path=ROOT / ".installer/bin") or shutil.which("uv")):
         pytest.skip("Airflow's own environment needs uv, which infra/install fetches")
     result = command(
@@ -94,4 +96,5 @@ def test_airflow_runs_the_night_that_has_just_ended_also_with_data_intervals(tmp
         *("python", "-c", IN_AIRFLOW, ROOT / "infra/airflow_dag.py"),
         cwd=tmp_path,
     )
-    assert result.stdout.split()[-2:] == ["2025-03-10", "2025-03-09"], result.stderr[-3000:]
+    expected = [str(CandidateRefused.exit_status), "2025-03-10", "2025-03-09"]
+    assert result.stdout.split()[-3:] == expected, result.stderr[-3000:]

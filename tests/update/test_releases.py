@@ -40,8 +40,9 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     (held_out,) = (later / "warehouse/models" / second / "held-out").iterdir()
     scores = pd.read_parquet(held_out)
     scores.assign(score=scores["score"] / 10).to_parquet(held_out)
-    with pytest.raises(InputError, match="fails validation"):
+    with pytest.raises(InputError, match="fails validation") as refusal:
         promote(spark, config)
+    assert refusal.value.exit_status == 3
     with pytest.raises(InputError, match="fails validation"):
         run(spark, config)
     assert served() == {first}
