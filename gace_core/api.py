@@ -8,7 +8,6 @@ from typing import Any
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from gace_core import storage
 from gace_core.batch.embedding import trained_rows
 from gace_core.batch.udf import embedding_udf
 from gace_core.commands.releases import release
@@ -19,9 +18,9 @@ from gace_core.errors import InputError, require_known
 from gace_core.evaluate.results import Results
 from gace_core.evaluate.stage import evaluate
 from gace_core.ingest.stage import on_ingested
+from gace_core.spark.connectors import connect_to_stores
 from gace_core.spark.engines import is_connect
-from gace_core.spark.s3 import connect_to_s3
-from gace_core.spark.session import require_delta
+from gace_core.spark.requirements import require_delta
 from gace_core.spark.settings import own_settings
 from gace_core.storage import TABLE_PREFIX
 from gace_core.training.encoder.stage import current_encoder
@@ -92,6 +91,6 @@ def _configured(settings: Mapping[str, Any], **inputs: DataFrame | None) -> Iter
             cleanup.callback(spark.catalog.dropTempView, view_name)
             sections[name] = {**(sections.get(name) or {}), "path": TABLE_PREFIX + view_name}
         config = config_from(sections)
-        if any(map(storage.is_remote, config.paths)) and not is_connect(spark):
-            connect_to_s3(spark)
+        if not is_connect(spark):
+            connect_to_stores(spark, config.paths)
         yield config

@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import io
 import os
 import pkgutil
 import sys
@@ -12,12 +13,12 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import date, datetime
 from importlib.util import find_spec
 from typing import IO, TYPE_CHECKING, Any
 
-from gace_core.errors import InputError
+from gace_core.errors import InputError, full_disk_message
 from gace_core.logs import log, log_to_stderr
 
 if TYPE_CHECKING:
@@ -192,9 +193,11 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    options = parser().parse_args(arguments, argparse.Namespace(arguments=arguments))
+    options = parser().parse_args(arguments, argparse.Namespace(arguments=arguments, verbose=False))
     # Summaries hold users' text and Greek letters, and a scheduler's locale may be ASCII.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A notebook has a stream of its own, which takes any text.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # PySpark says so at each use of pandas 3, on which all that gace uses of it works.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     log_to_stderr()
@@ -206,16 +209,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
             _show(_execute(options, spark_messages))
         except InputError as error:
             print(f"gace: {error}", file=sys.stderr)
-            return 2
+            return error.exit_status
         except KeyboardInterrupt:
             print("gace: interrupted", file=sys.stderr)
             return 1
-        except Exception:
+        except Exception as error:
+            if not options.verbose and (message := full_disk_message(error)):
+                print(f"gace: {message}", file=sys.stderr)
+                return 1
             spark_messages.seek(0)
             sys.stderr.write(spark_messages.read()[-5000:].decode(errors="replace"))
             traceback.print_exc()
             return 1
     return 0
+
+
+def run_job(arguments: Sequence[str]) -> None:
+    """Exit only on a failure: a platform that runs jobs in IPython takes any exit for one."""
+    if status := main(arguments):
+        sys.exit(status)
 
 
 def _show(answer: str) -> None:
@@ -229,6 +241,8 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     from gace_core.config.loading import load_config
 
     started, place = time.monotonic(), f"gace_core.{COMMANDS[options.command][0]}"
+    if options.command != "serve":
+        _require_spark()
     if options.command == "init":
         return pkgutil.resolve_name(place)(options.files, options.out, options.encoding)
     command_options = {name: getattr(options, name) for name in options.option_names}
@@ -250,7 +264,7 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     from gace_core.spark.settings import own_settings
 
     with ExitStack() as cleanup:
-        with _stderr_to(sys.stderr if options.verbose else spark_messages):
+        with nullcontext() if options.verbose else _stderr_to(spark_messages):
             spark, announcement = _start_engine(options, config, place, cleanup)
         log.info(announcement)
         # These start only now, so that their messages reach the user.
@@ -265,22 +279,41 @@ def _execute(options: argparse.Namespace, spark_messages: IO[bytes]) -> str:
     return f"\n{summary}\nDone in {time.monotonic() - started:.0f} s."
 
 
+def _require_spark() -> None:
+    """Do so before any import that an earlier Spark would fail on."""
+    if not find_spec("pyspark"):
+        raise InputError("this environment can only serve: run `infra/install` without --serve")
+    from gace_core.spark.requirements import require_version
+
+    require_version()
+
+
 def _start_engine(
     options: argparse.Namespace, config: "Config", place: str, cleanup: ExitStack
 ) -> tuple["SparkSession", str]:
     """Return the session, and a line that says which it is. `place` is the command's function."""
+    from gace_core import storage
     from gace_core.commands.engine_choice import choose_engine
     from gace_core.commands.work_size import rows_of_work, unread_rows
     from gace_core.spark import small_jobs
+    from gace_core.spark.connectors import connect_to_stores
     from gace_core.spark.engines import is_connect
-    from gace_core.spark.session import preload_fits, start_spark
+    from gace_core.spark.requirements import require_delta
+    from gace_core.spark.session import preload_fits, running_spark, start_spark
 
     named = (getattr(options, name, None) for name in ("pairs", "log", "users", "source"))
     given, follows = list(filter(None, named)), getattr(options, "follow", False)
     trains = options.command in (*WITH_FITS, "build-graph")
     is_refresh = options.command == "refresh" and config.refresh.is_frequent
     rows = unread_rows(config) if is_refresh else rows_of_work(config, given)
-    choice = choose_engine(config, given, rows, options.master, is_refresh, trains)
+    running = running_spark()
+    master = running.sparkContext.master if running else options.master
+    choice = choose_engine(config, given, rows, master, is_refresh, trains)
+    if running:
+        # It belongs to the caller, so it keeps its settings and is not stopped.
+        require_delta(running)
+        connect_to_stores(running, [*config.paths, *map(storage.canonical, given)])
+        return running, f"Spark {running.version} runs this in the session that is there"
     if choice.is_embedded:
         from gace_core.spark.embedded import start_embedded
 
@@ -290,7 +323,7 @@ def _start_engine(
         beside.submit(pkgutil.resolve_name, place)
         spark = start_spark(
             options.master,
-            s3=any(path.startswith(("s3://", "s3a://")) for path in [*config.paths, *given]),
+            paths=[*config.paths, *given],
             small=not follows and rows_of_work(config, given) <= small_jobs.MOST_ROWS,
         )
         if options.command in WITH_BACKTEST:

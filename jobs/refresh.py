@@ -2,7 +2,7 @@
 
 import sys
 
-from gace_core.cli import main
+from gace_core.cli import run_job
 
 if __name__ == "__main__":
-    sys.exit(main(["refresh", *sys.argv[1:]]))
+    run_job(["refresh", *sys.argv[1:]])

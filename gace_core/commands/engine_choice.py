@@ -35,7 +35,7 @@ def choose_engine(
     """`further_paths` are those that the command's options name, and `rows` is its work."""
     if config.engine == "spark":
         return Choice(False, "`engine` says so")
-    inputs = [*config.paths[1:], *further_paths]
+    inputs = [*config.paths[1:], *map(storage.canonical, further_paths)]
     if need := _need_for_spark(config, inputs, master, is_frequent_refresh):
         if config.engine == "embedded":
             raise InputError(f"engine: this job cannot run embedded, because {need}. Set `auto`.")
@@ -54,8 +54,6 @@ def _need_for_spark(
         return "it was given a Spark to run on"
     if sys.platform != "linux":
         return "only Linux keeps other users out of the embedded engine"
-    if any(path.startswith(("s3://", storage.S3)) for path in [config.warehouse, *inputs]):
-        return "it works on S3"
     if any(path.startswith(storage.TABLE_PREFIX) for path in inputs):
         return "an input is a table"
     tables = [match for path in inputs for match in storage.matches(path) if last_commit(match)]

@@ -22,15 +22,13 @@ NOTHING_READ: Mapping[str, SourceFile] = MappingProxyType({})
 
 
 def rows_of_work(config: Config, further_paths: Sequence[str]) -> float:
-    """Return the stored rows plus those of the files. A remote or unknown size is infinite."""
-    if storage.is_remote(config.warehouse):
-        return math.inf
-    tables = {name: Warehouse(config.warehouse).table(name) for name in INPUT_TABLES}
-    stored = {name: table.snapshot().rows for name, table in tables.items() if table.exists()}
-    rows = sum(count * (ROWS_PER_AD if name == "ads" else 1) for name, count in stored.items())
-    others = [*further_paths, *(source.path for source in config.evaluation.vectors.values())]
+    """Return the stored rows plus those of the files. An unknown size is infinite."""
+    others = [
+        *map(storage.canonical, further_paths),
+        *(source.path for source in config.evaluation.vectors.values()),
+    ]
     return (
-        rows
+        _stored_rows(config)
         + sum(map(_rows_in, others))
         + sum(
             _rows_in(source.path) * (ROWS_PER_AD if source.table == "ads" else 1)
@@ -42,18 +40,23 @@ def rows_of_work(config: Config, further_paths: Sequence[str]) -> float:
 
 def unread_rows(config: Config) -> float:
     """Return the work of a frequent refresh, which does not follow what is stored."""
-    if storage.is_remote(config.warehouse):
-        return math.inf
-    rows = 0.0
+    # An object store has no indexes, so there a refresh does read what is stored.
+    rows = _stored_rows(config) if storage.is_remote(config.warehouse) else 0.0
     for source in config.inputs():
         known = Ledger.load(Warehouse(config.warehouse), source.table).latest
         rows += _rows_in(source.path, known) * (ROWS_PER_AD if source.table == "ads" else 1)
     return rows
 
 
+def _stored_rows(config: Config) -> float:
+    tables = {name: Warehouse(config.warehouse).table(name) for name in INPUT_TABLES}
+    stored = {name: table.snapshot().rows for name, table in tables.items() if table.exists()}
+    return sum(count * (ROWS_PER_AD if name == "ads" else 1) for name, count in stored.items())
+
+
 def _rows_in(path: str, known: Mapping[str, SourceFile] = NOTHING_READ) -> float:
     """Leave out the files that are as they were read, and the Delta tables that have been read."""
-    if path.startswith(storage.TABLE_PREFIX) or storage.is_remote(path):
+    if path.startswith(storage.TABLE_PREFIX):
         return math.inf
     try:
         matches = (m for m in storage.matches(path) if not (m in known and known[m].commit))

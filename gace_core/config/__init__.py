@@ -284,7 +284,7 @@ def _require_link(events: EventsInput, log: ImpressionsInput) -> None:
 
 class Config(Section):
     warehouse: str
-    """The folder or `s3://` URI that holds all tables, models and results."""
+    """The folder or [object store's URI](clusters.md#object-stores) that holds all results."""
     preset: Literal["aliec", "recbole"] | None = None
     """Fills in the usual paths and columns of AliEC's raw files or RecBole's atomic files."""
     timezone: str = "UTC"

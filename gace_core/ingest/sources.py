@@ -81,17 +81,26 @@ def refuse_files_of_tables(paths: Sequence[str]) -> None:
     """A table's folder also holds the files of rows that have been replaced or deleted."""
     holding = {folder: file for file in paths for folder in storage.parents(file)}
     for folder, path in holding.items():
-        if last_commit(folder):
-            kind, way = "Delta", "Give the table's folder as the path"
-        elif storage.exists(f"{folder}/.hoodie"):
-            kind, way = "Hudi", THROUGH_SPARK
-        elif any(".metadata.json" in name for name in storage.names_in(f"{folder}/metadata")):
-            kind, way = "Iceberg", THROUGH_SPARK
-        else:
+        try:
+            kind = _kind_of_table(folder)
+        except PermissionError:  # A role may be limited to a prefix below this folder.
             continue
-        raise InputError(
-            f"{path} is part of the {kind} table {folder}, whose files include deleted rows. {way}."
-        )
+        if kind:
+            way = "Give the table's folder as the path" if kind == "Delta" else THROUGH_SPARK
+            raise InputError(
+                f"{path} is part of the {kind} table {folder}, whose files include deleted rows. "
+                f"{way}."
+            )
+
+
+def _kind_of_table(folder: str) -> str | None:
+    if last_commit(folder):
+        return "Delta"
+    if storage.exists(f"{folder}/.hoodie"):
+        return "Hudi"
+    if any(".metadata.json" in name for name in storage.names_in(f"{folder}/metadata")):
+        return "Iceberg"
+    return None
 
 
 def require_unchanged(file: SourceFile, columns: Sequence[str]) -> None:

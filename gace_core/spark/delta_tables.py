@@ -20,7 +20,7 @@ from gace_core.spark.engines import is_embedded
 from gace_core.spark.local_rows import as_struct, collected
 from gace_core.spark.parquet import arrow_table_of, read_snapshot
 from gace_core.spark.unions import union_with_nulls
-from gace_core.storage.delta_files import Snapshot, open_table, snapshot_of
+from gace_core.storage.delta_files import Snapshot, open_table, snapshot_of, storage_options
 
 BY_DAY = ["day"]
 SMALL_FILE = "spark.databricks.delta.optimize.minFileSize"
@@ -101,11 +101,18 @@ class DeltaInProcess(DeltaInSpark):
             configuration=properties or None,
             predicate=where,
             schema_mode="merge" if where else "overwrite",
+            storage_options=storage_options(self.path),
         )
 
     def append(self, rows: DataFrame) -> None:
         if len(table := collected(rows)):
-            deltalake.write_deltalake(self.path, table, mode="append", schema_mode="merge")
+            deltalake.write_deltalake(
+                self.path,
+                table,
+                mode="append",
+                schema_mode="merge",
+                storage_options=storage_options(self.path),
+            )
 
     def delete(self, where: str) -> None:
         if self._partitions == BY_DAY:

@@ -31,7 +31,9 @@ class HorovodGroup(ProcessGroup):
 
     def __init__(self, timeout: int) -> None:
         hvd.init()
-        self.rank, self.size, self.local_rank = hvd.rank(), hvd.size(), hvd.local_rank()
+        self.rank = hvd.rank()
+        self.size = hvd.size()
+        self.local_rank = hvd.local_rank()
         self.timeout = timeout
 
     def exchange(self, summed: Tensor, listed: list[Tensor]) -> Exchange:

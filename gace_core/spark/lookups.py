@@ -22,7 +22,7 @@ from gace_core.storage import handover
 
 @dataclass(frozen=True)
 class Questions(Layer):
-    """It stands in for a layer, finds nothing, and notes the keys and cutoffs that it is asked."""
+    """A stand-in for a layer, which finds nothing and notes the keys and cutoffs asked of it."""
 
     asked: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
@@ -45,7 +45,7 @@ class Questions(Layer):
 
 @dataclass(frozen=True)
 class Answers(Layer):
-    """It reads as the whole layer does, for the questions of one task."""
+    """A part of a layer, which reads as the whole does for the questions of one task."""
 
     asker: int = 0
 

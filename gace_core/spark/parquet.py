@@ -1,9 +1,7 @@
 """Plain Parquet in Spark. It would look for a path without a scheme on `fs.defaultFS`."""
 
 import json
-import os
 import shutil
-import uuid
 import weakref
 
 import pyarrow as pa
@@ -13,7 +11,8 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import StructType
 
 from gace_core import storage
-from gace_core.spark.engines import is_embedded, scratch_folder
+from gace_core.spark.engines import is_embedded
+from gace_core.spark.local_files import downloaded, local_data_files, local_table, new_folder
 from gace_core.spark.local_rows import local_rows, shielded
 from gace_core.storage.delta_files import Snapshot
 
@@ -30,7 +29,17 @@ def read_parquet(
         reader = spark.read.schema(schema) if schema else spark.read
         return reader.parquet(*map(storage.url, paths))
     reader = spark.read.schema(_without_metadata(schema)) if schema else spark.read
-    return shielded(reader.parquet(*map(storage.url, paths)))
+    if not any(map(storage.is_remote, paths)):
+        return shielded(reader.parquet(*map(storage.url, paths)))
+    folder = new_folder()
+    copies = [downloaded(path, f"{folder}/{number}") for number, path in enumerate(paths)]
+    return _removing_at_last(folder, read_parquet(spark, *copies, schema=schema))
+
+
+def _removing_at_last(folder: str, rows: DataFrame) -> DataFrame:
+    """Return the rows. The folder goes once no query can read them."""
+    weakref.finalize(rows._plan, shutil.rmtree, folder, ignore_errors=True)
+    return rows
 
 
 def _without_metadata(schema: StructType | str) -> str:
@@ -55,19 +64,14 @@ def read_snapshot(spark: SparkSession, table: str, snapshot: Snapshot) -> DataFr
     if snapshot.size < MOST_COPIED_BYTES:
         batches = arrow_table_of(table, snapshot).combine_chunks().to_batches()
         return local_rows(spark, batches, schema)
-    # That engine finds partitions only in a whole folder, so it gets one of links to the files.
-    folder = f"{scratch_folder()}/{uuid.uuid4()}"
-    for file in snapshot.files:
-        os.makedirs(os.path.dirname(link := folder + file.removeprefix(table)), exist_ok=True)
-        os.symlink(file, link)
-    rows = read_parquet(spark, folder, schema=schema)
-    weakref.finalize(rows._plan, shutil.rmtree, folder, ignore_errors=True)
+    # That engine finds partitions only in a whole folder.
+    folder = local_table(table, snapshot.files)
+    rows = _removing_at_last(folder, read_parquet(spark, folder, schema=schema))
     return rows.select(*schema.names)
 
 
 def arrow_table_of(table: str, snapshot: Snapshot) -> pa.Table:
     schema = to_arrow_schema(StructType.fromJson(json.loads(snapshot.schema)))
-    files = pyarrow.dataset.dataset(
-        list(snapshot.files), schema, partitioning="hive", partition_base_dir=table
-    )
-    return files.to_table()
+    home, files = local_data_files(table, snapshot.files)
+    dataset = pyarrow.dataset.dataset(files, schema, partitioning="hive", partition_base_dir=home)
+    return dataset.to_table()

@@ -29,13 +29,12 @@ class Summary:
         return Summary(self.outputs | other.outputs, self.notes + other.notes)
 
     def __str__(self) -> str:
-        lines = [
-            "Wrote:"
-            if self.outputs
-            else "Nothing was written."
-            if self.notes
-            else "Everything is up to date; nothing was written."
-        ]
+        if self.outputs:
+            lines = ["Wrote:"]
+        elif self.notes:
+            lines = ["Nothing was written."]
+        else:
+            lines = ["Everything is up to date; nothing was written."]
         for path, details in self.outputs.items():
             lines += [f"  {path}", *(f"      {detail}" for detail in details)]
         return "\n\n".join([*self.notes, "\n".join(lines)])
@@ -45,7 +44,9 @@ class Summary:
 def step(title: str) -> Iterator[None]:
     """Announce a piece of work, and say how far it is for as long as it lasts."""
     log.info(title)
-    spark, started, finished = SparkSession.getActiveSession(), time.monotonic(), threading.Event()
+    spark = SparkSession.getActiveSession()
+    started = time.monotonic()
+    finished = threading.Event()
 
     def beat() -> None:
         before: dict[int, tuple[int, int]] = {}

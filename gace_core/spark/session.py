@@ -3,19 +3,20 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from threading import Thread
 
-from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.errors import PySparkException
+from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
+from gace_core import storage
 from gace_core.errors import InputError
 from gace_core.model.features.gpus import has_gpu_driver
 from gace_core.spark import processes, setup, small_jobs, worker_daemon
+from gace_core.spark.connectors import connect_to_stores
 from gace_core.spark.engines import is_connect, is_embedded, runs_in_driver
-from gace_core.spark.s3 import connect_to_s3
+from gace_core.spark.requirements import require_delta
 
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
@@ -32,17 +33,19 @@ def start_spark(
     conf: Mapping[str, str] | None = None,
     s3: bool = False,
     small: bool = False,
+    paths: Sequence[str] = (),
 ) -> SparkSession:
     """A session on `master`, or on the one that `spark-submit` or Spark's defaults name.
 
-    With `s3` it can also reach S3, as the AWS variables and profile say. `small` suits
-    a local Spark to a few megabytes of data.
+    It can also reach the object stores of these `paths`, and with `s3` any bucket on S3. `small`
+    suits a local Spark to a few megabytes of data.
     """
+    paths = [*map(storage.canonical, paths), *(["s3a://"] if s3 else [])]
     builder = SparkSession.builder.appName("gace").config(map={**DELTA, **NO_CALL_SITES})
     if "SPARK_REMOTE" in os.environ and not master:
         builder = SparkSession.builder
     elif "PYSPARK_GATEWAY_PORT" not in os.environ:
-        builder = _prepare_launch(builder, master, s3)
+        builder = _prepare_launch(builder, master, paths)
         if small and setup.uses_own_spark():
             builder = builder.config(map={**small_jobs.LAUNCH_SETTINGS})
     elif master:
@@ -51,8 +54,7 @@ def start_spark(
     require_delta(spark)
     if is_connect(spark):
         return spark
-    if s3:
-        connect_to_s3(spark)
+    connect_to_stores(spark, paths)
     for key, value in (
         _defaults(spark) | (small_jobs.SQL_SETTINGS if small and runs_in_driver(spark) else {})
     ).items():
@@ -62,6 +64,12 @@ def start_spark(
         # Only now is the master known. Local tasks read the driver's own settings.
         spark.sparkContext._conf.setIfMissing("spark.python.daemon.module", worker_daemon.__name__)
     return spark
+
+
+def running_spark() -> SparkSession | None:
+    """Return the session that this process already has, as a notebook does."""
+    session = SparkSession._instantiatedSession
+    return session if session and session._sc._jsc else None
 
 
 def preload_fits(spark: SparkSession) -> None:
@@ -122,7 +130,7 @@ def _defaults(spark: SparkSession) -> dict[str, str]:
 
 
 def _prepare_launch(
-    builder: SparkSession.Builder, master: str | None, s3: bool
+    builder: SparkSession.Builder, master: str | None, paths: Sequence[str]
 ) -> SparkSession.Builder:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise InputError(
@@ -131,19 +139,9 @@ def _prepare_launch(
         )
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if setup.uses_own_spark():
-        setup.configure_own_spark(s3)
+        setup.configure_own_spark(
+            {storage.bucket_of(path).extra for path in paths if storage.is_remote(path)}
+        )
     if master:
         builder = builder.master(master)
     return builder
-
-
-def require_delta(spark: SparkSession) -> None:
-    try:
-        spark.catalog.currentDatabase()
-    except (Py4JJavaError, PySparkException) as error:
-        if "delta" not in str(error).lower():
-            raise
-        raise InputError(
-            "this Spark has no Delta Lake: run the job as "
-            f"`spark-submit --packages {setup.delta_package()} jobs/COMMAND.py CONFIG`"
-        ) from None

@@ -9,8 +9,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Collection
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 import pyspark
 
@@ -42,16 +44,50 @@ appender.console.layout.pattern = %d{HH:mm:ss} %p %c{1}: %m%n%ex
 """
 
 
+class Connector(NamedTuple):
+    """The JARs by which Spark reaches one kind of object store."""
+
+    package: str
+    """In Maven, where `{hadoop}` stands for the version of Spark's Hadoop."""
+    jars: tuple[str, ...]
+    """The beginnings of the names of the JARs that Spark lacks, with the package's own first."""
+    is_shaded: bool = False
+    """It works beside Spark's libraries only as the one JAR that hides its own."""
+
+
+# The keys are the stores' extras.
+CONNECTORS = {
+    "s3": Connector(
+        "org.apache.hadoop:hadoop-aws:{hadoop}", ("org.apache.hadoop_hadoop-aws", "software.amazon")
+    ),
+    "azure": Connector(
+        "org.apache.hadoop:hadoop-azure:{hadoop}",
+        ("org.apache.hadoop_hadoop-azure", "org.wildfly.openssl"),
+    ),
+    "gcs": Connector(
+        "com.google.cloud.bigdataoss:gcs-connector:4.0.4",
+        ("com.google.cloud.bigdataoss_gcs-connector",),
+        is_shaded=True,
+    ),
+}
+# `--packages` cannot ask for a shaded JAR, but Ivy, which it runs, can.
+SHADED_JAR = """\
+<ivy-module version="2.0" xmlns:m="m">
+  <info organisation="gace" module="connector"/>
+  <dependencies>
+    <dependency org="{0}" name="{1}" rev="{2}" transitive="false" conf="default">
+      <artifact name="{1}" type="jar" m:classifier="shaded"/>
+    </dependency>
+  </dependencies>
+</ivy-module>
+"""
+
+
 def delta_package() -> str:
     spark_series = ".".join(pyspark.__version__.split(".")[:2])
     delta = metadata.version("delta-spark")
     artifact = "delta-spark" if delta.startswith("4.0.") else f"delta-spark_{spark_series}"
     return f"io.delta:{artifact}_2.13:{delta}"
-
-
-def s3_package() -> str:
-    hadoop = next((OWN_SPARK / "jars").glob("hadoop-client-api-*.jar")).stem.rpartition("-")[2]
-    return f"org.apache.hadoop:hadoop-aws:{hadoop}"
 
 
 def uses_own_spark() -> bool:
@@ -60,13 +96,9 @@ def uses_own_spark() -> bool:
     return home == OWN_SPARK.resolve() and OWN_SPARK.is_relative_to(sys.prefix)
 
 
-def configure_own_spark(s3: bool = False) -> None:
-    if s3 and not any((OWN_SPARK / "jars").glob("*hadoop-aws*.jar")):
-        print("Fetching S3 support for Spark, once (550 MB)", file=sys.stderr, flush=True)
-        # Among Spark's own JARs: it is too large to send to executors with every job.
-        _fetch(
-            s3_package(), ("software.amazon", "org.apache.hadoop_hadoop-aws"), OWN_SPARK / "jars"
-        )
+def configure_own_spark(stores: Collection[str] = ()) -> None:
+    for store in stores:
+        _add_connector(store)
     conf = OWN_SPARK / "conf"
     jars = conf / delta_package().replace(":", "_")
     defaults = conf / "spark-defaults.conf"
@@ -88,6 +120,16 @@ def configure_own_spark(s3: bool = False) -> None:
     defaults.write_text("".join(f"{key} {value}\n" for key, value in settings.items()))
 
 
+def _add_connector(store: str) -> None:
+    """Put it among Spark's own JARs: it is too large to send to executors with every job."""
+    connector = CONNECTORS[store]
+    jars = OWN_SPARK / "jars"
+    if not any(jars.glob(f"{connector.jars[0]}*.jar")):
+        print(f"Fetching Spark's connector for {store}, once", file=sys.stderr, flush=True)
+        hadoop = next(jars.glob("hadoop-client-api-*.jar")).stem.rpartition("-")[2]
+        _fetch(connector.package.format(hadoop=hadoop), connector.jars, jars, connector.is_shaded)
+
+
 def _pin_spark_home() -> None:
     """Lets a scheduler call this environment's spark-submit without activating it."""
     finder = Path(sys.prefix, "bin", "find-spark-home")
@@ -101,28 +143,40 @@ def _settings_in(text: str) -> list[tuple[str, str]]:
     return [(key, value) for key, _, value in lines if key != "#"]
 
 
-def _fetch(package: str, kept: tuple[str, ...], destination: Path) -> None:
+def _fetching_command(package: str, scratch: Path, is_shaded: bool) -> list[str | Path]:
+    """Return the command that puts the package's JARs into the folder `jars` of `scratch`."""
+    if is_shaded:
+        module = scratch / "ivy.xml"
+        module.write_text(SHADED_JAR.format(*package.split(":")))
+        ivy: list[str | Path] = [OWN_SPARK / "bin" / "spark-class", "org.apache.ivy.Main"]
+        names = scratch / "jars" / "[organisation]_[artifact]-[revision].[ext]"
+        return [*ivy, "-ivy", module, "-cache", scratch / "cache", "-retrieve", names]
+    nothing = scratch / "nothing.py"
+    nothing.touch()
+    options = ["--packages", package, "--conf", f"spark.jars.ivy={scratch}"]
+    return [OWN_SPARK / "bin" / "spark-submit", *options, "--properties-file", nothing, nothing]
+
+
+def _fetch(package: str, kept: tuple[str, ...], destination: Path, is_shaded: bool = False) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        nothing = Path(scratch, "nothing.py")
-        nothing.touch()
-        command = [
-            *(OWN_SPARK / "bin" / "spark-submit", "--packages", package),
-            *("--conf", f"spark.jars.ivy={scratch}", "--properties-file", nothing, nothing),
-        ]
+        command = _fetching_command(package, Path(scratch), is_shaded)
         variables = {"SPARK_HOME": str(OWN_SPARK), "PYSPARK_PYTHON": sys.executable}
         result = subprocess.run(
             list(map(str, command)), env=os.environ | variables, capture_output=True, text=True
         )
         if result.returncode:
-            raise InputError(f"could not fetch {package}:\n{result.stderr[-1500:]}")
+            messages = result.stdout + result.stderr
+            raise InputError(f"could not fetch {package}:\n{messages[-1500:]}")
         destination.mkdir(parents=True, exist_ok=True)
         # The other dependencies are in Spark already, in the versions it needs.
-        for jar in (jar for start in kept for jar in Path(scratch, "jars").glob(f"{start}*.jar")):
-            shutil.move(jar, destination / jar.name)
+        # The first comes last, since it is the sign that all are there.
+        for start in reversed(kept):
+            for jar in Path(scratch, "jars").glob(f"{start}*.jar"):
+                shutil.move(jar, destination / jar.name)
 
 
 if __name__ == "__main__":
     try:
-        configure_own_spark(s3="--s3" in sys.argv)
+        configure_own_spark([store for store in CONNECTORS if f"--{store}" in sys.argv])
     except InputError as error:
         sys.exit(f"gace: {error}")

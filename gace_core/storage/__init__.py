@@ -1,6 +1,6 @@
 """All reading and writing of inputs and the warehouse that does not go through Spark.
 
-A path is a local one, or an `s3a://` URI, which is how Spark spells S3.
+A path is a local one, or the URI of an object store as Spark spells it.
 """
 
 import glob
@@ -13,8 +13,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote
@@ -24,17 +22,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gace_core.errors import InputError
+from gace_core.storage import stores
+from gace_core.storage.stores import bucket_of
 
-S3 = "s3a://"
 TABLE_PREFIX = "table:"
 # Hadoop also writes a URI with one slash, as in `dbfs:/x`.
 URI = re.compile(
     r"(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*):(?://(?P<host>[^/]*)|(?=/))(?P<path>.*)", re.S
 )
+AZURE_HOST = re.compile(r"[^@]+@[a-z0-9]+\.dfs\.core\.windows\.net")
 
 
 def is_remote(path: str) -> bool:
-    return path.startswith(S3)
+    return path.startswith(stores.PREFIXES)
 
 
 def canonical(path: str | os.PathLike[str]) -> str:
@@ -46,50 +46,26 @@ def canonical(path: str | os.PathLike[str]) -> str:
     scheme, host = uri["scheme"].lower(), uri["host"]
     if scheme == "file" and host in (None, "", "localhost") and uri["path"]:
         return str(Path(unquote(uri["path"])).resolve())
-    if scheme in ("s3", "s3a") and host:
-        return S3 + host + uri["path"].rstrip("/")
+    scheme = stores.OTHER_SPELLINGS.get(scheme, scheme)
+    if scheme == "abfss" and not AZURE_HOST.fullmatch(host or ""):
+        raise InputError(f"{path}: write it as abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/…")
+    if scheme in stores.KINDS and host:
+        return f"{scheme}://{host}{uri['path'].rstrip('/')}"
     mount = f", such as /dbfs{uri['path']}" if scheme == "dbfs" else ""
-    raise InputError(f"{path}: give an s3://bucket/… URI, or a local or mounted path{mount}")
+    raise InputError(
+        f"{path}: give an s3://bucket/…, gs://bucket/… or abfss://… URI, or a local or mounted "
+        f"path{mount}"
+    )
 
 
 def filesystem(path: str) -> fsspec.AbstractFileSystem:
-    if not is_remote(path):
-        return fsspec.filesystem("file", auto_mkdir=True)
-    if not find_spec("s3fs"):
-        raise InputError(f"{path} needs the package s3fs: install gace[s3]")
-    # Spark writes there too, so a remembered listing would be stale.
-    return fsspec.filesystem(
-        "s3a", use_listings_cache=False, client_kwargs={"region_name": s3_region()}
-    )
-
-
-def s3_region() -> str | None:
-    """Python's client and Spark's each overlook some of the places where one may be named."""
-    return os.environ.get("AWS_REGION") or _boto_region(
-        *map(os.environ.get, ("AWS_DEFAULT_REGION", "AWS_PROFILE", "AWS_CONFIG_FILE"))
-    )
-
-
-@cache
-def _boto_region(*_variables: str | None) -> str | None:
-    import botocore.session
-
-    return botocore.session.get_session().get_config_variable("region")
-
-
-@cache
-def bucket_region(bucket: str) -> str | None:
-    """Return the region that the bucket itself names, or else the configured one."""
-    reply = filesystem(S3).call_s3("head_bucket", Bucket=bucket)
-    return reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or s3_region()
-
-
-def s3_endpoint() -> str | None:
-    return os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if is_remote(path):
+        return bucket_of(path).filesystem()
+    return fsspec.filesystem("file", auto_mkdir=True)
 
 
 def exists(path: str) -> bool:
-    return filesystem(path).exists(path) if is_remote(path) else os.path.exists(path)
+    return bucket_of(path).exists(path) if is_remote(path) else os.path.exists(path)
 
 
 def _entries(folder: str) -> dict[str, bool]:
@@ -98,8 +74,8 @@ def _entries(folder: str) -> dict[str, bool]:
         # fsspec would ask for each file's status, which takes twenty times as long.
         entries = os.scandir(folder) if os.path.isdir(folder) else ()
         return dict(sorted((entry.name, entry.is_file()) for entry in entries))
-    system = filesystem(folder)
-    listed = system.ls(folder, detail=True) if system.isdir(folder) else []
+    with bucket_of(folder).reaching(folder) as client:
+        listed = client.ls(folder, detail=True) if client.isdir(folder) else []
     named = ((entry["name"].rpartition("/")[2], entry["type"] == "file") for entry in listed)
     # An object store may list a folder's own marker, whose name is empty.
     return dict(sorted(entry for entry in named if entry[0]))
@@ -118,7 +94,8 @@ def matches(pattern: str) -> list[str]:
     if exists(pattern):
         return [pattern]
     if is_remote(pattern):
-        paths = [S3 + key for key in filesystem(pattern).glob(pattern)]
+        with bucket_of(pattern).reaching(pattern) as client:
+            paths = map(bucket_of(pattern).uri_of, client.glob(pattern))
         return sorted(path for path in paths if not path.rpartition("/")[2].startswith("."))
     return sorted(glob.glob(pattern, recursive=True))
 
@@ -137,7 +114,7 @@ def files_under(path: str) -> list[str]:
 def change_marker(path: str) -> str:
     """Differs once the file has been written to, even if its modification time was restored."""
     if is_remote(path):
-        return filesystem(path).info(path)["ETag"]
+        return bucket_of(path).tag_of(path)
     status = os.stat(path)
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 

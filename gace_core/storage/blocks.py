@@ -67,7 +67,7 @@ def rows_with_keys(blocks: Sequence[Block], wanted: np.ndarray) -> Iterator[pa.R
 
 @dataclass(frozen=True)
 class Locations:
-    """For each of some keys, the first block that has it and its place there."""
+    """The first block that has each of some keys, and its place there."""
 
     block: np.ndarray
     """It is -1 where no block has the key."""

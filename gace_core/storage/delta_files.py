@@ -101,8 +101,15 @@ _last_read: dict[str, tuple[Commit, Snapshot]] = {}
 
 
 def open_table(table: str, version: int | None = None) -> DeltaTable:
-    options = _s3_options(table) if storage.is_remote(table) else None
-    return DeltaTable(table, version, storage_options=options)
+    return DeltaTable(table, version, storage_options=storage_options(table))
+
+
+def storage_options(table: str) -> dict[str, str] | None:
+    """Return what delta-rs needs to reach the table."""
+    if not storage.is_remote(table):
+        return None
+    options = storage.bucket_of(table).delta_options()
+    return {name: value for name, value in options.items() if value}
 
 
 def snapshot_of(table: str, version: int | None = None) -> Snapshot:
@@ -194,20 +201,3 @@ def label_of(table: str, column: str) -> str | None:
     """Return the value of a column that is the same in all rows, if the table has any."""
     batches = read_batches(table, [column]) if storage.exists(f"{table}/_delta_log") else []
     return next((batch[column][0].as_py() for batch in batches if len(batch)), None)
-
-
-def _s3_options(table: str) -> dict[str, str]:
-    """Return what s3fs finds, so that both reach the same bucket. delta-rs follows no redirect."""
-    import botocore.session
-
-    session = botocore.session.get_session()
-    keys = (credentials := session.get_credentials()) and credentials.get_frozen_credentials()
-    options = {
-        "aws_access_key_id": keys and keys.access_key,
-        "aws_secret_access_key": keys and keys.secret_key,
-        "aws_session_token": keys and keys.token,
-        "aws_region": storage.bucket_region(table.removeprefix(storage.S3).partition("/")[0]),
-        "aws_endpoint_url": storage.s3_endpoint(),
-        "aws_allow_http": "true",
-    }
-    return {name: value for name, value in options.items() if value}

@@ -91,10 +91,9 @@ class _Lease:
     """
 
     def __init__(self, folder: str, path: str) -> None:
-        self.folder, self.path = folder, path
-        self.store = storage.filesystem(folder)
-        bucket, key, _ = self.store.split_path(path)
-        self.address = {"Bucket": bucket, "Key": key}
+        self.folder = folder
+        self.path = path
+        self.bucket = storage.bucket_of(folder)
         self.holder = uuid.uuid4().hex
         self.tag: str | None = None
         self.released = threading.Event()
@@ -119,15 +118,17 @@ class _Lease:
         self.released.set()
         self.renewer.join()
         if self._read()[1] == self.holder:
-            self.store.rm_file(self.path)
+            self.bucket.filesystem().rm_file(self.path)
 
     def _read(self) -> tuple[str | None, str | None]:
         """The lock's tag and its holder."""
         try:
-            head = self.store.call_s3("head_object", **self.address)
+            tag = self.bucket.tag_of(self.path)
+            with self.bucket.reaching(self.path) as client:
+                content = client.cat_file(self.path)
         except FileNotFoundError:
             return None, None
-        return head["ETag"], head["Metadata"].get("holder")
+        return tag, content.decode(errors="replace").partition(" ")[0]
 
     def _write(self) -> bool:
         """False if another job has written it since `tag`.
@@ -136,11 +137,10 @@ class _Lease:
         because of its own first try; and a 409 says only that two requests met. The lock tells.
         """
         for tries_left in reversed(range(WRITE_TRIES)):
-            condition = {"IfMatch": self.tag} if self.tag else {"IfNoneMatch": "*"}
-            content = {"Body": uuid.uuid4().hex, "Metadata": {"holder": self.holder}}
+            # S3's tag is a hash of the content, so each write needs another.
+            content = f"{self.holder} {uuid.uuid4().hex}".encode()
             try:
-                written = self.store.call_s3("put_object", **self.address, **content, **condition)
-                self.tag = written["ETag"]
+                self.tag = self.bucket.write_if(self.path, content, self.tag)
                 break
             except OSError:
                 tag, holder = self._read()

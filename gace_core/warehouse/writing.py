@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pyspark.sql import SparkSession
 
 from gace_core.config import Config
+from gace_core.spark.requirements import require_shared
 from gace_core.storage.locks import committing, sole_writer
 from gace_core.warehouse.migrations.steps import migrate
 from gace_core.warehouse.state import State
@@ -23,5 +24,6 @@ def writing(spark: SparkSession, config: Config) -> Iterator[State]:
 def committing_to(spark: SparkSession, config: Config) -> Iterator[State]:
     """Hold the lock for commits, under which nobody else changes the state."""
     with committing(config.warehouse):
+        require_shared(spark, config.warehouse)
         migrate(spark, config)
         yield State.load(Warehouse(config.warehouse))

@@ -24,7 +24,7 @@ from tests.support.nights import day_like
 def test_every_command_has_a_job_file():
     jobs = {path.stem.replace("_", "-"): path.read_text() for path in (ROOT / "jobs").glob("*.py")}
     assert jobs.keys() == COMMANDS.keys()
-    assert all(f'main(["{name}"' in source for name, source in jobs.items())
+    assert all(f'run_job(["{name}"' in source for name, source in jobs.items())
 
 
 def test_help_imports_neither_spark_nor_torch():

@@ -30,7 +30,6 @@ def choose(tmp_path):
         ("training.workers=2", "Horovod"),
         ("impressions.path=stream", "is a table"),
         ("impressions.path=table:log", "is a table"),
-        ("warehouse=s3://bucket/gace", "S3"),
         ("evaluation.embeddings=[id, mf]", "Spark ML fits `mf`"),
     ],
 )
