@@ -30,6 +30,9 @@ TEXT_KINDS, FIELD_KINDS = KINDS[:3], KINDS[1:4]
 # The log has these columns only where it needs them, so that a feature may have their name.
 OPTIONAL_ROLES = ("count", "request_id", "position", "cost", "conversions", "value")
 OPTIONAL_ROLES_OF_EVENTS = ("conversion_id",)
+BID_KINDS = ("cpc", "cpa", "cpm")
+# The columns of `ads` that hold them. No feature's stored name begins with an underscore.
+BID_COLUMNS = tuple(f"_{kind}" for kind in BID_KINDS)
 # A model cannot know these when it ranks, so none of them may be a feature too.
 UNKNOWN_IN_ADVANCE = ("position", "cost", "conversions", "value")
 # Another input that is read from the log's files takes these keys from the log.
@@ -135,6 +138,12 @@ class AdColumns(Section):
     """The ad's id, as in the impressions."""
     group: str | None = None
     """If named, ads with one value compete as variants, such as those of an ad group or a test."""
+    cpc: str | None = None
+    """If named, the ad's bid for a click. An ad has at most one bid above 0."""
+    cpa: str | None = None
+    """If named, its bid for a conversion."""
+    cpm: str | None = None
+    """If named, its bid for a thousand impressions."""
 
 
 class ReportColumns(AdColumns):
@@ -207,13 +216,13 @@ class Input(Section):
     @model_validator(mode="after")
     def _micros_are_amounts(self) -> Self:
         amounts = [
-            *(self.roles.get(role) for role in ("cost", "value")),
+            *(self.roles.get(role) for role in ("cost", "value", *BID_COLUMNS)),
             *self.columns_of("numeric"),
         ]
         for name in self.micros:
             if header_key(name) not in (header_key(str(amount)) for amount in amounts if amount):
                 raise ValueError(
-                    f"micros lists {name!r}, which is no cost, value or numeric column"
+                    f"micros lists {name!r}, which is no cost, value, bid or numeric column"
                 )
         return self
 
@@ -232,7 +241,7 @@ class Input(Section):
     @property
     def roles(self) -> dict[str, IdColumns | None]:
         """The table's columns that are no features, each to the configured one."""
-        return self.columns.model_dump(exclude={"group"})
+        return self.columns.model_dump()
 
     def columns_of(self, kind: str) -> list[str]:
         return getattr(self, kind, [])
@@ -396,6 +405,16 @@ class AdsInput(CatalogueInput):
     """Columns that are joined, in this order, into the text that the sentence model reads."""
     vectors: list[str] = []
     """Columns of your own content vectors, such as an image model's: lists, or `[0.1, 0.2]`."""
+
+    @property
+    def bids(self) -> dict[str, str]:
+        """Return those of the BID_COLUMNS that are named, each to the configured column."""
+        named = (getattr(self.columns, kind) for kind in BID_KINDS)
+        return {stored: name for stored, name in zip(BID_COLUMNS, named, strict=True) if name}
+
+    @property
+    def roles(self) -> dict[str, IdColumns | None]:
+        return self.columns.model_dump(exclude={"group", *BID_KINDS}) | self.bids
 
     def columns_of(self, kind: str) -> list[str]:
         """A group is also a category, and the first."""

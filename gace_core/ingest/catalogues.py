@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.inputs import InputWithFeatures, ReportedAdsInput, UsersInput
+from gace_core.config.inputs import BID_COLUMNS, InputWithFeatures, ReportedAdsInput, UsersInput
 from gace_core.errors import InputError
 from gace_core.ingest.alarms import Alarm, blank_columns, count_is_off, is_sudden_loss
 from gace_core.ingest.fields import LATEST
@@ -28,6 +28,7 @@ DESCRIBED_AT = "_described_at"
 def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitStack) -> Update:
     source, total = plan.validator.source, staged.total.rows
     features = source.features()
+    described = [*features, *(name for name in BID_COLUMNS if name in source.roles)]
     read = cached(_with_repeats(staged.rows, plan.validator), cleanup)
     is_usable = F.isnull("reason")
     is_kept = is_usable & ~F.col("repeat")
@@ -45,7 +46,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     rows, table = read.where(is_kept), Warehouse(config.warehouse).table(plan.table)
     outdated = None
     if isinstance(source, ReportedAdsInput):
-        rows = _with_earlier_ads(rows, table, list(features))
+        rows = _with_earlier_ads(rows, table, described)
         outdated = None if plan.is_whole else [file.checksum for file in plan.read]
     elif plan.before.files:
         counts = dict(zip(features, filled, strict=True))
@@ -62,7 +63,7 @@ def catalogue_update(plan: Plan, staged: Staged, config: Config, cleanup: ExitSt
     }
     ledger = plan.after.changed(currencies=currencies, open_lines=staged.open_lines)
     lines = [summary_line(staged.total, rejected, remarks), *reasons]
-    further = [name for name in rows.columns if name in (*features, DESCRIBED_AT, IS_DROPPED)]
+    further = [name for name in rows.columns if name in (*described, DESCRIBED_AT, IS_DROPPED)]
     commit = partial(table.replace, rows, further)
     return Update(plan, rows, read, commit, ledger, lines, outdated, alarms, rejected=rejected)
 

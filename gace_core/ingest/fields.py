@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config.inputs import (
+    BID_COLUMNS,
     MILLION,
     TEXT_KINDS,
     UNKNOWN_IN_ADVANCE,
@@ -51,13 +52,14 @@ def fields_of(source: Input, zone: str, date_order: str | None) -> list[Field]:
         "value": (pa.float64(), numbers),
         "cost": (pa.float64(), numbers),
     }
+    roles |= dict.fromkeys(BID_COLUMNS, (pa.float64(), partial(_within, numbers, 0, 1e15)))
     if source.has_totals:
         counts = partial(values.parse_counts, decimal=source.decimal)
         roles |= {"count": (pa.int32(), counts), "click": (pa.int32(), counts)}
     if not isinstance(source, UsersInput):
         roles["user_id"] = (pa.string(), _as_visitors)
     # An order's further lines need not repeat what it came from.
-    optional = [*UNKNOWN_IN_ADVANCE]
+    optional = [*UNKNOWN_IN_ADVANCE, *BID_COLUMNS]
     optional += ["ad_id", "impression_id"] if "conversion_id" in source.roles else []
     fields = [
         Field(

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from gace_core.config.inputs import (
     TEXT_KINDS,
+    AdsInput,
     ImpressionsInput,
     Input,
     LogInput,
@@ -217,7 +218,12 @@ class Validator:
             is_total = values.matching(columns[key.name], report_lines.TOTAL)
             for name in source.features(*TEXT_KINDS):
                 is_total = is_total & values.mask(columns[name].is_null())
-            return {f"column {source.roles[key.name]!r}: a row of totals; delete it": is_total}
+            faults = {f"column {source.roles[key.name]!r}: a row of totals; delete it": is_total}
+            if isinstance(source, AdsInput) and len(source.bids) > 1:
+                bids = sum(values.mask(pc.greater(columns[name], 0)) for name in source.bids)
+                cause = f"columns {list(source.bids.values())}: an ad has more than one bid"
+                faults[cause] = np.greater(bids, 1)
+            return faults
         ahead = pc.greater(columns["time"], pa.scalar(datetime.now(UTC) + CLOCK_SLACK))
         faults = {f"column {source.columns.time!r}: a time in the future": values.mask(ahead)}
         if source.has_totals:

@@ -26,7 +26,7 @@ OF_VECTORS = ("embedding", "prior", "ad_row", "is_warm")
 
 
 def ad_entries(ads: pa.Table, manifest: Manifest) -> pa.Table:
-    """Encode ads with their features, `booked_on`, `_counts`, `_shown_on` and OF_VECTORS.
+    """Encode ads with their features, bids, `booked_on`, `_listed`, statistics and OF_VECTORS.
 
     An ad without a vector is not served, but its rows count under its attributes. So it gets the
     complement of its key, under which only `described` finds it.

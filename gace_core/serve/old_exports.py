@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from gace_core.config.inputs import BID_COLUMNS
 from gace_core.errors import InputError
 from gace_core.model.arrays import to_numpy
 from gace_core.model.features.space import field_columns
@@ -37,8 +38,11 @@ def old_ads(paths: Mapping[str, str], manifest: Manifest) -> list[AdBlock]:
     if not ads or not vectors or len(vectors) != len(ads):
         raise InputError("the embeddings lack some ads, so the export is not whole")
     counts, keys = _table(paths["counts"]) or NO_COUNTS, keys_of(ads["ad_id"])
-    vectors = vectors.select(["ad_id", *OF_VECTORS])
-    for other in (vectors.rename_columns(["ad_id", *(f"_{n}" for n in OF_VECTORS)]), counts):
+    names = ["ad_id", "_listed", *(f"_{name}" for name in OF_VECTORS)]
+    vectors = vectors.select(["ad_id", "is_active", *OF_VECTORS]).rename_columns(names)
+    for name in BID_COLUMNS:
+        ads = ads.append_column(name, pa.nulls(len(ads), pa.float64()))
+    for other in (vectors, counts):
         places = _places(keys, keys_of(other["ad_id"]))
         for name in other.column_names[1:]:
             ads = ads.append_column(name, other[name].take(pa.array(places, mask=places < 0)))

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from gace_core import storage
 from gace_core.batch.embedding import of_warm_ads, stored_statistics, with_ad_index
-from gace_core.config.inputs import AdsInput
+from gace_core.config.inputs import BID_COLUMNS, AdsInput
 from gace_core.model.arrays import to_arrow
 from gace_core.model.features.space import UNKNOWN, field_columns
 from gace_core.model.live.layers import BlockLayer
@@ -86,12 +86,12 @@ def layer_of_ads(vectors: DataFrame, target: Target, among: DataFrame | None) ->
 
     A layer of all ads also gets the ended ones that have a description and no vector.
     """
-    features = list(target.manifest.configuration.ads.features())
+    columns = [*target.manifest.configuration.ads.features(), *BID_COLUMNS]
     wanted = vectors.select("ad_id")
     if among is None:
         wanted = wanted.union(target.warehouse.table("ads").read(target.spark).select("ad_id"))
-    ads = catalogue_of(target, wanted, among, features)
-    ads = ads.select("ad_id", *features, F.col("_booked_on").alias("booked_on"))
+    ads = catalogue_of(target, wanted, among, columns)
+    ads = ads.select("ad_id", *columns, "_listed", F.col("_booked_on").alias("booked_on"))
     renamed = (F.col(name).alias(f"_{name}") for name in (*OF_VECTORS, *HASHES))
     rows = ads.join(vectors.select("ad_id", "_counts", "_shown_on", *renamed), "ad_id", "left")
     entries = partial(ad_entries, manifest=target.manifest)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from gace_core.config.inputs import BID_COLUMNS
 from gace_core.spark.json_text import with_json
 from gace_core.warehouse.file_caches import by_id
 from gace_core.warehouse.scope import Scope
@@ -22,6 +23,7 @@ def catalogue(
     """Return the listed ads, and those in `unlisted` as they were last described, if ever.
 
     The columns are ad_id, the features, `_listed`, `_described`, `_booked_on` and `_content_hash`.
+    BID_COLUMNS may be asked for like features. They are null where the catalogue lacks them.
     """
 
     def rows_of(name: str) -> DataFrame:
@@ -29,6 +31,8 @@ def catalogue(
         return table.read(spark) if among is None else by_id("ad_id").rows_like(among, table)
 
     ads = scope.ads(spark) if among is None else rows_of("ads")
+    for name in sorted({*BID_COLUMNS} & {*features} - {*ads.columns}):
+        ads = ads.withColumn(name, F.lit(None).cast("double"))
     flags = [is_listed(ads).alias("_listed"), F.lit(True).alias("_described")]
     ads = ads.select("ad_id", *features, *flags)
     if unlisted is None:
