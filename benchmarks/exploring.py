@@ -30,6 +30,7 @@ from gace_core.model.live.sums import Sums
 from gace_core.serve.requests import Request
 from gace_core.serve.scoring import live_inputs
 from gace_core.serve.served_set import ServedSet
+from gace_core.serve.visits import Visit
 
 BUDGETS, REFRESHES, RUNS, VISITORS = (500, 2000, 10_000), 10, 3, 200
 
@@ -64,8 +65,8 @@ class Run:
 
     def assessed(self) -> tuple[np.ndarray, np.ndarray]:
         request = Request(self.served, self.ads["ad_id"])
-        visit, predictor = request.visit(None, None, None), self.served.models.predictors[CLICK]
-        live, rows = predictor.space.live, request.encoded_rows(visit, {}, None)
+        visit, predictor = Visit.of(self.served), self.served.models.predictors[CLICK]
+        live, rows = predictor.space.live, request.rows(visit, None)
         assert live
         inputs = live_inputs(self.served, CLICK, rows, np.full(len(self.ads), visit.instant))
         inputs["ad_embedding"] = rows["prior"]

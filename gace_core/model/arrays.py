@@ -55,6 +55,8 @@ def distinct_indices(indices: np.ndarray, size: int) -> tuple[np.ndarray, np.nda
 
 def distinct_values(column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """A column's distinct values as text, None among them, and each row's position in those."""
+    if len(column) == 1 and column.type == pa.string():  # A request has one visit.
+        return np.array(column.to_pylist(), object), np.zeros(1, np.int32)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     encoded = column.cast(pa.string()).dictionary_encode(null_encoding="encode")
     return to_numpy(encoded.dictionary), to_numpy(encoded.indices)

@@ -14,12 +14,14 @@ MARGIN = 1e-7
 def uncertainties(counts: np.ndarray, prior_variance: float) -> np.ndarray:
     """The deviation of each ad's effect, from [ads, 3]: impressions, clicks, expected clicks."""
     shown, clicks, expected = counts.astype(float).T
-    rate = shrunk_rate(clicks, shown, (expected / shown.clip(min=MARGIN)).clip(MARGIN, 1))
-    return (1 / prior_variance + (shown * rate * (1 - rate)).clip(min=0)) ** -0.5
+    usual = np.minimum(np.maximum(expected / np.maximum(shown, MARGIN), MARGIN), 1)
+    rate = shrunk_rate(clicks, shown, usual)
+    return 1 / np.sqrt(1 / prior_variance + np.maximum(shown * rate * (1 - rate), 0))
 
 
 def visit_keys(users: np.ndarray, page: str, refresh: int, seed: int) -> np.ndarray:
-    return hashed(users) ^ hashed(np.array([f"{seed} {refresh} {page}"]))
+    keys = hashed(np.array([*users, f"{seed} {refresh} {page}"], object))
+    return keys[:-1] ^ keys[-1]
 
 
 def draws(visits: np.ndarray, ads: np.ndarray) -> np.ndarray:
@@ -32,7 +34,12 @@ def draws(visits: np.ndarray, ads: np.ndarray) -> np.ndarray:
 
 def sampled(scores: np.ndarray, uncertainty: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """The logits to rank by."""
-    return logit(scores.astype(float).clip(MARGIN, 1 - MARGIN)) + DRAW_WIDTH * uncertainty * drawn
+    return logits_of(scores) + DRAW_WIDTH * uncertainty * drawn
+
+
+def logits_of(chances: np.ndarray) -> np.ndarray:
+    """A chance in single precision may have been rounded to 0 or 1."""
+    return logit(np.minimum(np.maximum(chances.astype(float), MARGIN), 1 - MARGIN))
 
 
 def best_places(
@@ -40,6 +47,6 @@ def best_places(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[visits, top] by merit, and whether each has passed an ad with a higher score."""
     places = np.argsort(-merits, axis=1, kind="stable")
-    in_order = np.take_along_axis(scores, places, axis=1)
+    in_order = scores[np.arange(len(scores))[:, None], places]
     best_left = np.maximum.accumulate(in_order[:, ::-1], axis=1)[:, ::-1]
     return places[:, :top], (in_order < best_left)[:, :top]

@@ -32,14 +32,16 @@ def combined(first: Batch, *others: Batch) -> Batch:
 def model_inputs(
     space: FeatureSpace, rows: Batch, stores: Stores, cutoffs: np.ndarray, times: np.ndarray
 ) -> Batch:
-    """Give encoded rows their offset, and the live statistics of their cutoffs.
+    """Give encoded rows their offset, and the live statistics of their cutoffs, or of one for all.
 
     The offset holds the rows' `baseline_score` and the corrections' `shift`, if they have them.
     """
     inputs, live = dict(rows), space.live
-    if space.conversions:  # It tells of clicks alone.
-        inputs.pop("baseline_score", None)
-    offsets = space.offsets(inputs.pop("baseline_score", np.full(len(times), np.nan)))
+    baseline_scores = inputs.pop("baseline_score", None)
+    if baseline_scores is None or space.conversions:  # It tells of clicks alone.
+        offsets = np.full(len(times), space.base_logit, np.float32)
+    else:
+        offsets = space.offsets(baseline_scores)
     inputs["offset"] = (offsets + inputs.pop("shift", 0)).astype(np.float32)
     priors = {"prior": inputs.pop("prior")} if "prior" in inputs else {}
     if live:

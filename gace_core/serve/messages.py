@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import (
+    AfterValidator,
     AwareDatetime,
     BaseModel,
     ConfigDict,
@@ -16,34 +17,45 @@ from pydantic import (
 
 MOST_ADS, MOST_DESCRIBED, MOST_BYTES = 2000, 100, 2**20
 MOST_EXPLAINED = 20
+MOST_EXCLUDED, MOST_CONDITIONS = 10_000, 20
+
+
+def _few_to_embed(ads: list) -> list:
+    if list(map(type, ads)).count(dict) > MOST_DESCRIBED:
+        raise ValueError(f"more than {MOST_DESCRIBED} are described, and each takes time to embed")
+    return ads
+
 
 Id = StrictStr | StrictInt | Annotated[StrictFloat, Field(multiple_of=1)]
 Value = StrictStr | StrictInt | StrictFloat | StrictBool | list[Id | StrictFloat] | None
+Cell = StrictStr | StrictInt | StrictFloat | StrictBool | None
+Ads = Annotated[
+    list[Annotated[Id | dict[str, Value], Field(union_mode="left_to_right")]],
+    Field(max_length=MOST_ADS, examples=[["ad-00001", {"ad_id": "x1", "title": "Trail shoes"}]]),
+    AfterValidator(_few_to_embed),
+]
+Bids = Annotated[
+    Annotated[list[dict[str, StrictFloat]], Field(max_length=MOST_ADS)] | Literal["catalogue"],
+    Field(union_mode="left_to_right"),
+]
+Wanted = Annotated[list[Cell], Field(max_length=MOST_ADS)] | Cell
+ABOUT_ADS = f"Known ads' ids, or up to {MOST_DESCRIBED} objects with an ad's columns"
 
 
-class EmbedRequest(BaseModel):
+class Message(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    ads: list[Annotated[Id | dict[str, Value], Field(union_mode="left_to_right")]] = Field(
-        max_length=MOST_ADS,
-        description=f"Known ads' ids, or up to {MOST_DESCRIBED} objects with an ad's columns",
-        examples=[["ad-00001", {"ad_id": "x1", "title": "Trail shoes"}]],
-    )
 
-    @field_validator("ads")
-    @classmethod
-    def _few_to_embed(cls, ads: list) -> list:
-        if list(map(type, ads)).count(dict) > MOST_DESCRIBED:
-            raise ValueError(
-                f"more than {MOST_DESCRIBED} are described, and each takes time to embed"
-            )
-        return ads
+class EmbedRequest(Message):
+    ads: Ads = Field(description=ABOUT_ADS)
 
 
-class VisitRequest(EmbedRequest):
+class VisitRequest(Message):
     user_id: Id | None = Field(None, description="Left out for a visitor without an id")
     page_id: Id | None = Field(None, description="Left out for a log without pages")
-    context: dict[str, Value] | None = Field(None, description="The log's features, by column")
+    context: dict[str, Cell | Annotated[list[Cell], Field(max_length=MOST_ADS)]] | None = Field(
+        None, description="The log's features, by column. A list has a value for each ad."
+    )
     baseline_scores: Annotated[list[StrictFloat], Field(max_length=MOST_ADS)] | None = Field(
         None, description="Your ranker's probability for each ad, if the model was trained with it"
     )
@@ -56,14 +68,14 @@ class VisitRequest(EmbedRequest):
     position: StrictInt | None = Field(None, description="The slot; by default the top one")
 
 
-class ScoreRequest(VisitRequest):
+class ScoreRequest(VisitRequest, EmbedRequest):
     target: Literal["click", "conversion", "value"] = Field(
         "click",
         description="Clicks for each impression, conversions for each click, or their value",
     )
 
 
-class ExplainRequest(VisitRequest):
+class ExplainRequest(VisitRequest, EmbedRequest):
     @field_validator("ads")
     @classmethod
     def _few_to_explain(cls, ads: list) -> list:
@@ -75,13 +87,22 @@ class ExplainRequest(VisitRequest):
 
 
 class RankRequest(VisitRequest):
-    bids: Annotated[list[dict[str, StrictFloat]], Field(max_length=MOST_ADS)] | None = Field(
+    ads: Ads | None = Field(
+        None, description=f"{ABOUT_ADS}. By default all active ads that are booked on the page."
+    )
+    where: Annotated[dict[str, Wanted], Field(max_length=MOST_CONDITIONS)] | None = Field(
+        None, description="Without `ads`: for some categories or tags, the values that are wanted"
+    )
+    exclude: Annotated[list[Id], Field(max_length=MOST_EXCLUDED)] | None = Field(
+        None, description="Without `ads`: the ids to leave out"
+    )
+    bids: Bids | None = Field(
         None,
-        description="One for each ad, to rank by what an impression is expected to earn",
+        description="One for each ad, or `catalogue`, to rank by what an impression should earn",
         examples=[[{"cpc": 0.4}, {"cpa": 20}]],
     )
     top: Annotated[StrictInt, Field(ge=0, le=MOST_ADS)] | None = Field(
-        None, description="By default all"
+        None, description="By default all of `ads`. Without those it is required."
     )
     explore: StrictBool = Field(False, description="Rank by Thompson sampling")
 
@@ -103,7 +124,7 @@ class Scores(Answer):
 class RankedAd(BaseModel):
     ad_id: str | None
     score: float
-    position: int = Field(description="In `ads`, from 0")
+    position: int | None = Field(description="In `ads`, from 0, if those were given")
     uncertainty: float = Field(description="The deviation of the ad's effect on the logit")
     is_explored: bool = Field(description="A draw has put it ahead of an ad with a higher score")
     is_unknown: bool = Field(description="Its page or its id is unknown, so it was scored as new")
@@ -111,6 +132,7 @@ class RankedAd(BaseModel):
     conversion: float | None = Field(description="With a `cpa` bid, the conversions for each click")
     conversion_uncertainty: float | None = Field(description="As `uncertainty`, for those")
     missing: list[str] = Field(description="The inputs that counted as unknown")
+    merit: float = Field(description="What it was ordered by, also when exploring. Price by it.")
 
 
 class Ranking(Answer):

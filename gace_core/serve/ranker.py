@@ -7,7 +7,7 @@ from copy import copy
 from datetime import datetime
 from os import PathLike
 from time import sleep
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,39 +16,23 @@ from gace_core import storage
 from gace_core.errors import InputError, require_known
 from gace_core.logs import log
 from gace_core.model.embedders.explanation import Explanation
-from gace_core.model.exploration import best_places
-from gace_core.model.labels import CLICK, CONVERSION, Label
+from gace_core.model.labels import CLICK, CONVERSION
+from gace_core.model.live.columns import named_columns
 from gace_core.model.live.statistics import hashed
-from gace_core.serve.bids import Bid, Bids
+from gace_core.serve.bids import CATALOGUE, Bid, Bids
 from gace_core.serve.explaining import explain
+from gace_core.serve.given_values import plain_ids
 from gace_core.serve.pointer import LIVE_POINTER, VERSION_POINTER
-from gace_core.serve.requests import Ad, Request, plain_id
-from gace_core.serve.score_parts import score_parts
-from gace_core.serve.scoring import Prediction
+from gace_core.serve.ranking import Ranked, ranked
+from gace_core.serve.requests import Ad, Request
+from gace_core.serve.score_parts import ScoreParts, score_parts
+from gace_core.serve.scoring import live_inputs
 from gace_core.serve.served_set import ServedSet, read_whole_json
+from gace_core.serve.shortlist import Shortlists, Wish
+from gace_core.serve.visits import Visit
 
 SECONDS_TO_FINISH_CALLS = 0.5
 SHORTEST_PAUSE = 0.01
-
-
-class Ranked(NamedTuple):
-    ad_id: str | None
-    score: float
-    position: int
-    """In the list that was given."""
-    uncertainty: float
-    """The standard deviation of the ad's effect, on the logit scale."""
-    is_explored: bool
-    """A draw has put it ahead of an ad with a higher score."""
-    is_unknown: bool
-    """The export knows no such page or ad id, so it was scored as a new one."""
-    value: float | None = None
-    """With bids, what its impression is expected to earn."""
-    conversion: float | None = None
-    """Where a bid is for conversions, those that a click is expected to bring."""
-    conversion_uncertainty: float | None = None
-    missing: tuple[str, ...] = ()
-    """The ad's columns and the visit's inputs that counted as unknown."""
 
 
 class Ranker:
@@ -60,7 +44,7 @@ class Ranker:
         self._loading = threading.Lock()
         self._watcher: threading.Thread | None = None
         self._failure: str | None = None
-        self._served = ServedSet.load(root, read_whole_json(pointer), threads, None)
+        self._shortlists = Shortlists(ServedSet.load(root, read_whole_json(pointer), threads, None))
         self._keep_watching()
 
     @classmethod
@@ -80,6 +64,10 @@ class Ranker:
         raise InputError(f"{folder} has no {LIVE_POINTER}: give `exports`, after `gace export`")
 
     @property
+    def _served(self) -> ServedSet:
+        return self._shortlists.served
+
+    @property
     def version(self) -> str:
         return self._served.pointer["model_version"]
 
@@ -95,13 +83,14 @@ class Ranker:
 
     def pinned(self) -> Self:
         """One that keeps to the set now in use, for several calls that must agree."""
+        self._keep_watching()
         other = copy(self)
-        other._served, other._check_every = self._current(), None
+        other._check_every = None
         return other
 
     def knows(self, ads: Sequence[object]) -> bool:
         """Tell whether all are ids as the export spells them, so that none needs embedding."""
-        ids = np.array([plain_id(ad) for ad in ads], object)
+        ids = np.array(plain_ids(ads), object)
         return bool(self._current().ads.find(hashed(ids)).is_known.all())
 
     def embed(self, ads: Iterable[Ad]) -> np.ndarray:
@@ -123,20 +112,21 @@ class Ranker:
     ) -> np.ndarray:
         """Each ad's click probability. `context` has the log's features, which are else unknown.
 
-        `time` is when the ads are shown, by default now. It must not lie before the cutoff.
+        A list in it has a value for each ad. `time` is when the ads are shown, by default now.
+        It must not lie before the cutoff.
         With `unknown="new"`, a page or an ad id that the export lacks is scored as a new one.
         `position` is the slot, by default the top one. The `target` "conversion" gives the
         conversions for each click instead, and "value" what one conversion is expected to be worth.
         """
         require_known("target", [str(target)], [CLICK, CONVERSION, "value"])
-        request = _scoring(self._current(), ads, unknown)
-        visit = request.visit(user_id, page_id, time)
-        exposure = request.exposure(position, visit)
-        rows = request.encoded_rows(visit, context or {}, baseline_scores, target == CLICK)
+        served = _with_model(self._current())
+        request = Request(served, ads, unknown)
+        visit = Visit.of(served, user_id, page_id, time, position, unknown)
+        visit = visit.with_context(context, len(request.ids))
         if target == CLICK:
-            return request.predicted(CLICK, rows, visit).in_slot(exposure).scores()
-        request.models.manifest.require_conversions()
-        conversions = request.predicted(CONVERSION, rows, visit)
+            return visit.predicted(CLICK, request.rows(visit, baseline_scores)).scores()
+        served.models.manifest.require_conversions()
+        conversions = visit.predicted(CONVERSION, visit.rows(request.ad_inputs()))
         if target == CONVERSION:
             return conversions.scores()
         if conversions.conversion_value is None:
@@ -148,7 +138,7 @@ class Ranker:
         *,
         user_id: str | int | None = None,
         page_id: str | int | None = None,
-        ads: Iterable[Ad],
+        ads: Iterable[Ad] | None = None,
         top: int | None = None,
         explore: bool = False,
         context: Mapping[str, Any] | None = None,
@@ -156,49 +146,51 @@ class Ranker:
         time: datetime | None = None,
         unknown: Literal["refuse", "new"] = "refuse",
         position: int | None = None,
-        bids: Sequence[Bid] | None = None,
+        bids: Sequence[Bid] | Literal["catalogue"] | None = None,
+        where: Mapping[str, Any] | None = None,
+        exclude: Iterable[str | int] | None = None,
     ) -> list[Ranked]:
         """The `top` ads, or all, the best first. Of equal scores, the one given first leads.
 
-        With `bids`, one for each ad as `{"cpc": 0.4}`, `{"cpa": 20}` or `{"cpm": 3}`, the best
-        is the one whose impression is expected to earn most.
+        Without `ads`, they are the best of all active ads that are booked on the page. `where`
+        keeps those with one of its values in each of its columns, and `exclude` leaves ids out.
+        With `bids`, one for each ad as `{"cpc": 0.4}`, `{"cpa": 20}` or `{"cpm": 3}`, or those of
+        the "catalogue", the best is the one whose impression is expected to earn most.
         With `explore`, they are ranked by a draw from what each score may truly be.
         """
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
-        request = _scoring(self._current(), ads, unknown)
-        visit = request.visit(user_id, page_id, time)
-        exposure = request.exposure(position, visit)
-        offered = None if bids is None else Bids.of(bids, len(request.ids))
-        rows = request.encoded_rows(visit, context or {}, baseline_scores)
-        clicks = request.predicted(CLICK, rows, visit).in_slot(exposure)
-        predictions: dict[Label, Prediction] = {CLICK: clicks}
-        if offered and offered.per_conversion.any():
-            request.models.manifest.require_conversions()
-            predictions[CONVERSION] = request.predicted(CONVERSION, rows, visit)
-
-        def merits(is_drawn: bool) -> np.ndarray:
-            clicks, *conversions = (
-                prediction.scores(request.draws(visit, label) if is_drawn else None)
-                for label, prediction in predictions.items()
-            )
-            return offered.values(clicks, *conversions) if offered else clicks
-
-        expected = merits(is_drawn=False)
-        order = merits(is_drawn=True) if explore else expected
-        (best,), (is_explored,) = best_places(expected[None], order[None], top)
-        fields = [clicks.scores()[best], best, clicks.uncertainty[best], is_explored]
-        absent = np.full(len(best), None)
-        fields += [request.is_unknown[best], expected[best] if offered else absent]
-        if conversions := predictions.get(CONVERSION):
-            fields += [conversions.scores()[best], conversions.uncertainty[best]]
+        require_known("unknown", [str(unknown)], ["refuse", "new"])
+        self._keep_watching()
+        shortlists = self._shortlists
+        served = _with_model(shortlists.served)
+        visit = Visit.of(served, user_id, page_id, time, position, unknown)
+        is_by_catalogue = isinstance(bids, str) and bids == CATALOGUE
+        if ads is not None:
+            if where is not None or exclude is not None:
+                raise InputError("where and exclude narrow down all ads: leave out them or `ads`")
+            request = Request(served, ads, unknown)
+            visit = visit.with_context(context, len(request.ids))
         else:
-            fields += [absent, absent]
-        columns, missing = (field.tolist() for field in fields), request.missing(visit, rows)
-        ids, places = request.ids, best.tolist()
-        return list(
-            map(Ranked, (ids[at] for at in places), *columns, (missing[at] for at in places))
-        )
+            if top is None:
+                raise InputError("top: say how many of all ads you want, or give `ads`")
+            if not (bids is None or is_by_catalogue):
+                raise InputError(f"bids: without `ads`, they can only be {CATALOGUE!r}")
+            if (
+                baseline_scores is not None
+                or served.models.trained.impressions.columns.baseline_score
+            ):
+                raise InputError("ads: give them, since baseline_scores has a score for each")
+            visit = visit.with_context(context, ads=None)
+            wish = Wish(int(top), is_by_catalogue, bool(explore), where, exclude)
+            request = Request(served, shortlists.best_ids(visit, wish))
+        offered = None
+        if bids is not None:
+            offered = (
+                request.catalogue_bids() if is_by_catalogue else Bids.of(bids, len(request.ids))
+            )
+        best = ranked(request, visit, request.rows(visit, baseline_scores), offered, top, explore)
+        return [ad._replace(position=None) for ad in best] if ads is None else best
 
     def missing(
         self,
@@ -210,9 +202,12 @@ class Ranker:
         unknown: Literal["refuse", "new"] = "refuse",
     ) -> list[tuple[str, ...]]:
         """For each ad, its columns and the visit's inputs that `score` would count as unknown."""
-        request = _scoring(self._current(), ads, unknown)
-        visit = request.visit(user_id, page_id, None)
-        return request.missing(visit, request.encoded_rows(visit, context or {}, None, False))
+        served = _with_model(self._current())
+        request = Request(served, ads, unknown)
+        visit = Visit.of(served, user_id, page_id, unknown=unknown)
+        visit = visit.with_context(context, len(request.ids))
+        every = list(range(len(request.ids)))
+        return request.missing(visit, visit.rows(request.ad_inputs()), every)
 
     def features(
         self,
@@ -224,11 +219,35 @@ class Ranker:
         unknown: Literal["refuse", "new"] = "refuse",
     ) -> pd.DataFrame:
         """Each ad's live statistics, in the columns that `join_as_of(statistics=True)` adds."""
-        request = _scoring(self._current(), ads, unknown)
-        request.models.manifest.require_statistics()
-        visit = request.visit(user_id, page_id, time)
-        columns = request.features(request.encoded_rows(visit, {}, None, False), visit)
+        served = _with_model(self._current())
+        request = Request(served, ads, unknown)
+        served.models.manifest.require_statistics()
+        visit = Visit.of(served, user_id, page_id, time, unknown=unknown)
+        rows, columns = visit.rows(request.ad_inputs()), {}
+        for label, predictor in served.models.predictors.items():
+            assert predictor.space.live
+            inputs = live_inputs(served, label, rows, visit.times(rows))
+            columns |= named_columns(predictor.space.live, inputs, rows["prior"])
         return pd.DataFrame(np.column_stack(list(columns.values())), columns=list(columns))
+
+    def score_parts(
+        self,
+        *,
+        user_id: str | int | None = None,
+        page_id: str | int | None = None,
+        ads: Iterable[Ad],
+        context: Mapping[str, Any] | None = None,
+        baseline_scores: Sequence[float] | None = None,
+        time: datetime | None = None,
+        unknown: Literal["refuse", "new"] = "refuse",
+        position: int | None = None,
+    ) -> list[ScoreParts]:
+        """Each ad's click probability, and named terms that add up to its logit."""
+        served = _with_model(self._current())
+        request = Request(served, ads, unknown)
+        visit = Visit.of(served, user_id, page_id, time, position, unknown)
+        visit = visit.with_context(context, len(request.ids))
+        return score_parts(request, visit, request.rows(visit, baseline_scores))
 
     def explain(
         self,
@@ -247,28 +266,37 @@ class Ranker:
         With a page, or for a log without pages, also give the `score` and its `parts`. The other
         arguments are as for `score`.
         """
-        served = self._current()
+        pinned = self.pinned()
+        served = pinned._served
         trained, columns = served.models.manifest, served.models.trained.impressions.columns
         is_asked = any(given is not None for given in (user_id, page_id, context, position))
         needs_more = columns.page_id or (columns.baseline_score and baseline_score is None)
         if not is_asked and (needs_more or not trained.ctr):
             return explain(served, [ad], unknown)[0]
-        request = _scoring(served, [ad], unknown)
-        visit = request.visit(user_id, page_id, time)
-        exposure = request.exposure(position, visit)
-        baseline = None if baseline_score is None else [baseline_score]
-        rows = request.encoded_rows(visit, context or {}, baseline)
-        (score,) = request.predicted(CLICK, rows, visit).in_slot(exposure).scores().tolist()
+        (scored,) = pinned.score_parts(
+            user_id=user_id,
+            page_id=page_id,
+            ads=[ad],
+            context=context,
+            baseline_scores=None if baseline_score is None else [baseline_score],
+            time=time,
+            unknown=unknown,
+            position=position,
+        )
         why = explain(served, [ad], unknown)[0] if trained.has_effects else Explanation()
-        return why._replace(score=score, parts=score_parts(request, visit, rows, exposure))
+        return why._replace(score=scored.score, parts=scored.parts)
 
     def reload(self) -> bool:
         """Load a newer export now, and say whether there was one. Calls go on meanwhile."""
         with self._loading:
             pointer = read_whole_json(self._pointer)
             if is_newer := pointer != self._served.pointer:
-                former = self._served
-                self._served = ServedSet.load(self._root, pointer, self._threads, former)
+                former = self._shortlists
+                newer = Shortlists(
+                    ServedSet.load(self._root, pointer, self._threads, former.served)
+                )
+                newer.take_over(former)
+                self._shortlists = newer
                 _let_go_later(former)
             return is_newer
 
@@ -299,11 +327,11 @@ class Ranker:
         return True
 
 
-def _scoring(served: ServedSet, ads: Iterable[Ad], unknown: str) -> Request:
+def _with_model(served: ServedSet) -> ServedSet:
     if not served.models.predictors:
         version = served.models.manifest.version
         raise InputError(f"version {version} has no CTR model: run `gace train-ctr`")
-    return Request(served, ads, unknown)
+    return served
 
 
 def _watch(reference: "weakref.ref[Ranker]", pause: float) -> None:
@@ -316,7 +344,7 @@ def _watch(reference: "weakref.ref[Ranker]", pause: float) -> None:
         del ranker
 
 
-def _let_go_later(former: ServedSet) -> None:
+def _let_go_later(former: Shortlists) -> None:
     """Outlast the calls that still use a set, or the last of them would wait for its deletion."""
     holder = threading.Timer(SECONDS_TO_FINISH_CALLS, lambda _: None, [former])
     holder.daemon = True

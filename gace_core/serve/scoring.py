@@ -43,13 +43,16 @@ class Prediction(NamedTuple):
 def live_inputs(served: ServedSet, label: Label, rows: Batch, times: np.ndarray) -> Batch:
     """Give encoded rows the live statistics of one label."""
     statistics, space = served.statistics[label], served.models.predictors[label].space
-    cutoffs = np.full(len(times), statistics.cutoff)
-    return model_inputs(space, rows, statistics.stores, cutoffs, times)
+    return model_inputs(space, rows, statistics.stores, np.array([statistics.cutoff]), times)
 
 
 def predict(served: ServedSet, label: Label, rows: Batch, times: np.ndarray) -> Prediction:
     """The rows have the inputs of their ads, visits and users."""
-    prediction, corrections = uncorrected(served, label, rows, times), served.corrections[label]
+    return corrected(served, label, rows, uncorrected(served, label, rows, times))
+
+
+def corrected(served: ServedSet, label: Label, rows: Batch, prediction: Prediction) -> Prediction:
+    corrections = served.corrections[label]
     if corrections.is_empty:
         return prediction
     places = places_of(prediction.standing, prediction.chance, rows, corrections.attributes)

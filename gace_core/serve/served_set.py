@@ -14,7 +14,7 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.errors import InputError
 from gace_core.model.embedders.effects import effect_variance
-from gace_core.model.features.space import FeatureSpace
+from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.features.text_model import text_encoder
 from gace_core.model.inference import VersionEmbedder
 from gace_core.model.inputs import encoded
@@ -93,6 +93,19 @@ class Models:
     @property
     def trained(self) -> Config:
         return self.manifest.configuration
+
+    @cached_property
+    def ad_columns(self) -> list[str]:
+        """The catalogue's features, as its files name them."""
+        return list(self.trained.ads.features().values())
+
+    @cached_property
+    def context_columns(self) -> dict[str, str]:
+        """The log's features, from their fields to the names in its files."""
+        names = self.trained.impressions.features()
+        return {
+            field: names[name] for field, name in field_columns(self.trained.impressions).items()
+        }
 
     @cached_property
     def pages(self) -> dict[str, Batch]:

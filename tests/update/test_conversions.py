@@ -25,7 +25,7 @@ from gace_core.commands.training import train_ctr
 from gace_core.evaluate.results import Results
 from gace_core.evaluate.stage import evaluate
 from gace_core.model.live.corrections import shifted
-from gace_core.serve.server import application
+from gace_core.serve.application import application
 from gace_core.update.scorers import replaying_scorer
 from gace_core.update.target import Target
 from gace_core.warehouse.tables import Warehouse

@@ -143,10 +143,10 @@ class FeatureSpace(BaseModel, frozen=True):
         inputs = {"categories": categories, "numbers": numbers, "tags": tags}
         return {name: inputs[name] for name in self.inputs}
 
-    def unknown_fields(self, rows: dict[str, np.ndarray]) -> set[str]:
-        """Return the categories and numbers that the first of some encoded rows does not know."""
-        unknown = set(compress(self.vocabularies, rows["categories"][0, 1:] == UNKNOWN))
-        is_missing = np.isnan(rows["numbers"][0]) if self.scalers else []
+    def unknown_fields(self, rows: dict[str, np.ndarray], place: int) -> set[str]:
+        """Return the categories and numbers that one of some encoded rows does not know."""
+        unknown = set(compress(self.vocabularies, rows["categories"][place, 1:] == UNKNOWN))
+        is_missing = np.isnan(rows["numbers"][place]) if self.scalers else []
         return unknown | set(compress(self.scalers, is_missing))
 
     @property

@@ -114,7 +114,8 @@ class ConversionStatistics(LiveStatistics, frozen=True):
         return matrix.reshape(self.width, -1)
 
     def _as_counts(self, sums: np.ndarray) -> np.ndarray:
-        counts = (sums.reshape(-1, self.width) @ self._to_trials).reshape(-1, COUNTS).clip(min=0)
+        # One product for all rows would wake BLAS's threads, which then spin for milliseconds.
+        counts = np.maximum(sums @ self._to_trials, 0).reshape(-1, COUNTS)
         # Prompt conversions may outnumber the trials that young clicks have been.
         np.maximum(counts[:, 0], np.maximum(counts[:, 1], counts[:, 2]), out=counts[:, 0])
         return counts.reshape(*sums.shape[:2], READ_LIVES * COUNTS)
@@ -126,7 +127,7 @@ class ConversionStatistics(LiveStatistics, frozen=True):
     def _values(self, sums: np.ndarray) -> np.ndarray:
         """Return the expected values. Each mean is the prior of the next, down to the ad's."""
         assert self.terms.values
-        of_ad = sums[:, : 1 + len(self.attributes), -self.stored_counts :].clip(min=0)
+        of_ad = np.maximum(sums[:, : 1 + len(self.attributes), -self.stored_counts :], 0)
         order = np.argsort(-of_ad[..., 1], axis=1, kind="stable")
         levels = of_ad[np.arange(len(sums))[:, None], order]
         worth, prior = np.ones(len(sums), np.float32), self.terms.values.prior_conversions

@@ -4,7 +4,7 @@ Each signal is the product of two vectors. One of them is a sum over the log's r
 refreshes and late rows as all other sums do.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from gace_core.model.arrays import to_numpy, unit_length
+from gace_core.model.arrays import to_numpy
 from gace_core.model.live import viewers
 from gace_core.model.live.clock import NOT_KNOWN
 from gace_core.model.live.statistics import (
@@ -27,7 +27,7 @@ from gace_core.model.live.statistics import (
     LiveStatistics,
     Stores,
 )
-from gace_core.model.live.sums import NOT_SEEN, Layer, Sums, decayed
+from gace_core.model.live.sums import NOT_SEEN, Layer, Sums, decayed, looked_up
 
 # Each user's numbers, which stay as they are from one fit to the next.
 VIEWERS = "viewers"
@@ -73,7 +73,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         return self.model_copy(update={"fits": self.fits[-1:]})
 
     def lives_of(self, side: str) -> np.ndarray:
-        by_side = {AUDIENCE: self.lives[[1, -1]], TASTE: NO_DECAY, FASHION: self.lives[-2:-1]}
+        by_side = {AUDIENCE: self._audience_lives, TASTE: NO_DECAY, FASHION: self.lives[-2:-1]}
         return by_side.get(side, self.lives)
 
     def keys_per_row(self, side: str) -> int:
@@ -94,7 +94,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
             earlier = np.flatnonzero((known < fit) & counts)
             of_ads = factors_of(factors_folder, fit)
             ads, no_time = hashes[AD][earlier, 0], np.zeros(len(earlier), int)
-            row_factors = _looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
+            row_factors = looked_up([of_ads], ads, no_time, NO_DECAY, viewers.NUMBERS + 1)
             added = viewers.added_by_rows(row_factors, clicks[earlier], expected[earlier])
             by_fit.append(_summed(of_fit(hashes[USER][earlier, 0], fit), no_time, added))
         sums = Sums.added(by_fit)
@@ -111,7 +111,7 @@ class SignalStatistics(LiveStatistics, frozen=True):
         known, lives = self.known(rows), self.lives_of(side)
         if side == AUDIENCE:
             return Sums.added(list(self._audiences(hashes, clicks, expected, known, at, stores)))
-        content = self._content(to_numpy(rows["prior"]))
+        content = self.content_of(to_numpy(rows["prior"]))
         content = np.column_stack([content, np.ones(len(content))])
         added = np.hstack([content * clicks[:, None], content * expected[:, None]])
         keys = hashes[USER][:, 0] if side == TASTE else np.full(len(rows), ODD)
@@ -141,55 +141,59 @@ class SignalStatistics(LiveStatistics, frozen=True):
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
     ) -> dict[str, np.ndarray]:
         """Read the sums and the SIGNALS. `hashes` must also hold the ads' `prior`."""
-        signals = np.zeros((len(cutoffs), len(SIGNALS)), np.float32)
-        if len(cutoffs):
+        signals = np.zeros((len(times), len(SIGNALS)), np.float32)
+        if len(times):
             users = hashes[USER][:, 0] if USER in hashes else np.zeros(len(cutoffs), np.uint64)
-            signals[:, :-2] = self._audience_signals(stores, users, hashes[AD][:, 0], cutoffs)
+            numbers = self.numbers_at(stores, users, cutoffs[: len(users)])
+            products = self.audiences_at(stores, hashes[AD][:, 0], cutoffs) * numbers[:, None]
+            signals[:, : len(BANDS)] = np.add.reduceat(products[:, 1], BANDS, axis=1)
+            signals[:, len(BANDS)] = products[:, 0, : BANDS[-1]].sum(axis=1)
+            signals[:, -3] = np.square(numbers).sum(axis=1)
             if self.reads_content:
-                content = self._content(hashes["prior"])
-                signals[:, -2] = self._liking(stores, TASTE, users, content, cutoffs)
-                everyone = np.full(len(users), ODD)
-                signals[:, -1] = self._liking(stores, FASHION, everyone, content, cutoffs)
+                content = self.content_of(hashes["prior"])
+                everyone = np.full(len(cutoffs), ODD)
+                signals[:, -2] = _products(self.liked(stores, TASTE, users, cutoffs), content)
+                signals[:, -1] = _products(self.liked(stores, FASHION, everyone, cutoffs), content)
         return super().read(stores, hashes, cutoffs, times) | {"signals": signals}
 
-    def _audience_signals(
-        self, stores: Stores, users: np.ndarray, ads: np.ndarray, cutoffs: np.ndarray
-    ) -> np.ndarray:
-        fits = np.array([0, *self.fits])[np.searchsorted(self.fits, cutoffs, "right")]
-        numbers, width = self._numbers(stores, users, fits[: len(users)]), viewers.NUMBERS + 1
-        sums = _looked_up(
-            stores[AUDIENCE], of_fit(ads, fits), cutoffs, self.lives_of(AUDIENCE), 2 * width
-        )
-        sums = sums.reshape(-1, 2, width)
-        products = (
-            sums[..., :-1] * numbers[:, None] / (sums[..., -1:].clip(min=0) + HALF_SIZE[AUDIENCE])
-        )
-        strength = np.broadcast_to(np.square(numbers).sum(axis=1), len(ads))
-        bands = np.add.reduceat(products[:, 1], BANDS, axis=1)
-        return np.column_stack([bands, products[:, 0, : BANDS[-1]].sum(axis=1), strength])
+    def numbers_at(self, stores: Stores, users: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
+        """Return [users, NUMBERS], from the last fit at or before each cutoff."""
+        return self._numbers(stores, users, self._fits_at(cutoffs))
 
-    def _liking(
-        self, stores: Stores, side: str, keys: np.ndarray, content: np.ndarray, cutoffs: np.ndarray
-    ) -> np.ndarray:
-        """Return how much more such content was clicked than all that the key's rows showed."""
-        width = content.shape[1] + 1
-        sums = _looked_up(stores[side], keys, cutoffs[: len(keys)], self.lives_of(side), 2 * width)
+    def audiences_at(self, stores: Stores, ads: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
+        """Return [ads, 2, NUMBERS]: who has clicked each ad lately, and who has ever."""
+        keys, width = of_fit(ads, self._fits_at(cutoffs)), viewers.NUMBERS + 1
+        sums = looked_up(stores[AUDIENCE], keys, cutoffs, self._audience_lives, 2 * width)
+        sums = sums.reshape(-1, 2, width)
+        return sums[..., :-1] / (np.maximum(sums[..., -1:], 0) + HALF_SIZE[AUDIENCE])
+
+    def liked(self, stores: Stores, side: str, keys: np.ndarray, cutoffs: np.ndarray) -> np.ndarray:
+        """Return the content that was clicked more than all that each key's rows showed."""
+        width = len(self.content_mean) + 1
+        sums = looked_up(stores[side], keys, cutoffs[: len(keys)], self.lives_of(side), 2 * width)
         clicked, expected = sums[:, :width], sums[:, width:]
-        clicks, due = clicked[:, -1:].clip(min=0), expected[:, -1:].clip(min=0)
-        liked = (clicked - (clicks + 2) / (due + 2) * expected)[:, :-1] / (clicks + HALF_SIZE[side])
-        return (liked * content).sum(axis=1)
+        clicks, due = np.maximum(clicked[:, -1:], 0), np.maximum(expected[:, -1:], 0)
+        return (clicked - (clicks + 2) / (due + 2) * expected)[:, :-1] / (clicks + HALF_SIZE[side])
+
+    def _fits_at(self, cutoffs: np.ndarray) -> np.ndarray:
+        return np.array([0, *self.fits])[np.array(self.fits, int).searchsorted(cutoffs, "right")]
 
     def _numbers(self, stores: Stores, users: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
         keys = of_fit(users, fits)
-        return _looked_up(
-            stores[VIEWERS], keys, np.zeros(len(keys), int), NO_DECAY, viewers.NUMBERS
-        )
+        return looked_up(stores[VIEWERS], keys, np.zeros(1, int), NO_DECAY, viewers.NUMBERS)
 
-    def _content(self, priors: np.ndarray) -> np.ndarray:
+    def content_of(self, priors: np.ndarray) -> np.ndarray:
         """A prior of zeros stands for an ad that has none, and so has no content."""
         content = priors.reshape(len(priors), -1 if len(priors) else len(self.content_mean))
         content = content[:, -len(self.content_mean) :]
-        return unit_length(content - self._mean) * content.any(axis=1, keepdims=True)
+        centred = content - self._mean
+        lengths = np.sqrt(_products(centred, centred))
+        lengths[(lengths == 0) | (_products(content, content) == 0)] = np.inf
+        return centred / lengths[:, None]
+
+    @cached_property
+    def _audience_lives(self) -> np.ndarray:
+        return self.lives[[1, -1]]
 
     @cached_property
     def _mean(self) -> np.ndarray:
@@ -204,19 +208,10 @@ def of_fit(hashes: np.ndarray, fits: np.ndarray | int) -> np.ndarray:
     return (hashes ^ np.asarray(fits).astype(np.uint64)) * ODD
 
 
+def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return the dot product of each pair of rows. One row may stand for all."""
+    return np.einsum("ij,ij->i", left, right)
+
+
 def _summed(keys: np.ndarray, at: np.ndarray, values: np.ndarray) -> Sums:
     return Sums.of_rows(keys, np.arange(len(keys)), at, np.full(len(keys), NOT_SEEN), values)
-
-
-def _looked_up(
-    stores: Sequence[Layer | Sums],
-    keys: np.ndarray,
-    cutoffs: np.ndarray,
-    lives: np.ndarray,
-    width: int,
-) -> np.ndarray:
-    values = np.zeros((len(keys), width), np.float32)
-    for store in stores:
-        present, sums, _ = store.read(keys, cutoffs, lives)
-        values[present] += sums
-    return values

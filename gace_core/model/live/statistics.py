@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.tags import tag_matrix
 from gace_core.model.live.clock import DAY, HOUR, SECOND
-from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed
+from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed, looked_up
 
 USER, AD, PAGE = "user_id", "ad_id", "page_id"
 # The keys of users, which are many and personal, are stored apart from the others.
@@ -162,7 +162,7 @@ class LiveStatistics(BaseModel, frozen=True):
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
         hashes = self.hashes(rows, (name for key in self.keys[side] for name in key))
-        keys = np.hstack([_keys(hashes, columns, len(rows)) for columns in self.keys[side]])
+        keys = np.hstack([_for_each(keys_for(hashes, key), len(rows)) for key in self.keys[side]])
         return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
 
     def _added(self, rows: pa.RecordBatch | pa.Table, side: str) -> np.ndarray:
@@ -185,40 +185,44 @@ class LiveStatistics(BaseModel, frozen=True):
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """A model's inputs `sums` and `times`. A hash may be one row that stands for all."""
-        size, sums, first = len(cutoffs), [], np.full(len(cutoffs), NOT_SEEN)
+        """A model's inputs `sums` and `times`. A hash or a cutoff may be one that stands for all.
+
+        With one cutoff, a key that all rows share is looked up once.
+        """
+        sums = np.empty((len(times), self.shape[0], self.width), np.float32)
+        first, place = np.full(len(times), NOT_SEEN), 0
         for side in self.keyed_sides:
-            parts = [_keys(hashes, columns, size) for columns in self.keys[side]]
-            keys, widths = np.hstack(parts), [part.shape[1] for part in parts]
-            values = np.zeros((keys.size, self.width), np.float32)
-            asked = keys.ravel(), cutoffs.repeat(keys.shape[1])
-            for number, store in enumerate(stores[side]):
-                present, stored_sums, firsts = store.read(*asked, self.lives)
-                values[present] = values[present] + stored_sums if number else stored_sums
-                if side == SIDES[0]:
-                    row, column = np.divmod(present, keys.shape[1])
-                    row = row[column == 0]
-                    first[row] = np.minimum(first[row], firsts[column == 0])
-            by_key = values.reshape(*keys.shape, values.shape[1])
-            # An ad's tags pool their sums.
-            is_pooled = len(widths) < keys.shape[1]
-            sums.append(
-                np.add.reduceat(by_key, np.cumsum(widths) - widths, axis=1) if is_pooled else by_key
-            )
-        return self._as_inputs(np.hstack(sums)) | {"times": self.clocks(first, cutoffs, times)}
+            parts = [keys_for(hashes, columns) for columns in self.keys[side]]
+            asked_at = cutoffs
+            if len(cutoffs) != 1:
+                parts = [_for_each(part, len(times)) for part in parts]
+                asked_at = np.concatenate([cutoffs.repeat(part.shape[1]) for part in parts])
+            keys = np.concatenate(parts, axis=None)
+            firsts = np.full(len(keys), NOT_SEEN) if side == SIDES[0] else None
+            values = looked_up(stores[side], keys, asked_at, self.lives, self.width, firsts)
+            if firsts is not None:
+                first[:] = firsts[: len(parts[0])]
+            for part in parts:
+                sums[:, place] = _pooled(values[: part.size], part.shape[1])
+                values = values[part.size :]
+                place += 1
+        return self._as_inputs(sums) | {"times": self.clocks(first, cutoffs, times)}
 
     def clocks(self, first: np.ndarray, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Return [rows, TIMES], given the time of each ad's first impression."""
         wait, is_shown = self.waits(cutoffs, times), first != NOT_SEEN
-        age = np.where(is_shown, (cutoffs - first + wait).clip(0, self.span), 0)
-        return np.column_stack([wait / SECOND, age / SECOND, is_shown]).astype(np.float32)
+        age = np.minimum(np.maximum(cutoffs - first + wait, 0), self.span) * is_shown
+        clocks = np.empty((len(first), TIMES), np.float32)
+        for place, column in enumerate([wait / SECOND, age / SECOND, is_shown]):
+            clocks[:, place] = column
+        return clocks
 
     def _as_inputs(self, sums: np.ndarray) -> dict[str, np.ndarray]:
         """Turn [rows, keys, width] into what a model reads."""
         return {"sums": self._as_counts(sums).reshape(len(sums), math.prod(self.shape))}
 
     def waits(self, cutoffs: np.ndarray, times: np.ndarray) -> np.ndarray:
-        return (times - cutoffs).clip(0, self.longest_wait)
+        return np.minimum(np.maximum(times - cutoffs, 0), self.longest_wait)
 
     def ad_counts(self, sums: np.ndarray) -> np.ndarray:
         """Return each ad's COUNTS so far, from a model's input."""
@@ -228,18 +232,24 @@ class LiveStatistics(BaseModel, frozen=True):
         self, stores: Sequence[Layer | Sums], ads: pa.RecordBatch | pa.Table, cutoffs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each ad's impressions as of its cutoff, and the time of its first one."""
-        keys = _keys(self.hashes(ads, [AD]), (AD,), len(ads))[:, 0]
-        totals, first = np.zeros((len(ads), 1, self.width), np.float32), np.full(len(ads), NOT_SEEN)
-        for store in stores:
-            rows, sums, firsts = store.read(keys, cutoffs, self.lives)
-            if len(rows):
-                totals[rows, 0] += sums
-            first[rows] = np.minimum(first[rows], firsts)
-        return self._as_counts(totals)[:, 0, -COUNTS], first
+        keys = keys_for(self.hashes(ads, [AD]), (AD,))[:, 0]
+        first = np.full(len(ads), NOT_SEEN)
+        return self.counts_so_far(stores, keys, cutoffs, first)[:, 0], first
+
+    def counts_so_far(
+        self,
+        stores: Sequence[Layer | Sums],
+        keys: np.ndarray,
+        cutoffs: np.ndarray,
+        first: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return [keys, COUNTS] that never decay. The arguments are those of `looked_up`."""
+        sums = looked_up(stores, keys, cutoffs, self.lives, self.width, first)
+        return self._as_counts(sums[:, None])[:, 0, -COUNTS:]
 
     def _as_counts(self, sums: np.ndarray) -> np.ndarray:
         """Turn [rows, keys, width] into the COUNTS for each half-life that a model reads."""
-        return sums.clip(min=0)
+        return np.maximum(sums, 0)
 
 
 def times_of(rows: pa.RecordBatch | pa.Table) -> np.ndarray:
@@ -267,19 +277,36 @@ def clicks_known(rows: pa.Table, period: int) -> np.ndarray:
     return np.maximum(times_of(rows) + period, late)
 
 
-def _keys(hashes: Hashes, columns: tuple[str, ...], size: int) -> np.ndarray:
-    """[size, values]. All keys of a user share their top bits, and so a part of each layer."""
+def keys_for(hashes: Hashes, columns: tuple[str, ...]) -> np.ndarray:
+    """Return [rows, values], or one row if that is all that the columns' hashes have.
+
+    All keys of a user share their top bits, and so a part of each layer.
+    """
     if not hashes.keys() >= set(columns):
-        return np.zeros((size, 1), np.uint64)
+        return np.zeros((1, 1), np.uint64)
     key = _salt(columns)
     for name in columns:
-        key = (key ^ hashes[name]) * ODD
+        key = key ^ hashes[name]
+        key *= ODD
         key ^= key >> MIXING_SHIFT
     if columns[0] == USER:
-        key = (hashes[USER] & PART_BITS) | (key >> USER_SHIFT)
+        key >>= USER_SHIFT
+        key |= hashes[USER] & PART_BITS
     for name in columns:
-        key = key if hashes[name].all() else key * (hashes[name] != NO_KEY)
-    return key if len(key) == size else key.repeat(size, axis=0)
+        if np.count_nonzero(hashes[name]) < hashes[name].size:
+            key *= hashes[name] != NO_KEY
+    return key
+
+
+def _for_each(keys: np.ndarray, rows: int) -> np.ndarray:
+    return keys if len(keys) == rows else keys.repeat(rows, axis=0)
+
+
+def _pooled(sums: np.ndarray, keys_per_row: int) -> np.ndarray:
+    """An ad's tags pool their sums."""
+    if keys_per_row == 1:
+        return sums
+    return sums.reshape(-1, keys_per_row, sums.shape[1]).sum(axis=1)
 
 
 @cache

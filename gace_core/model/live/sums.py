@@ -21,12 +21,12 @@ NOT_SEEN = np.iinfo(np.int64).max
 
 
 def decayed(values: np.ndarray, elapsed: np.ndarray, half_lives: np.ndarray) -> np.ndarray:
-    """[entries, half-lives × counts], after so many microseconds."""
-    if np.isinf(half_lives).all():
+    """[entries, half-lives × counts], after so many microseconds. One time may stand for all."""
+    if min(half_lives.tolist()) == np.inf:
         return values
     shares = np.exp2(-elapsed[:, None] / half_lives).astype(values.dtype, copy=False)
     factors = shares.repeat(values.shape[1] // len(half_lives), axis=1)
-    return np.multiply(values, factors, out=factors)
+    return np.multiply(values, factors, out=factors if len(factors) == len(values) else None)
 
 
 def last_before(
@@ -117,7 +117,11 @@ class Sums:
     def read(
         self, keys: np.ndarray, cutoffs: np.ndarray, half_lives: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which of the keys have an entry at their cutoff, and its values and `first`."""
+        """Which of the keys have an entry at their cutoff, and its values and `first`.
+
+        One cutoff may stand for all.
+        """
+        cutoffs = np.broadcast_to(cutoffs, keys.shape)
         # In order, the searches find most of what they read in the cache.
         order = np.argsort(keys)
         starts, ends = last_before(self.key, self.at, keys[order], cutoffs[order] + 1)
@@ -131,9 +135,11 @@ class Sums:
         """Do as `read`, where all entries have one cutoff and no wanted one is before it."""
         entries = self.key.searchsorted(keys)
         (present,) = (self.key.take(entries, mode="clip") == keys).nonzero()
-        values = self.values.take(entries := entries[present], axis=0)
-        elapsed = cutoffs[present] - self.at[0]
-        values = decayed(values, elapsed, half_lives) if elapsed.any() else values
+        entries = entries[present]
+        values = self.values.take(entries, axis=0)
+        elapsed = (cutoffs if len(cutoffs) == 1 else cutoffs[present]) - self.at[0]
+        if len(present) and np.count_nonzero(elapsed):
+            values = decayed(values, elapsed, half_lives)
         return present, values, self.first[entries]
 
     def in_parts(self, parts: int) -> Iterator[Self]:
@@ -153,6 +159,9 @@ class Sums:
 def places_by_part(keys: np.ndarray, parts: int) -> dict[int, np.ndarray]:
     """Return the places of the keys for each part of a layer that holds any."""
     part = ((keys >> PART_SHIFT).astype(np.int64) % parts).astype(np.uint16)
+    # All keys of one user lie in one part.
+    if len(part) and not np.count_nonzero(part != part[0]):
+        return {int(part[0]): np.arange(len(part))}
     order, sizes = np.argsort(part, kind="stable"), np.bincount(part)
     bounds = [0, *sizes.cumsum().tolist()]
     return {at: order[bounds[at] : bounds[at + 1]] for at in np.flatnonzero(sizes).tolist()}
@@ -185,12 +194,58 @@ class Layer:
         by_part = []
         for number, asked in places_by_part(keys, self.parts).items():
             if sums := self.mapped.get(number):
-                rows, values, first = read(sums, keys[asked], cutoffs[asked], half_lives)
+                own_cutoffs = cutoffs if len(cutoffs) == 1 else cutoffs[asked]
+                rows, values, first = read(sums, keys[asked], own_cutoffs, half_lives)
                 by_part.append((asked[rows], values, first))
+        if len(by_part) == 1:
+            return by_part[0]
         if not by_part:
             return np.empty(0, int), np.empty((0, 1)), np.empty(0, int)
         rows, values, first = map(np.concatenate, zip(*by_part, strict=True))
         return rows, values, first
+
+
+def looked_up(
+    stores: Sequence[Layer | Sums],
+    keys: np.ndarray,
+    cutoffs: np.ndarray,
+    half_lives: np.ndarray,
+    width: int,
+    first: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return [keys, width]: the sums over all stores. One cutoff may stand for all.
+
+    Each key's number in `first` is lowered to the time of its first impression.
+    """
+    values = np.zeros((len(keys), width), np.float32)
+    # NumPy places whole rows several times faster if it takes each for one item.
+    whole_row = np.dtype((np.void, values.itemsize * width))
+    is_blank = True
+    for store in stores:
+        present, sums, firsts = store.read(keys, cutoffs, half_lives)
+        if not len(present):
+            continue
+        if not is_blank:
+            sums = values.take(present, axis=0) + sums
+        rows = np.ascontiguousarray(sums, np.float32)
+        values.view(whole_row)[:, 0][present] = rows.view(whole_row)[:, 0]
+        is_blank = False
+        if first is not None:
+            first[present] = np.minimum(first[present], firsts)
+    return values
+
+
+def keys_near(stores: Sequence[Layer | Sums], key: np.uint64) -> np.ndarray:
+    """Return the stored keys that have the top bits of this one, as all keys of its user do."""
+    lowest, near = key >> PART_SHIFT << PART_SHIFT, [np.empty(0, np.uint64)]
+    highest = lowest | ((np.uint64(1) << PART_SHIFT) - np.uint64(1))
+    for store in stores:
+        part = int(key >> PART_SHIFT)
+        sums = store.mapped.get(part % store.parts) if isinstance(store, Layer) else store
+        if sums:
+            start = sums.key.searchsorted(lowest)
+            near.append(sums.key[start : sums.key.searchsorted(highest, "right")])
+    return np.concatenate(near)
 
 
 def mapped_sums(path: str) -> Sums:
