@@ -16,3 +16,4 @@ columns:
   weight: [double, "The configured weight, or 1."]
   score: [double, The predicted click probability in the top slot.]
   exposure: [double, "The clicks that the row's slot gets, over those of the top slot; 1 without positions."]
+  position: [double, As in `impressions`; null without positions.]

@@ -29,7 +29,7 @@ BASELINE = "baseline"
 SCORED_ROWS = (
     "row bigint, user_id string, ad_id string, page_id string, time timestamp, click int, "
     "impressions int, weight double, baseline_score double, request bigint, ad_impressions float, "
-    "exposure float"
+    "exposure float, position double"
 )
 
 

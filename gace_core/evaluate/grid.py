@@ -1,5 +1,6 @@
 """The whole backtest: every seed's grid and the cross-page study, and their figures."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
@@ -12,24 +13,29 @@ from gace_core.evaluate.backtest import BASELINE, Backtest
 from gace_core.evaluate.bands import calibration_bands
 from gace_core.evaluate.conversions import ConversionStudy, delay_of_whole_log
 from gace_core.evaluate.cross_page import CrossPageStudy
+from gace_core.evaluate.earnings import earnings_of, listed_rows
 from gace_core.evaluate.methods import METHODS
 from gace_core.evaluate.methods.base import Method
 from gace_core.evaluate.methods.own_vectors import OwnVectors
 from gace_core.evaluate.metrics import ARM, FIGURES, by_age, calibration, compare
-from gace_core.evaluate.results import COUNTERS, MODEL, Comparison, Record, Results
+from gace_core.evaluate.results import COUNTERS, MODEL, Comparison, Earnings, Record, Results
 from gace_core.evaluate.samples import sample_neighbours
+from gace_core.evaluate.slot_errors import SlotErrors
 from gace_core.evaluate.split import splits
 from gace_core.evaluate.variants import winners_picked
 from gace_core.logs import log
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.live.delays import Delay
+from gace_core.spark.caching import cached
 from gace_core.spark.engines import cores_of
 from gace_core.spark.launch import launch_many
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.progress import step
 from gace_core.spark.timeline import local_time
+from gace_core.training.features.outcomes import position_cells
 from gace_core.training.graph.stage import Graph
+from gace_core.warehouse.log_rows import is_excess
 from gace_core.warehouse.scope import Scope
 
 INTERVALS = (NEVER, "1d", "1h", "5m")
@@ -183,7 +189,26 @@ class Grid:
             conversions=(compare(by_age(clicks)) if clicks else Comparison()) if delay else None,
             delay=delay,
             positions=Graph.load(first.scope).knowledge.positions,
+            earnings=self._earnings(spark, predictions),
         )
+
+    def _earnings(self, spark: SparkSession, predictions: DataFrame) -> Earnings | None:
+        """Judge the first seed of the arm that would be served, or else of the nearest to it."""
+        config, settings, split = self.config, self.config.evaluation, self.seeds[0].split
+        if config.impressions.has_totals or config.impressions.negatives:
+            return None
+        model = config.ctr.model if config.ctr.model in settings.models else settings.models[0]
+        preferred = (config.vgae.method, *EMBEDDERS, *settings.all_embeddings)
+        embedding = next(name for name in preferred if name in settings.all_embeddings)
+        outcomes = split.scope.outcomes(spark, config) if config.has_conversions else None
+        effect, errors = Graph.load(split.scope).knowledge.positions, None
+        if effect:
+            training = split.scope.impressions(spark).where(split.training & ~is_excess())
+            cells = position_cells(training)
+            errors = None if cells is None else SlotErrors.of(effect, cells)
+        rows = listed_rows(predictions.where(f"seed = {split.seed}"), outcomes, model, embedding)
+        with ExitStack() as cleanup:
+            return earnings_of(cached(rows, cleanup), (model, embedding), effect, errors)
 
 
 def _empty_groups(measured: list[Record], arms: list[tuple[str, str, int]]) -> list[Record]:

@@ -32,7 +32,7 @@ SPACE_FILE = "space.json"
 ANCHORS_MARKER = "anchors.json"
 CLICKS_MARKER = "clicks.json"
 # Kept beside the indices in the parts that are scored.
-ROW_COLUMNS = [*(name for name in LOG_COLUMNS if name != "exposure"), "request", "day"]
+ROW_COLUMNS = [*(name for name in LOG_COLUMNS if name != "exposure"), "request", "position", "day"]
 # Seeds are prepared side by side, and the first to reach a shared folder fills it.
 _TURNS: defaultdict[str, Lock] = defaultdict(Lock)
 

@@ -41,6 +41,36 @@ class Comparison(BaseModel):
         return next(iter(matching(self.gains, versus=versus, **arm)), None)
 
 
+class Gain(BaseModel):
+    """A share by which one order brings more than another, with its 95% interval."""
+
+    gain: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.gain:+.1%} [{self.low:+.1%}, {self.high:+.1%}]"
+
+
+class Earned(BaseModel):
+    measure: str
+    shown: float
+    """What the lists brought in the order in which they were shown."""
+    gace: Gain | None = None
+    counters: Gain | None = None
+    gace_over_counters: Gain | None = None
+
+
+class Earnings(BaseModel):
+    """What the test's lists would have brought in the order of one arm's click scores."""
+
+    model: str
+    embedding: str
+    lists: int
+    earned: list[Earned] = []
+    why_none: str | None = None
+
+
 class Results(BaseModel):
     models: list[str]
     embeddings: list[str]
@@ -75,6 +105,8 @@ class Results(BaseModel):
     """Of the test's clicks, where the log has conversions. `clicks` in it are conversions."""
     delay: Delay | None = None
     positions: PositionEffect | None = None
+    earnings: Earnings | None = None
+    """Where the log has lists."""
 
     @property
     def by_age(self) -> list[Record]:

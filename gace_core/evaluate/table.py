@@ -9,6 +9,7 @@ from gace_core.evaluate.results import (
     TREES,
     WAITING,
     Comparison,
+    Earnings,
     Results,
     gain_text,
 )
@@ -33,6 +34,10 @@ CONVERSION_HEADERS = [
 ]
 CONVERSION_ARMS = {COUNTERS: "counters, young clicks fail", WAITING: "counters, waiting for clicks"}
 NO_CONVERSIONS = "Not measured: the training part has no conversion, or the test no click."
+EARNINGS_HEADERS = ["", "as shown", "gace's order", "the counters' order", "gace over the counters"]
+ONLY_SHOWN_ADS = (
+    "This reorders the ads that each list had. It cannot judge ads that were not shown."
+)
 
 
 def result_table(results: Results) -> str:
@@ -46,11 +51,35 @@ def result_table(results: Results) -> str:
     headers = ["ads", "model", "embedding", "rows", *FIGURES.values()]
     headers += ["AUC over id [95%]", "over counters"]
     table = tabulate(lines, headers, floatfmt=".4f", missingval="–", disable_numparse=[2, 3, 8, 9])
-    return f"Test period, mean of {results.seeds} seed(s). {protocol(results)}\n\n{table}" + (
-        f"\n\nConversions for each click:\n\n{conversion_table(results.conversions)}"
-        if results.conversions
-        else ""
-    )
+    parts = [f"Test period, mean of {results.seeds} seed(s). {protocol(results)}", table]
+    if results.conversions:
+        parts += ["Conversions for each click:", conversion_table(results.conversions)]
+    if results.earnings:
+        parts += earnings_paragraphs(results.earnings)
+    return "\n\n".join(parts)
+
+
+def earnings_rows(earnings: Earnings) -> list[list[str]]:
+    """Return the lines under EARNINGS_HEADERS."""
+    return [
+        [
+            earned.measure,
+            f"{earned.shown:,.0f}",
+            *(
+                str(gain or "too few to tell")
+                for gain in (earned.gace, earned.counters, earned.gace_over_counters)
+            ),
+        ]
+        for earned in earnings.earned
+    ]
+
+
+def earnings_paragraphs(earnings: Earnings) -> list[str]:
+    subject = f"What the test's {earnings.lists:,} lists would have brought in another order"
+    if earnings.why_none:
+        return [f"{subject} is not known. {earnings.why_none}"]
+    table = tabulate(earnings_rows(earnings), EARNINGS_HEADERS, disable_numparse=True)
+    return [f"{subject}, with 95% intervals:", table, ONLY_SHOWN_ADS]
 
 
 def conversion_rows(figures: Comparison) -> list[list[str]]:

@@ -33,6 +33,10 @@ class PositionEffect(BaseModel, frozen=True):
         exposures = self.pages.get(page, self).exposures
         return exposures[min(max(round(position) - self.top, 0), len(exposures) - 1)]
 
+    def slots_of(self, positions: np.ndarray) -> np.ndarray:
+        """Return each position's place in `exposures`."""
+        return (positions.round().astype(int) - self.top).clip(0, len(self.exposures) - 1)
+
     @classmethod
     def fit(cls, cells: pd.DataFrame) -> Self:
         """Fit clicks = `expected` × the slot's exposure × a factor of the ad on its page.

@@ -24,6 +24,9 @@ READINGS = schema_of("outcomes").columns["readings"][0]
 LAST_NEWS = "greatest(time, clicked_at, try_element_at(readings, -1)['time'])"
 # The last days of a report are held against so many before the window, for so many ads.
 SETTLED_DAYS, TELLING_ADS = 14, 300
+# The SQL for a click's conversions so far, and for what they were worth. A refund counts as 0.
+CONVERSIONS_SO_FAR = "coalesce(try_element_at(readings, -1)['conversions'], 0D)"
+VALUE_SO_FAR = f"{CONVERSIONS_SO_FAR} * greatest(try_element_at(readings, -1)['value'], 0D)"
 
 
 def window_of(config: Config) -> int:

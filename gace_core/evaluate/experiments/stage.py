@@ -1,9 +1,11 @@
-"""`ab-test`: what an online experiment did to the CTR of new and old ads."""
+"""`ab-test`: what an online experiment did to the CTR, and to each user's conversions."""
 
 import math
 from contextlib import ExitStack
 from datetime import date
-from typing import Any
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,17 +14,19 @@ from tabulate import tabulate
 
 from gace_core import storage
 from gace_core.config import Config, ExperimentConfig
-from gace_core.config.inputs import UNKNOWN_IN_ADVANCE
 from gace_core.errors import InputError, require_known
 from gace_core.evaluate.experiments.chart import cumulative_chart
 from gace_core.evaluate.experiments.lift import Rate, rates, relative_lift
+from gace_core.ingest.outcomes import outcomes_of
 from gace_core.ingest.stage import ingest, read_as_stored
 from gace_core.logs import printable
+from gace_core.model.features.space import field_columns
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.timeline import cut_points, days_from, local_time
 from gace_core.spark.visitors import is_identified
 from gace_core.warehouse.log_rows import impressions_of
+from gace_core.warehouse.outcome_rows import CONVERSIONS_SO_FAR, VALUE_SO_FAR
 from gace_core.warehouse.tables import Warehouse
 
 MOST_ARMS = 20
@@ -32,6 +36,17 @@ EVERY_PAGE = ""
 Record = dict[str, Any]
 
 
+class _Experiment(NamedTuple):
+    rows: DataFrame
+    """The log, with `arm`."""
+    earlier: DataFrame
+    """All rows that may tell of an ad's past."""
+    outcomes: DataFrame | None
+    """The log's clicks with `arm` and their conversions, if any are configured."""
+    lines: list[str]
+    """What became of the file's rows."""
+
+
 def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summary:
     """Measure the lift in `log`, which has the configured log's columns, or else in that log."""
     settings, summary = config.experiment, Summary()
@@ -39,7 +54,7 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
     if config.impressions.negatives:
         raise InputError("impressions.negatives: a log of clicks alone has no CTR to compare")
     with step("Measuring the experiment"), ExitStack() as cleanup:
-        rows, earlier, lines = _read(spark, config, log, cleanup)
+        rows, earlier, outcomes, lines = _read(spark, config, log, cleanup)
         assigned = rows.where(F.isnotnull("arm"))
         if anonymous := assigned.where(~is_identified()).count():
             summary.notes.append(
@@ -70,6 +85,9 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
             "lifts": _lifts(pages, "page", arms, settings.control),
             "cumulative": _lifts(_cumulative(cells), "day", arms, settings.control),
         }
+        if outcomes is not None:
+            per_user = _per_user(cells, outcomes.where(~is_before), config)
+            results["per_user"] = _lifts_per_user(per_user, arms, settings.control)
         if old.isEmpty():
             summary.notes.append(
                 "No ad was shown before the start, so all count as new. Give earlier rows too, and "
@@ -79,39 +97,44 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
     storage.write_json(f"{folder}/results.json", results)
     storage.write_bytes(f"{folder}/cumulative.png", cumulative_chart(results["cumulative"]))
     summary.wrote(folder, "results.json and cumulative.png", *lines)
-    summary.notes[:0] = [_table(results), _balance_text(balance)]
+    of_users = [_table_per_user(results["per_user"])] if "per_user" in results else []
+    summary.notes[:0] = [_table(results), *of_users, _balance_text(balance)]
     return summary
 
 
-def _read(
-    spark: SparkSession, config: Config, log: str | None, cleanup: ExitStack
-) -> tuple[DataFrame, DataFrame, list[str]]:
-    """The log with `arm`, all rows that may tell of an ad's past, and what became of the file's."""
+def _read(spark: SparkSession, config: Config, log: str | None, cleanup: ExitStack) -> _Experiment:
     source = config.impressions
     changes = {
         "path": storage.canonical(log) if log else source.path,
         "columns": source.columns.model_copy(
-            update=dict.fromkeys(["baseline_score", *UNKNOWN_IN_ADVANCE])
+            update=dict.fromkeys(["baseline_score", "position", "cost"])
         ),
         "categorical": [config.experiment.arm],
         "numeric": [],
     }
     source = source.model_copy(update=changes)
-    clicks = config.clicks
-    if clicks and clicks.path == config.impressions.path:
-        clicks = clicks.model_copy(update={"path": source.path})
-    with_arms = config.model_copy(
-        update={"impressions": source, "clicks": clicks, "conversions": None}
-    )
-    read = read_as_stored(spark, with_arms, with_arms.logs(), cleanup)["impressions"]
-    rows, lines = read.rows, read.lines
+    update: dict[str, Any] = {"impressions": source}
+    for name, events in {"clicks": config.clicks, "conversions": config.conversions}.items():
+        if events and events.path == config.impressions.path:
+            update[name] = events.model_copy(update={"path": source.path})
+    with_arms = config.model_copy(update=update)
+    read = read_as_stored(spark, with_arms, with_arms.logs(), cleanup)
+    rows, outcomes = read["impressions"].rows, None
+    if config.has_conversions:
+        orders = read["conversions"].rows if "conversions" in read else None
+        (field,) = field_columns(source)
+        outcomes = outcomes_of(with_arms, rows, orders, cleanup)[0].withColumn(
+            "arm", F.lower(field)
+        )
     (arm,) = source.features("categorical")
     earlier, stored = rows.select("ad_id", "time"), Warehouse(config.warehouse).table("impressions")
     if log:
         ingest(spark, config, config.logs())
     if stored.exists():
         earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
-    return rows.withColumn("arm", F.lower(arm)), earlier, lines
+    return _Experiment(
+        rows.withColumn("arm", F.lower(arm)), earlier, outcomes, read["impressions"].lines
+    )
 
 
 def _sample_ratio(cells: DataFrame, settings: ExperimentConfig) -> Record:
@@ -157,6 +180,34 @@ def _lifts(cells: DataFrame, key: str, arms: list[str], control: str) -> list[Re
     return records
 
 
+def _per_user(cells: DataFrame, outcomes: DataFrame, config: Config) -> DataFrame:
+    """Return rows for `rates` by `measure`, in which each user of an arm is one impression."""
+    measures = {"conversions": CONVERSIONS_SO_FAR}
+    if config.impressions.columns.value or (
+        config.conversions and config.conversions.columns.value
+    ):
+        measures["value"] = VALUE_SO_FAR
+    sums = (F.expr(f"sum(weight * {total}) AS {name}") for name, total in measures.items())
+    users = cells.select("user_id", "arm").distinct()
+    users = users.join(outcomes.groupBy("user_id", "arm").agg(*sums), ["user_id", "arm"], "left")
+    by_measure = (
+        users.selectExpr(
+            "arm", f"'{name}' AS measure", "1D AS impressions", f"coalesce({name}, 0D) AS clicks"
+        )
+        for name in measures
+    )
+    return reduce(DataFrame.union, by_measure)
+
+
+def _lifts_per_user(per_user: DataFrame, arms: list[str], control: str) -> list[Record]:
+    by_arm, records = rates(per_user, ["measure"]), []
+    for measure, arm in product(sorted({measure for measure, _ in by_arm}), arms):
+        base, treated = by_arm.get((measure, control)), by_arm.get((measure, arm))
+        means = {"control": base and base.rate, "treatment": treated and treated.rate}
+        records.append({"measure": measure, "arm": arm} | means | relative_lift(base, treated))
+    return records
+
+
 def _counts(rate: Rate | None) -> Record | None:
     return (
         {"users": rate.users, "impressions": rate.impressions, "ctr": rate.rate} if rate else None
@@ -168,9 +219,7 @@ def _table(results: Record) -> str:
         [
             *(row["ads"], printable(row["arm"]), printable(row["page"] or "(all pages)")),
             *(row[side] and f"{row[side]['ctr']:.3%}" for side in ("control", "treatment")),
-            None if row["lift"] is None else f"{row['lift']:+.2%}",
-            None if row["low"] is None else f"[{row['low']:+.2%}, {row['high']:+.2%}]",
-            None if row["low"] is None else f"{row['p_value']:.4f}",
+            *_lift_cells(row),
         ]
         for row in results["lifts"]
     ]
@@ -178,6 +227,27 @@ def _table(results: Record) -> str:
     return f"From {results['start']}:\n\n" + tabulate(
         lines, headers, missingval="–", disable_numparse=True
     )
+
+
+def _table_per_user(records: list[Record]) -> str:
+    lines = [
+        [
+            *(row["measure"], printable(row["arm"])),
+            *(f"{row[side] or 0:,.4f}" for side in ("control", "treatment")),
+            *_lift_cells(row),
+        ]
+        for row in records
+    ]
+    headers = ["for each user", "arm", "in control", "in the arm", "lift", "95% interval", "p"]
+    return tabulate(lines, headers, missingval="–", disable_numparse=True)
+
+
+def _lift_cells(row: Record) -> list[str | None]:
+    return [
+        None if row["lift"] is None else f"{row['lift']:+.2%}",
+        None if row["low"] is None else f"[{row['low']:+.2%}, {row['high']:+.2%}]",
+        None if row["low"] is None else f"{row['p_value']:.4f}",
+    ]
 
 
 def _balance_text(balance: Record) -> str:

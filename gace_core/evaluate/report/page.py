@@ -17,7 +17,14 @@ from gace_core.evaluate.results import (
     gain_text,
     picked_text,
 )
-from gace_core.evaluate.table import CONVERSION_HEADERS, NO_CONVERSIONS, conversion_rows
+from gace_core.evaluate.table import (
+    CONVERSION_HEADERS,
+    EARNINGS_HEADERS,
+    NO_CONVERSIONS,
+    ONLY_SHOWN_ADS,
+    conversion_rows,
+    earnings_rows,
+)
 from gace_core.evaluate.verdict import marked, protocol, verdict
 from gace_core.warehouse.scope import THINNED_SHARE
 
@@ -64,6 +71,9 @@ def render_report(results: Results) -> str:
         conversion_headers=CONVERSION_HEADERS,
         conversion_rows=results.conversions and conversion_rows(results.conversions),
         no_conversions=NO_CONVERSIONS,
+        earnings_headers=EARNINGS_HEADERS,
+        earnings_rows=results.earnings and earnings_rows(results.earnings),
+        only_shown_ads=ONLY_SHOWN_ADS,
         loss_chart=charts.loss_chart(results, choice.model),
     )
 

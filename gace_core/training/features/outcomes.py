@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
@@ -26,7 +27,13 @@ PRIOR_CONVERSIONS_RANGE = (0.1, 100.0)
 
 
 def position_effect(training: DataFrame) -> PositionEffect | None:
-    """Fit it to a sample of whole ads. Beside a baseline score, it is what that score misses."""
+    """Beside a baseline score, it is what that score misses."""
+    cells = position_cells(training)
+    return None if cells is None else PositionEffect.fit(cells)
+
+
+def position_cells(training: DataFrame) -> pd.DataFrame | None:
+    """Return the cells of a sample of whole ads, unless it has no click."""
     expected = F.expr("sum(weight * impressions * coalesce(baseline_score, 1))")
     by_slot = training.dropna(subset="position").groupBy("ad_id", "page_id", F.round("position"))
     cells = by_slot.agg(expected, F.expr("sum(weight * click)"))
@@ -38,7 +45,7 @@ def position_effect(training: DataFrame) -> PositionEffect | None:
     of_page = rows.groupby("page")[["clicks", "shown"]].transform("sum")
     usual = rows["clicks"].sum() / rows["shown"].sum()
     rates = (of_page["clicks"] + PRIOR_CLICKS) / (of_page["shown"] + PRIOR_CLICKS / usual)
-    return PositionEffect.fit(rows.assign(expected=rows["shown"] * rates))
+    return rows.assign(expected=rows["shown"] * rates)
 
 
 @dataclass(frozen=True)
