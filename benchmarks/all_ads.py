@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 
 import gace_core
-from benchmarks.marketplace import write_marketplace
 from benchmarks.real_logs import config_of
 from gace_core.config import Config
 from gace_core.serve.ranking import Ranked
@@ -26,6 +25,7 @@ from gace_core.serve.shortlist import Shortlists, Wish
 from gace_core.serve.visits import Visit
 from gace_core.storage.delta_files import read_batches
 from gace_core.warehouse.tables import Warehouse
+from tests.support.marketplace import write_marketplace
 
 TOP, TIMED, COMPARED, REAL_VISITS = 10, 200, 15, 200
 ADS, SHOWN_ADS, ROWS, USERS = 300_000, 10_000, 500_000, 10_000

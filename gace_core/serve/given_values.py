@@ -22,11 +22,11 @@ AS_NEW = 'unknown="new" to score it as a new one'
 MOST_EXACT = 2**53
 
 
-def plain_ids(ads: Sequence[Any]) -> Sequence[str]:
+def plain_ids(ads: Sequence[Any]) -> tuple[str, ...]:
     """Return for each ad the text that may be a known id as it stands, or else an empty one."""
     if set(map(type, ads)) == {str} and "".join(ads).isprintable():
-        return ads
-    return list(map(_plain_id, ads))
+        return tuple(ads)
+    return tuple(map(_plain_id, ads))
 
 
 def _plain_id(ad: object) -> str:

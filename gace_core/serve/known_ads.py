@@ -1,8 +1,8 @@
 """The ads of an export: a base of all, and layers of those that have come or changed since."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.inputs import encoded
+from gace_core.model.live.statistics import hashed
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
 from gace_core.model.training.shards import Batch
@@ -101,6 +102,18 @@ class KnownAds:
 
     def find(self, keys: np.ndarray) -> Locations:
         return Locations.among(self.blocks, keys)
+
+    @cached_property
+    def find_ids(self) -> Callable[[tuple[str, ...]], tuple[np.ndarray, Locations]]:
+        """Return the ids' keys and places. The server asks twice, so the last are kept."""
+        blocks = self.blocks
+
+        @lru_cache(maxsize=1)
+        def find(ids: tuple[str, ...]) -> tuple[np.ndarray, Locations]:
+            keys = hashed(np.array(ids, object))
+            return keys, Locations.among(blocks, keys)
+
+        return find
 
     def described(self, keys: np.ndarray) -> Locations:
         """Find the ads, and those too that have a description but no vector."""

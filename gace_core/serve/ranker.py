@@ -18,7 +18,6 @@ from gace_core.logs import log
 from gace_core.model.embedders.explanation import Explanation
 from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.columns import named_columns
-from gace_core.model.live.statistics import hashed
 from gace_core.serve.bids import CATALOGUE, Bid, Bids
 from gace_core.serve.explaining import explain
 from gace_core.serve.given_values import plain_ids
@@ -90,8 +89,8 @@ class Ranker:
 
     def knows(self, ads: Sequence[object]) -> bool:
         """Tell whether all are ids as the export spells them, so that none needs embedding."""
-        ids = np.array(plain_ids(ads), object)
-        return bool(self._current().ads.find(hashed(ids)).is_known.all())
+        _, locations = self._current().ads.find_ids(plain_ids(ads))
+        return bool(locations.is_known.all())
 
     def embed(self, ads: Iterable[Ad]) -> np.ndarray:
         """[ads, width]. An ad is a known one's id, or a dict with its columns."""

@@ -36,8 +36,8 @@ class Request:
         self.is_unknown = np.zeros(len(given), bool)
         texts = plain_ids(given)
         self.ids: list[str | None] = list(texts)
-        self.hashes = hashed(np.array(texts, object))
-        self._locations = served.ads.find(self.hashes)
+        hashes, self._locations = served.ads.find_ids(texts)
+        self.hashes = hashes.copy()
         self._described: dict[int, dict[str, Any]] = {}
         if len(unmatched := np.flatnonzero(~self._locations.is_known)):
             self._identify(unmatched, [given[row] for row in unmatched])

@@ -77,17 +77,7 @@ class Visit:
 
     @cached_property
     def user_key(self) -> np.ndarray:
-        return self._of_user[USER][:, 0] if USER in self._of_user else self._hashed_user()
-
-    def _hashed_user(self) -> np.ndarray:
         return hashed(np.array([self.user], object))
-
-    @cached_property
-    def _of_user(self) -> Batch:
-        assert self.served.models.space
-        return encoded(
-            self.served.models.space, _record({USER: pa.array([self.user], pa.string())})
-        )
 
     @cached_property
     def _inputs(self) -> Batch:
@@ -97,10 +87,13 @@ class Visit:
         on_page = models.pages.get(self.page) or encoded(
             models.space, pa.table({PAGE: [self.page]})
         )
-        parts = [self._of_user, self.served.profiles_of(self.user_key)]
+        of_user = {"categories": models.space.categories_of_users(np.array([self.user], object))}
+        if models.space.live:
+            of_user[USER] = self.user_key[:, None] * (self.user != values.NO_USER)
+        parts = [of_user, self.served.profiles_of(self.user_key)]
         for length in set(map(len, self.context.values())):
             alike = {name: cells for name, cells in self.context.items() if len(cells) == length}
-            parts.append(encoded(models.space, _record(alike)))
+            parts.append(encoded(models.space, pa.table(alike)))
         return combined(on_page, *parts)
 
     @cached_property
@@ -149,10 +142,6 @@ class Visit:
         if all(len(cells) == 1 for cells in self.context.values()):
             return [missing_at(0)] * len(places)
         return list(map(missing_at, places))
-
-
-def _record(columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
 
 
 def _cells(name: str, value: Any, ads: int | None) -> list[object]:

@@ -74,6 +74,32 @@ def test_a_planted_lift_is_found_where_it_is(spark, tmp_path):
     assert (folder / "cumulative.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize("is_column", [False, True], ids=["events", "columns"])
+def test_conversions_and_value_are_measured_for_each_user(spark, tmp_path, is_column):
+    log, random = experiment(tmp_path), np.random.default_rng(1)
+    log = log.assign(time=log["time"] + 60 * (log.groupby("user_id").cumcount() % 1400))
+    log["orders"] = (log["click"] & (random.random(len(log)) < 0.4)).astype(int)
+    # No user reaches the cap on one ad's conversions of a day.
+    visits = log.groupby(["user_id", "ad_id", log["time"] // 86_400])
+    log["orders"] *= visits["orders"].cumsum() <= 1
+    log["revenue"] = log["orders"] * np.where(log["user_id"] % 2, 30.0, 10.0)
+    log.to_csv(tmp_path / "impressions.csv", index=False)
+    log.query("orders > 0").to_csv(tmp_path / "orders.csv", index=False)
+    columns = {"conversions": "orders", "value": "revenue"}
+    sections = {"impressions": {"path": "impressions.csv", "columns": columns}}
+    if not is_column:
+        sections = {"conversions": {"path": "orders.csv", "columns": {"value": "revenue"}}}
+    assert "for each user" in str(ab_test(spark, configure(tmp_path, **sections)))
+    results = json.loads((tmp_path / "warehouse/experiments/ab-test/results.json").read_text())
+    by_user = log[log["Arm"] != ""].groupby(["Arm", "user_id"])[["orders", "revenue"]].sum()
+    means = by_user.groupby("Arm").mean()
+    for row, column in zip(results["per_user"], means, strict=True):
+        expected = means[column]["Control"], means[column]["$\\b$"]
+        assert (row["control"], row["treatment"]) == pytest.approx(expected)
+        assert row["low"] < row["lift"] < row["high"]
+    assert results["per_user"][1]["low"] > 1
+
+
 def test_ads_stay_old_when_the_files_that_showed_them_are_gone(spark, tmp_path):
     log, config = experiment(tmp_path, users=600), configure(tmp_path)
     ingest(spark, config, [config.impressions])

@@ -270,6 +270,20 @@ def test_the_files_of_another_table_format_are_refused(spark, folder, marker, ki
         ingest(spark, configure(folder, impressions={"path": "logs/*.csv"}))
 
 
+def test_an_ad_has_one_bid_and_that_is_no_feature(spark, tmp_path):
+    rows = ["a,400000,,0.1", "b,0,20,0.2", "c,,,0.3", "both,1,1,0.4", "negative,,-1,0.5"]
+    (tmp_path / "ads.csv").write_text("\n".join(["ad_id,max_cpc,target,cpc", *rows]))
+    ads = {"path": "ads.csv", "columns": {"cpc": "max_cpc", "cpa": "target"}}
+    ads |= {"micros": ["max_cpc"], "numeric": ["cpc"]}
+    config = configure(tmp_path, ["ingest.max_rejects=0.5"], ads=ads)
+    ingest(spark, config, [config.ads])
+    stored = table(spark, config, "ads").sort_values("ad_id")[["_cpc", "_cpa", "cpc"]]
+    np.testing.assert_allclose(stored, [[0.4, np.nan, 0.1], [0, 20, 0.2], [np.nan, np.nan, 0.3]])
+    reasons = " ".join(table(spark, config, "rejects")["reason"])
+    assert "more than one bid" in reasons
+    assert "'target': not between 0" in reasons
+
+
 def test_mixed_currencies_and_oversized_rows_are_refused(spark, folder):
     config = configure(folder, ["ads.numeric=[price]", "ads.text=[title]"])
     (folder / "ads.csv").write_text("ad_id,title,price\n1,a,9 USD\n2,b,9 EUR\n")

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from gace_core import InputError, Ranker
+from gace_core.model.predictor import Predictor
 from gace_core.readers import values
 from gace_core.serve.spellings import Spellings
 from tests.support.agreement import differences
@@ -38,6 +39,21 @@ def test_rank_orders_the_scores(ranker):
         ["ad-00020", "ad-00050", "x1", "fresh"][ad.position] for ad in ranked
     ]
     assert ranker.rank(**VISIT, ads=[]) == []
+
+
+def test_explaining_runs_the_model_once_for_each_kind_of_input(ranker, monkeypatch):
+    runs, chances = [], Predictor.chances
+    monkeypatch.setattr(Predictor, "chances", lambda *given: runs.append(1) or chances(*given))
+    explained = ranker.score_parts(**VISIT, ads=ADS)
+    assert len(runs) == sum(not name.startswith("correction") for name in explained[0].parts)
+    np.testing.assert_array_equal([ad.score for ad in explained], ranker.score(**VISIT, ads=ADS))
+    assert ranker.explain(ADS[2], **VISIT).parts == pytest.approx(explained[2].parts, abs=1e-5)
+
+
+def test_an_ad_that_has_left_the_catalogue_is_not_among_all(ranker):
+    pages = ("home", "search", "checkout")
+    every = {ad.ad_id for page in pages for ad in ranker.rank(page_id=page, top=999)}
+    assert {"ad-00003", "ad-00005", "ad-00006"} & every == {"ad-00005"}
 
 
 def test_a_described_ad_is_embedded_once_until_its_values_change(ranker, monkeypatch):

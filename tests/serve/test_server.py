@@ -7,41 +7,55 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import requests
 
 from gace_core import Ranker
 from tests.support.helpers import command, with_other_priors
 
+GACE = [Path(sys.executable).with_name("gace")]
 VISIT = {"user_id": "user-00007", "page_id": "home", "time": "2025-03-15T10:00:00Z"}
 ADS = ["ad-00020", "fresh", {"ad_id": "x1", "title": "Trail shoes", "booked_on": ["home"]}]
 
 
-@pytest.fixture(scope="module")
-def server(nights, tmp_path_factory):
-    exports = tmp_path_factory.mktemp("server") / "exports"
-    shutil.copytree(nights.folder / "warehouse/exports", exports)
-    arguments = [Path(sys.executable).with_name("gace"), "serve", exports, "--port", "0"]
-    arguments += ["--allow-host", "ranker.example"]
+@contextmanager
+def serving(nights, folder, *options):
+    exports = shutil.copytree(nights.folder / "warehouse/exports", folder / "exports")
+    arguments = [*GACE, "serve", exports, "--port", "0", *options]
     with (
         subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
         requests.Session() as client,
     ):
         try:
             client.trust_env = False
-            url = next(
-                filter(
-                    None, (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stderr)
-                )
-            )[0]
+            urls = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in process.stderr)
+            url = next(filter(None, urls))[0]
             yield SimpleNamespace(url=url, exports=exports, client=client, process=process)
         finally:
             process.terminate()
+
+
+@pytest.fixture(scope="module")
+def server(nights, tmp_path_factory):
+    with serving(
+        nights, tmp_path_factory.mktemp("server"), "--allow-host", "ranker.example"
+    ) as one:
+        yield one
+
+
+def eventually(is_reached):
+    for _ in range(600):
+        if is_reached():
+            return
+        time.sleep(0.1)
+    pytest.fail("it did not come about")
 
 
 def post(server, route, **how):
@@ -59,7 +73,7 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
     expected = ranker.rank(**own, top=2, explore=True)
     assert [ad.pop("missing") for ad in answer["ranked"]] == [list(ad.missing) for ad in expected]
     assert [tuple(ad.values()) for ad in answer["ranked"]] == [
-        pytest.approx(ad[:-1]) for ad in expected
+        pytest.approx((*ad[:-2], ad.merit)) for ad in expected
     ]
     assert answer["version"] == ranker.version
     explained = post(server, "explain", json=visit).json()["explained"]
@@ -75,7 +89,10 @@ def test_it_gives_the_rankers_answers_and_counts_them(server):
     [
         ("{", 422, "body: JSON"),
         ("[" * 100_000, 400, "body"),
-        ("{}", 422, "ads: Field required"),
+        ('{"page_id": "home"}', 422, "top: say how many"),
+        ('{"top": 1, "bids": "mine"}', 422, "bids: "),
+        ('{"top": 1, "bids": [{"cpc": "1"}]}', 422, "bids"),
+        (json.dumps({"top": 1, "exclude": [1] * 10_001}), 422, "exclude: List should have at most"),
         ('{"ads": [], "usr": 1}', 422, "usr: Extra"),
         ('{"ads": ["a", 1.5]}', 422, "ads[1]: neither"),
         ('{"ads": [], "top": -1}', 422, "top: "),
@@ -99,6 +116,67 @@ def test_on_loopback_it_answers_to_no_other_name(server):
     assert post(server, "embed", json={"ads": []}, headers={"Host": "elsewhere"}).status_code == 400
     proxied = post(server, "embed", json={"ads": []}, headers={"Host": "ranker.example:443"})
     assert proxied.status_code == 200
+
+
+def test_a_probe_may_name_the_pod_by_its_address(server):
+    def status(route, host):
+        return server.client.get(f"{server.url}/{route}", headers={"Host": host}).status_code
+
+    for route in ("health", "metrics"):
+        assert status(route, "10.1.2.3:8000") == status(route, "[fd00::7]:8000") == 200
+        assert status(route, "10.1.2.3.example") == 400
+    assert status("openapi.json", "10.1.2.3:8000") == 400
+
+
+def test_without_ads_it_gives_the_rankers_best_of_all(server):
+    asked = VISIT | {"top": 3, "where": {"category": ["pets"]}, "exclude": ["ad-00020"]}
+    ranked = post(server, "rank", json=asked).json()["ranked"]
+    own = Ranker.load(server.exports).rank(
+        **asked | {"time": datetime.fromisoformat(VISIT["time"])}
+    )
+    assert [(ad["ad_id"], ad["position"]) for ad in ranked] == [(ad.ad_id, None) for ad in own]
+    assert len(ranked) == 3
+
+
+def test_workers_add_up_their_metrics_follow_the_export_and_are_replaced(nights, tmp_path):
+    def asked_anew(route):
+        """Each connection may reach another worker."""
+        url, closing = f"{server.url}/{route}", {"Connection": "close"}
+        return [server.client.get(url, headers=closing, timeout=60).text for _ in range(40)]
+
+    def workers():
+        children = psutil.Process(server.process.pid).children()
+        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+
+    with serving(nights, tmp_path, "--workers", "2") as server:
+        (first,) = set(asked_anew("health"))
+        counted = 'gace_requests_total{route="/health",status="200"} 40.0'
+        eventually(lambda: all(counted in text for text in asked_anew("metrics")))
+        port = server.url.rpartition(":")[2]
+        taken = command(*GACE, "serve", server.exports, "--port", port, "--workers", 2, timeout=60)
+        assert "cannot listen" in taken.stderr
+
+        pointer = json.loads((server.exports / "live.json").read_text())
+        other = with_other_priors(server.exports, pointer)
+        (server.exports / "live.json").write_text(json.dumps(other))
+        eventually(lambda: first not in asked_anew("health"))
+
+        killed, kept = workers()
+        killed.kill()
+        eventually(lambda: not killed.is_running())
+        assert len(set(asked_anew("health"))) == 1
+        running = workers()
+        assert len(running) == 2
+        assert kept in running
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+        assert not any(worker.is_running() for worker in running)
+
+
+@pytest.mark.parametrize(("workers", "message"), [(0, "is not from 1"), (2, "has no live.json")])
+def test_workers_that_cannot_start_say_why(tmp_path, workers, message):
+    run = command(*GACE, "serve", tmp_path, "--port", 0, "--workers", workers, timeout=60)
+    assert (run.returncode, run.stderr.count(message)) == (2, 1)
 
 
 def test_a_whole_number_with_a_point_is_an_id(server):
@@ -129,11 +207,7 @@ def test_it_outlives_a_copy_over_its_files(server, nights):
 
 def test_it_follows_the_export_without_being_asked_and_outlives_a_broken_one(server):
     def until(route, is_reached):
-        for _ in range(300):
-            if is_reached(server.client.get(f"{server.url}/{route}").text):
-                return
-            time.sleep(0.1)
-        pytest.fail(f"/{route} did not change")
+        eventually(lambda: is_reached(server.client.get(f"{server.url}/{route}").text))
 
     pointer = json.loads((server.exports / "live.json").read_text())
     first, other = (

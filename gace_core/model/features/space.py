@@ -114,17 +114,13 @@ class FeatureSpace(BaseModel, frozen=True):
         A field that the rows lack is unknown.
         """
         names = rows.schema.names
-        categories = np.full((len(rows), self.categorical_fields), UNKNOWN, np.int32)
         if "user_id" in names:
             users, user_at = distinct_values(rows["user_id"])
-            hashes = np.array([zlib.crc32(user.encode()) for user in users], int)
-            has_row = (users != NO_USER) | self.learns_blank_user
-            categories[:, 0] = np.where(has_row, 1 + hashes % self.user_buckets, UNKNOWN)[user_at]
+            categories = self.categories_of_users(users).take(user_at, axis=0)
+        else:
+            categories = np.full((len(rows), self.categorical_fields), UNKNOWN, np.int32)
         for field, name in enumerate(self.vocabularies, start=1):
-            if name == VISITOR_KIND and "user_id" in names:
-                kinds = np.where(users == NO_USER, ANONYMOUS, IDENTIFIED)
-                categories[:, field] = self._rows_of(name, kinds)[user_at]
-            elif name in names:
+            if name in names and not (name == VISITOR_KIND and "user_id" in names):
                 values, at = distinct_values(rows[name])
                 categories[:, field] = self._rows_of(name, values)[at]
         numbers = np.full((len(rows), len(self.scalers)), np.nan, np.float32)
@@ -142,6 +138,21 @@ class FeatureSpace(BaseModel, frozen=True):
         tags = tags.reshape(len(rows), len(self.tags) * self.tag_slots)
         inputs = {"categories": categories, "numbers": numbers, "tags": tags}
         return {name: inputs[name] for name in self.inputs}
+
+    def categories_of_users(self, users: np.ndarray) -> np.ndarray:
+        """Return `categories` for rows of which only these ids are known."""
+        categories = np.full((len(users), self.categorical_fields), UNKNOWN, np.int32)
+        categories[:, 0] = [
+            1 + zlib.crc32(user.encode()) % self.user_buckets
+            if user != NO_USER or self.learns_blank_user
+            else UNKNOWN
+            for user in users
+        ]
+        if VISITOR_KIND in self.vocabularies:
+            kinds = np.where(users == NO_USER, ANONYMOUS, IDENTIFIED)
+            field = 1 + list(self.vocabularies).index(VISITOR_KIND)
+            categories[:, field] = self._rows_of(VISITOR_KIND, kinds)
+        return categories
 
     def unknown_fields(self, rows: dict[str, np.ndarray], place: int) -> set[str]:
         """Return the categories and numbers that one of some encoded rows does not know."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -219,12 +219,15 @@ def looked_up(
     """
     values = np.zeros((len(keys), width), np.float32)
     # NumPy places whole rows several times faster if it takes each for one item.
-    whole_row = np.dtype((np.void, values.itemsize * width))
-    is_blank = True
+    whole_row = _item_of(values.itemsize * width)
+    # In order, the searches take half the time. Those for several cutoffs do their own sorting.
+    order = keys.argsort() if len(cutoffs) == 1 < len(keys) else np.arange(len(keys))
+    keys, is_blank = keys[order], True
     for store in stores:
         present, sums, firsts = store.read(keys, cutoffs, half_lives)
         if not len(present):
             continue
+        present = order[present]
         if not is_blank:
             sums = values.take(present, axis=0) + sums
         rows = np.ascontiguousarray(sums, np.float32)
@@ -233,6 +236,11 @@ def looked_up(
         if first is not None:
             first[present] = np.minimum(first[present], firsts)
     return values
+
+
+@cache
+def _item_of(size: int) -> np.dtype:
+    return np.dtype((np.void, size))
 
 
 def keys_near(stores: Sequence[Layer | Sums], key: np.uint64) -> np.ndarray:

@@ -21,7 +21,6 @@ REGIONS = 100
 HIDDEN_APPEAL = 0.5
 CONFIGURATION = """\
 warehouse: warehouse
-engine: embedded
 impressions: {path: impressions.parquet}
 conversions: {path: orders.parquet, columns: {value: revenue}}
 ads:
