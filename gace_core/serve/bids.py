@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from numbers import Real
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -53,12 +53,12 @@ class Bids(NamedTuple):
         return scores[CLICK] * per_click + self.per_thousand / 1000
 
 
-def _read_together(bids: Sequence[Bid]) -> tuple[list[int], np.ndarray] | None:
+def _read_together(bids: Sequence[Any]) -> tuple[list[int], np.ndarray] | None:
     """Read bids of the usual form without a loop in Python. Return None if any has another."""
     if set(map(type, bids)) != {dict} or set(map(len, bids)) != {1}:
         return None
     kinds = list(chain.from_iterable(bids))
-    given = list(chain.from_iterable(map(dict.values, bids)))  # type: ignore[arg-type]
+    given = list(chain.from_iterable(map(dict.values, bids)))
     if not (set(kinds) <= KINDS.keys() and set(map(type, given)) == {float}):
         return None
     amounts = np.array(given)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -90,9 +91,12 @@ class Catalogue:
 
     def booked_on(self, page: str) -> np.ndarray:
         """Return the ads that may run on a page. Without placements, those are all."""
-        if not self.served.models.trained.placements:
+        trained = self.served.models.trained
+        if not trained.placements:
             return np.arange(len(self))
         bookings = self.postings("booked_on")
+        if not trained.impressions.columns.page_id:
+            return np.unique(bookings.ads)
         return (
             bookings.of_code(bookings.codes[page]) if page in bookings.codes else np.empty(0, int)
         )
@@ -151,8 +155,9 @@ class Catalogue:
 
     def _numbers_of(self, ids: Iterable[Any]) -> np.ndarray:
         """An id that is not active is passed over."""
-        given = list(ids) if is_list(ids) and not isinstance(ids, bytes | Mapping) else [None]
-        if not all(type(ad) is str or not (ad is None or is_list(ad)) for ad in given):
+        is_listing = is_list(ids) and not isinstance(ids, bytes | Mapping)
+        given = list(ids) if is_listing else []
+        if not is_listing or not all(isinstance(ad, str | Real) for ad in given):
             raise InputError("exclude: give a list of ads' ids")
         keys = Request(self.served, given, unknown="new").hashes
         places = self.keys.searchsorted(keys)

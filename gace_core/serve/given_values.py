@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gace_core.config.inputs import Input
@@ -85,7 +84,7 @@ def _is_plain_number(cell: object) -> bool:
 def _checked(name: str, parsed: values.Parsed, cells: Sequence[object]) -> pa.Array:
     for cause, rows in parsed.faults.items():
         if rows.any():
-            raise InputError(f"{name}: {str(cells[np.argmax(rows)])[:60]!r}: {cause}")
+            raise InputError(f"{name}: {str(cells[int(rows.argmax())])[:60]!r}: {cause}")
     return parsed.values
 
 

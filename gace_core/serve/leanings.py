@@ -154,7 +154,7 @@ class Leanings:
     def leads(self, ads: np.ndarray, content: np.ndarray) -> list[tuple[np.ndarray, float]]:
         """Return numbers for each of these ads, and what each kind usually adds to the logit."""
         leads = []
-        if self.traits.audience is not None:
+        if self.traits.audience is not None and self.numbers is not None:
             audience = self.traits.audience.take(ads, axis=0)
             leads.append((np.einsum("ij,j->i", audience, self.numbers), SIGNAL_WEIGHT))
         if self.taste is not None:

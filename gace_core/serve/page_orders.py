@@ -109,7 +109,9 @@ class PageOrder:
 
     def worth(self, logits: dict[Label, np.ndarray], visit: Visit) -> np.ndarray:
         """Return what the ads would be ranked by, if they had these logits."""
-        scores = {CLICK: np.minimum(expit(logits[CLICK]) * visit.exposure, 1)}
+        scores: dict[Label, np.ndarray] = {
+            CLICK: np.minimum(expit(logits[CLICK]) * visit.exposure, 1)
+        }
         if CONVERSION in logits:
             chances = visit.served.models.manifest.require_conversions().terms.chances
             scores[CONVERSION] = expit(logits[CONVERSION]) * chances

@@ -222,7 +222,8 @@ class Ranker:
         request = Request(served, ads, unknown)
         served.models.manifest.require_statistics()
         visit = Visit.of(served, user_id, page_id, time, unknown=unknown)
-        rows, columns = visit.rows(request.ad_inputs()), {}
+        rows = visit.rows(request.ad_inputs())
+        columns: dict[str, np.ndarray] = {}
         for label, predictor in served.models.predictors.items():
             assert predictor.space.live
             inputs = live_inputs(served, label, rows, visit.times(rows))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gace_core.model.exploration import best_places
-from gace_core.model.labels import CLICK, CONVERSION
+from gace_core.model.labels import CLICK, CONVERSION, Label
 from gace_core.model.training.shards import Batch
 from gace_core.serve.bids import Bids
 from gace_core.serve.requests import Request
+from gace_core.serve.scoring import Prediction
 from gace_core.serve.visits import Visit
 
 
@@ -37,7 +38,7 @@ class Ranked(NamedTuple):
 def ranked(
     request: Request, visit: Visit, rows: Batch, bids: Bids | None, top: int | None, explore: bool
 ) -> list[Ranked]:
-    predictions = {CLICK: visit.predicted(CLICK, rows)}
+    predictions: dict[Label, Prediction] = {CLICK: visit.predicted(CLICK, rows)}
     if bids and bids.per_conversion.any():
         visit.served.models.manifest.require_conversions()
         predictions[CONVERSION] = visit.predicted(CONVERSION, rows)

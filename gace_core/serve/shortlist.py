@@ -7,6 +7,7 @@ scores, and the better guesses choose the next ads to score.
 
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -69,7 +70,8 @@ class Shortlists:
         if not len(catalogue):
             return []
         # The model cannot tell unknown pages apart, and callers could name any number of them.
-        order = self._order("" if visit.is_on_unknown_page else visit.page, wish.by_bids)
+        is_known = visit.page in (self.served.pages or self.served.models.pages)
+        order = self._order(visit.page if is_known else "", wish.by_bids)
         budget = max(wish.most_scored, SCORED_PER_WANTED * wish.top)
         places = order.first_places(is_allowed, GUESSED_PER_SCORED * budget)
         if len(places) <= budget:
@@ -83,17 +85,14 @@ class Shortlists:
 
     def take_over(self, former: "Shortlists") -> None:
         """Order the pages that are in use now, so that no request has to wait for them."""
-        if not (orders := dict(former._orders)):
-            return
-        self.catalogue.index_like(former.catalogue)
-        is_unedited = self._is_as_in(former.served)
-        for (page, by_bids), before in orders.items():
-            try:
+        for (page, by_bids), before in dict(former._orders).items():
+            # A request that needs an order which cannot be made will be told why.
+            with suppress(InputError):
+                self.catalogue.index_like(former.catalogue)
+                is_unedited = self._is_as_in(former.served)
                 self._orders[page, by_bids] = PageOrder.of(
                     self.catalogue, page, by_bids, self._traits.impressions, before, is_unedited
                 )
-            except InputError:  # The request that needs this order will be told why there is none.
-                continue
 
     def _is_as_in(self, former: ServedSet) -> np.ndarray:
         """Tell the ads that come from the same file and meet the same model as before."""

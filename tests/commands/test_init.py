@@ -35,6 +35,27 @@ def test_a_short_vector_is_recognised(tmp_path):
     assert config.ads.vectors == ["image"]
 
 
+@pytest.mark.parametrize(
+    ("columns", "bids"),
+    [
+        (
+            {"Max CPC": [0.4, 0.5, None], "cpm": [None, None, 3.5]},
+            {"_cpc": "Max CPC", "_cpm": "cpm"},
+        ),
+        ({"cpc": [0.4, 0.5, None], "cpm": [None, None, 3.5]}, {"_cpc": "cpc", "_cpm": "cpm"}),
+        ({"cpc": [0.4, 0.5, 0.6], "cpm": [1.5, 2.5, 3.5]}, {}),
+        ({"target_cpa": ["auto", "low", "high"]}, {}),
+    ],
+)
+def test_bids_are_told_from_what_was_paid(tmp_path, columns, bids):
+    write_log(tmp_path, impressions=300)
+    ads = pd.read_csv(tmp_path / "ads.csv")
+    ads = ads.assign(**{name: (cells * len(ads))[: len(ads)] for name, cells in columns.items()})
+    config = load_config(configured(tmp_path, {"ads.csv": ads.to_csv(index=False)})[1])
+    assert config.ads.bids == bids
+    assert not set(bids.values()) & set(config.ads.features().values())
+
+
 def test_an_export_with_its_own_names_and_habits(tmp_path):
     log = "March\n\nVisitor ID;Creative;Seen;Reacted;dwell\n" + "u;7;2025-03-01 10:00;no;3.5\n" * 3
     ads = 'ID;Headline;"no: #1\u2028[x]";Preis;total_clicks\n'

@@ -1,6 +1,7 @@
 """Guesses the sections of the ads, the users and the placements."""
 
 from gace_core.commands.init import by_values
+from gace_core.commands.init.bids import add_bids
 from gace_core.commands.init.features import add_features
 from gace_core.commands.init.guesses import Guess
 from gace_core.commands.init.samples import Sample
@@ -24,6 +25,8 @@ def catalogue_section(table: str, sample: Sample, path: str, log: Guess) -> Gues
         return section
     if (name := section.columns[role]) in sample.columns:
         _choose_versions(section, name)
+    if table == "ads":
+        add_bids(section)
     add_features(section, sample, section.unused())
     return section
 
