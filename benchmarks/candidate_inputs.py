@@ -32,7 +32,7 @@ def main(data: str, folder: Path) -> None:
     overrides = ["impressions.path=log-*.parquet", "scoring.top=0", "vgae.max_steps=20"]
     config, spark = config_of("trivago", data, folder, overrides), start_embedded()
     log = pd.read_parquet(f"{data}/trivago/impressions.parquet")
-    times = pd.to_datetime(log["time"], unit="s", utc=True)
+    times = log["time"]
     start = times.quantile(0.6).floor("h")
     log[times < start].to_parquet(folder / "log-1.parquet")
     train_ctr(spark, config)

@@ -86,9 +86,8 @@ def main() -> None:
     for pointer in pointers[::-1]:
         point_to(exports, pointer)
         ranker = gace_core.Ranker.load(exports, check_every=None)
-        expected[ranker.export] = [
-            [ad._asdict() for ad in ranker.rank(**own, time=moment)] for own in visits
-        ]
+        ranked = [[ad._asdict() for ad in ranker.rank(**own, time=moment)] for own in visits]
+        expected[ranker.export] = json.loads(json.dumps(ranked))
     bodies = [json.dumps(own | {"time": moment.isoformat()}).encode() for own in visits]
     command = [
         "taskset",

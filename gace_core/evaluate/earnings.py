@@ -1,7 +1,8 @@
-"""What another order of each list's own ads would have brought. Only sums reach the driver.
+"""Estimates what another order of each list's ads would have brought.
 
 A row's results are multiplied by the exposure of the slot that it would have had, over that of the
 slot that it had. The intervals allow for the users' chance, and for the exposures' errors.
+Only sums reach the driver.
 """
 
 import math
@@ -44,9 +45,9 @@ class Totals:
 
     results: np.ndarray
     products: np.ndarray
-    """Of each user's results under two orders."""
+    """The sums of the products of each user's results under two orders."""
     slopes: np.ndarray
-    """Of the results, by the logarithm of each page's and slot's exposure."""
+    """The results' derivatives by the logarithm of each page's and slot's exposure."""
     rows_with_result: np.ndarray
 
     @classmethod
@@ -93,7 +94,10 @@ def listed_rows(
         F.xxhash64("request", "user_id", "page_id").alias("list"),
         # Equal scores must not fall back on the order that was shown.
         F.xxhash64("request", "ad_id").alias("lot"),
-        *("page_id", "position", "exposure", "score"),
+        "page_id",
+        "position",
+        "exposure",
+        "score",
         clicks.alias("clicks"),
         *((clicks * F.col(name)).alias(name) for name in MEASURES[1:]),
     )

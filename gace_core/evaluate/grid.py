@@ -194,7 +194,8 @@ class Grid:
 
     def _earnings(self, spark: SparkSession, predictions: DataFrame) -> Earnings | None:
         """Judge the first seed of the arm that would be served, or else of the nearest to it."""
-        config, settings, split = self.config, self.config.evaluation, self.seeds[0].split
+        config, settings = self.config, self.config.evaluation
+        split = self.seeds[0].split
         if config.impressions.has_totals or config.impressions.negatives:
             return None
         model = config.ctr.model if config.ctr.model in settings.models else settings.models[0]

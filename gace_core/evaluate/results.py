@@ -62,7 +62,7 @@ class Earned(BaseModel):
 
 
 class Earnings(BaseModel):
-    """What the test's lists would have brought in the order of one arm's click scores."""
+    """The results of the test's lists in the order of one arm's click scores."""
 
     model: str
     embedding: str

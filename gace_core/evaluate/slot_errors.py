@@ -20,9 +20,9 @@ class SlotErrors:
     shared: np.ndarray
     pages: list[str]
     of_pages: list[np.ndarray]
-    """Of what each of the largest pages adds to the shared exposures."""
+    """Those of what each of the largest pages adds to the shared exposures."""
     shares: np.ndarray
-    """Of the rows, by slot."""
+    """Each slot's share of the rows."""
 
     @classmethod
     def of(cls, effect: PositionEffect, cells: pd.DataFrame) -> Self:
@@ -49,7 +49,7 @@ class SlotErrors:
     def variance_of(self, slopes: np.ndarray) -> float:
         """Return that of a figure with these slopes: [`pages` and then all others, slots]."""
         total = slopes.sum(axis=0)
-        of_pages = (own @ errors @ own for own, errors in zip(slopes, self.of_pages, strict=False))
+        of_pages = (row @ errors @ row for row, errors in zip(slopes, self.of_pages, strict=False))
         return float(total @ self.shared @ total + sum(of_pages))
 
 

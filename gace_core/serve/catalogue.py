@@ -24,7 +24,7 @@ from gace_core.storage.blocks import Locations
 
 @dataclass(frozen=True)
 class Postings:
-    """For each distinct value of a column, the numbers of the ads that have it."""
+    """The numbers of the ads that have each distinct value of a column."""
 
     values: pa.Array
     ads: np.ndarray

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gace_core.config.inputs import Input
@@ -62,17 +63,21 @@ def read_feature(models: Models, source: Input, column: str, cells: Sequence[obj
         kind, parse = pa.list_(pa.float32()), values.parse_vectors
 
     def read(some: Sequence[object]) -> pa.Array:
-        if all(cell is None for cell in some):
+        if some[0] is None:
             return pa.nulls(len(some), kind)
         parsed = parse(_column(name, some))
         models.embedder.require_currency(name, parsed)
         return _checked(name, parsed, some)
 
     # Arrow would give values of several types one type, and so change some of them.
-    types = set(map(type, cells)) - {type(None)}
-    if len(types) <= 1 and types <= {str, float, bool}:
-        return read(cells)
-    return pa.concat_arrays([read([cell]) for cell in cells])
+    groups: dict[object, list[int]] = {}
+    for place, cell in enumerate(cells):
+        is_plain = type(cell) in (str, bool) or _is_plain_number(cell)
+        groups.setdefault(type(cell) if is_plain else place, []).append(place)
+    parts = [read([cells[place] for place in places]) for places in groups.values()]
+    if len(parts) <= 1:
+        return parts[0] if parts else pa.nulls(0, kind)
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(list(groups.values()))))
 
 
 def _is_plain_number(cell: object) -> bool:

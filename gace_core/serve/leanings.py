@@ -40,7 +40,7 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class AdTraits:
-    """What the users' leanings are held against, for each ad of a catalogue."""
+    """The side of each of a catalogue's ads that the users' leanings are held against."""
 
     impressions: np.ndarray
     content: np.ndarray
@@ -53,7 +53,8 @@ class AdTraits:
         space, statistics = served.models.predictors[CLICK].space, served.statistics[CLICK]
         names = list(space.live.attributes) if space.live and space.live.has_users else []
         inputs, cutoff = catalogue.inputs(every, ["prior", *names]), np.array([statistics.cutoff])
-        impressions, content, audience = np.zeros(len(every), np.float32), inputs["prior"], None
+        impressions = np.zeros(len(every), np.float32)
+        content, audience = inputs["prior"], None
         if space.live:
             keys = keys_for({AD: catalogue.keys[:, None]}, (AD,))[:, 0]
             impressions = space.live.counts_so_far(statistics.stores[SIDES[0]], keys, cutoff)[:, 0]

@@ -39,12 +39,12 @@ def shared_by_workers() -> Iterator[None]:
 
 
 def forget_worker(process_id: int | None) -> None:
-    """Its counts stay, and what it has served no longer counts."""
+    """Drop the gauges of a worker that has ended. Its counts stay."""
     multiprocess.mark_process_dead(process_id)
 
 
 class Metrics:
-    """Of several workers, the gauges tell of the one that is furthest behind."""
+    """The gauges tell of the worker that is furthest behind."""
 
     def __init__(self, ranker: Ranker) -> None:
         self.ranker, self.registry = ranker, CollectorRegistry()

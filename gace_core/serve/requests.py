@@ -113,6 +113,7 @@ class Request:
             self._by_stored_name(ad) if isinstance(ad, Mapping) else {"ad_id": ad} for ad in ads
         ]
         given = [columns.pop("ad_id", None) for columns in described]
+        given = [str(ad_id) if type(ad_id) is int else ad_id for ad_id in given]
         # Text is read all at once, since each call to the parser costs far more than an id.
         texts = [ad_id for ad_id in given if type(ad_id) is str and ad_id.isprintable()]
         read = {text: text for text in texts if PLAIN_ID.fullmatch(text)}

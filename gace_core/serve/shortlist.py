@@ -112,24 +112,33 @@ class Shortlists:
 
 
 class _Search:
-    """Guesses the logits of a pool of ads for one visit, and replaces the best by true ones."""
+    """Guesses the logits of some ads for one visit, and replaces the best by true ones."""
 
     def __init__(
-        self, catalogue: Catalogue, pool: PageOrder, visit: Visit, leanings: Leanings, explore: bool
+        self,
+        catalogue: Catalogue,
+        order: PageOrder,
+        visit: Visit,
+        leanings: Leanings,
+        explore: bool,
     ) -> None:
-        self.catalogue, self.pool, self.visit = catalogue, pool, visit
-        self.content = leanings.traits.content.take(pool.ads, axis=0)
-        leads = leanings.leads(pool.ads, self.content)
-        of_strangers = [*pool.logits.values(), pool.uncertainty[CLICK]]
-        level = np.ones(len(pool.ads), np.float32)
+        self.catalogue = catalogue
+        self.order = order
+        self.visit = visit
+        self.content = leanings.traits.content.take(order.ads, axis=0)
+        leads = leanings.leads(order.ads, self.content)
+        of_strangers = [*order.logits.values(), order.uncertainty[CLICK]]
+        level = np.ones(len(order.ads), np.float32)
         self.leads = np.array([level, *of_strangers, *(lead for lead, _ in leads)], np.float32)
-        self.first_guesses = dict(pool.logits)
-        self.first_guesses[CLICK] = sum((lead * usual for lead, usual in leads), pool.logits[CLICK])
+        self.first_guesses = dict(order.logits)
+        self.first_guesses[CLICK] = sum(
+            (lead * usual for lead, usual in leads), order.logits[CLICK]
+        )
         self.logits = {label: guess.copy() for label, guess in self.first_guesses.items()}
-        self.is_scored = np.zeros(len(pool.ads), bool)
+        self.is_scored = np.zeros(len(order.ads), bool)
         self.draws = {
-            label: DRAW_WIDTH * uncertainty * visit.draws(label, pool.keys) if explore else 0
-            for label, uncertainty in pool.uncertainty.items()
+            label: DRAW_WIDTH * uncertainty * visit.draws(label, order.keys) if explore else 0
+            for label, uncertainty in order.uncertainty.items()
         }
 
     def best_ads(self, top: int, budget: int) -> np.ndarray:
@@ -140,24 +149,24 @@ class _Search:
             self._score(_highest(np.where(self.is_scored, -1, self._merits()), count))
         scored = np.flatnonzero(self.is_scored)
         # `is_explored` compares a winner with the best ad that it has passed.
-        measures = [self._merits(), self.pool.worth(self.logits, self.visit)]
+        measures = [self._merits(), self.order.worth(self.logits, self.visit)]
         best = [_highest(measure[scored], top) for measure in measures]
-        return self.pool.ads[scored[np.union1d(*best)]]
+        return self.order.ads[scored[np.union1d(*best)]]
 
     def _merits(self) -> np.ndarray:
         drawn = {label: logits + self.draws[label] for label, logits in self.logits.items()}
-        return self.pool.worth(drawn, self.visit)
+        return self.order.worth(drawn, self.visit)
 
     def _that_need(self, label: Label, places: np.ndarray) -> np.ndarray:
         """Conversions matter only to the ads that bid for them."""
-        if label == CLICK or not self.pool.bids:
+        if label == CLICK or not self.order.bids:
             return places
-        return places[self.pool.bids.per_conversion[places] > 0]
+        return places[self.order.bids.per_conversion[places] > 0]
 
     def _score(self, places: np.ndarray) -> None:
         for label, logits in self.logits.items():
             if len(needy := self._that_need(label, places)):
-                rows = self.visit.rows(self.catalogue.inputs(self.pool.ads[needy]))
+                rows = self.visit.rows(self.catalogue.inputs(self.order.ads[needy]))
                 logits[needy] = logits_of(self.visit.predicted(label, rows).chance)
         self.is_scored[places] = True
 

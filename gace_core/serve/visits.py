@@ -81,7 +81,7 @@ class Visit:
 
     @cached_property
     def _inputs(self) -> Batch:
-        """These have one row for all ads, unless the context has a value for each."""
+        """Return one row for all ads, unless the context has a value for each."""
         models = self.served.models
         assert models.space
         on_page = models.pages.get(self.page) or encoded(

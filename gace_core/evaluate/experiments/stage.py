@@ -232,7 +232,8 @@ def _table(results: Record) -> str:
 def _table_per_user(records: list[Record]) -> str:
     lines = [
         [
-            *(row["measure"], printable(row["arm"])),
+            row["measure"],
+            printable(row["arm"]),
             *(f"{row[side] or 0:,.4f}" for side in ("control", "treatment")),
             *_lift_cells(row),
         ]
