@@ -21,7 +21,7 @@ from benchmarks.real_logs import config_of
 from gace_core.config import Config
 from gace_core.serve.ranking import Ranked
 from gace_core.serve.served_set import ServedSet
-from gace_core.serve.shortlist import Shortlists, Wish
+from gace_core.serve.shortlist import SCORED, Shortlists, Wish
 from gace_core.serve.visits import Visit
 from gace_core.storage.delta_files import read_batches
 from gace_core.warehouse.tables import Warehouse
@@ -80,9 +80,13 @@ def simulated(folder: Path) -> None:
             exact = [rank(user_id=user, ads=ids) for user in users[:COMPARED]]
             each = 1000 * (time.process_time() - began) / COMPARED
             found = [rank(user_id=user, where=where) for user in users[:COMPARED]]
+            plain = [str(ad.ad_id) for ad in rank(ads=ids, top=SCORED, explore=False)]
+            among_plain = [rank(user_id=user, ads=plain) for user in users[:COMPARED]]
             print(
                 f"  of {len(ids):,} ads: {cpu_time(partial(rank, where=where), users)}; "
-                f"{nearness(list(zip(found, exact, strict=True)))}; scoring all {each:,.0f} ms",
+                f"{nearness(list(zip(found, exact, strict=True)))}; scoring all {each:,.0f} ms\n"
+                f"    a stranger's best {SCORED}: "
+                f"{nearness(list(zip(among_plain, exact, strict=True)))}",
                 flush=True,
             )
 

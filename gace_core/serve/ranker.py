@@ -159,35 +159,30 @@ class Ranker:
         """
         if not (top is None or (isinstance(top, int | np.integer) and top >= 0)):
             raise InputError(f"top: {top!r} is no number of ads")
-        require_known("unknown", [str(unknown)], ["refuse", "new"])
         self._keep_watching()
         shortlists = self._shortlists
         served = _with_model(shortlists.served)
+        request = Request(served, [] if ads is None else ads, unknown)
         visit = Visit.of(served, user_id, page_id, time, position, unknown)
+        visit = visit.with_context(context, None if ads is None else len(request.ids))
         is_by_catalogue = isinstance(bids, str) and bids == CATALOGUE
-        if ads is not None:
-            if where is not None or exclude is not None:
-                raise InputError("where and exclude narrow down all ads: leave out them or `ads`")
-            request = Request(served, ads, unknown)
-            visit = visit.with_context(context, len(request.ids))
-        else:
+        if ads is None:
             if top is None:
                 raise InputError("top: say how many of all ads you want, or give `ads`")
             if not (bids is None or is_by_catalogue):
                 raise InputError(f"bids: without `ads`, they can only be {CATALOGUE!r}")
-            if (
-                baseline_scores is not None
-                or served.models.trained.impressions.columns.baseline_score
-            ):
+            baseline_column = served.models.trained.impressions.columns.baseline_score
+            if baseline_column or baseline_scores is not None:
                 raise InputError("ads: give them, since baseline_scores has a score for each")
-            visit = visit.with_context(context, ads=None)
             wish = Wish(int(top), is_by_catalogue, bool(explore), where, exclude)
             request = Request(served, shortlists.best_ids(visit, wish))
+        elif where is not None or exclude is not None:
+            raise InputError("where and exclude narrow down all ads: leave out them or `ads`")
         offered = None
-        if bids is not None:
-            offered = (
-                request.catalogue_bids() if is_by_catalogue else Bids.of(bids, len(request.ids))
-            )
+        if is_by_catalogue:
+            offered = request.catalogue_bids()
+        elif bids is not None:
+            offered = Bids.of(bids, len(request.ids))
         best = ranked(request, visit, request.rows(visit, baseline_scores), offered, top, explore)
         return [ad._replace(position=None) for ad in best] if ads is None else best
 
