@@ -29,8 +29,8 @@ from gace_core.serve.visits import Visit
 SCORED, SCORED_PER_WANTED = 600, 4
 # For each of those, so many of the best for a stranger get a guess.
 GUESSED_PER_SCORED = 16
-# The shares of the scored ads that have been chosen by the end of each round.
-ROUNDS = (0.4, 1.0)
+# These shares of the scored ads are chosen by the first guesses, and among them without any.
+FIRST_ROUND, FOR_STRANGERS = 0.5, 0.25
 # The ridge's penalties: the variance of a guess's error over that of a weight.
 LEAD_PENALTY, CONTENT_PENALTY = 0.01, 0.1
 
@@ -142,19 +142,21 @@ class _Search:
         }
 
     def best_ads(self, top: int, budget: int) -> np.ndarray:
-        for share in ROUNDS:
-            if self.is_scored.any():
-                self._guess_again()
-            count = round(share * budget) - np.count_nonzero(self.is_scored)
-            self._score(_highest(np.where(self.is_scored, -1, self._merits()), count))
+        chosen = _highest(self._merits(self.order.logits), round(FOR_STRANGERS * budget))
+        merits = self._merits(self.logits)
+        merits[chosen] = np.inf
+        self._score(_highest(merits, round(FIRST_ROUND * budget)))
+        self._guess_again()
+        merits = np.where(self.is_scored, -1, self._merits(self.logits))
+        self._score(_highest(merits, budget - np.count_nonzero(self.is_scored)))
         scored = np.flatnonzero(self.is_scored)
         # `is_explored` compares a winner with the best ad that it has passed.
-        measures = [self._merits(), self.order.worth(self.logits, self.visit)]
+        measures = [self._merits(self.logits), self.order.worth(self.logits, self.visit)]
         best = [_highest(measure[scored], top) for measure in measures]
         return self.order.ads[scored[np.union1d(*best)]]
 
-    def _merits(self) -> np.ndarray:
-        drawn = {label: logits + self.draws[label] for label, logits in self.logits.items()}
+    def _merits(self, by_label: dict[Label, np.ndarray]) -> np.ndarray:
+        drawn = {label: logits + self.draws[label] for label, logits in by_label.items()}
         return self.order.worth(drawn, self.visit)
 
     def _that_need(self, label: Label, places: np.ndarray) -> np.ndarray:

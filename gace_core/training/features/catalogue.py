@@ -49,9 +49,11 @@ def catalogue(
         pages = F.array_sort(F.collect_set("page_id")).alias("_booked_on")
         # The rows of one ad are all dropped or all listed, and dropped ones are an ended ad's.
         is_booked = F.bool_or(is_listed(known)).alias("_is_booked")
-        ads = ads.join(known.groupBy("ad_id").agg(pages, is_booked), "ad_id", "left")
-        booked_on = F.when(F.col("_is_booked") | ~F.col("_listed"), F.col("_booked_on"))
-        ads = ads.withColumn("_booked_on", booked_on).drop("_is_booked")
+        bookings = known.groupBy(F.col("ad_id").alias("_booked_ad")).agg(pages, is_booked)
+        # The embedded engine cannot write a list that a condition has made null, so the join does.
+        counts = F.col("_is_booked") | ~F.col("_listed")
+        ads = ads.join(bookings, (F.col("ad_id") == F.col("_booked_ad")) & counts, "left")
+        ads = ads.drop("_booked_ad", "_is_booked")
     else:
         ads = ads.withColumn("_booked_on", F.lit(None).cast("array<string>"))
     ads = with_json(ads, "_content_hash", [*sorted(features), "_booked_on"])
