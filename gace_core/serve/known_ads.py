@@ -14,6 +14,7 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.inputs import encoded
+from gace_core.model.live.creatives import CREATIVE, creatives_of
 from gace_core.model.live.statistics import hashed
 from gace_core.model.live.sums import COUNTS
 from gace_core.model.manifest import Manifest
@@ -56,6 +57,8 @@ def _with_zeros(column: pa.ChunkedArray, is_given: np.ndarray, width: int) -> np
 
 def ad_fields(content: pa.Table, space: FeatureSpace, trained: Config) -> Batch:
     fields = {field: content[name] for field, name in field_columns(trained.ads).items()}
+    if space.live and space.live.pools_copies:
+        fields[CREATIVE] = creatives_of(content, trained.ads)
     return encoded(space, pa.table({"ad_id": content["ad_id"]} | fields))
 
 

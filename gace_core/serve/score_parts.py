@@ -10,6 +10,7 @@ from scipy.special import logit
 from gace_core.model.features.space import UNKNOWN
 from gace_core.model.labels import CLICK
 from gace_core.model.live.corrections import MOST_SHIFT, Corrections
+from gace_core.model.live.creatives import CREATIVE
 from gace_core.model.live.slices import places_of
 from gace_core.model.live.statistics import AD, NO_KEY
 from gace_core.model.training.shards import Batch
@@ -72,7 +73,7 @@ def _steps(request: Request, visit: Visit, rows: Batch) -> Iterator[tuple[str, B
     plain = replace(visit, user=NO_USER, context={}).rows(of_ad)
     without_own_clicks = plain | {"embedding": of_ad["prior"]}
     if space.live:
-        without_own_clicks[AD] = plain[AD] * NO_KEY
+        without_own_clicks |= {name: plain[name] * NO_KEY for name in plain.keys() & {AD, CREATIVE}}
         keys = {name: plain[name] * NO_KEY for name in space.live.attributes}
     else:
         without_own_clicks["ad_row"], keys = plain["ad_row"] * UNKNOWN, {}

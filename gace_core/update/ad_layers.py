@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -14,6 +15,7 @@ from gace_core.batch.embedding import of_warm_ads, stored_statistics, with_ad_in
 from gace_core.config.inputs import BID_COLUMNS, AdsInput
 from gace_core.model.arrays import to_arrow
 from gace_core.model.features.space import UNKNOWN, field_columns
+from gace_core.model.live.creatives import CREATIVE, creative_columns, creatives_of
 from gace_core.model.live.layers import BlockLayer
 from gace_core.model.live.statistics import AD, LiveStatistics
 from gace_core.serve.encoded_blocks import keys_of
@@ -49,11 +51,16 @@ class AdFiles:
 
 def with_ad_columns(rows: pa.Table, ads: KnownAds, live: LiveStatistics) -> pa.Table:
     """Add what the statistics read of each row's ad. One without a prior gets zeros."""
-    if not (live.attributes or live.reads_content):
+    if not (live.described_by or live.reads_content):
         return rows
     locations, fields = ads.described(keys_of(rows[AD])), field_columns(ads.source)
     for field in live.attributes:
         rows = rows.append_column(field, ads.content_at(locations, [fields[field]])[0])
+    if live.pools_copies:
+        # Many rows are of one ad, whose text is read once.
+        _, firsts, ad = np.unique(keys_of(rows[AD]), return_index=True, return_inverse=True)
+        content = ads.content_at(locations.take(firsts), creative_columns(ads.source))
+        rows = rows.append_column(CREATIVE, creatives_of(content, ads.source).take(ad))
     if live.reads_content:
         rows = rows.append_column("prior", to_arrow(ads.inputs_at(locations, ["prior"])["prior"]))
     return rows

@@ -138,9 +138,9 @@ def _compare(
     days |= {row.day: finished_layer(folder, row.name, row.entries)[0] for row in written}
     days = {day: days[day] for day in sorted(days) if (last - day).days < BAND_DAYS}
     folders = {day: f"{folder}/{layer.name}" for day, layer in days.items()}
-    fit = (
-        results_of(target.spark, [folders], partial(_fitted, attributes))[0] if days else Compared()
-    )
+    stale_days = [day.toordinal() - EPOCH for day in job.state.stale_days]
+    fitted = partial(_fitted, attributes, stale_days)
+    fit = results_of(target.spark, [folders], fitted)[0] if days else Compared()
     job.served.compared[label] = fit.model_copy(update={"days": days})
 
 
@@ -175,7 +175,9 @@ def _write_cells(
     return pa.table({"day": [day], "name": [name], "entries": [len(stored)]})
 
 
-def _fitted(attributes: Sequence[str], folders: Mapping[date, str]) -> Compared:
+def _fitted(
+    attributes: Sequence[str], stale_days: list[int], folders: Mapping[date, str]
+) -> Compared:
     recent = (folder for day, folder in folders.items() if (max(folders) - day).days < DAYS)
     stored = pa.Table.from_batches(Block.mapped(f"{folder}/{CELLS_FILE}").rows for folder in recent)
     paths = filter(storage.exists, (f"{folder}/{BANDS_FILE}" for folder in folders.values()))
@@ -189,7 +191,7 @@ def _fitted(attributes: Sequence[str], folders: Mapping[date, str]) -> Compared:
         value = names[int(np.argmax(hashes == np.uint64(change.low)))].as_py()
         return change.model_copy(update={"value": value})
 
-    fit = compared(cells, by_bands, attributes)
+    fit = compared(cells, by_bands, attributes, stale_days)
     changes = list(map(with_value, fit.changes))
     corrections = Corrections(attributes=fit.attributes, bands=fit.bands, changes=changes)
     return Compared(corrections=corrections, bands=cells.bands() if by_bands else [])

@@ -133,7 +133,7 @@ def _rows_of_edited_ads(
     """An edit moves the ad's earlier rows from its old attributes and content to its new ones."""
     target, changes = job.target, job.logs[label]
     layers = [layer for layer in job.served.ads if layer not in job.former.ads]
-    if not (changes.before and layers and (live.attributes or live.reads_content)):
+    if not (changes.before and layers and (live.described_by or live.reads_content)):
         return []
     ads, former_ads = AdFiles.of(job.served.ads, target), AdFiles.of(job.former.ads, target)
     find = partial(_edited, ads, former_ads, live, job.former.sums[label], target.layers_folder)
@@ -164,7 +164,7 @@ def _edited(
     ids = AdBlock.mapped(file).content.select([AD])
     now, then = (with_ad_columns(ids, files.load(), live) for files in (ads, former_ads))
     differs = np.zeros(len(ids), bool)
-    for name in live.attributes:
+    for name in live.described_by:
         differs |= to_numpy(now[name]) != to_numpy(then[name])
     if live.reads_content:
         differs |= abs(to_numpy(now["prior"]) - to_numpy(then["prior"])).max(axis=1) > SAME_PRIOR

@@ -111,6 +111,9 @@ class HeldBack(BaseModel):
 class State(BaseModel):
     warehouse: Warehouse = Field(exclude=True)
 
+    stale_days: list[date] = []
+    """The latest days that began without a refresh since the day before."""
+
     live: str | None = None
     cutoff: int = 0
     """Rows that were known before this time count. It never goes back."""

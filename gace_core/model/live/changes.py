@@ -4,7 +4,7 @@ The clearest change is taken first, and the expected results then allow for it. 
 sale is not also laid to its category, or to the pages on which it runs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import combinations_with_replacement
@@ -73,15 +73,18 @@ def recent_days(rows_by_day: np.ndarray) -> int:
     return 2 if len(rows_by_day) > 1 and rows_by_day[-1] < rows_by_day[-2] / 2 else 1
 
 
-def changes_in(cells: Cells, columns: list[str], shifts: np.ndarray) -> tuple[list[Change], float]:
+def changes_in(
+    cells: Cells, columns: list[str], shifts: np.ndarray, stale_days: Collection[int]
+) -> tuple[list[Change], float]:
     """Return the changes that remain once the cells' logits have these shifts.
 
     Also return the shift for what all rows then still miss, which is too little to be a change.
     """
     search = _Search(cells, columns, shifts)
     changes: list[_Fitted] = []
+    is_stale = np.isin(search.dates, list(stale_days))
     while len(changes) < MOST_CHANGES and (clearest := search.clearest()):
-        for part in list(_parts_of(clearest, changes)):
+        for part in list(_parts_of(clearest, changes, is_stale)):
             search.fit(part)
             changes.append(part)
     level = _Fitted(ALL_ROWS, 0, search.newest, 0, True, 0, LEVEL_RESULTS)
@@ -126,8 +129,10 @@ class _Fitted:
     shift: float = 0
 
 
-def _parts_of(change: _Fitted, earlier: Sequence[_Fitted]) -> Iterator[_Fitted]:
-    """Split off the first day of an ad's or an attribute's change.
+def _parts_of(
+    change: _Fitted, earlier: Sequence[_Fitted], is_stale: np.ndarray
+) -> Iterator[_Fitted]:
+    """Split off the days of an ad's or an attribute's change that came before the next refresh.
 
     The ads' own statistics take up much of a miss, and all of it where the ads are new. Only the
     next days show how much is left to correct.
@@ -136,9 +141,12 @@ def _parts_of(change: _Fitted, earlier: Sequence[_Fitted]) -> Iterator[_Fitted]:
     if change.slice.column in (*BANDED, *OF_PAGES) or is_followed:
         yield change
         return
-    yield replace(change, last=change.first, goes_on=False)
-    if change.last > change.first:
-        yield replace(change, first=change.first + 1)
+    unseen_until = change.first
+    while unseen_until < change.last and is_stale[unseen_until + 1]:
+        unseen_until += 1
+    yield replace(change, last=unseen_until, goes_on=False)
+    if change.last > unseen_until:
+        yield replace(change, first=unseen_until + 1)
 
 
 def _evidence(real: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -301,7 +309,7 @@ class _Search:
         shift = _shift_for((real + prior) / (expected + prior), logits, self.trials[members])
         if not any(part.goes_on for part in lasting):
             is_settled = self.cells.places[members, self.columns.index(AGE)] >= SETTLED_AGE
-            if of.column == AD or not is_settled.any():
+            if of.column == AD or not is_settled.any() or since < self.newest:
                 return None
             shift *= FIRST_DAY_SHARE * np.average(is_settled, weights=terms[1])
         day = self.dates[-1] + 1

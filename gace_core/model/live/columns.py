@@ -6,11 +6,12 @@ import numpy as np
 
 from gace_core.model.features.interaction import PRIOR_CLICKS
 from gace_core.model.live.conversions import ConversionStatistics
+from gace_core.model.live.creatives import CREATIVE
 from gace_core.model.live.signals import FASHION, SIGNALS, SignalStatistics
 from gace_core.model.live.statistics import AD, PAGE, USER, LiveStatistics
 from gace_core.model.training.shards import Batch
 
-WORDS = {AD: "ad", PAGE: "page", USER: "user"}
+WORDS = {AD: "ad", PAGE: "page", USER: "user", CREATIVE: "creative"}
 
 
 def named_columns(live: LiveStatistics, inputs: Batch, priors: np.ndarray) -> Batch:

@@ -1,6 +1,6 @@
 """Says how and when real and expected results are compared, in production and in the backtest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gace_core.model.live.band_shifts import band_shifts
 from gace_core.model.live.cells import Cells
@@ -28,11 +28,19 @@ def is_due(cutoff: int, last_cutoff: int, pause: int, rows: int, added: int) -> 
     return cutoff // pause > last_cutoff // pause and is_worth_it
 
 
-def compared(cells: Cells, by_bands: Sequence[Cells], attributes: Sequence[str]) -> Corrections:
-    """The cells are those of the last DAYS and BAND_DAYS. A change's `value` is left blank."""
+def compared(
+    cells: Cells,
+    by_bands: Sequence[Cells],
+    attributes: Sequence[str],
+    stale_days: Collection[int] = (),
+) -> Corrections:
+    """The cells are those of the last DAYS and BAND_DAYS. A change's `value` is left blank.
+
+    The `stale_days` were served with statistics that lacked the day before.
+    """
     bands = band_shifts(Cells.joined(by_bands)) if by_bands else {}
     shifts = Corrections(bands=bands).of_bands(cells.places)
-    changes, level = changes_in(cells, columns_with(attributes), shifts)
+    changes, level = changes_in(cells, columns_with(attributes), shifts, stale_days)
     if bands:
         bands[AGE] = [round(shift + level, 5) for shift in bands[AGE]]
     return Corrections(attributes=list(attributes), bands=bands, changes=changes)

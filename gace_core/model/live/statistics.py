@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from gace_core.model.arrays import distinct_values, to_numpy
 from gace_core.model.features.tags import tag_matrix
 from gace_core.model.live.clock import DAY, HOUR, SECOND
+from gace_core.model.live.creatives import CREATIVE
 from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed, looked_up
 
 USER, AD, PAGE = "user_id", "ad_id", "page_id"
@@ -27,6 +28,8 @@ MIXING_SHIFT, USER_SHIFT = np.uint64(29), np.uint64(64) - PART_SHIFT
 PART_BITS = ~np.uint64(0) << PART_SHIFT
 # The wait since the cutoff, the ad's age, and whether it has been shown.
 TIMES, AGE_CLOCK = 3, 1
+# An ad is as old as its oldest copy.
+AGED_KEYS = ((AD,), (CREATIVE,))
 # This comes before the name of a column whose hashes the rows bring along.
 HASHES_OF = "_hashes_of_"
 
@@ -79,6 +82,9 @@ class LiveStatistics(BaseModel, frozen=True):
     followed by a shortfall. A model that is free to learn this answers good days with lower scores.
     """
 
+    pools_copies: bool = False
+    """Whether each shared key of an ad is also kept for its creative."""
+
     stored_counts: ClassVar[int] = COUNTS
 
     @cached_property
@@ -97,11 +103,18 @@ class LiveStatistics(BaseModel, frozen=True):
         pages = [(PAGE,)] if len(self.page_rates) > 1 else []
         of_users = [(USER, *other) for other in [(), *pages, *of_ads]]
         shared = [*of_ads, (PAGE,), *((AD, *page) for page in pages)]
+        if self.pools_copies:
+            shared += [(CREATIVE, *other) for other in [(), *pages]]
         return dict(zip(SIDES, (shared, of_users * self.has_users), strict=True))
 
     @cached_property
     def columns(self) -> set[str]:
-        return {USER, AD, PAGE, *self.attributes}
+        return {USER, AD, PAGE, *self.described_by}
+
+    @cached_property
+    def described_by(self) -> list[str]:
+        """Return the keys' columns that come from an ad's description."""
+        return [*self.attributes, *[CREATIVE] * self.pools_copies]
 
     @cached_property
     def keyed_sides(self) -> list[str]:
@@ -200,11 +213,13 @@ class LiveStatistics(BaseModel, frozen=True):
             keys = np.concatenate(parts, axis=None)
             firsts = np.full(len(keys), NOT_SEEN) if side == SIDES[0] else None
             values = looked_up(stores[side], keys, asked_at, self.lives, self.width, firsts)
-            if firsts is not None:
-                first[:] = firsts[: len(parts[0])]
-            for part in parts:
-                sums[:, place] = _pooled(values[: part.size], part.shape[1])
-                values = values[part.size :]
+            start = 0
+            for columns, part in zip(self.keys[side], parts, strict=True):
+                of_key = slice(start, start + part.size)
+                sums[:, place] = _pooled(values[of_key], part.shape[1])
+                if firsts is not None and columns in AGED_KEYS:
+                    np.minimum(first, firsts[of_key], out=first)
+                start += part.size
                 place += 1
         return self._as_inputs(sums) | {"times": self.clocks(first, cutoffs, times)}
 
@@ -231,10 +246,13 @@ class LiveStatistics(BaseModel, frozen=True):
     def of_ads(
         self, stores: Sequence[Layer | Sums], ads: pa.RecordBatch | pa.Table, cutoffs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each ad's impressions as of its cutoff, and the time of its first one."""
-        keys = keys_for(self.hashes(ads, [AD]), (AD,))[:, 0]
-        first = np.full(len(ads), NOT_SEEN)
-        return self.counts_so_far(stores, keys, cutoffs, first)[:, 0], first
+        """Return each ad's impressions as of its cutoff, and the time from which its age counts."""
+        hashes, first = self.hashes(ads, self.columns & {AD, CREATIVE}), np.full(len(ads), NOT_SEEN)
+        counts = {
+            name: self.counts_so_far(stores, keys_for(hashes, (name,))[:, 0], cutoffs, first)
+            for name in hashes
+        }
+        return counts[AD][:, 0], first
 
     def counts_so_far(
         self,

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor, nn
 
 from gace_core.model.live.clock import SECOND
+from gace_core.model.live.creatives import CREATIVE
 from gace_core.model.live.signals import SIGNALS, SignalStatistics
-from gace_core.model.live.statistics import PAGE, SIDES, TIMES, LiveStatistics
+from gace_core.model.live.statistics import AD, PAGE, SIDES, TIMES, LiveStatistics
 
 HIDDEN = (96, 48)
 # The clicks' worth with which every prior starts, before training fits it.
 PRIOR_CLICKS = 3.0
+# The same for an ad's difference from its copies.
+COPY_PRIOR_CLICKS = 20.0
 # A prior's logarithm must move far in few steps.
 PRIOR_STEP = 10.0
 EVIDENCE_SCALE = 0.4
@@ -22,15 +25,44 @@ SIGNAL_SCALE = 3.0
 FIRST_PAGE_WEIGHT = 0.01
 
 
+class Copies(nn.Module):
+    """Lets an ad's copies speak for it, until its own clicks tell it from them.
+
+    Without copies this changes nothing, so it needs none in the training rows.
+    """
+
+    def __init__(self, statistics: LiveStatistics) -> None:
+        super().__init__()
+        self.shape, shared = statistics.shape, statistics.keys[SIDES[0]]
+        keys = [*shared, *statistics.keys[SIDES[1]]]
+        kept = [key for key in keys if CREATIVE not in key]
+        self.own = [keys.index(key) for key in kept]
+        self.of_copies = [keys.index((CREATIVE, *key[1:]) if key[0] == AD else key) for key in kept]
+        self.pooled_shape = (len(kept), *self.shape[1:])
+        self.log_prior = nn.Parameter(torch.zeros(1))
+
+    def pooled(self, sums: Tensor) -> Tensor:
+        """A creative's sums hold the ad's own, unless it has no creative."""
+        by_key = sums.view(-1, *self.shape)
+        return torch.maximum(by_key[:, self.own], by_key[:, self.of_copies])
+
+    def forward(self, sums: Tensor) -> Tensor:
+        """[rows, 1]: the effect of an ad's own clicks, against those that its copies let expect."""
+        _, clicks, expected = sums.view(-1, *self.shape)[:, 0, -1].unbind(1)
+        _, all_clicks, all_expected = self.pooled(sums)[:, 0, -1].unbind(1)
+        due = expected * all_clicks / all_expected.clamp(min=1e-9)
+        prior = COPY_PRIOR_CLICKS * (PRIOR_STEP * self.log_prior).exp()
+        return ((clicks + prior) / (due + prior)).log()[:, None]
+
+
 class LiveHead(nn.Module):
     """Turns a row's sums into a further field and a term of the logit."""
 
     def __init__(self, statistics: LiveStatistics, width: int, context: int) -> None:
         super().__init__()
-        self.shape, self.odds = (
-            statistics.shape,
-            statistics.click_rate / (1 - statistics.click_rate),
-        )
+        self.copies = Copies(statistics) if statistics.pools_copies else None
+        self.shape = self.copies.pooled_shape if self.copies else statistics.shape
+        self.odds = statistics.click_rate / (1 - statistics.click_rate)
         self.longest = (statistics.longest_wait / SECOND + 1, statistics.span / SECOND + 1)
         effects = self.shape[0] * self.shape[1]
         signals = len(SIGNALS) * isinstance(statistics, SignalStatistics)
@@ -79,13 +111,17 @@ class LiveHead(nn.Module):
         signals: Tensor | None = None,
     ) -> Tensor:
         """[rows, width], of which the last number is the term of the logit."""
-        effects, evidence = self.effects(sums, ad_prior)
+        effects, evidence = self.effects(
+            self.copies.pooled(sums) if self.copies else sums, ad_prior
+        )
         spans = [times[:, at] / longest for at, longest in enumerate(self.longest)]
         logs = [(1 + 1000 * span).log() / math.log(30) for span in spans]
         clocks = torch.stack([*spans, *logs, times[:, 2]], dim=1)
         read = [effects * self.is_free, evidence * self.is_free, clocks, context]
         weights = self.linear.weight
         term = effects @ (weights * self.is_free + weights.abs() * self.is_followed).T
+        if self.copies:
+            term = term + self.copies(sums)
         if self.signal_steps is not None and signals is not None:
             read.append(SIGNAL_SCALE * signals)
             weights = torch.tensor(SIGNAL_WEIGHTS) + SIGNAL_STEP * self.signal_steps

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
-from gace_core.config.inputs import InputWithFeatures
+from gace_core.config.inputs import AdsInput, InputWithFeatures
 from gace_core.errors import InputError
 from gace_core.model.embedders.neighbourhoods import FULL_VIEW
 from gace_core.model.features.interaction import PRIOR_CLICKS
@@ -23,6 +23,7 @@ from gace_core.model.features.space import (
 )
 from gace_core.model.live.clock import Replay, Schedule
 from gace_core.model.live.conversions import ConversionStatistics, ConversionTerms
+from gace_core.model.live.creatives import CREATIVE, creative_columns, creatives_in_sql
 from gace_core.model.live.statistics import MOST_ATTRIBUTES, LiveStatistics, half_lives_for
 from gace_core.readers.values import ITEM_WRAPPING, separator_pattern
 from gace_core.spark.caching import cached, for_joining
@@ -71,14 +72,17 @@ def profiles(spark: SparkSession, config: Config, scope: Scope) -> DataFrame | N
 
 
 def _fields(table: DataFrame, source: InputWithFeatures, key: str) -> DataFrame:
-    fields = field_columns(source).items()
-    return table.select(key, *(F.col(name).alias(field) for field, name in fields))
+    fields = [F.col(name).alias(field) for field, name in field_columns(source).items()]
+    if isinstance(source, AdsInput) and creative_columns(source):
+        fields.append(F.expr(creatives_in_sql(source)).alias(CREATIVE))
+    return table.select(key, *fields)
 
 
 def with_fields(
     rows: DataFrame, table: DataFrame, source: InputWithFeatures, key: str
 ) -> DataFrame:
-    return rows.join(_fields(table, source, key), key, "left") if field_columns(source) else rows
+    fields = _fields(table, source, key)
+    return rows.join(fields, key, "left") if len(fields.columns) > 1 else rows
 
 
 def with_profiles(rows: DataFrame, warehouse: Warehouse, config: Config) -> DataFrame:
@@ -241,6 +245,7 @@ def _live_statistics(
         longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
         span=span,
         follows_pages=True,
+        pools_copies=bool(creative_columns(config.ads)),
     )
 
 

@@ -8,9 +8,11 @@ from pyspark.sql import functions as F
 from gace_core.batch.served_scorer import ServedScorer
 from gace_core.model.labels import CLICK
 from gace_core.model.live.clock import DAY
+from gace_core.model.live.comparison import DAYS
 from gace_core.spark.caching import cached
 from gace_core.spark.local_rows import planned_apart
 from gace_core.spark.progress import step
+from gace_core.spark.timeline import local_day
 from gace_core.update.job import Job
 from gace_core.update.target import Target
 from gace_core.warehouse.file_caches import KeyIndex
@@ -42,6 +44,7 @@ def score_served(job: Job) -> None:
     files = changes.snapshot.between(start - live.period, end - live.period)
     if end <= start or not files.files:
         return
+    _note_stale_days(job, start, end)
     # Rows in an outage are scored too, so that they can be measured once it is accepted.
     rows = target.as_trained(log_rows(changes.read(files), config.impressions)).drop("repeat")
     rows = rows.where(known_between(start, end, live.period, config.timezone))
@@ -68,6 +71,16 @@ def score_served(job: Job) -> None:
         scored = scorer.scored(rows, ["identity", "day", "time"], live, live.labels)
         scored = scored.dropna(subset="score").withColumn("model_version", F.lit(live.version))
         table.append(scored, list(OF_CONVERSIONS) if live.conversions else [])
+
+
+def _note_stale_days(job: Job, start: int, end: int) -> None:
+    """Between these times, one refresh has served several days, and learnt from none of them."""
+    zone = job.target.config.timezone
+    second, last = (local_day(at, zone) for at in (start + 3 * DAY // 2, end - DAY // 2))
+    days = (last - timedelta(back) for back in range(DAYS))
+    job.state.stale_days = sorted({*job.state.stale_days, *(d for d in days if d >= second)})[
+        -DAYS:
+    ]
 
 
 def scored_clicks(target: Target, first: date) -> DataFrame | None:
