@@ -16,7 +16,9 @@ WARINESS = 1.5
 LEAST_RESISTANCE = 0.03
 # An ad may get so many times its budget: the first at once, and towards the second as its results
 # show that it can take more. With so many of them, it is halfway.
-FIRST_GROWTH, MOST_GROWTH, HALFWAY_RESULTS = 2, 5, 50
+FIRST_GROWTH = 2
+MOST_GROWTH = 5
+HALFWAY_RESULTS = 50
 # A greater cut is a pause. It needs this chance that the ad is worse than those that get the money.
 PAUSING_CUT, SURELY = 0.9, 0.95
 # An ad keeps this share of its budget until it has run long enough for so many results.
@@ -37,7 +39,7 @@ class Plan(NamedTuple):
 
 
 def plan_budgets(forecast: Forecast, trust: np.ndarray | float = 1, widening: float = 1) -> Plan:
-    """Of each difference within a group, only the share `trust` is believed."""
+    """Plan as if only the share `trust` of each difference within a group were real."""
     is_running = forecast.ads["is_running"].to_numpy()
     ads = forecast.ads.assign(is_tested=_is_tested(forecast), trust=trust)[is_running]
     stated = forecast.merits.take(is_running).widened(widening)

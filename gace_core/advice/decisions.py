@@ -1,4 +1,4 @@
-"""What to do with each running ad's budget, and each draft's chances."""
+"""Says what to do with each running ad's budget, and gives each draft's chances."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,11 @@ from gace_core.advice.posterior import STEP_DAYS
 from gace_core.advice.rates import DRAWS, Rates
 from gace_core.advice.record import Record
 
-PAUSE, LOWER, KEEP, TEST, RAISE = "pause", "lower", "keep", "test more", "raise"
+PAUSE = "pause"
+LOWER = "lower"
+KEEP = "keep"
+TEST = "test more"
+RAISE = "raise"
 TOO_EARLY, ALONE = "too early to say", "nothing to compare with"
 # An ad that gets more is still being tested while its chance to beat those that give is lower.
 PROVEN = 0.9

@@ -92,7 +92,8 @@ def marks_of(served: ServedSet, texts: list[str], nodes: Nodes) -> list[str]:
     for text, far in zip(texts, is_far, strict=True):
         words = LETTERS.findall(text.casefold())
         is_foreign = sum(word in known for word in words) < FEWEST_KNOWN_WORDS * len(words)
-        marks.append(EMPTY if not words else UNLIKE if far or is_foreign else "")
+        mark = UNLIKE if far or is_foreign else ""
+        marks.append(mark if words else EMPTY)
     return marks
 
 

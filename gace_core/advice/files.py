@@ -14,14 +14,36 @@ from gace_core.config.inputs import header_key
 from gace_core.drawing import templates_in
 from gace_core.model.embedders.explanation import Explanation
 
-PAGE_FILE, ADS_FILE, DRAFTS_FILE = "advice.html", "ads.csv", "drafts.csv"
+PAGE_FILE = "advice.html"
+ADS_FILE = "ads.csv"
+DRAFTS_FILE = "drafts.csv"
 AD_COLUMNS = [
-    *("group", "ad_id", "text", "advice", "reason", "chance_best", "impressions", "clicks"),
-    *("click_rate", "click_rate_low", "click_rate_high", "cost", "conversions"),
-    *("conversions_to_come", "cost_per_conversion", "cost_per_conversion_low"),
-    *("cost_per_conversion_high", "goal", "weekly_gain"),
-    *("weekly_gain_low", "weekly_gain_high", "budget", "weekly_budget", "advised_budget"),
-    *("value", "is_wearing_out"),
+    "group",
+    "ad_id",
+    "text",
+    "advice",
+    "reason",
+    "chance_best",
+    "impressions",
+    "clicks",
+    "click_rate",
+    "click_rate_low",
+    "click_rate_high",
+    "cost",
+    "conversions",
+    "conversions_to_come",
+    "cost_per_conversion",
+    "cost_per_conversion_low",
+    "cost_per_conversion_high",
+    "goal",
+    "weekly_gain",
+    "weekly_gain_low",
+    "weekly_gain_high",
+    "budget",
+    "weekly_budget",
+    "advised_budget",
+    "value",
+    "is_wearing_out",
 ]
 RENAMED = {
     "score": "click_rate",
@@ -34,8 +56,12 @@ RENAMED = {
     "gain_high": "weekly_gain_high",
 }
 DRAFT_COLUMNS = ["score", "low", "high", "chance_best", "advice"]
-MOST_SHOWN_GROUPS, MOST_SHOWN_ADS, MOST_ACTIONS = 100, 50, 5
-CHART_WIDTH, CHART_HEIGHT, CHART_MARGIN = 84, 28, 3
+MOST_SHOWN_GROUPS = 100
+MOST_SHOWN_ADS = 50
+MOST_ACTIONS = 5
+CHART_WIDTH = 84
+CHART_HEIGHT = 28
+CHART_MARGIN = 3
 # A spreadsheet runs a cell that begins so. Some also split a cell at these separators.
 FORMULA_START = r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@＝＋－＠])"
 
@@ -115,8 +141,8 @@ def _shown(ads: pd.DataFrame) -> list[wording.Ad]:
     across = np.linspace(CHART_MARGIN, CHART_WIDTH - CHART_MARGIN, rates.shape[1])
     down = CHART_HEIGHT - CHART_MARGIN - heights * (CHART_HEIGHT - 2 * CHART_MARGIN)
     points = [
-        [f"{x:.0f},{y:.1f}" for x, y in zip(across, own, strict=True) if np.isfinite(y)]
-        for own in down
+        [f"{x:.0f},{y:.1f}" for x, y in zip(across, of_ad, strict=True) if np.isfinite(y)]
+        for of_ad in down
     ]
     return ads.assign(points=points).to_dict("records")
 

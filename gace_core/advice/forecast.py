@@ -10,7 +10,9 @@ from gace_core.advice.posterior import DAYS, WEEK_DAYS, Coefficient
 from gace_core.advice.rates import SPENDING, Covariate, Rates, by_day, fit_rates
 from gace_core.advice.variances import Variances
 
-CLICKS, CONVERSIONS, VALUE = "clicks", "conversions", "value"
+CLICKS = "clicks"
+CONVERSIONS = "conversions"
+VALUE = "value"
 COST, IMPRESSIONS = "cost", "impressions"
 TOTALS = [IMPRESSIONS, CLICKS, COST, CONVERSIONS, "judged_clicks", VALUE]
 # A group has no conversions to go by if it has none where the account's rate gives so many.
@@ -214,7 +216,7 @@ class Forecast:
         }
 
     def _priors(self, column: str) -> dict[str, Covariate]:
-        """What content says of whole groups may hold otherwise than what it says within them."""
+        """Split the priors, since they may hold better within groups than between them."""
         priors = self.ads[column].to_numpy(float)
         within = self._within_group(priors)
         between = priors - within

@@ -13,10 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 # Days are counted back from the newest. All that are older still count as the last of these.
-DAYS, STEP_DAYS, WEEK_DAYS = 28, 4, 7
+DAYS = 28
+STEP_DAYS = 4
+WEEK_DAYS = 7
 AGES = np.arange(DAYS)
 # These are the places of a course's terms, and of a group's days after them.
-LEVEL, TREND, STEPS = slice(0, 1), slice(1, 2), slice(2, 2 + DAYS // STEP_DAYS)
+LEVEL = slice(0, 1)
+TREND = slice(1, 2)
+STEPS = slice(2, 2 + DAYS // STEP_DAYS)
 GOOD_DAYS = slice(STEPS.stop, STEPS.stop + DAYS)
 # What each term adds on each day.
 OWN_BASIS = np.column_stack(
@@ -69,7 +73,7 @@ class Panel:
 class Spreads(NamedTuple):
     """The prior variances of the terms, and how far a day's hits stray from those expected."""
 
-    own: np.ndarray
+    of_ads: np.ndarray
     """[ads, terms]"""
     of_groups: np.ndarray
     """[terms]"""
@@ -81,7 +85,7 @@ class Spreads(NamedTuple):
 class Terms(NamedTuple):
     """The values or the changes of all terms. A last axis may hold several sets of those."""
 
-    own: np.ndarray
+    of_ads: np.ndarray
     of_groups: np.ndarray
 
 
@@ -90,7 +94,7 @@ class Posterior:
 
     def __init__(self, panel: Panel) -> None:
         self.panel = panel
-        self.own = np.zeros((len(panel.group), OWN_BASIS.shape[1]))
+        self.of_ads = np.zeros((len(panel.group), OWN_BASIS.shape[1]))
         self.of_groups = np.zeros((len(panel.members), GROUP_BASIS.shape[1]))
         self.coefficients = np.array([prior.mean for prior in panel.coefficients])
         self.day_variances = np.zeros(panel.hits.shape)
@@ -98,7 +102,9 @@ class Posterior:
     def step(self, spreads: Spreads) -> float:
         """Move towards the posterior under these spreads, and return the longest move."""
         panel = self.panel
-        logs = self._on_days(Terms(self.own, self.of_groups)) + panel.covariates @ self.coefficients
+        logs = (
+            self._on_days(Terms(self.of_ads, self.of_groups)) + panel.covariates @ self.coefficients
+        )
         # The mean of a log-normal rate lies above its median, which matters where hits are few.
         logs += self.day_variances.clip(max=LARGEST_VARIANCE) / 2
         self.expected = panel.trials * np.exp(logs)
@@ -110,48 +116,48 @@ class Posterior:
         weighted = self.weights[..., None] * panel.covariates
         pulls = np.concatenate([errors[..., None], weighted], axis=2)
         gradients = Terms(OWN_BASIS.T @ pulls, GROUP_BASIS.T @ panel.by_group(pulls))
-        gradients.own[..., 0] -= self.own / spreads.own
+        gradients.of_ads[..., 0] -= self.of_ads / spreads.of_ads
         gradients.of_groups[..., 0] -= self.of_groups / spreads.of_groups
         solved = self.solve(gradients)
         # This is how the terms make up for a change of each coefficient.
-        self.offsetting = Terms(solved.own[..., 1:], solved.of_groups[..., 1:])
+        self.offsetting = Terms(solved.of_ads[..., 1:], solved.of_groups[..., 1:])
 
         coefficient_step = self._coefficient_step(errors, weighted, solved)
         own_step, group_step = (part[..., 0] - part[..., 1:] @ coefficient_step for part in solved)
         moves = self._on_days(Terms(own_step, group_step)) + panel.covariates @ coefficient_step
         longest = abs(moves[panel.trials > 0]).max(initial=0)
         share = 1 / max(1, longest / LONGEST_STEP)
-        self.own += share * own_step
+        self.of_ads += share * own_step
         self.of_groups += share * group_step
         self.coefficients += share * coefficient_step
         return longest
 
     def solve(self, gradients: Terms) -> Terms:
         """Return the changes of the terms that answer some gradients, at fixed coefficients."""
-        passed_on = self.panel.by_group(self.loadings.swapaxes(1, 2) @ gradients.own)
+        passed_on = self.panel.by_group(self.loadings.swapaxes(1, 2) @ gradients.of_ads)
         of_groups = self.group_covariance @ (gradients.of_groups - GROUP_BASIS.T @ passed_on)
         on_days = (GROUP_BASIS @ of_groups)[self.panel.group]
-        return Terms(self.given_group @ gradients.own - self.loadings @ on_days, of_groups)
+        return Terms(self.given_group @ gradients.of_ads - self.loadings @ on_days, of_groups)
 
-    def uncertainty_of(self, own: np.ndarray, of_groups: np.ndarray) -> Terms:
-        """For each ad's weighted sum of terms, return its independent sources of error.
+    def uncertainty_of(self, of_ads: np.ndarray, of_groups: np.ndarray) -> Terms:
+        """Return the independent sources of error in each ad's weighted sum of terms.
 
         Those are one deviation of the ad's own, and one for each source that its group shares.
         """
-        alone = np.sqrt(((own[:, None] @ self.given_group)[:, 0] * own).sum(axis=1))
-        shared = of_groups - (own[:, None] @ self.loadings)[:, 0] @ GROUP_BASIS
+        alone = np.sqrt(((of_ads[:, None] @ self.given_group)[:, 0] * of_ads).sum(axis=1))
+        shared = of_groups - (of_ads[:, None] @ self.loadings)[:, 0] @ GROUP_BASIS
         roots = np.linalg.cholesky(self.group_covariance)
         parts = [shared[ads] @ root for ads, root in zip(self.panel.members, roots, strict=True)]
         return Terms(alone, np.vstack(parts))
 
     def _on_days(self, terms: Terms) -> np.ndarray:
-        return terms.own @ OWN_BASIS.T + (terms.of_groups @ GROUP_BASIS.T)[self.panel.group]
+        return terms.of_ads @ OWN_BASIS.T + (terms.of_groups @ GROUP_BASIS.T)[self.panel.group]
 
     def _factorize(self, spreads: Spreads) -> None:
         panel, own_terms = self.panel, np.arange(OWN_BASIS.shape[1])
         crossed = OWN_BASIS.T * self.weights[:, None]
         precision = crossed @ OWN_BASIS
-        precision[:, own_terms, own_terms] += 1 / spreads.own
+        precision[:, own_terms, own_terms] += 1 / spreads.of_ads
         self.given_group = np.linalg.inv(precision)
         # This is how an ad's terms make up for a change of its group's rate on each day.
         self.loadings = self.given_group @ crossed
@@ -170,15 +176,15 @@ class Posterior:
             [self.loadings[ads] @ days for ads, days in zip(panel.members, by_days, strict=True)]
         )
         self.own_covariance = self.given_group + with_days @ self.loadings.swapaxes(1, 2)
-        of_ads = ((self.own_covariance @ OWN_BASIS.T - 2 * with_days) * OWN_BASIS.T).sum(axis=1)
-        self.day_variances = of_ads + by_days[:, AGES, AGES][panel.group]
+        added = ((self.own_covariance @ OWN_BASIS.T - 2 * with_days) * OWN_BASIS.T).sum(axis=1)
+        self.day_variances = added + by_days[:, AGES, AGES][panel.group]
 
     def _coefficient_step(
         self, errors: np.ndarray, weighted: np.ndarray, solved: Terms
     ) -> np.ndarray:
         covariates = self.panel.covariates
         means, deviations, lows, highs = np.transpose(self.panel.coefficients)
-        taken = OWN_BASIS @ solved.own + (GROUP_BASIS @ solved.of_groups)[self.panel.group]
+        taken = OWN_BASIS @ solved.of_ads + (GROUP_BASIS @ solved.of_groups)[self.panel.group]
         flat = weighted.reshape(-1, len(means)).T
         curvature = flat @ (covariates - taken[..., 1:]).reshape(-1, len(means))
         gradient = np.tensordot(errors, covariates) - flat @ taken[..., 0].ravel()

@@ -36,7 +36,9 @@ PAST_SHARE = 1 / 3
 # An ad is wearing out if it has very likely lost the first share, and the second beyond its group.
 WORN_SHARE, OWN_WORN_SHARE = 0.15, 0.1
 # These are the hits that an ad's and a page's usual rate are worth, where the two are told apart.
-AD_PRIOR_HITS, PAGE_PRIOR_HITS, PAGE_ROUNDS = 5, 1, 20
+AD_PRIOR_HITS = 5
+PAGE_PRIOR_HITS = 1
+PAGE_ROUNDS = 20
 ACCOUNT_LEVEL_DEVIATION = 1.0
 SPENDING = "spending"
 
@@ -81,11 +83,11 @@ class Rates(NamedTuple):
         return np.exp(self.centre - reach), np.exp(self.centre + reach)
 
     def take(self, ads: np.ndarray) -> "Rates":
-        return Rates(*(of_ads[ads] for of_ads in self))
+        return Rates(*(column[ads] for column in self))
 
     def where(self, is_kept: np.ndarray, other: "Rates") -> "Rates":
         pairs = zip(self, other, strict=True)
-        return Rates(*(np.where(is_kept, own.T, theirs.T).T for own, theirs in pairs))
+        return Rates(*(np.where(is_kept, kept.T, other.T).T for kept, other in pairs))
 
     def times(self, per_hit: "Rates") -> "Rates":
         """Return the rate of what this one's hits go on to bring."""
@@ -201,15 +203,15 @@ def _next_week(
     """Return the centres of the next week's rates, their deviations, and draws."""
     group, of_groups = posterior.panel.group, np.zeros(GROUP_BASIS.shape[1])
     of_groups[LEVEL], of_groups[TREND] = 1, WEEKS_AHEAD
-    own = of_groups[: OWN_BASIS.shape[1]]
+    of_ads = of_groups[: OWN_BASIS.shape[1]]
 
     def forecast(terms: Terms) -> np.ndarray:
-        return own @ terms.own + (of_groups @ terms.of_groups)[group]
+        return of_ads @ terms.of_ads + (of_groups @ terms.of_groups)[group]
 
-    centre = forecast(Terms(posterior.own[..., None], posterior.of_groups[..., None]))[:, 0]
+    centre = forecast(Terms(posterior.of_ads[..., None], posterior.of_groups[..., None]))[:, 0]
     centre += covariates @ posterior.coefficients
-    alone, shared = posterior.uncertainty_of(np.tile(own, (len(group), 1)), of_groups)
-    own_drift = STEPS_AHEAD * spreads.own[:, STEPS].mean(axis=1) + spreads.noise / WEEK_DAYS
+    alone, shared = posterior.uncertainty_of(np.tile(of_ads, (len(group), 1)), of_groups)
+    own_drift = STEPS_AHEAD * spreads.of_ads[:, STEPS].mean(axis=1) + spreads.noise / WEEK_DAYS
     group_drift = STEPS_AHEAD * variances.values["group_step"] + variances.values["day"] / WEEK_DAYS
     shared = np.column_stack([shared, np.full(len(group), np.sqrt(group_drift))])
 
@@ -226,9 +228,9 @@ def _next_week(
     root = np.linalg.cholesky(posterior.coefficient_covariance)
     by_coefficient = (covariates - forecast(posterior.offsetting)) @ root
     # If ads differ less than it seems, then all their differences are smaller together.
-    pulls = np.zeros((*posterior.own.shape, len(OWN_PARTS)))
+    pulls = np.zeros((*posterior.of_ads.shape, len(OWN_PARTS)))
     for at, part in enumerate(OWN_PARTS.values()):
-        pulls[:, part, at] = (posterior.own / spreads.own)[:, part]
+        pulls[:, part, at] = (posterior.of_ads / spreads.of_ads)[:, part]
     unpulled = np.zeros((*posterior.of_groups.shape, len(OWN_PARTS)))
     by_variance = forecast(posterior.solve(Terms(pulls, unpulled)))
     errors = random.normal(
@@ -246,9 +248,9 @@ def _changes(posterior: Posterior) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     oldest = (AGES * (panel.trials > 0)).max(axis=1, keepdims=True)
     past = panel.trials * ((1 - PAST_SHARE) * oldest <= AGES) * (oldest >= WEEK_DAYS)
     shares = past / past.sum(axis=1, keepdims=True).clip(min=np.finfo(float).tiny)
-    own = shares @ (OWN_BASIS[0] - OWN_BASIS)
-    of_groups = np.pad(own, ((0, 0), (0, DAYS)))
-    alone, shared = posterior.uncertainty_of(own, of_groups)
-    own_change = (own * posterior.own).sum(axis=1)
+    of_ads = shares @ (OWN_BASIS[0] - OWN_BASIS)
+    of_groups = np.pad(of_ads, ((0, 0), (0, DAYS)))
+    alone, shared = posterior.uncertainty_of(of_ads, of_groups)
+    own_change = (of_ads * posterior.of_ads).sum(axis=1)
     change = own_change + (of_groups * posterior.of_groups[panel.group]).sum(axis=1)
     return change, np.hypot(alone, np.linalg.norm(shared, axis=1)), own_change

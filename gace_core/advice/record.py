@@ -28,7 +28,7 @@ LEAST_TRUST = 0.75
 
 @dataclass(frozen=True)
 class Picks:
-    """What the past advice has promised of one goal, and what the next weeks' rates bore out."""
+    """Holds what past advice promised of one goal, and what the next weeks' rates bore out."""
 
     promised: float
     borne_out: float
@@ -75,7 +75,7 @@ class Record:
         if held[0] < LEAST_HELD - chance:
             widening = min(np.compress(held >= ENOUGH_HELD, WIDENINGS), default=WIDENINGS[-1])
         sums = ads.groupby("goal")[["promised", "borne_out", "variance"]].sum()
-        picks = {goal: Picks(*own) for goal, own in sums.query("promised > 0").iterrows()}
+        picks = {goal: Picks(**figures) for goal, figures in sums.query("promised > 0").iterrows()}
         return cls(len(weeks), len(ads), held[0], widening, picks)
 
     def trust_in(self, goals: pd.Series) -> np.ndarray:

@@ -56,7 +56,7 @@ class Variances:
 
     def _settled(self, panel: Panel, learns: bool) -> tuple[Posterior, Spreads]:
         posterior = Posterior(panel)
-        step_scales = np.ones_like(posterior.own[:, STEPS])
+        step_scales = np.ones_like(posterior.of_ads[:, STEPS])
         for _ in range(MOST_ROUNDS):
             spreads = self._spreads(step_scales)
             moved = posterior.step(spreads)
@@ -64,7 +64,7 @@ class Variances:
                 continue
             if learns:
                 moved = max(moved, self._learn(posterior, spreads))
-            squares = posterior.own**2 + posterior.own_covariance.diagonal(axis1=1, axis2=2)
+            squares = posterior.of_ads**2 + posterior.own_covariance.diagonal(axis1=1, axis2=2)
             scales = (STEP_DEGREES + squares[:, STEPS] / self.values["step"]) / (STEP_DEGREES + 1)
             if max(moved, abs(np.log(scales / step_scales)).max() / 3) < CLOSE_ENOUGH:
                 break
@@ -72,19 +72,19 @@ class Variances:
         return posterior, spreads
 
     def _spreads(self, step_scales: np.ndarray) -> Spreads:
-        own = np.empty((len(step_scales), OWN_BASIS.shape[1]))
+        of_ads = np.empty((len(step_scales), OWN_BASIS.shape[1]))
         of_groups = np.empty(GROUP_BASIS.shape[1])
-        for variances, parts in ((own, OWN_PARTS), (of_groups, GROUP_PARTS)):
+        for variances, parts in ((of_ads, OWN_PARTS), (of_groups, GROUP_PARTS)):
             for name, part in parts.items():
                 variances[..., part] = self.values[name]
-        own[:, STEPS] *= step_scales
-        return Spreads(own, of_groups, self.values["dispersion"], self.values["noise"])
+        of_ads[:, STEPS] *= step_scales
+        return Spreads(of_ads, of_groups, self.values["dispersion"], self.values["noise"])
 
     def _learn(self, posterior: Posterior, spreads: Spreads) -> float:
         """Move each variance once, and return the longest move of a logarithm."""
-        own = (posterior.own, posterior.own_covariance, spreads.own)
+        of_ads = (posterior.of_ads, posterior.own_covariance, spreads.of_ads)
         shared = (posterior.of_groups, posterior.group_covariance, spreads.of_groups[None])
-        scores = {name: _score_of_terms(*own, part) for name, part in OWN_PARTS.items()}
+        scores = {name: _score_of_terms(*of_ads, part) for name, part in OWN_PARTS.items()}
         scores |= {name: _score_of_terms(*shared, part) for name, part in GROUP_PARTS.items()}
         longest = 0.0
         for name, (gradient, information) in (scores | _scores_of_days(posterior, spreads)).items():

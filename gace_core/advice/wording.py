@@ -126,7 +126,7 @@ def headline(running: pd.DataFrame, gains: pd.DataFrame) -> str:
         )
     listed = " and ".join(filter(None, [", ".join(steps[:-1]), steps[-1]]))
     brings = " and ".join(
-        gain(goal, *own) for goal, *own in gains[["gain", "low", "high"]].itertuples()
+        gain(str(one.Index), one.gain, one.low, one.high) for one in gains.itertuples()
     )
     return (
         f"Of {len(running):,} running ads, {listed}. "
