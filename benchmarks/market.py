@@ -109,12 +109,16 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
 def without_users(folder: Path, size: float, seed: int) -> None:
     market, spark = Market(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
     market.open(spark)
-    run, ads = Run(spark, market, START + 6), ["ad-40", "ad-50", "late-0", "ad-70"]
+    run, ads = (
+        Run(spark, market, START + 6),
+        [["ad-40"], ["ad-50"], ["late-0"], market.ads.index[70:120]],
+    )
+    true = market.true_rates(market.ads.index, START)["click"]
     lines = [
-        [day, *(run.total(day, ad, "click") / run.total(START - 1, ad, "click") for ad in ads)]
-        for day in run.scores
+        [day, *(scores["click"][own].sum() / true[own].sum() for own in ads)]
+        for day, scores in run.scores.items()
     ]
-    show(["Without users, day", "Farm", "Daily farm", "No views", "Untouched"], lines)
+    show(["Without users, over the truth", "Farm", "Daily farm", "No views", "Untouched"], lines)
     print(*(f"{day}: {text}" for day, texts in run.alerts.items() for text in texts), sep="\n")
 
 

@@ -89,6 +89,7 @@ def plan_budgets(forecast: Forecast, trust: np.ndarray | float = 1, widening: fl
     taken = market.today * (factors - 1).clip(min=0)
     ads = ads.assign(
         advised_budget=market.today * factors,
+        results=counts,
         merit=stated.expected,
         lever=market.today * (factors ** (1 - saturation) - 1),
         givers_merit=market.mean(stated.expected, market.today * (1 - factors).clip(min=0)),

@@ -17,8 +17,9 @@ KEEP = "keep"
 TEST = "test more"
 RAISE = "raise"
 TOO_EARLY, ALONE = "too early to say", "nothing to compare with"
-# An ad that gets more is still being tested while its chance to beat those that give is lower.
-PROVEN = 0.9
+# An ad that gets more is still being tested until it has so many results, and this chance to beat
+# the ads that get less.
+PROVING_RESULTS, PROVEN = 20, 0.9
 # The range of a draft that is like no past ad is at least so many times as wide.
 WIDENING = 2
 # A chart leaves out the steps in which an ad could expect fewer clicks.
@@ -102,7 +103,7 @@ def _with_advice(ads: pd.DataFrame, merits: Rates) -> pd.DataFrame:
         ALONE: ads.groupby("group")["group"].transform("size") == 1,
         PAUSE: (advised == 0) & (today > 0),
         LOWER: advised < today,
-        RAISE: (advised > today) & is_proven & ads["is_tested"],
+        RAISE: (advised > today) & is_proven & (ads["results"] >= PROVING_RESULTS),
         TEST: advised > today,
         KEEP: ads["is_tested"],
     }

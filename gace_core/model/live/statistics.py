@@ -75,11 +75,12 @@ class LiveStatistics(BaseModel, frozen=True):
     span: int
     """Of the training rows. A longer wait or age than training has seen counts as that long."""
 
-    follows_pages: bool = False
-    """Whether a page's own sums can only move its scores the way that its recent rate has gone.
+    reads_pages: bool = True
+    """Whether the model reads a page's own sums, as only those from before format 5 do.
 
     A page's expected clicks are its mean over the training rows, so there a surplus is always
-    followed by a shortfall. A model that is free to learn this answers good days with lower scores.
+    followed by a shortfall, and a model learns to answer good days with lower scores. The sums also
+    move with the page's mix of ads. The corrections follow a page's rate without either fault.
     """
 
     pools_copies: bool = False

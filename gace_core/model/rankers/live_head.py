@@ -21,8 +21,6 @@ EVIDENCE_SCALE = 0.4
 # What each of the SIGNALS adds to the logit before training, and how fast that is learnt.
 SIGNAL_WEIGHTS, SIGNAL_STEP = (2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.0, 2.0, 1.0), 20.0
 SIGNAL_SCALE = 3.0
-# The weights of a page's effects count by their size, which has no gradient at zero.
-FIRST_PAGE_WEIGHT = 0.01
 
 
 class Copies(nn.Module):
@@ -78,12 +76,9 @@ class LiveHead(nn.Module):
         self.output = nn.Linear(HIDDEN[1], width)
         # On a small log, the ad's effect over all time must count before training has found it.
         nn.init.zeros_(self.linear.weight).data[0, self.shape[1] - 1] = 1
-        is_of_page, is_recent = torch.zeros(2, *self.shape[:2])
-        is_of_page[statistics.keys[SIDES[0]].index((PAGE,))] = statistics.follows_pages
-        is_recent[:, :-1] = 1
-        self.is_free = nn.Buffer(1 - is_of_page.flatten(), persistent=False)
-        self.is_followed = nn.Buffer((is_of_page * is_recent).flatten(), persistent=False)
-        self.linear.weight.data += FIRST_PAGE_WEIGHT * self.is_followed
+        is_read = torch.ones(self.shape[:2])
+        is_read[statistics.keys[SIDES[0]].index((PAGE,))] = statistics.reads_pages
+        self.is_read = nn.Buffer(is_read.flatten(), persistent=False)
 
     def effects(self, sums: Tensor, ad_prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence.
@@ -117,9 +112,8 @@ class LiveHead(nn.Module):
         spans = [times[:, at] / longest for at, longest in enumerate(self.longest)]
         logs = [(1 + 1000 * span).log() / math.log(30) for span in spans]
         clocks = torch.stack([*spans, *logs, times[:, 2]], dim=1)
-        read = [effects * self.is_free, evidence * self.is_free, clocks, context]
-        weights = self.linear.weight
-        term = effects @ (weights * self.is_free + weights.abs() * self.is_followed).T
+        effects, evidence = effects * self.is_read, evidence * self.is_read
+        read, term = [effects, evidence, clocks, context], self.linear(effects)
         if self.copies:
             term = term + self.copies(sums)
         if self.signal_steps is not None and signals is not None:

@@ -244,7 +244,7 @@ def _live_statistics(
         period=period_of(training) - 1 if config.impressions.columns.count else 0,
         longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
         span=span,
-        follows_pages=True,
+        reads_pages=False,
         pools_copies=bool(creative_columns(config.ads)),
     )
 

@@ -120,15 +120,14 @@ def test_grouping_rows_by_length_changes_no_output(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_more_clicks_on_a_page_never_lower_its_scores_whatever_was_learnt(seed):
+def test_other_ads_clicks_on_a_page_move_no_score_whatever_was_learnt(seed):
     settings = {"half_lives": [60], "page_rates": {"home": 0.1}, "click_rate": 0.1, "period": 0}
     settings |= {"attributes": {}, "has_users": False, "longest_wait": 1, "span": 1}
     torch.manual_seed(seed)
-    head = LiveHead(LiveStatistics(**settings, follows_pages=True), width=4, context=0)
+    head = LiveHead(LiveStatistics(**settings, reads_pages=False), width=4, context=0)
     torch.nn.init.normal_(head.linear.weight)
     # These are [rows, the ad and the page, half-lives, impressions and clicks and expected clicks].
     sums = torch.tensor([1000.0, 100, 100]).repeat(2, 2, 2, 1)
     sums[1, 1, :, 1] = 200
     usual, doubled = head(sums.flatten(1), torch.zeros(2, 3), torch.zeros(2, 0))
-    assert doubled[-1] > usual[-1]
-    torch.testing.assert_close(doubled[:-1], usual[:-1])
+    torch.testing.assert_close(doubled, usual)
