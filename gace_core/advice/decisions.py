@@ -86,9 +86,10 @@ def _prices(forecast: Forecast, plan: Plan, widening: float) -> pd.DataFrame:
     bought = forecast.conversions_bought.widened(widening)
     low, high = bought.range()
     costs = {"cost_per_conversion": 1 / bought.expected, "cost_low": 1 / high, "cost_high": 1 / low}
+    has_price = converts & (ads["cost"] > 0)
     waiting = (ads[CLICKS] - ads["judged_clicks"]).clip(lower=0)
     to_come = (waiting * forecast.conversion_rates.expected).rename("conversions_to_come")
-    return prices.join(pd.DataFrame(costs, ads.index)[converts & forecast.is_paid]).join(to_come)
+    return prices.join(pd.DataFrame(costs, ads.index)[has_price]).join(to_come)
 
 
 def _with_advice(ads: pd.DataFrame, merits: Rates) -> pd.DataFrame:
@@ -105,7 +106,7 @@ def _with_advice(ads: pd.DataFrame, merits: Rates) -> pd.DataFrame:
         LOWER: advised < today,
         RAISE: (advised > today) & is_proven & (ads["results"] >= PROVING_RESULTS),
         TEST: advised > today,
-        KEEP: ads["is_tested"],
+        KEEP: ads["is_tested"] | (today == 0),
     }
     return ads.assign(
         advice=np.select(list(rules.values()), list(rules), TOO_EARLY),

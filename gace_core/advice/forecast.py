@@ -17,8 +17,8 @@ COST, IMPRESSIONS = "cost", "impressions"
 TOTALS = [IMPRESSIONS, CLICKS, COST, CONVERSIONS, "judged_clicks", VALUE]
 # A group has no conversions to go by if it has none where the account's rate gives so many.
 MISSED_CONVERSIONS = 5
-# An ad runs if it was shown on its group's last day or on the one before.
-RUNNING_DAYS = 2
+# An ad runs if it was shown on so many of its group's last days, and that on so many of the log's.
+RUNNING_DAYS, GROUP_DAYS = 2, 3
 # Of the ads that have stopped, so many of the largest tell of their groups.
 MOST_STOPPED = 20_000
 
@@ -32,7 +32,9 @@ OF_SIZE, SMALLEST_SIZE = Coefficient(0, 0.04), 0.01
 # A platform that bids for conversions pays less for the clicks that convert less often.
 OF_CHEAPNESS = Coefficient(-0.3, 0.4, -1, 0.5)
 OF_DOUBT = Coefficient(0, 1)
-VALUE_VARIANCE = 0.03
+VALUE_VARIANCE = 0.1
+# A conversion counts as at least this share of the usual value, since a zero has no logarithm.
+LEAST_WORTH = 0.05
 # A cost that is charged by the click follows the clicks almost exactly, as a fixed value does the
 # conversions. Counts stray at least as coin tosses do.
 LEAST_DISPERSION = 0.002
@@ -65,11 +67,13 @@ class Evidence:
 
 
 def running_ads(groups: pd.Series, cells: pd.DataFrame) -> pd.Series:
-    """Tell which ads run. None does whose group has not run for a week."""
+    """Tell which ads run, or only rest on the weekdays on which they did a week ago."""
     shown = cells[cells[IMPRESSIONS] > 0]
     newest = shown.groupby("ad")["age"].min().reindex(groups.index)
     of_group = newest.groupby(groups).transform("min")
-    return (newest < of_group + RUNNING_DAYS) & (of_group < WEEK_DAYS)
+    earlier = shown[shown["age"] >= WEEK_DAYS].groupby("ad")["age"].min().reindex(groups.index)
+    is_resting = (newest < WEEK_DAYS) & (earlier == newest + WEEK_DAYS)
+    return is_resting | ((newest < of_group + RUNNING_DAYS) & (of_group < GROUP_DAYS))
 
 
 class Forecast:
@@ -141,12 +145,14 @@ class Forecast:
             merits = merits.where(goals == CLICKS, self.conversions_bought)
         if (goals == VALUE).any():
             usual = self.ads[VALUE].sum() / self.ads.loc[goals == VALUE, CONVERSIONS].sum()
-            cells = self.cells.assign(
-                trials=self.cells[CONVERSIONS] * (goals == VALUE)[self.cells["ad"]],
-                hits=self.cells[VALUE] / usual,
-                page=0,
-            )
-            variances = Variances(VALUE_VARIANCE, LEAST_DISPERSION)
+            ad, worth = self.cells["ad"].to_numpy(), self.cells[VALUE] / usual
+            # If an ad has a value on other days, a day without any was not tracked.
+            is_tracked = (worth > 0) | (self.ads[VALUE] <= 0).to_numpy()[ad]
+            trials = self.cells[CONVERSIONS] * (is_tracked & (goals == VALUE)[ad])
+            hits = np.maximum(worth, LEAST_WORTH * trials)
+            cells = self.cells.assign(trials=trials, hits=hits, page=0)
+            # A few large orders would pass for a drift.
+            variances = Variances(VALUE_VARIANCE, LEAST_DISPERSION, drifts=False)
             values = fit_rates(self.group, cells, {}, variances, self.random).scaled(usual)
             merits = merits.where(goals != VALUE, self.conversions_bought.times(values))
         return merits

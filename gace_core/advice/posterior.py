@@ -1,8 +1,8 @@
 """The posterior of ads' rates over the last days, taken as normal and found by Newton's method.
 
 The logarithm of an ad's rate on a day is the sum of three parts: covariates, whose coefficients
-the whole account shares, a course of its group, and a course of its own. A course has a level on
-the newest day, a trend, and a step for every few days before. A group also has good and bad days.
+the whole account shares, a course of its group, and a course of its own. A course has a level, a
+trend, and a step for every few days. A group also has good and bad days.
 """
 
 from dataclasses import dataclass
@@ -30,6 +30,9 @@ OWN_BASIS = np.column_stack(
         -((AGES[:, None] - AGES[::STEP_DAYS]) / STEP_DAYS).clip(0, 1),
     ]
 )
+# The level is that of the middle day. On the newest, one last step could explain away all that an
+# unusual ad has shown.
+OWN_BASIS[:, 1:] -= OWN_BASIS[DAYS // 2, 1:].copy()
 GROUP_BASIS = np.hstack([OWN_BASIS, np.eye(DAYS)])
 LONGEST_STEP, LARGEST_VARIANCE = 1.0, 1.0
 

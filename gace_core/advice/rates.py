@@ -10,8 +10,6 @@ from scipy.special import ndtri
 from gace_core.advice.posterior import (
     AGES,
     DAYS,
-    GROUP_BASIS,
-    LEVEL,
     OWN_BASIS,
     STEP_DAYS,
     STEPS,
@@ -33,8 +31,8 @@ WEEKS_AHEAD = (WEEK_DAYS + 1) / 2 / WEEK_DAYS
 STEPS_AHEAD = np.square(np.arange(1, WEEK_DAYS + 1) / WEEK_DAYS).sum() / STEP_DAYS
 # An ad's past, against which it may have worn out, is this oldest share of its days.
 PAST_SHARE = 1 / 3
-# An ad is wearing out if it has very likely lost the first share, and the second beyond its group.
-WORN_SHARE, OWN_WORN_SHARE = 0.15, 0.1
+# An ad is wearing out if it has very likely lost this share, and mostly unlike its group.
+WORN_SHARE = 0.15
 # These are the hits that an ad's and a page's usual rate are worth, where the two are told apart.
 AD_PRIOR_HITS = 5
 PAGE_PRIOR_HITS = 1
@@ -76,7 +74,7 @@ class Rates(NamedTuple):
     @property
     def is_wearing_out(self) -> np.ndarray:
         surely_lost = -np.expm1(self.change + RANGE_DEVIATIONS * self.change_deviation)
-        return (surely_lost > WORN_SHARE) & (-np.expm1(self.own_change) > OWN_WORN_SHARE)
+        return (surely_lost > WORN_SHARE) & (self.own_change < self.change / 2)
 
     def range(self, widening: np.ndarray | float = 1) -> tuple[np.ndarray, np.ndarray]:
         reach = RANGE_DEVIATIONS * widening * self.deviation
@@ -201,9 +199,9 @@ def _next_week(
     random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the centres of the next week's rates, their deviations, and draws."""
-    group, of_groups = posterior.panel.group, np.zeros(GROUP_BASIS.shape[1])
-    of_groups[LEVEL], of_groups[TREND] = 1, WEEKS_AHEAD
-    of_ads = of_groups[: OWN_BASIS.shape[1]]
+    group, of_ads = posterior.panel.group, OWN_BASIS[0].copy()
+    of_ads[TREND] += WEEKS_AHEAD
+    of_groups = np.pad(of_ads, (0, DAYS))
 
     def forecast(terms: Terms) -> np.ndarray:
         return of_ads @ terms.of_ads + (of_groups @ terms.of_groups)[group]

@@ -30,6 +30,8 @@ USUAL = {
 DOUBT = 1.5
 # An ad's steps follow Student's t with so many degrees of freedom, so one ad may wear out at once.
 STEP_DEGREES = 3
+# Results that have stopped altogether would otherwise make a step without end.
+MOST_STEP_VARIANCE = 0.5
 # All variances move at once and explain partly the same, so each takes this share of its move.
 DAMPING, LONGEST_MOVE = 0.7, 1.0
 SAMPLED_GROUPS, SAMPLED_ADS = 300, 1200
@@ -39,7 +41,9 @@ MOST_ROUNDS, CLOSE_ENOUGH = 30, 0.05
 class Variances:
     """Maximises their posterior by Fisher's scoring of their logarithms."""
 
-    def __init__(self, ad_variance: float, least_dispersion: float) -> None:
+    def __init__(self, ad_variance: float, least_dispersion: float, drifts: bool = True) -> None:
+        """Without `drifts`, an ad's steps and trend are never taken to be larger than usual."""
+        self.most = {} if drifts else {name: USUAL[name] for name in ("step", "trend")}
         self.usual = USUAL | {"ad": ad_variance}
         self.values = dict(self.usual)
         self.least_dispersion = least_dispersion
@@ -77,7 +81,7 @@ class Variances:
         for variances, parts in ((of_ads, OWN_PARTS), (of_groups, GROUP_PARTS)):
             for name, part in parts.items():
                 variances[..., part] = self.values[name]
-        of_ads[:, STEPS] *= step_scales
+        of_ads[:, STEPS] = (of_ads[:, STEPS] * step_scales).clip(max=MOST_STEP_VARIANCE)
         return Spreads(of_ads, of_groups, self.values["dispersion"], self.values["noise"])
 
     def _learn(self, posterior: Posterior, spreads: Spreads) -> float:
@@ -93,7 +97,7 @@ class Variances:
             self.doubts[name] = (information + DOUBT**-2) ** -0.5
             move = np.clip(DAMPING * gradient * self.doubts[name] ** 2, -LONGEST_MOVE, LONGEST_MOVE)
             least = self.least_dispersion if name == "dispersion" else 0
-            self.values[name] = max(before * np.exp(move), least)
+            self.values[name] = np.clip(before * np.exp(move), least, self.most.get(name))
             longest = max(longest, abs(np.log(self.values[name] / before)))
         return longest
 

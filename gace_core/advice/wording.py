@@ -103,6 +103,8 @@ def _why(ad: Ad, measure: Measure, has_groups: bool) -> str:
         return beside(ad["givers_merit"], "get less") + " That may be luck, so test it further."
     if ad["advice"] == ALONE:
         return f"It is the only running ad{' of its group' if has_groups else ''}."
+    if not ad["weekly_budget"]:
+        return "It has cost nothing in the last week, so it has no budget to move."
     if ad["advice"] == TOO_EARLY:
         results = CLICKS if ad["goal"] == CLICKS else CONVERSIONS
         return f"It has not run long enough to show how many {results} it brings."

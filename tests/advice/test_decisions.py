@@ -220,3 +220,25 @@ def test_the_advice_holds_back_where_its_picks_have_failed():
     assert "holds back" in " ".join(wording.record_lines(failed.record))
     assert set(failed.running["advice"]) == {KEEP}
     assert (sound.running["advice"][::2] == RAISE).all()
+
+
+def test_an_ad_whose_orders_are_unusual_keeps_its_own_value():
+    values = np.r_[10, 200, 0, [50] * 37]
+    cells = daily([0.02] * 40, 5000).assign(cost=100, judged_clicks=lambda cells: cells["clicks"])
+    random = np.random.default_rng(1)
+    cells["conversions"] = random.binomial(cells["clicks"], 0.05)
+    cells["value"] = values[cells["ad"]] * random.gamma(cells["conversions"] + 1e-9)
+    ads = advised(cells, np.arange(40) // 4)
+    assert list(ads["merit"][:2]) == pytest.approx(0.05 * values[:2], rel=0.3)
+    assert ads["merit"][2] < 0.25
+    assert ads["advice"][1] == RAISE
+
+
+def test_an_ad_that_rests_at_weekends_runs_and_an_ended_campaign_does_not():
+    cells = daily([0.02] * 5)
+    ages = (DAYS[-1] - cells["day"]).dt.days
+    is_off = {1: ages % 7 < 2, 2: ages < 2, 3: ages < 5, 4: ages < 5}
+    for ad, days in is_off.items():
+        cells = cells.drop(ages.index[days & (ages.index // 28 == ad)])
+    ads = advised(cells, ["a"] * 3 + ["ended"] * 2)
+    assert ads["weekly_budget"].to_dict() == {0: 70_000, 1: 50_000}
