@@ -35,6 +35,8 @@ OF_DOUBT = Coefficient(0, 1)
 VALUE_VARIANCE = 0.1
 # A conversion counts as at least this share of the usual value, since a zero has no logarithm.
 LEAST_WORTH = 0.05
+# A day's orders count as at most so many times the ad's usual ones, or one would pass for a trend.
+MOST_WORTH = 3
 # A cost that is charged by the click follows the clicks almost exactly, as a fixed value does the
 # conversions. Counts stray at least as coin tosses do.
 LEAST_DISPERSION = 0.002
@@ -144,18 +146,25 @@ class Forecast:
         if (goals != CLICKS).any():
             merits = merits.where(goals == CLICKS, self.conversions_bought)
         if (goals == VALUE).any():
-            usual = self.ads[VALUE].sum() / self.ads.loc[goals == VALUE, CONVERSIONS].sum()
-            ad, worth = self.cells["ad"].to_numpy(), self.cells[VALUE] / usual
-            # If an ad has a value on other days, a day without any was not tracked.
-            is_tracked = (worth > 0) | (self.ads[VALUE] <= 0).to_numpy()[ad]
-            trials = self.cells[CONVERSIONS] * (is_tracked & (goals == VALUE)[ad])
-            hits = np.maximum(worth, LEAST_WORTH * trials)
-            cells = self.cells.assign(trials=trials, hits=hits, page=0)
-            # A few large orders would pass for a drift.
-            variances = Variances(VALUE_VARIANCE, LEAST_DISPERSION, drifts=False)
-            values = fit_rates(self.group, cells, {}, variances, self.random).scaled(usual)
-            merits = merits.where(goals != VALUE, self.conversions_bought.times(values))
+            merits = merits.where(goals != VALUE, self.conversions_bought.times(self._values()))
         return merits
+
+    def _values(self) -> Rates:
+        """Return what one conversion is worth."""
+        cells, is_valued = self.cells, (self.ads["goal"] == VALUE).to_numpy()
+        # If an ad has a value on other days, a day without any was not tracked.
+        is_tracked = (cells[VALUE] > 0) | (self.ads[VALUE] <= 0).to_numpy()[cells["ad"]]
+        cells = cells[is_tracked & is_valued[cells["ad"]] & (cells[CONVERSIONS] > 0)]
+        conversions, means = cells[CONVERSIONS], cells[VALUE] / cells[CONVERSIONS]
+        usual = cells[VALUE].sum() / conversions.sum()
+        most = MOST_WORTH * means.groupby(cells["ad"]).transform("median")
+        worth = conversions * means.clip(upper=most).clip(lower=LEAST_WORTH * usual)
+        # What the limits have cut off is shared among all ads.
+        cells = cells.assign(
+            trials=conversions, hits=worth * conversions.sum() / worth.sum(), page=0
+        )
+        variances = Variances(VALUE_VARIANCE, LEAST_DISPERSION, drifts=False)
+        return fit_rates(self.group, cells, {}, variances, self.random).scaled(usual)
 
     def _fit(
         self,

@@ -176,7 +176,7 @@ class State(BaseModel):
     def require_live(self) -> Manifest:
         if live := self.live_version():
             return live
-        raise InputError(f"{self.warehouse.root} has no live encoder: run `gace train-vgae` first")
+        raise InputError(f"{self.warehouse.root} has no live encoder: run `gace run` first")
 
     def was_rolled_back(self, version: str) -> bool:
         return version in self.replaced and version > (self.live or "")

@@ -206,7 +206,9 @@ def _new_ads(log: DataFrame, config: Config) -> str:
         F.count_if("is_new"), F.sum("rows"), F.sum(F.col("rows") * F.col("is_new").cast("int"))
     ).collect()[0]
     if not rows:
-        return "WARNING: no impression falls after evaluation.test_from."
+        return (
+            "WARNING: no impression falls after evaluation.test_from. The backtest needs more days."
+        )
     is_thin = new_rows < FEWEST_NEW_ROWS and not settings.hold_out_ads
     return (
         f"New ads: {ads:,} first appear after the backtest's training part, and have "
