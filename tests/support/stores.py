@@ -202,6 +202,9 @@ def _gcs(patch, cleanup):
     _start("fake-gcs-server", options, port, cleanup)
     patch.setenv("STORAGE_EMULATOR_HOST", f"http://{front}")
     patch.setenv("NO_GCE_CHECK", "true")
+    # The emulator cannot move a file, so Spark must copy and delete it.
+    options = f"{os.environ['JAVA_TOOL_OPTIONS']} -Dspark.hadoop.fs.gs.operation.move.enable=false"
+    patch.setenv("JAVA_TOOL_OPTIONS", options)
     patch.setenv("GOOGLE_CLOUD_PROJECT", "made-up")
     # A client that looks for a metadata server all the same finds only this one, and fails a test.
     for name in ("HOST", "IP", "ROOT"):
