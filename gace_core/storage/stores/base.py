@@ -57,7 +57,7 @@ class Bucket(ABC):
     @contextmanager
     def reaching(self, path: str) -> Iterator[fsspec.AbstractFileSystem]:
         """Give the client, and turn its failures into errors that name the path."""
-        failures = (OSError, *self.client_errors())
+        failures: tuple[type[Exception], ...] = (OSError, *self.client_errors())
         try:
             yield self.filesystem()
         except FileNotFoundError:
