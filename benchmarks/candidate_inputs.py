@@ -4,7 +4,7 @@
 
 A backtest's own fits are not exported. So a version is trained on the first 60% of the log, and
 refreshed an hour later. The next hour's lists are then scored by `Ranker`, and by the backtest's
-replay of the stored log with the same model and corrections.
+replay of the stored log with the same model. Both leave the corrections out.
 """
 
 import sys
@@ -15,15 +15,13 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import functions as F
 
-import gace_core
 from benchmarks.real_logs import config_of
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
-from gace_core.model.labels import CLICK
 from gace_core.spark.embedded import start_embedded
 from gace_core.update.scorers import replaying_scorer
 from gace_core.update.target import Target
-from tests.support.helpers import state_of
+from tests.support.helpers import state_of, uncorrected_ranker
 
 HOUR = pd.Timedelta(hours=1)
 
@@ -38,12 +36,12 @@ def main(data: str, folder: Path) -> None:
     train_ctr(spark, config)
     log[(times >= start) & (times < start + 2 * HOUR)].to_parquet(folder / "log-2.parquet")
     refresh(spark, config, until=(start + HOUR).to_pydatetime())
-    ranker = gace_core.Ranker.load(f"{config.warehouse}/exports", check_every=None)
+    ranker = uncorrected_ranker(config)
     state, is_later = state_of(config), F.unix_micros("time") >= ranker.cutoff
     target = Target.of(spark, config, state, state.require_live())
     with ExitStack() as cleanup:
         scorer = replaying_scorer(target, state, target.log(), cleanup)
-        replayed = scorer.replayed(is_later, ranker._served.corrections[CLICK])
+        replayed = scorer.replayed(is_later)
         rows = target.log().join(replayed, "identity").withColumn("time", F.unix_micros("time"))
         scored = rows.toArrow().to_pandas()
     with_each, with_one = [], []
