@@ -154,13 +154,13 @@ def application(ranker: Ranker, hosts: list[str]) -> FastAPI:
     async def malformed(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         path = [] if first["type"] == "json_invalid" else first["loc"][1:]
-        # After a field and a place in it come the names of the types that were tried.
-        field = "".join([*map(str, path[:1]), *(f"[{at}]" for at in path[1:2] if type(at) is int)])
-        cause = (
-            "neither an id nor an object of plain values"
-            if field.startswith("ads[")
-            else first["msg"]
-        )
+        # Around a place in a field stand the names of the types that were tried.
+        places = [f"[{at}]" for at in path[1:3] if type(at) is int]
+        field, cause = "".join([*map(str, path[:1]), *places[:1]]), first["msg"]
+        if field.startswith("ads["):
+            cause = "neither an id nor an object of plain values"
+        elif (field, first["type"]) == ("bids", "list_type"):
+            cause = "neither a list nor 'catalogue'"
         return _refusal(f"{field or 'body'}: {cause}")
 
     return app

@@ -159,6 +159,9 @@ class Catalogue:
         given = list(ids) if is_listing else []
         if not is_listing or not all(isinstance(ad, str | Real) for ad in given):
             raise InputError("exclude: give a list of ads' ids")
-        keys = Request(self.served, given, unknown="new").hashes
+        try:
+            keys = Request(self.served, given, unknown="new").hashes
+        except InputError as error:
+            raise InputError(f"exclude: {error}") from None
         places = self.keys.searchsorted(keys)
         return places[self.keys.take(places, mode="clip") == keys] if len(self) else places[:0]
