@@ -46,9 +46,12 @@ def milliseconds_each(server: Server, bodies: list[bytes]) -> float:
     return 1000 * (server.cpu_seconds() - before) / answers
 
 
-def rate_of(server: Server, bodies: list[bytes]) -> float:
-    began = time.monotonic()
-    return server.answers_within(bodies, SECONDS, CONNECTIONS) / (time.monotonic() - began)
+def rate_of(server: Server, bodies: list[bytes]) -> tuple[float, float]:
+    """Return the answers in a second, and the cores that the server has got."""
+    began, before = time.monotonic(), server.cpu_seconds()
+    answers = server.answers_within(bodies, SECONDS, CONNECTIONS)
+    seconds = time.monotonic() - began
+    return answers / seconds, (server.cpu_seconds() - before) / seconds
 
 
 def time_lightgbm(exports: Path, visits: list[dict]) -> None:
@@ -88,10 +91,10 @@ def main(folder: Path, earlier: list[str]) -> None:
                 spread = f"{times.min():.2f} to {times.max():.2f}"
                 print(f"/rank {kind}, {name}: {np.median(times):.2f} ms of CPU ({spread})")
             rates = [[rate_of(servers["now"], bodies), rate_of(two, bodies)] for _ in range(TURNS)]
-            alone, together = np.median(rates, axis=0)
+            (alone, one_core), (together, cores) = np.median(rates, axis=0)
             print(
-                f"  {alone:.0f} a second from one worker, {together:.0f} from two: "
-                f"{together / alone:.2f} times",
+                f"  {alone:.0f} a second from one worker on {one_core:.2f} cores, {together:.0f} "
+                f"from two on {cores:.2f}: {together / alone:.2f} times",
                 flush=True,
             )
     time_lightgbm(exports, visits)

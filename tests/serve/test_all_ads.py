@@ -163,6 +163,10 @@ def test_a_refresh_patches_the_order_and_a_new_bid_embeds_nothing(
 ):
     folder = shutil.copytree(market.folder, tmp_path / "copy")
     config = load_config(folder / "gace.yaml", SETTINGS)
+    # A catalogue's second delivery adds a column to its table, and so makes a whole run.
+    market.ads[::-1].to_parquet(folder / "ads.parquet")
+    market.on[::-1].to_parquet(folder / "placements.parquet", index=False)
+    refresh(spark, config)
     ranker = Ranker.load(folder / "warehouse/exports", check_every=None)
     first, second, *_, last = ids_of(ranker.rank(**VISIT, top=5000, **BY_BIDS))
     history = table(spark, config, "embedding_history")["ad_id"].value_counts()
@@ -190,3 +194,9 @@ def test_a_refresh_patches_the_order_and_a_new_bid_embeds_nothing(
     np.testing.assert_allclose(*by_ad, atol=0.05)
     rows = table(spark, config, "embedding_history")["ad_id"].value_counts()
     assert set(rows.index[rows > history.reindex(rows.index, fill_value=0)]) == {"arrival", second}
+
+    ads.loc["arrival", "cpm"] = 10_000
+    ads.drop(first).to_parquet(folder / "ads.parquet")
+    refresh(spark, config)
+    assert ranker.reload()
+    assert ids_of(ranker.rank(**VISIT, top=2, **BY_BIDS)) == ["arrival", last]
