@@ -42,7 +42,7 @@ class Variances:
     """Maximises their posterior by Fisher's scoring of their logarithms."""
 
     def __init__(self, ad_variance: float, least_dispersion: float, drifts: bool = True) -> None:
-        """Without `drifts`, an ad's steps and trend are never taken to be larger than usual."""
+        """Start from the usual ones. Only with `drifts` may an ad's steps and trend pass those."""
         self.most = {} if drifts else {name: USUAL[name] for name in ("step", "trend")}
         self.usual = USUAL | {"ad": ad_variance}
         self.values = dict(self.usual)

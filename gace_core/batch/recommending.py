@@ -71,7 +71,9 @@ class Chooser:
         """Return each visit's top ads. Among equal merits, the lower ad id comes first."""
         inputs, count = visit_inputs(served, visits), min(len(ads.ids), self.settings.candidates)
         keys = visit_keys(to_numpy(visits["user_id"]), page, self.refresh, self.seed)
-        hashes, size, parts = hashed(to_numpy(ads.ids)), max(1, SCORING_BATCH // count), []
+        hashes = hashed(to_numpy(ads.ids))
+        size = max(1, SCORING_BATCH // count)
+        parts = []
         for users in (slice(start, start + size) for start in range(0, len(visits), size)):
             drawn = draws(keys[users], hashes) * self.settings.explore
             chosen = np.argpartition(-sampled(ads.scores, ads.uncertainty, drawn), count - 1)
@@ -123,7 +125,9 @@ def recommend(
     spark: SparkSession, config: Config, live: Manifest, scorer: ServedScorer, day: date | None
 ) -> Summary:
     """Write `recommendations`, knowing the log through `day` or to its end."""
-    warehouse, settings, summary = Warehouse(config.warehouse), config.scoring, Summary()
+    warehouse = Warehouse(config.warehouse)
+    settings = config.scoring
+    summary = Summary()
     log = as_trained(read_log(spark, config), live.configuration.impressions)
     day = day or end_of(log)[0]
     recent = log.where(in_windows(day, day, config.nightly.window_days))

@@ -43,7 +43,7 @@ _LOADING = Lock()
 
 @dataclass(frozen=True)
 class ServedScorer:
-    """It names the set's files, and so can be sent to tasks."""
+    """Scores rows on one set of an export. It only names the files, so tasks can take it."""
 
     root: str
     pointer: dict[str, str]

@@ -52,7 +52,9 @@ def statistics_as_of(visits: DataFrame, warehouse: Warehouse, manifest: Manifest
 def _replayed(
     visits: DataFrame, warehouse: Warehouse, manifest: Manifest, label: Label, folder: str
 ) -> DataFrame:
-    spark, config, space = visits.sparkSession, manifest.configuration, manifest.space_of(label)
+    spark = visits.sparkSession
+    config = manifest.configuration
+    space = manifest.space_of(label)
     live = space.live
     assert live
     if space.conversions:

@@ -28,7 +28,9 @@ def accept(
     until: datetime | None = None,
 ) -> Summary:
     """`name` is an outage's, or the path of a held-back input. A live version is then refreshed."""
-    end, summary, paths = end_of_refresh(config, until), Summary(), []
+    end = end_of_refresh(config, until)
+    summary = Summary()
+    paths = []
     with committing_to(spark, config) as state:
         outages = stored_outages(state.warehouse)
         if outage := next((one for one in outages if name_of(one) == name.strip().lower()), None):

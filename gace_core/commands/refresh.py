@@ -30,7 +30,9 @@ from gace_core.warehouse.tables import Warehouse
 from gace_core.warehouse.writing import committing_to, writing
 
 # A file for the last interval arrives some time after it has ended, and need not wait for the next.
-LOOKS_PER_INTERVAL, FEWEST_SECONDS, MOST_SECONDS = 30, 2, 60
+LOOKS_PER_INTERVAL = 30
+FEWEST_SECONDS = 2
+MOST_SECONDS = 60
 # After a failure, `--follow` waits so long, and twice as long after each further one.
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5, 300
 
@@ -102,9 +104,11 @@ def refresh_once(
 
 
 def _follow(spark: SparkSession, config: Config) -> None:
-    """It returns only on the embedded engine, when the process is due to start anew."""
+    """Keep refreshing. Return only on the embedded engine, when the process must start anew."""
     refreshes_left = memory_limit.REFRESHES_PER_PROCESS if is_embedded(spark) else math.inf
-    schedule, seen, retry_seconds = Schedule.of(config), None, FIRST_RETRY_SECONDS
+    schedule = Schedule.of(config)
+    seen = None
+    retry_seconds = FIRST_RETRY_SECONDS
     State.load(Warehouse(config.warehouse)).require_live()
     pause = np.clip(
         (schedule.every or DAY) / SECOND / LOOKS_PER_INTERVAL, FEWEST_SECONDS, MOST_SECONDS

@@ -38,7 +38,9 @@ def score(spark: SparkSession, config: Config, pairs: str | None = None) -> Summ
 
 
 def _score_pairs(target: Target, scorer: ServedScorer, path: str) -> Summary:
-    spark, config, live = target.spark, target.config, target.manifest
+    spark = target.spark
+    config = target.config
+    live = target.manifest
     table, pages = target.warehouse.table("scores"), sorted(scorer.load().pages or ())
     with step("Scoring"), ExitStack() as cleanup:
         log = live.configuration.impressions

@@ -135,7 +135,9 @@ class ConversionStudy:
         return Fit(kind(name, replace(data, counted=shards), vectors), arm)
 
     def _write_shards(self, spark: SparkSession, data: Prepared, arm: Arm) -> FeatureSpace | None:
-        config, split, learnt = data.config, self.backtest.split, data.knowledge.conversions
+        config = data.config
+        split = self.backtest.split
+        learnt = data.knowledge.conversions
         scope, clicks = split.scope, split.scope.outcomes(spark, config)
         assert learnt
         assert scope.cutoff

@@ -129,7 +129,9 @@ class Grid:
         return reduce(DataFrame.union, scored) if scored else None
 
     def results(self, spark: SparkSession, predictions: DataFrame) -> Results:
-        config, settings, first = self.config, self.config.evaluation, self.seeds[0].split
+        config = self.config
+        settings = self.config.evaluation
+        first = self.seeds[0].split
         embeddings = [BASELINE] * bool(
             config.impressions.columns.baseline_score
         ) + settings.all_embeddings
@@ -151,6 +153,7 @@ class Grid:
         test.metrics += _empty_groups(test.metrics, arms)
         delay = delay_of_whole_log(spark, config, first.scope) if self.conversions else None
         clicks = delay and self.conversions_scored(spark, delay)
+        conversions = compare(by_age(clicks)) if clicks else Comparison()
         return Results(
             models=settings.models,
             embeddings=embeddings,
@@ -186,7 +189,7 @@ class Grid:
             undescribed_share=first.undescribed_share,
             marked_shares=first.marked_shares(spark),
             sampled_negatives=config.impressions.negatives,
-            conversions=(compare(by_age(clicks)) if clicks else Comparison()) if delay else None,
+            conversions=conversions if delay else None,
             delay=delay,
             positions=Graph.load(first.scope).knowledge.positions,
             earnings=self._earnings(spark, predictions),

@@ -160,7 +160,13 @@ def _per_slice(
         )
 
     slim = rows.select(
-        *(*ARM, "page_id", "score", "click", "impressions", "weight", "exposure"),
+        *ARM,
+        "page_id",
+        "score",
+        "click",
+        "impressions",
+        "weight",
+        "exposure",
         user_group().alias("user"),
         F.coalesce("request", F.lit(NO_GROUP)).alias("request"),
         F.xxhash64("ad_id").alias("ad"),

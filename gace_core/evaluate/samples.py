@@ -9,7 +9,9 @@ from gace_core.evaluate.results import Record
 from gace_core.model.features.interaction import STATISTICS
 from gace_core.warehouse.scope import Scope, draw
 
-ADS, NEIGHBOURS, TEXT_LENGTH = 8, 4, 140
+ADS = 8
+NEIGHBOURS = 4
+TEXT_LENGTH = 140
 
 
 def sample_neighbours(spark: SparkSession, config: Config, scope: Scope) -> list[Record]:

@@ -55,10 +55,8 @@ def validate(spark: SparkSession, config: Config, state: State, candidate: Manif
     if live.conversions and config.has_conversions and not candidate.conversions:
         figures, is_worse = f"{figures}. It has no conversion model", True
     elif live.conversions and candidate.conversions:
-        terms, clicks = (
-            candidate.conversions.statistics.terms,
-            read_outcomes(spark, config, state.warehouse),
-        )
+        terms = candidate.conversions.statistics.terms
+        clicks = read_outcomes(spark, config, state.warehouse)
         clicks = known_before(clicks, end_of_outcomes(clicks) + terms.period + 1, terms)
         trials = {"impressions": F.expr("impressions * exposure"), "exposure": F.lit(1.0)}
         comparison = _compared(config, state, candidate, CONVERSION, clicks.withColumns(trials))

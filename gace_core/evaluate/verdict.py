@@ -188,7 +188,9 @@ def protocol(results: Results) -> str:
 
 def _warnings(results: Results, model: str, embedding: str, ads: str) -> list[str]:
     """Return the bad news. What may be chance is none."""
-    test, arm, warnings = results.test, {"model": model, "embedding": embedding}, []
+    test = results.test
+    arm = {"model": model, "embedding": embedding}
+    warnings = []
     for group in dict.fromkeys([ads, "old"]):
         if gain_sign(gain := test.gain(COUNTERS, ads=group, **arm)) < 0:
             warnings.append(f"On {group} ads it LOSES to {PLAIN_COUNTERS}: {gain_text(gain)}.")

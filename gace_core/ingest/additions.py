@@ -41,7 +41,9 @@ def plan_of_additions(plan: Plan, warehouse: Warehouse) -> Plan | None:
 
 def addition(plan: Plan, staged: Staged, config: Config) -> Update | None:
     """Return None if the rows bear on stored ones, or need any judgement."""
-    total, rows, before = staged.total, staged.rows, plan.before
+    total = staged.total
+    rows = staged.rows
+    before = plan.before
     has_new_date_order = total.findings.date_orders - {EITHER, *before.date_orders}
     if not total.rows or total.rejected or has_new_date_order:
         return None

@@ -23,10 +23,8 @@ def with_click_events(
     spark: SparkSession, config: Config, updates: Sequence[Update], cleanup: ExitStack
 ) -> list[Update]:
     """Return the updates. Clicks that arrive for a stored log bring one of that log with them."""
-    by_table, warehouse = (
-        {update.plan.table: update for update in updates},
-        Warehouse(config.warehouse),
-    )
+    by_table = {update.plan.table: update for update in updates}
+    warehouse = Warehouse(config.warehouse)
     log, clicks = by_table.get("impressions"), by_table.get("clicks")
     if clicks and not log and has_click_events(config):
         log = _unchanged_log(spark, config)

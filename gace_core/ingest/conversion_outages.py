@@ -172,7 +172,9 @@ def _traffic(
     is_judged = ((due > 1e-9) | (arrived > 0)) & (times >= complete_from)
     if not is_judged.any():
         return None
-    times, due, arrived = times[is_judged], due[is_judged], arrived[is_judged]
+    times = times[is_judged]
+    due = due[is_judged]
+    arrived = arrived[is_judged]
     days = local_days(pa.array(times, pa.timestamp("us", "UTC")), config.timezone)
     shown = np.maximum(SHOWN_PER_EXPECTED * due, 2 * arrived)
     return Traffic(

@@ -36,7 +36,7 @@ HALF_KNOWN_CLICKS = 10
 
 
 class FirstLog(BaseModel):
-    """What was last judged."""
+    """Names the log that was last judged."""
 
     settings: str = ""
     """Those with which the log was read."""
@@ -68,10 +68,10 @@ def review_first_log(spark: SparkSession, config: Config) -> Summary:
             end = before.end or _end_of_first_training(warehouse)
             kept = [one for one in known if one.is_accepted or one.end > end + SLOT]
         days = len(set(map(day_of, table.files())))
-        found = outages_in(log.where(F.unix_micros("time") < end), days, kept, config)
-    store_outages(spark, warehouse, [*kept, *found])
-    summary = Summary(notes=[warning_of(outage, config.timezone) for outage in found])
-    if {*kept, *found} != {*known} and config.has_conversions:
+        marked = outages_in(log.where(F.unix_micros("time") < end), days, kept, config)
+    store_outages(spark, warehouse, [*kept, *marked])
+    summary = Summary(notes=[warning_of(outage, config.timezone) for outage in marked])
+    if {*kept, *marked} != {*known} and config.has_conversions:
         summary += review_conversions(spark, config, date.min)
     after = FirstLog(settings=settings, rows=rows, end=end)
     storage.write_json(warehouse.stamp("first-log"), after.model_dump())

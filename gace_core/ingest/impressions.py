@@ -52,7 +52,9 @@ class DueDays:
 
 
 def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: DueDays) -> Update:
-    source, total, before = plan.validator.source, staged.total, plan.before
+    source = plan.validator.source
+    total = staged.total
+    before = plan.before
     assert isinstance(source, LogInput)
     warehouse, spark = Warehouse(config.warehouse), staged.rows.sparkSession
     table = warehouse.table(plan.table)
@@ -143,7 +145,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
 
 
 def _without(ledger: Ledger, mirror: Mirrored) -> Ledger:
-    """What is left of the mirrored contents has expired, and is not what the table now corrects."""
+    """Drop the mirrored contents, whose rest has expired and is not what the table corrects."""
     return ledger.changed(files=[f for f in ledger.files if f.checksum not in mirror.checksums])
 
 

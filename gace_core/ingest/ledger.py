@@ -133,7 +133,9 @@ class Plan:
         is_whole = settings != before.settings
         if not isinstance(validator.source, GROWING):
             is_whole = is_whole or held != checksums or bool(before.unfinished)
-        latest, contents, finished = before.latest, before.contents, held - set(before.unfinished)
+        latest = before.latest
+        contents = before.contents
+        finished = held - set(before.unfinished)
 
         def is_rewritten(file: SourceFile) -> bool:
             """A content that has only moved on to another name, as logs are rotated, is not."""

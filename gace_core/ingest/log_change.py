@@ -242,7 +242,9 @@ def _task(sizes: Mapping[date, int], rules: MergeRules) -> Column:
     if rules.id_column:
         tasks = math.ceil(sum(sizes.values()) / ROWS_PER_TASK)
         return F.pmod(F.xxhash64(rules.id_column), F.lit(tasks))
-    places, first, rows = [], 0, 0
+    places = []
+    first = 0
+    rows = 0
     for day, size in sizes.items():
         if rows and rows + size > ROWS_PER_TASK:
             first, rows = first + math.ceil(rows / ROWS_PER_TASK), 0

@@ -138,7 +138,9 @@ class Matcher:
         if not len(self._kept(former)) or not len(self._kept(number)):
             return
         aligned = self._align(number, former, is_own_path=True)
-        new, old, rows = self._kept(number), self._kept(former), self.rows
+        new = self._kept(number)
+        old = self._kept(former)
+        rows = self.rows
         if aligned is not True:
             if not self.sources[number].is_appended:
                 self.is_kept[old[self._covered_by_other_rows(number, former)]] = False
@@ -179,7 +181,9 @@ class Matcher:
 
     def _covered_by_other_rows(self, number: int, former: int) -> np.ndarray:
         """Which former rows a rewrite replaces with other rows for the same time, if it may."""
-        new, old, rows = self._kept(number), self._kept(former), self.rows
+        new = self._kept(number)
+        old = self._kept(former)
+        rows = self.rows
         is_replaced = np.zeros(len(old), bool)
         for day in self.sources[number].main_days.intersection(np.unique(rows.day[old]).tolist()):
             before, now = old[rows.day[old] == day], new[rows.day[new] == day]
@@ -247,7 +251,9 @@ class Matcher:
 
     def _align(self, number: int, peer: int, is_own_path: bool) -> bool | None:
         """Pairs the rows of two cuts of one sequence. None if they only may be such."""
-        new, old, rows = self._kept(number), self._kept(peer), self.rows
+        new = self._kept(number)
+        old = self._kept(peer)
+        rows = self.rows
         if not (rows.line[new].any() and rows.line[old].any()):  # A table has no order.
             return False
         is_open = [

@@ -85,17 +85,15 @@ def review_again(spark: SparkSession, config: Config, first_day: date) -> Summar
     change = no_change(warehouse.table("impressions").read(spark), config.impressions)
     reviewed = review(spark, config, Arriving(change, [first_day], []))
     store_outages(spark, warehouse, reviewed.outages)
-    found = [one for one in standing(reviewed.outages) if one not in known]
-    return Summary(notes=[warning_of(outage, config.timezone) for outage in found])
+    newly_marked = [one for one in standing(reviewed.outages) if one not in known]
+    return Summary(notes=[warning_of(outage, config.timezone) for outage in newly_marked])
 
 
 def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Review:
     """Until a version is live, the log is judged as a whole by `review_first_log` instead."""
-    warehouse, zone, factor = (
-        Warehouse(config.warehouse),
-        config.timezone,
-        config.nightly.max_change,
-    )
+    warehouse = Warehouse(config.warehouse)
+    zone = config.timezone
+    factor = config.nightly.max_change
     known, live = of_pages(stored_outages(warehouse), CLICK), State.load(warehouse).live_version()
     if not (arriving and arriving.days and live) or config.impressions.negatives:
         return Review(known, known)
@@ -124,7 +122,9 @@ def review(spark: SparkSession, config: Config, arriving: Arriving | None) -> Re
         return Review(outages, known)
     arrivals = change.rows.where(F.col("source").isin(arriving.checksums))
     counts = [F.count_if(in_any([outage])) for outage in suspect]
-    met, alarms, named = set[Outage](), [], []
+    met = set[Outage]()
+    alarms = []
+    named = []
     for path, size, marked, *by_outage in sorted(
         arrivals.groupBy("source_file")
         .agg(F.count("*"), F.count_if(in_any(suspect)), *counts)

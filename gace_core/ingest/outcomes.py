@@ -56,7 +56,9 @@ class Attribution(BaseModel):
 
 def update_outcomes(spark: SparkSession, config: Config) -> Summary:
     """The caller holds the lock for commits. After a crash, the next call makes the whole table."""
-    warehouse, source, summary = Warehouse(config.warehouse), config.impressions, Summary()
+    warehouse = Warehouse(config.warehouse)
+    source = config.impressions
+    summary = Summary()
     if not (config.has_conversions and _is_stored_as_configured(warehouse, config)):
         return summary
     table, before = warehouse.table("outcomes"), Attribution.load(warehouse)

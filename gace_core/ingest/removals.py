@@ -50,7 +50,9 @@ class Mirrored:
 
 def mirrored(stored: DataFrame, arriving: DataFrame, plan: Plan) -> Mirrored | None:
     """Return None unless a Delta source that is read has removed rows."""
-    source, rest, checksums = plan.validator.source, stored, list[str]()
+    source = plan.validator.source
+    rest = stored
+    checksums = list[str]()
     assert isinstance(source, LogInput)
     for table in plan.read:
         contents = _last_contents(plan.before, table.path)

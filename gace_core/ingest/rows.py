@@ -83,7 +83,9 @@ class Findings:
 
 class Validator:
     def __init__(self, source: Input, zone: str, has_click_events: bool = False) -> None:
-        self.source, self.zone, self.has_click_events = source, zone, has_click_events
+        self.source = source
+        self.zone = zone
+        self.has_click_events = has_click_events
         self._by_date_order = {
             order: fields_of(source, zone, order) for order in (None, DAY_FIRST, MONTH_FIRST)
         }

@@ -46,10 +46,8 @@ def traffic_alarms(days: Days, day: date, is_over: bool, factor: float) -> Itera
     never a reference, and a day that is not over may still be short of rows.
     """
     pages = days.get(day, Counter())
-    week, shown = (
-        [days[past] for past in with_week_before([day])[:-1] if days.get(past)],
-        pages.total(),
-    )
+    week = [days[past] for past in with_week_before([day])[:-1] if days.get(past)]
+    shown = pages.total()
     if not week:
         if is_over and not shown:
             yield Alarm(
@@ -68,9 +66,7 @@ def traffic_alarms(days: Days, day: date, is_over: bool, factor: float) -> Itera
             is_of_empty_day=not shown,
         )
     for page in sorted({page for past in week for page in past if page is not None} - set(pages)):
-        least, name = (
-            min(past[page] / past.total() for past in week),
-            f"page {page[:60]!r} on {day}",
-        )
+        least = min(past[page] / past.total() for past in week)
+        name = f"page {page[:60]!r} on {day}"
         if is_over and count_is_off(0, round(least * shown), factor):
             yield Alarm(f"{name} has no impressions (usually {least:.0%} or more)", f"{name} few")

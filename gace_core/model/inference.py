@@ -38,7 +38,9 @@ class VersionEmbedder:
         encode_texts: Callable[[TextModel, list[str]], np.ndarray] = TextModel.encode,
     ) -> None:
         manifest = Manifest.load(folder)
-        self.folder, self.encode_texts, self.trained = folder, encode_texts, manifest.configuration
+        self.folder = folder
+        self.encode_texts = encode_texts
+        self.trained = manifest.configuration
         self.knowledge, self.k = manifest.knowledge, manifest.neighbours
         self.reading, self.currencies = self.trained.ads, manifest.currencies
         self.encoder, self.has_effects = StoredEncoder(folder, manifest), manifest.has_effects
@@ -63,9 +65,10 @@ class VersionEmbedder:
     def hold_in_memory(self) -> None:
         """Afterwards it reads no file, and its first call is as quick as any."""
         self.index = self.index and self.index.in_memory(self.k)
-        blocks = (
-            self.index.held.values() if self.index else [] if self.value_index else [self.block]
-        )
+        if self.index:
+            blocks = list(self.index.held.values())
+        else:
+            blocks = [] if self.value_index else [self.block]
         _ = self._pool_ids.is_unique, [block.members for block in blocks]
 
     def require_currency(self, column: str, parsed: values.Parsed) -> None:

@@ -52,7 +52,9 @@ def advice_for(value: str) -> str:
     parts = re.match(PARTS, value)
     if not parts:
         return "day and month could be either way round; set `time_format`"
-    separator, year, clock = parts[2], parts[4], value[parts.end(4) :]
+    separator = parts[2]
+    year = parts[4]
+    clock = value[parts.end(4) :]
     hour = "%I" if re.search(r"(?i)[ap]m", clock) else "%H"
     for pattern, code in [
         (r"(?<!^)(Z|[+-]\d\d:?\d\d)$", "%z"),

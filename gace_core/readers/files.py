@@ -112,7 +112,9 @@ def _without_twins(header: list[str], reader: Reader) -> list[str]:
 
 
 def whole_file(path: str, reader: Reader, wanted: Sequence[str]) -> Piece:
-    header, width, partition = header_of(path, reader), len(reader.header), partition_values(path)
+    header = header_of(path, reader)
+    width = len(reader.header)
+    partition = partition_values(path)
     located = locate(
         wanted, _without_twins(header, reader), path, isinstance(reader, DelimitedFile)
     )

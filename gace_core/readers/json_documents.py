@@ -82,7 +82,9 @@ def is_json_document(file: TextFile, likely: Sequence[str]) -> bool:
 
 def _documents(file: TextFile) -> list[Any]:
     """The pages of a reply may follow each other in one file."""
-    text, documents, end = file.beginning(MOST_CHARACTERS + 1), [], 0
+    text = file.beginning(MOST_CHARACTERS + 1)
+    documents = []
+    end = 0
     if len(text) > MOST_CHARACTERS:
         raise InputError(
             f"{file.path} is a JSON document of more than {MOST_CHARACTERS:,} characters, which is "

@@ -13,9 +13,19 @@ from gace_core.readers.values import mask
 
 # A period's two columns have one name but for these words, as `date_start` and `date_stop` do.
 START_AND_END = (
-    *(("start", "end"), ("start", "stop"), ("starts", "ends"), ("begin", "end"), ("from", "to")),
-    *(("starting", "ending"), ("since", "until"), ("start", "ende"), ("beginn", "ende")),
-    *(("von", "bis"), ("début", "fin"), ("inicio", "fin"), ("inizio", "fine")),
+    ("start", "end"),
+    ("start", "stop"),
+    ("starts", "ends"),
+    ("begin", "end"),
+    ("from", "to"),
+    ("starting", "ending"),
+    ("since", "until"),
+    ("start", "ende"),
+    ("beginn", "ende"),
+    ("von", "bis"),
+    ("début", "fin"),
+    ("inicio", "fin"),
+    ("inizio", "fine"),
 )
 # Unlike `End date`, which may be a campaign's, these can only be the end of a row's own period.
 ENDS_OF_REPORTS = ("reportingends", "datestop", "periodend", "weekending")

@@ -38,7 +38,9 @@ class Quoting:
 
     def _cut(self, block: Block, is_last: bool) -> tuple[Block, Block]:
         """Split a block into its whole rows and the row that goes on in the next block."""
-        text, separator, lines = block.text, re.escape(self.separator), []
+        text = block.text
+        separator = re.escape(self.separator)
+        lines = []
         if '"' not in text:
             return block.cut(len(text))
         for inside in dict.fromkeys([self.inside, DOUBLED, BACKSLASHED]):

@@ -240,10 +240,8 @@ def parse_vectors(column: pa.Array) -> Parsed:
     is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     if is_list and pa.types.is_floating(column.type.value_type):
         lists = column.cast(pa.list_(pa.float32()))
-        is_bad, is_empty = (
-            np.zeros(len(lists), bool),
-            ~mask(pc.greater(pc.list_value_length(lists), 0)),
-        )
+        is_bad = np.zeros(len(lists), bool)
+        is_empty = ~mask(pc.greater(pc.list_value_length(lists), 0))
         is_bad[pc.list_parent_indices(lists).to_numpy()[~mask(pc.is_finite(lists.flatten()))]] = (
             True
         )

@@ -45,7 +45,9 @@ def texts_of(served: ServedSet, content: pa.Table) -> list[str]:
 
 def _words(served: ServedSet, content: pd.DataFrame) -> list[tuple[Word, ...]]:
     """Embed each ad once more for each word, without it. No version has the ad's own clicks."""
-    embedder, versions, words_of = served.models.embedder, [], []
+    embedder = served.models.embedder
+    versions = []
+    words_of = []
     for ad in content.assign(_counts=None, _shown_on=None).to_dict("records"):
         spans = [
             (name, word)

@@ -100,7 +100,7 @@ class KnownAds:
     source: AdsInput
 
     def with_later_ads(self, blocks: Sequence[AdBlock]) -> Self:
-        """Also know the other ads of these blocks, as a request would that described them."""
+        """Add the other ads of these blocks, as a request would that described them."""
         return replace(self, blocks=[*self.blocks, *(replace(b, is_cold=True) for b in blocks)])
 
     def find(self, keys: np.ndarray) -> Locations:
@@ -133,10 +133,8 @@ class KnownAds:
     def content_at(self, locations: Locations, columns: Sequence[str] | None = None) -> pa.Table:
         """Return the found ads, with nulls for the unknown ones."""
         columns = list(columns or self.blocks[0].content.column_names)
-        parts, order = (
-            [self.blocks[0].content.select(columns)[:0]],
-            np.zeros(len(locations.block), int),
-        )
+        parts = [self.blocks[0].content.select(columns)[:0]]
+        order = np.zeros(len(locations.block), int)
         for number, rows, places in locations.by_block():
             order[rows] = sum(map(len, parts)) + np.arange(len(rows))
             parts.append(self.blocks[number].content.select(columns).take(places))

@@ -75,7 +75,7 @@ class OldHistories:
         return cls(blocks)
 
     def behaviour(self, users: np.ndarray, cutoff: int) -> Behaviour:
-        """They hold for the export's own cutoff alone."""
+        """Return the users' histories, which hold for the export's own cutoff alone."""
         return Behaviour(**inputs_at(self.blocks, Locations.among(self.blocks, users)))
 
 

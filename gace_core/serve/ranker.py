@@ -195,7 +195,7 @@ class Ranker:
         context: Mapping[str, Any] | None = None,
         unknown: Literal["refuse", "new"] = "refuse",
     ) -> list[tuple[str, ...]]:
-        """For each ad, its columns and the visit's inputs that `score` would count as unknown."""
+        """Name each ad's columns and the visit's inputs that `score` would count as unknown."""
         served = _with_model(self._current())
         request = Request(served, ads, unknown)
         visit = Visit.of(served, user_id, page_id, unknown=unknown)

@@ -33,7 +33,7 @@ HASHES = ("content_hash", "statistics_hash")
 
 @dataclass(frozen=True)
 class AdFiles:
-    """It names the files of some layers of ads, and so can be sent to tasks."""
+    """Names the files of some layers of ads, and so can be sent to tasks."""
 
     files: Sequence[str]
     """The newest first."""

@@ -26,18 +26,14 @@ def backfill_history(target: Target, first: date) -> None:
 
     An ad's neighbours, too, have only the clicks from before each day.
     """
-    spark, warehouse, manifest, zone = (
-        target.spark,
-        target.warehouse,
-        target.manifest,
-        target.config.timezone,
-    )
+    spark = target.spark
+    warehouse = target.warehouse
+    manifest = target.manifest
+    zone = target.config.timezone
     history, scratch = VectorHistory.of(target), warehouse.scratch(f"backfill-{uuid.uuid4().hex}")
     indices = version_nodes(spark, warehouse, manifest).select("ad_id", "ad_index")
-    every_ad, nights = (
-        history.in_force().select("ad_id"),
-        days_from(first, local_day(manifest.trained_until, zone)),
-    )
+    every_ad = history.in_force().select("ad_id")
+    nights = days_from(first, local_day(manifest.trained_until, zone))
     before = history.in_force().withColumn("statistics_hash", F.lit(NO_STATISTICS))
     with ExitStack() as cleanup:
         cleanup.callback(storage.remove_folder, scratch)

@@ -158,7 +158,9 @@ def _with_known_edges(ads: DataFrame, history: VectorHistory, are_all_new: bool)
     if are_all_new:
         types = {"_neighbours": "array<int>", "_weights": "array<float>", "_prior": "array<float>"}
         return ads.withColumns({name: F.lit(None).cast(kind) for name, kind in types.items()})
-    target, key, ids = history.target, ["ad_id", "_content_hash"], ids_of(ads)
+    target = history.target
+    key = ["ad_id", "_content_hash"]
+    ids = ids_of(ads)
     trained = trained_rows(target.spark, target.warehouse, target.manifest)
     placed = history.edges().withColumn("prior", F.lit(None).cast("array<float>"))
     known = trained.select(*placed.columns).union(placed).join(ids, "ad_id", "semi")

@@ -94,7 +94,9 @@ def _describing(job: Job, live: LiveStatistics) -> Described:
 
 
 def _count_from_start(job: Job, label: Label, live: LiveStatistics) -> None:
-    target, changes, described = job.target, job.logs[label], _describing(job, live)
+    target = job.target
+    changes = job.logs[label]
+    described = _describing(job, live)
     with step("Counting the live statistics"):
         stored = changes.table.read(target.spark)
         sizes = Sizes.of(stored)
@@ -106,7 +108,9 @@ def _count_from_start(job: Job, label: Label, live: LiveStatistics) -> None:
 
 
 def _count_changes(job: Job, label: Label, live: LiveStatistics) -> None:
-    target, changes, described = job.target, job.logs[label], _describing(job, live)
+    target = job.target
+    changes = job.logs[label]
+    described = _describing(job, live)
     counted = Counted(cutoff=target.cutoff, layers=job.former.sums[label].layers)
     with step("Updating the live statistics"), ExitStack() as cleanup:
         signed = job.signed_rows if label == CLICK else changes.signed_rows(cleanup)

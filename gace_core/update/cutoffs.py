@@ -23,11 +23,9 @@ def cutoff_at(target: Target, until: int) -> int:
     Otherwise the sums would decay as if nobody had come, and rows that are still on their way would
     be too late to be measured.
     """
-    schedule, period, zone = (
-        Schedule.of(target.config),
-        target.manifest.period,
-        target.config.timezone,
-    )
+    schedule = Schedule.of(target.config)
+    period = target.manifest.period
+    zone = target.config.timezone
     due = int(schedule.cutoff(np.array([until]))[0])
     if due <= target.cutoff:
         return target.cutoff

@@ -34,7 +34,9 @@ def totals_version(target: Target) -> list[object]:
 
     Where refreshes come more often than daily, that is a new day or a change of an earlier one.
     """
-    config, warehouse, end = target.config, target.warehouse, target.counted_until
+    config = target.config
+    warehouse = target.warehouse
+    end = target.counted_until
     inputs: list[object] = [config.nightly.window_days]
     if config.impressions.has_totals or (Schedule.of(config).every or DAY) == DAY:
         return [*inputs, warehouse.states("impressions", "outcomes"), end]

@@ -1,4 +1,4 @@
-"""What the steps of one `advance` share."""
+"""Holds what the steps of one `advance` share."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field

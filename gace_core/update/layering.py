@@ -112,7 +112,9 @@ def of_whole_log(
 def with_rows(
     counted: Counted, rows: DataFrame, described: Described, live: LiveStatistics, folder: str
 ) -> Counted:
-    spark, kept, cutoff = rows.sparkSession, list(counted.layers), counted.cutoff
+    spark = rows.sparkSession
+    kept = list(counted.layers)
+    cutoff = counted.cutoff
     with ExitStack() as cleanup:
         rows = cached(rows, cleanup)
         if not (sizes := Sizes.of(rows)).rows:

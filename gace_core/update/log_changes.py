@@ -81,7 +81,7 @@ class TableChanges:
 
 
 class LogChanges(TableChanges):
-    """Those of `impressions` or `outcomes`, whose rows also come to count as time passes."""
+    """Finds the changes of `impressions` or `outcomes`, whose rows also come to count with time."""
 
     @classmethod
     def of_label(cls, label: Label, marks: Mapping[str, Watermark], target: Target) -> Self:

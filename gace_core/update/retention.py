@@ -16,13 +16,13 @@ from gace_core.warehouse.versions import base_version_of, finished_versions
 
 
 def apply_retention(spark: SparkSession, config: Config, state: State, day: date) -> Summary:
-    warehouse, limits, summary = state.warehouse, config.retention, Summary()
+    warehouse = state.warehouse
+    limits = config.retention
+    summary = Summary()
     history, live = warehouse.table("embedding_history"), state.require_live()
     if limits.versions:
-        versions, needed = (
-            finished_versions(warehouse),
-            [live.encoder_version, state.replaced.get(live.version)],
-        )
+        versions = finished_versions(warehouse)
+        needed = [live.encoder_version, state.replaced.get(live.version)]
         past = [name for name in versions if name < live.version and name not in needed]
         old = set(past[: -limits.versions])
         if expired := sorted(

@@ -21,7 +21,9 @@ TIDY_EVERY = timedelta(7)
 
 def tidy(spark: SparkSession, config: Config, state: State, day: date) -> Summary:
     """A rollback needs none of what goes. The caller saves the state, by another `advance`."""
-    warehouse, days, live = state.warehouse, config.nightly.retention_days, state.require_live()
+    warehouse = state.warehouse
+    days = config.nightly.retention_days
+    live = state.require_live()
     # This cannot wait: Delta forgets when a file was replaced after the retention that it knows.
     if state.retention_days != days:
         for table in warehouse.existing_tables():

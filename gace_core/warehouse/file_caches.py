@@ -1,4 +1,4 @@
-"""What is worked out once from each large file of a table, so that no refresh reads it again.
+"""Keeps what is worked out from each large file of a table, so that no refresh reads it again.
 
 A Delta table's files never change, so an entry holds for as long as its file. Any may be deleted.
 """

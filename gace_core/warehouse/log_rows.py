@@ -49,7 +49,7 @@ def _identity(features: list[str]) -> str:
 
 
 def _content_id(features: list[str]) -> str:
-    """It covers all that a model reads, so only rows with one score share it."""
+    """Hash all that a model reads of a row, so that only rows with one score share the hash."""
     # A hash passes over nulls, and would not tell which column holds a value.
     context = "".join(f", isnull(`{name}`), `{name}`" for name in features)
     return f"xxhash64(user_id, ad_id, page_id, time, baseline_score{context})"
@@ -77,7 +77,12 @@ def log_rows(
     fields = {field: name for field, name in field_columns(source).items() if name in present}
     # As text, the columns cost a tenth of the calls to the JVM, and every job reads the log often.
     rows = stored.selectExpr(
-        *("user_id", "ad_id", "page_id", "time", "day", "baseline_score"),
+        "user_id",
+        "ad_id",
+        "page_id",
+        "time",
+        "day",
+        "baseline_score",
         # A platform may book a click on a later day than its impression.
         "least(click, count) AS click" if source.has_totals else "click",
         f"if({CLICKED_AT} > time, {CLICKED_AT}, null) AS clicked_at"

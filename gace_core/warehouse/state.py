@@ -46,7 +46,7 @@ class Compared(BaseModel):
 
 
 class Served(BaseModel):
-    """What the steps of `advance` have made for one base version. Its layers lie in `exports`."""
+    """Lists what `advance` has made for one base version. Its layers lie in `exports`."""
 
     name: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """It changes when all is made anew, as after rows have been forgotten."""
@@ -74,7 +74,7 @@ class Served(BaseModel):
 
 
 class VectorTables(BaseModel):
-    """What `embeddings` and `embedding_history` hold, so that a refresh need not read them."""
+    """Says what `embeddings` and `embedding_history` hold, so that a refresh need not read them."""
 
     states: str = ""
     """The rest holds only while the tables have these, which a killed job's commits change."""

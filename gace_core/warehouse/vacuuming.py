@@ -8,7 +8,9 @@ from gace_core.warehouse.tables import Table
 
 FILE_RETENTION, LOG_RETENTION = "delta.deletedFileRetentionDuration", "delta.logRetentionDuration"
 CHECKPOINT_INTERVAL = "delta.checkpointInterval"
-DELTAS_FILE_DAYS, DELTAS_LOG_DAYS, DELTAS_CHECKPOINT_INTERVAL = 7, 30, 10
+DELTAS_FILE_DAYS = 7
+DELTAS_LOG_DAYS = 30
+DELTAS_CHECKPOINT_INTERVAL = 10
 
 
 def keep_replaced_files(spark: SparkSession, table: Table, days: int) -> None:

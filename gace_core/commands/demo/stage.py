@@ -28,7 +28,10 @@ from gace_core.logs import log
 from gace_core.warehouse.tables import Warehouse
 
 SEED = 0
-ADS, USERS, IMPRESSIONS, ADS_PER_DAY = 600, 1500, 60_000, 25
+ADS = 600
+USERS = 1500
+IMPRESSIONS = 60_000
+ADS_PER_DAY = 25
 LIFE_DAYS = 1.5
 # How far ads differ in what neither text nor attributes show, so that only clicks can tell.
 HIDDEN_APPEAL = 0.5
@@ -133,11 +136,9 @@ def _days_of(number: int) -> tuple[int, int]:
 
 def _ads_of(number: int) -> pd.DataFrame:
     count, first = (ADS_PER_DAY, ADS + (number - 1) * ADS_PER_DAY) if number else (ADS, 0)
-    ads, random, (start, end) = (
-        simulate_ads(count, SEED, first),
-        np.random.default_rng([SEED, number]),
-        _days_of(number),
-    )
+    ads = simulate_ads(count, SEED, first)
+    random = np.random.default_rng([SEED, number])
+    (start, end) = _days_of(number)
     return ads.assign(
         launch_day=random.uniform(start if number else -LIFE_DAYS, end, count),
         appeal=ads["appeal"] + random.normal(0, HIDDEN_APPEAL, count),

@@ -62,7 +62,9 @@ class Sample:
         else:
             refuse_files_of_tables(files)
         spread = np.unique(np.linspace(0, len(files) - 1, MOST_FILES).round().astype(int))
-        lists, ambiguous, made_up = set[str](), set[str](), list[list[str]]()
+        lists = set[str]()
+        ambiguous = set[str]()
+        made_up = list[list[str]]()
 
         def batches() -> Iterator[RawBatch]:
             for file in (files[at] for at in spread):
@@ -191,7 +193,10 @@ def _thinned(batches: Iterable[RawBatch]) -> tuple[pa.Table, int]:
 
     The rows with each column's first two values are among them, so that none looks constant.
     """
-    kept, runs, stride, size = pa.table({}), np.empty(0, int), 1, 0
+    kept = pa.table({})
+    runs = np.empty(0, int)
+    stride = 1
+    size = 0
     seen: dict[str, set[str]] = {}
     for batch in batches:
         run = (size + np.arange(len(batch.row_numbers))) // RUN_ROWS

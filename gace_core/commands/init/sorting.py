@@ -53,7 +53,9 @@ def _events_in(sample: Sample) -> str | None:
 
 
 def _input_of(sample: Sample) -> str:
-    user, ad, time = sample.role("user_id"), sample.role("ad_id"), sample.role("time", "period")
+    user = sample.role("user_id")
+    ad = sample.role("ad_id")
+    time = sample.role("time", "period")
     if is_mind(sample) or (time and list_columns(sample)):
         return "impressions"
     if has_totals(sample):

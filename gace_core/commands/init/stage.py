@@ -123,7 +123,9 @@ def _take_aliec(section: Guess) -> bool:
     if not set(names) <= set(map(header_key, section.sample.columns)):
         return False
     section.settings = preset | {"path": section.settings["path"]}
-    section.notes, section.gaps, section.left_out = ["recognised as a file of AliEC"], [], {}
+    section.notes = ["recognised as a file of AliEC"]
+    section.gaps = []
+    section.left_out = {}
     return True
 
 

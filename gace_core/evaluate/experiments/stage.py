@@ -217,7 +217,9 @@ def _counts(rate: Rate | None) -> Record | None:
 def _table(results: Record) -> str:
     lines = [
         [
-            *(row["ads"], printable(row["arm"]), printable(row["page"] or "(all pages)")),
+            row["ads"],
+            printable(row["arm"]),
+            printable(row["page"] or "(all pages)"),
             *(row[side] and f"{row[side]['ctr']:.3%}" for side in ("control", "treatment")),
             *_lift_cells(row),
         ]

@@ -46,12 +46,12 @@ class DeepWalk(Transductive):
     p, q = 1.0, 1.0
 
     def learn(self, spark: SparkSession) -> DataFrame:
-        folder, ads_with_history, seed = (
-            self.data.graph.anchors_folder,
-            self.data.graph_size.pool,
-            self.data.seed,
-        )
-        p, q, walks = self.p, self.q, WALKS_PER_AD * ads_with_history
+        folder = self.data.graph.anchors_folder
+        ads_with_history = self.data.graph_size.pool
+        seed = self.data.seed
+        p = self.p
+        q = self.q
+        walks = WALKS_PER_AD * ads_with_history
 
         def walk(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             graph = map_by_ad(folder, ["targets", "target_weights"], ads_with_history)

@@ -26,7 +26,9 @@ RANDOM_ROWS = 2048
 class VgaeObjective(Objective):
     def __init__(self, encoder: "Encoder", graph: MappedGraph, seed: int) -> None:
         super().__init__()
-        self.encoder, self.graph, self.seed = encoder, graph, seed
+        self.encoder = encoder
+        self.graph = graph
+        self.seed = seed
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
         folds = [clock.step % FOLDS] if self.training else range(FOLDS)

@@ -26,7 +26,9 @@ class Outcomes:
         self, ads: Nodes, chosen: np.ndarray | bool, cohort_variance: float, label: Label
     ) -> None:
         seen = Evidence.of(visible_counts(ads, FULL_VIEW, np.logical_not(chosen), label)).damped()
-        self.weights, self.cohorts, self.variance = seen.precision, Cohorts.of(ads), cohort_variance
+        self.weights = seen.precision
+        self.cohorts = Cohorts.of(ads)
+        self.variance = cohort_variance
         self.effects = seen.weighted / (seen.precision + TINY)
 
     def slope(self, estimates: Tensor) -> tuple[Tensor, Tensor]:

@@ -52,10 +52,8 @@ def _write(
 ) -> None:
     def batches() -> Iterator[pa.RecordBatch]:
         for index, vectors_by_view in chunks:
-            index, vectors_by_view = (
-                index.astype(np.int32),
-                vectors_by_view.astype(np.float32, copy=False),
-            )
+            index = index.astype(np.int32)
+            vectors_by_view = vectors_by_view.astype(np.float32, copy=False)
             if not np.isfinite(vectors_by_view).all():
                 raise FloatingPointError("an embedding is not finite")
             yield record_batch(

@@ -11,7 +11,9 @@ import numpy as np
 from gace_core.model.arrays import unit_length
 
 WIDTH = 512
-SHORTEST_RUN, LONGEST_RUN, MOST_CHARACTERS = 2, 4, 5000
+SHORTEST_RUN = 2
+LONGEST_RUN = 4
+MOST_CHARACTERS = 5000
 ODD, HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 

@@ -21,7 +21,9 @@ from gace_core.readers.values import NO_USER
 
 UNKNOWN = 0
 # Where only some visitors have an id, this field tells the others from users who are merely new.
-VISITOR_KIND, ANONYMOUS, IDENTIFIED = "visitor", "anonymous", "identified"
+VISITOR_KIND = "visitor"
+ANONYMOUS = "anonymous"
+IDENTIFIED = "identified"
 # Of `categories`.
 PAGE_COLUMN = 1
 # Keeps the logit of a baseline score of 0 or 1 finite.

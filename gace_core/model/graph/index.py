@@ -148,7 +148,9 @@ class CellIndex:
 
     def _probed(self, ads: Block) -> list[np.ndarray]:
         """Pairs of a vector and a cell that it probes, by cell; and whether it is the nearest."""
-        vectors, cells, is_nearest = [], [], []
+        vectors = []
+        cells = []
+        is_nearest = []
         for rows in tiles(0, len(ads.semantic)):
             near = self.nearness(ads.semantic[rows], ads.page[rows])
             at, probed = greatest_cells(near, self.probes)

@@ -61,10 +61,8 @@ class Screen:
 @cache
 def _safe_steps() -> int:
     """Return a side's steps. Without VNNI, a CPU adds in 16 bits, so one side must have 7 bits."""
-    left, right = (
-        np.full((64, 64), UNSIGNED_ZERO + STEPS, np.uint8),
-        np.full((64, 64), STEPS, np.int8),
-    )
+    left = np.full((64, 64), UNSIGNED_ZERO + STEPS, np.uint8)
+    right = np.full((64, 64), STEPS, np.int8)
     return STEPS if (whole_products(left, right) == 64 * STEPS**2).all() else STEPS // 2
 
 

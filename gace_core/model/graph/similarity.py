@@ -82,7 +82,9 @@ def top_edges(left: Block, right: Block, both_ways: bool = False) -> list[np.nda
     A pair is multiplied once and serves both directions, also where `left is right`.
     """
     forward = Shortlist(left)
-    backward = forward if left is right else Shortlist(right) if both_ways else None
+    backward: Shortlist | None = forward
+    if left is not right:
+        backward = Shortlist(right) if both_ways else None
     # A tile of a few ads can be so much wider.
     width = TILE if backward else TILE * max(1, TILE // max(1, len(left.semantic)))
     for rows in tiles(0, len(left.semantic)):
@@ -141,7 +143,9 @@ class Shortlist:
         self, alpha: np.ndarray, rows: slice | np.ndarray, other: Block, columns: slice
     ) -> None:
         """`alpha` is α of this block's `rows` with the other's `columns`."""
-        own_pages, pages, floor = self.block.page[rows], other.page[columns], self.floor[rows, None]
+        own_pages = self.block.page[rows]
+        pages = other.page[columns]
+        floor = self.floor[rows, None]
         many = 4 * self.size * len(alpha)
         # β is at most 1, so α alone rules out nearly every pair, without a product or a sort.
         beats = alpha > floor

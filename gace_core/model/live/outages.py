@@ -198,16 +198,16 @@ def _clearest_run(
     first, last = np.nonzero((starts[:, None] < ends) & is_far & is_harmful & (usual_rate > 0))
     if not len(first):
         return None
-    runs, added, before = runs[:, first, last], added[:, first, last], usual[:, first]
+    runs = runs[:, first, last]
+    added = added[:, first, last]
+    before = usual[:, first]
     ratios = likelihood_ratio(runs, before)
     # Slots may join a standing outage only if they make it clearer.
     ratios[ratios <= likelihood_ratio(runs - added, before)] = 0
     best = ratios.argmax()
-    start, end, rate = (
-        int(starts[first[best]]),
-        int(ends[last[best]]),
-        runs[1, best] / runs[0, best],
-    )
+    start = int(starts[first[best]])
+    end = int(ends[last[best]])
+    rate = runs[1, best] / runs[0, best]
     least = (RARITY + math.log(min(before[1, best], WEEK / SLOT) + 1)) * dispersion(counted, start)
     if ratios[best] < least:
         return None
@@ -290,11 +290,9 @@ def is_whole_day(traffic: Traffic, day: int) -> bool:
 def day_is_off(
     shown: float, clicks: float, past_shown: float, past_clicks: float, factor: float
 ) -> bool:
-    pooled, rate, usual = (
-        (clicks + past_clicks) / (shown + past_shown),
-        clicks / shown,
-        past_clicks / past_shown,
-    )
+    pooled = (clicks + past_clicks) / (shown + past_shown)
+    rate = clicks / shown
+    usual = past_clicks / past_shown
     error = math.sqrt(pooled * (1 - pooled) * (1 / shown + 1 / past_shown))
     return bool(is_off(rate, usual, factor)) and abs(rate - usual) > BEYOND_CHANCE * error
 

@@ -17,7 +17,9 @@ from gace_core.model.live.clock import DAY, HOUR, SECOND
 from gace_core.model.live.creatives import CREATIVE
 from gace_core.model.live.sums import COUNTS, NOT_SEEN, PART_SHIFT, Layer, Sums, decayed, looked_up
 
-USER, AD, PAGE = "user_id", "ad_id", "page_id"
+USER = "user_id"
+AD = "ad_id"
+PAGE = "page_id"
 # The keys of users, which are many and personal, are stored apart from the others.
 SIDES = ("shared", "users")
 NO_KEY = np.uint64(0)

@@ -105,7 +105,9 @@ class Sums:
 
     def running(self, half_lives: np.ndarray) -> Self:
         """Each entry with all earlier ones of its key added, in passes that double their reach."""
-        values, first, reach = self.values.copy(), self.first.copy(), 1
+        values = self.values.copy()
+        first = self.first.copy()
+        reach = 1
         later = np.arange(len(self))
         while len(later := later[later >= reach]):
             later = later[self.key[later] == self.key[later - reach]]

@@ -14,7 +14,9 @@ from gace_core.model.training.shards import Batch, Shards
 FEWEST_STEPS_PER_EPOCH = 50
 SMALLEST_BATCH = 32
 # A worker's default batch, which grows with a log of over STEPS_PER_EPOCH of them.
-USUAL_BATCH, LARGEST_BATCH, STEPS_PER_EPOCH = 1024, 4096, 1000
+USUAL_BATCH = 1024
+LARGEST_BATCH = 4096
+STEPS_PER_EPOCH = 1000
 # Workers enlarge the default batch only while an epoch keeps so many steps. Two always may.
 FEWEST_SCALED_STEPS = 250
 PRETRAINING_EPOCHS = 2

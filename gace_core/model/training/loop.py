@@ -118,12 +118,10 @@ class _Run:
         process_group.wait_for_all()
 
     def train(self, training: Shards, validation: Shards | None, seed: int) -> None:
-        objective, config, process_group, history = (
-            self.objective,
-            self.config,
-            self.process_group,
-            self.history,
-        )
+        objective = self.objective
+        config = self.config
+        process_group = self.process_group
+        history = self.history
         assert config.batch_size
         size = math.ceil(config.batch_size / process_group.size)
         for epoch in range(len(history.training_loss), config.epochs):
@@ -145,7 +143,9 @@ class _Run:
         history.seconds = time.monotonic() - self.started
 
     def _epoch(self, batches: Iterator[Batch], epoch: int) -> None:
-        config, history, progress = self.config, self.history, self.progress
+        config = self.config
+        history = self.history
+        progress = self.progress
         self.objective.train()
         if progress.steps:
             batches = iter(()) if config.full_batch else islice(batches, progress.steps, None)

@@ -45,7 +45,9 @@ def fit_ctr_model(
 
     A backtest refits nothing, since its validation rows hold ads that must stay unseen.
     """
-    behaviour, validated, history = reads_behaviour(settings.model), None, None
+    behaviour = reads_behaviour(settings.model)
+    validated = None
+    history = None
     training, validation = (shards.part(name, behaviour) for name in ("training", "validation"))
     fit = partial(fit_network, process_group, pretrains=not is_warm)
     if not refits or ((is_warm or settings.epochs > 1) and validation.rows()):

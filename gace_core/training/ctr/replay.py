@@ -120,7 +120,9 @@ class LogReplay:
 
     def _send(self, layers: dict[str, Layer], path: str) -> Iterator[pa.RecordBatch]:
         """Store the numbers of a task's users, and send what its rows add to the layers."""
-        live, stores, rows = self.space.live, self.earlier, handover.read_table(path)
+        live = self.space.live
+        stores = self.earlier
+        rows = handover.read_table(path)
         assert live
         if self.space.signals and self._fits_viewers:
             numbers = self.space.signals.viewer_numbers(rows, self.factors)

@@ -69,11 +69,9 @@ class ClickShards:
     ) -> None:
         """Each part's rows, with a `row` number to join scores on and its columns in `keep`."""
         part = F.coalesce(*(F.when(is_in, name) for name, is_in in parts.items()))
-        names, live, timeline = (
-            [name for name in parts if name != UNWRITTEN],
-            self.space.live,
-            f"{self.folder}/_timeline",
-        )
+        names = [name for name in parts if name != UNWRITTEN]
+        live = self.space.live
+        timeline = f"{self.folder}/_timeline"
 
         def write(table: pa.Table, replayer: Replayer) -> Iterator[pa.RecordBatch]:
             number, inputs_of = task_number(), replayer.on(table)

@@ -74,10 +74,8 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
         return manifest, summary
 
     version = begin_version(warehouse, wanted)
-    folder, checkpoint = (
-        warehouse.model(version),
-        Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints")),
-    )
+    folder = warehouse.model(version)
+    checkpoint = Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints"))
     steps = ClickSteps(
         spark,
         config,

@@ -38,10 +38,8 @@ def current_encoder(spark: SparkSession, config: Config, scope: Scope) -> tuple[
         return manifest, summary
 
     version = begin_version(warehouse, wanted)
-    folder, checkpoint = (
-        warehouse.model(version),
-        Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints")),
-    )
+    folder = warehouse.model(version)
+    checkpoint = Checkpoint.of_training(config, wanted, warehouse.scratch("checkpoints"))
     shards = GraphShards(
         graph, f"{folder}/{NODES_FOLDER}", warehouse.scratch("anchors"), config.training.reader
     )

@@ -36,7 +36,9 @@ from gace_core.training.graph.blocks import (
 from gace_core.training.graph.edges import FOUND, found_rows
 from gace_core.training.graph.exact import nearest
 
-SAMPLE_PER_BLOCK, FEWEST_SAMPLED, RECALL_SAMPLE = 50, 4000, 1000
+SAMPLE_PER_BLOCK = 50
+FEWEST_SAMPLED = 4000
+RECALL_SAMPLE = 1000
 # With a larger share of the cells to probe, the exact search is the faster one.
 MOST_PROBED = 0.2
 

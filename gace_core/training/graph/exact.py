@@ -65,10 +65,8 @@ class Found:
 
     def edges(self, ads: int, k: int) -> np.ndarray:
         def read(path: str) -> np.ndarray:
-            stored, keys = (
-                safetensors.numpy.load(storage.read_bytes(path)),
-                np.full(ads * k, NO_EDGE),
-            )
+            stored = safetensors.numpy.load(storage.read_bytes(path))
+            keys = np.full(ads * k, NO_EDGE)
             keys[stored["places"]] = stored["keys"]
             return keys.reshape(ads, k)
 

@@ -181,10 +181,8 @@ def _nearest_per_page(
     graphs = write_blocks(small, graph_size, whole, scratch)
     edge_lists = nearest(nodes.sparkSession, graphs, config.neighbours, scratch)
     for page, *size in large:
-        page_nodes, folders = (
-            nodes.where(F.col("graph") == page),
-            (f"{scratch}/{page}/{name}" for name in ("index", "queries")),
-        )
+        page_nodes = nodes.where(F.col("graph") == page)
+        folders = (f"{scratch}/{page}/{name}" for name in ("index", "queries"))
         edge_lists = edge_lists.union(
             nearest_by_index(page_nodes, GraphSize(*size), config, *folders)[0]
         )

@@ -24,7 +24,9 @@ MOST_SHOWN = 10
 
 def forget_file(spark: SparkSession, config: Config, state: State, name: str) -> Summary:
     """`name` is a path, or the checksum of one of the contents that a path has had."""
-    warehouse, path, summaries = Warehouse(config.warehouse), storage.canonical(name), []
+    warehouse = Warehouse(config.warehouse)
+    path = storage.canonical(name)
+    summaries = []
     for source in config.logs():
         files = Ledger.load(warehouse, source.table).files
         if named := {f.checksum: f.path for f in files if name == f.checksum or path == f.path}:

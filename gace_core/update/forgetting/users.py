@@ -34,10 +34,8 @@ class ListedUsers(UsersInput):
 
 def _listed_users(config: Config, path: str) -> ListedUsers:
     """The ids stand under `user_id`, or under the name that they have in the log."""
-    listed, in_log = (
-        ListedUsers(path=storage.canonical(path)),
-        str(config.impressions.columns.user_id),
-    )
+    listed = ListedUsers(path=storage.canonical(path))
+    in_log = str(config.impressions.columns.user_id)
     header = set(map(header_key, first_header(listed.path, [in_log, "user_id"], listed)))
     if header_key("user_id") in header or header_key(in_log) not in header:
         return listed

@@ -28,7 +28,9 @@ def update_conversion_quality(job: Job) -> Summary:
     A click counts as the share of a trial that it has been, so the figures need not wait for it.
     """
     target = job.target
-    spark, warehouse, summary = target.spark, target.warehouse, Summary()
+    spark = target.spark
+    warehouse = target.warehouse
+    summary = Summary()
     table, served = warehouse.table("conversion_quality"), warehouse.table("served_scores")
     if not (target.manifest.conversions and served.exists()):
         return summary
@@ -53,10 +55,8 @@ def update_conversion_quality(job: Job) -> Summary:
 
     def measured(part: pa.Table) -> pa.Table:
         scored = Scored.of(part)
-        clicked, trials = (
-            scored.weight @ to_numpy(part["clicks"]),
-            scored.weight * scored.impressions,
-        )
+        clicked = scored.weight @ to_numpy(part["clicks"])
+        trials = scored.weight * scored.impressions
         cell = {name: part[name][0].as_py() for name in CELL} | measure(scored)
         cell |= {
             "clicks": clicked,

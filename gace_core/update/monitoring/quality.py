@@ -113,17 +113,21 @@ def _cells(target: Target, first: date) -> DataFrame:
     scores = scores_of(log, midnight(first, target.config.timezone), target).drop("time")
     joined = log.join(scores, is_score_of(scores, log), "left").drop(scores["day"])
     rows = joined.where(F.isnotnull("score")).select(
-        *("day", "page_id", "score", "click", "impressions", "weight", "exposure"),
+        "day",
+        "page_id",
+        "score",
+        "click",
+        "impressions",
+        "weight",
+        "exposure",
         "model_version",
         F.when(F.col("is_warm"), "old").otherwise("new").alias("ads"),
         user_group().alias("user"),
         F.xxhash64("ad_id").alias("ad"),
         is_excess().alias("is_excess"),
     )
-    start, period = (
-        target.manifest.trained_until + target.manifest.period + 1,
-        target.manifest.period,
-    )
+    start = target.manifest.trained_until + target.manifest.period + 1
+    period = target.manifest.period
     end = target.scored_until
     due = joined.where(
         F.isnotnull("score") | known_between(start, end, period, target.config.timezone)
@@ -135,14 +139,10 @@ def _cells(target: Target, first: date) -> DataFrame:
     types = to_arrow_schema(StructType.fromDDL(schema))  # type: ignore[arg-type]
 
     def summed(part: pa.Table) -> pa.Table:
-        excess, labels = (
-            part.filter(part["is_excess"]),
-            {name: part[name][0].as_py() for name in CELL},
-        )
-        newest, part = (
-            max(part["model_version"].unique().to_pylist()),
-            part.filter(pc.invert(part["is_excess"])),
-        )
+        excess = part.filter(part["is_excess"])
+        labels = {name: part[name][0].as_py() for name in CELL}
+        newest = max(part["model_version"].unique().to_pylist())
+        part = part.filter(pc.invert(part["is_excess"]))
         names = ("score", "click", "impressions", "weight", "user", "ad", "exposure")
         served = Scored(
             **{n: to_numpy(part[n]) for n in names}, request=np.full(len(part), NO_GROUP)

@@ -13,8 +13,16 @@ from gace_core.warehouse.versions import finished_versions
 
 # The files under `state/` whose names begin so have become parts of the one record.
 OLD_FILES = (
-    *("calibration-", "counted-", "held-back", "nights", "quality", "refreshed", "releases"),
-    *("replaced-sets", "tainted", "trained-sums-"),
+    "calibration-",
+    "counted-",
+    "held-back",
+    "nights",
+    "quality",
+    "refreshed",
+    "releases",
+    "replaced-sets",
+    "tainted",
+    "trained-sums-",
 )
 
 
