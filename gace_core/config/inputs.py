@@ -184,7 +184,7 @@ class Input(Section):
     table: ClassVar[str]
 
     path: str
-    """A file, folder, glob or Delta table, local or `s3://`; or Spark's `table:NAME`."""
+    """A file, folder, glob or Delta table, local or in an object store; or Spark's `table:NAME`."""
     columns: Section
     encoding: str = "utf-8"
     """The encoding of text files that have no byte-order mark."""
