@@ -89,8 +89,10 @@ class Request:
         return by_ad
 
     def catalogue_bids(self) -> Bids:
-        content = self.served.ads.content_at(self._locations, BID_COLUMNS)
-        has_bid = np.any([to_numpy(column.is_valid()) for column in content.columns], axis=0)
+        content = self.served.ads.content_at(self._locations, [*BID_COLUMNS, "_listed"])
+        has_bid = np.any([to_numpy(content[name].is_valid()) for name in BID_COLUMNS], axis=0)
+        # An ad that has left the catalogue keeps its description, but bids no longer.
+        has_bid &= to_numpy(content["_listed"].fill_null(False))
         if not has_bid.all():
             place = int(has_bid.argmin())
             raise InputError(

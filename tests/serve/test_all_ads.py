@@ -186,6 +186,8 @@ def test_a_refresh_patches_the_order_and_a_new_bid_embeds_nothing(
     now = ids_of(ranker.rank(**VISIT, top=5000, **BY_BIDS))
     assert now[:2] == ids_of(ranker.rank(**VISIT, top=2, **BY_BIDS)) == [last, "arrival"]
     assert not {first, second} & set(now)
+    with pytest.raises(InputError, match="the catalogue has none"):
+        ranker.rank(**VISIT, ads=[first], **BY_BIDS)
     patched = ranker._shortlists._orders["home", True]
     assert 100 < np.count_nonzero(patched.refreshes_since == 0) < 110
     monkeypatch.undo()

@@ -4,12 +4,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from gace_core import Ranker
 from gace_core.commands.export import export
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
+from gace_core.config.inputs import AdsInput
+from gace_core.model.live.creatives import creatives_in_sql, creatives_of
 from gace_core.readers.values import NO_USER
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
@@ -23,7 +26,9 @@ ADS["title"] = [f"Offer number {n} – today" for n in range(len(ADS))]
 RATES = 0.05 * np.random.default_rng(0).lognormal(0, 0.5, len(ADS))
 RATES[[0, -2]], RATES[[1, -1]] = 0.012, 0.15
 ORIGINALS = ADS.iloc[[0, 1, -2, -1]]
-COPIES = ORIGINALS.assign(ad_id="copy-of-" + ORIGINALS["ad_id"])
+COPIES = ORIGINALS.assign(
+    ad_id="copy-of-" + ORIGINALS["ad_id"], title=ORIGINALS["title"].str.upper() + " !"
+)
 
 
 def at(day):
@@ -113,3 +118,17 @@ def test_an_edit_moves_an_ads_rows_to_its_new_creative(spark, market):
     State.load(Warehouse(config.warehouse)).discard_sums()
     export(spark, config)
     np.testing.assert_allclose(followed, features(), atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("engine", ["spark", pytest.param("real_spark", marks=pytest.mark.spark)])
+def test_the_engines_and_the_server_name_a_creative_alike(request, engine):
+    titles = ["Größe 42, Été!", "GRÖßE  42 été", "नई साड़ी", "무료 배송 🙂", "?!", None, "Größe 43"]
+    ads = pa.table({"title": titles, "brand": ["a", "a", None, "b", "a", "a", "a"]})
+    source = AdsInput(path="ads.csv", text=["title"], categorical=["brand"])
+    names = creatives_of(ads, source).to_pylist()
+    rows = request.getfixturevalue(engine).createDataFrame(
+        ads.to_pandas(), "title string, brand string"
+    )
+    assert [row[0] for row in rows.selectExpr(creatives_in_sql(source)).collect()] == names
+    assert names[0] == names[1] != names[6]
+    assert [name is None for name in names] == [False] * 4 + [True] * 2 + [False]

@@ -11,7 +11,7 @@ from gace_core.model.features.knowledge import Nodes
 from gace_core.model.labels import CLICK, Label
 
 # In standard errors.
-CLEAR, LIKELY = 2, 1
+CERTAIN, CLEAR, LIKELY = 3, 2, 1
 # Where less than this lasts of what content tells in its own time, it tells of fashions.
 LASTING_SHARE = 0.5
 # Estimates that differ by rounding alone have no slope.
@@ -68,6 +68,10 @@ def trust_in(
     lasting, passing = later.gains(forecasts), later.gains(of_their_time)
     lost = passing - lasting
     is_fashion = lost.sum() > CLEAR * lost.norm() and lasting.sum() < LASTING_SHARE * passing.sum()
-    holds = slope > CLEAR * error and later_slope > LIKELY * later_error and not is_fashion
+    if not (slope > CLEAR * error and later_slope > LIKELY * later_error):
+        return torch.tensor(0.0)
+    # Near copies that ran together also look like a fashion, so what has certainly lasted stays.
+    if is_fashion:
+        return (later_slope - CERTAIN * later_error).clamp(0, 1)
     # A slope that falls short of 1 by chance would cost a steady log its gain.
-    return (later_slope + CLEAR * later_error).clamp(max=1) if holds else torch.tensor(0.0)
+    return (later_slope + CLEAR * later_error).clamp(max=1)

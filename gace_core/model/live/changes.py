@@ -309,7 +309,7 @@ class _Search:
         shift = _shift_for((real + prior) / (expected + prior), logits, self.trials[members])
         if not any(part.goes_on for part in lasting):
             is_settled = self.cells.places[members, self.columns.index(AGE)] >= SETTLED_AGE
-            if of.column == AD or not is_settled.any() or since < self.newest:
+            if of.column == AD or not is_settled.any():
                 return None
             shift *= FIRST_DAY_SHARE * np.average(is_settled, weights=terms[1])
         day = self.dates[-1] + 1

@@ -4,10 +4,13 @@ import hashlib
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gace_core.config.inputs import TEXT_KINDS, AdsInput
 
 CREATIVE = "_creative"
+# A copy may differ in these, and in letter case: all but letters, their marks and digits.
+IGNORED = r"[^\p{L}\p{M}\p{N}]"
 SEPARATOR, DIGITS = "\x1f", 16
 
 
@@ -17,19 +20,29 @@ def creative_columns(source: AdsInput) -> list[str]:
 
 
 def creatives_of(content: pa.Table, source: AdsInput) -> pa.Array:
-    """An ad without any text has none."""
-    columns = [content[name].to_pylist() for name in creative_columns(source)]
-    texts = len(source.features("text"))
-    names = (_name(cells) if any(cells[:texts]) else None for cells in zip(*columns, strict=True))
-    return pa.array(names, pa.string(), size=len(content))
+    """An ad without any letter or digit in its text has none."""
+    texts = source.features("text")
+    columns = [
+        (_bare(content[name]) if name in texts else content[name]).to_pylist()
+        for name in creative_columns(source)
+    ]
+    rows = zip(*columns, strict=True)
+    names = [_name(cells) if any(cells[: len(texts)]) else None for cells in rows]
+    return pa.array(names, pa.string())
 
 
 def creatives_in_sql(source: AdsInput) -> str:
     """Do as `creatives_of` for the table of ads."""
-    cells = [f"coalesce(`{name}`, '')" for name in creative_columns(source)]
-    texts = ", ".join(cells[: len(source.features("text"))])
-    digest = f"md5(concat_ws(chr({ord(SEPARATOR)}), {', '.join(cells)}))"
-    return f"CAST(if(concat({texts}) = '', null, substring({digest}, 1, {DIGITS})) AS string)"
+    texts, pattern = source.features("text"), IGNORED.replace("\\", "\\\\")
+    bare = [f"regexp_replace(lower(coalesce(`{name}`, '')), '{pattern}', '')" for name in texts]
+    others = [f"coalesce(`{name}`, '')" for name in creative_columns(source) if name not in texts]
+    digest = f"md5(concat_ws(chr({ord(SEPARATOR)}), {', '.join([*bare, *others])}))"
+    name = f"if(concat({', '.join(bare)}) = '', null, substring({digest}, 1, {DIGITS}))"
+    return f"CAST({name} AS string)"
+
+
+def _bare(texts: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(pc.utf8_lower(texts.cast(pa.string())), IGNORED, "")
 
 
 def _name(cells: Sequence[str | None]) -> str:

@@ -52,13 +52,14 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool) -> pd.Da
         rows=clicks + days["strange_views"] + days["known_views"],
         due=days["strange_due"] + days["known_due"],
     )
-    # A farm that has been found is followed even if its page's rate rises, as when poor ads end.
+    # A farm that has been found is followed as long as any sound day is left to hold it against,
+    # and even if its page's rate rises, as when poor ads end.
     was_marked = days.groupby("ad_id")["is_marked"].shift(fill_value=False)
-    goes_on = was_marked & _has_jumped(days, "rows", factor**2)
+    goes_on = was_marked & _has_jumped(days, "rows", factor**2, 1)
     causes = {
         NO_VIEWS: _lacks_views(days),
         STRANGERS: _has_farm(days, factor),
-        JUMP: (_has_jumped(days, "due", factor**2) | goes_on) & judges_jumps,
+        JUMP: (_has_jumped(days, "due", factor**2, FEWEST_EARLIER_CLICKS) | goes_on) & judges_jumps,
     }
     days["cause"] = np.select(list(causes.values()), list(causes), "")
     return days.loc[days["cause"] != "", ["ad_id", "day", "cause", "rows", "clicks", "due"]]
@@ -103,12 +104,12 @@ def _strangers_differ(days: pd.DataFrame, weeks: pd.DataFrame, factor: float) ->
     return ((ratio >= factor) | (ratio <= 1 / factor)) & is_clear
 
 
-def _has_jumped(days: pd.DataFrame, size: str, factor: float) -> pd.Series:
+def _has_jumped(days: pd.DataFrame, size: str, factor: float, fewest: int) -> pd.Series:
     """Compare the clicks for each unit of the column `size`."""
     clicks, sizes = (_earlier(days, days[name] * ~days["is_marked"]) for name in ("clicks", size))
     is_far = days["clicks"] * sizes >= factor * clicks * days[size]
     is_clear = _difference(days["clicks"], days[size], clicks, sizes) >= RARITY
-    return (clicks >= FEWEST_EARLIER_CLICKS) & is_far & is_clear
+    return (clicks >= fewest) & is_far & is_clear
 
 
 def _earlier(days: pd.DataFrame, amounts: pd.Series) -> np.ndarray:

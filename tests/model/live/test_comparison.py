@@ -49,12 +49,14 @@ def places(rows):
     )
 
 
-def fitted(rows, served="score"):
+def fitted(rows, served="score", stale_days=()):
     days = [
         Cells.of_day(day, scored(own), places(own), own[served].to_numpy())[0]
         for day, own in rows.groupby("day")
     ]
-    return compared(Cells.joined(days[-8:]), [cells.by_bands() for cells in days], ATTRIBUTES)
+    return compared(
+        Cells.joined(days[-8:]), [cells.by_bands() for cells in days], ATTRIBUTES, stale_days
+    )
 
 
 def factors(corrections, rows, by):
@@ -175,3 +177,14 @@ def test_a_small_lasting_miss_of_all_rows_is_corrected_without_an_alert():
     corrections = fitted(rows)
     assert not corrections.changes
     assert factors(corrections, rows, rows["page"]).mean() == pytest.approx(0.93, abs=0.025)
+
+
+def test_days_that_one_refresh_brings_together_count_as_a_changes_first():
+    def factor(rows):
+        return 1 + (rows["day"] >= 3) * ((rows["firm"] == 3) + 3 * (rows["ad"] == 100))
+
+    rows = log_of(6, factor).assign(shown=20_000.0)
+    daily, at_once = (fitted(rows, stale_days=days) for days in ([], [4, 5]))
+    assert factors(daily, rows, rows["ad"])[100] > 3
+    assert factors(at_once, rows, rows["ad"])[100] == pytest.approx(1, abs=0.1)
+    assert factors(at_once, rows, rows["firm"])[3] == pytest.approx(2**0.6, rel=0.1)
