@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from gace_core.model.live.cells import EXPECTED, REAL, TRIALS, VARIANCE, Cells
+from gace_core.model.live.cells import RATE_MARGIN, REAL, TRIALS, Cells
 from gace_core.model.live.slices import BANDED, EDGES, SCORE
 
 # The newest day and those before it tell.
@@ -13,7 +13,6 @@ BAND_DEVIATION, DAY_DEVIATION = 0.15, 0.1
 # This is that of what a band of the score adds to the one below it. Low scores have a slope of
 # their own, since they have too few results to move that of the high ones.
 SLOPE_DEVIATION = 0.03
-RATE_MARGIN = 1e-6
 NEWTON_STEPS, LONGEST_STEP = 6, 1.0
 
 
@@ -23,9 +22,7 @@ def band_shifts(cells: Cells) -> dict[str, list[float]]:
     Each day has a term of its own, so that a good or a bad day is laid to no band.
     """
     trials, real = cells.sums[:, TRIALS].clip(min=RATE_MARGIN), cells.sums[:, REAL]
-    rates = (cells.sums[:, EXPECTED] / trials).clip(RATE_MARGIN, 1 - RATE_MARGIN)
-    weights = trials * rates * (1 - rates) / cells.sums[:, VARIANCE].clip(min=RATE_MARGIN)
-    weights = weights.clip(max=1 / RATE_MARGIN)
+    rates, weights = cells.rates, 1 / cells.dispersion
     bands = dict(zip(BANDED, cells.places.T.astype(int), strict=True))
     days, day = np.unique(cells.day, return_inverse=True)
     bases = {name: _basis(name, bands[name], trials * rates) for name in BANDED}

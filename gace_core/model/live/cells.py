@@ -28,6 +28,7 @@ AD_VARIANCE, USER_VARIANCE = 0.02, 0.1
 MOST_VALUES = 1000
 # Towards its bands, an ad's day counts as at most so many standard deviations off.
 MOST_DEVIATIONS = 2
+RATE_MARGIN = 1e-6
 # With so many expected results, half of a page's miss on a day is laid to the page.
 PAGE_PRIOR = 20
 
@@ -55,6 +56,25 @@ class Cells:
         for column in places.T[columns_with([]).index(AD) :]:
             _keep_largest(column, sums[:, EXPECTED])
         return cls(np.full(len(sums), day), places, sums)._merged()
+
+    @property
+    def rates(self) -> np.ndarray:
+        """Return the expected ones, far enough from 0 and 1 to have a logit."""
+        rates = self.sums[:, EXPECTED] / self.sums[:, TRIALS].clip(min=RATE_MARGIN)
+        return rates.clip(RATE_MARGIN, 1 - RATE_MARGIN)
+
+    @property
+    def dispersion(self) -> np.ndarray:
+        """Return the variance of the results over that of coin tosses.
+
+        It must not come from the `rates`, or an ad that is never clicked would seem to be known a
+        thousand times better than its rows tell.
+        """
+        tosses = self.sums[:, EXPECTED] * (1 - self.rates)
+        variance = self.sums[:, VARIANCE]
+        return np.divide(
+            variance, tosses, np.ones(len(tosses)), where=(tosses > 0) & (variance > 0)
+        )
 
     def _merged(self) -> tuple[Self, np.ndarray]:
         """Add up those of one day's cells that have the same places."""

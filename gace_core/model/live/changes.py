@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, gammaln, kl_div, logit
 
-from gace_core.model.live.band_shifts import RATE_MARGIN
 from gace_core.model.live.cells import (
     ALL_REAL,
     ALL_SERVED,
     EXPECTED,
+    RATE_MARGIN,
     REAL,
     SERVED,
     TRIALS,
@@ -170,9 +170,8 @@ class _Search:
         self.dates, self.day = np.unique(cells.day, return_inverse=True)
         self.newest = len(self.dates) - 1
         self.trials = cells.sums[:, TRIALS].clip(min=RATE_MARGIN)
-        rates = (cells.sums[:, EXPECTED] / self.trials).clip(RATE_MARGIN, 1 - RATE_MARGIN)
-        self.logits = logit(rates) + shifts
-        self.dispersion = cells.sums[:, VARIANCE] / (self.trials * rates * (1 - rates))
+        self.logits = logit(cells.rates) + shifts
+        self.dispersion = cells.dispersion
         self.firsts, self.lasts = np.triu_indices(len(self.dates))
         self._list_slices()
         self.totals = self._summed(np.arange(len(self.day)))

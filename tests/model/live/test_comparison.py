@@ -188,3 +188,11 @@ def test_days_that_one_refresh_brings_together_count_as_a_changes_first():
     assert factors(daily, rows, rows["ad"])[100] > 3
     assert factors(at_once, rows, rows["ad"])[100] == pytest.approx(1, abs=0.1)
     assert factors(at_once, rows, rows["firm"])[3] == pytest.approx(2**0.6, rel=0.1)
+
+
+def test_a_huge_ad_that_is_never_clicked_moves_no_other():
+    rows = log_of(2)
+    ballast = pd.concat([rows] * 3).assign(ad=999, firm=99, score=1e-12, click=False, user=-1)
+    corrections = fitted(pd.concat([rows, ballast.assign(user=np.arange(len(ballast)) + 10_000)]))
+    assert not corrections.changes
+    assert abs(factors(corrections, rows, rows["ad"]) - 1).max() < 0.05
