@@ -191,8 +191,10 @@ def test_days_that_one_refresh_brings_together_count_as_a_changes_first():
 
 
 def test_a_huge_ad_that_is_never_clicked_moves_no_other():
-    rows = log_of(2)
-    ballast = pd.concat([rows] * 3).assign(ad=999, firm=99, score=1e-12, click=False, user=-1)
+    rows = log_of(2, lambda rows: np.where(rows["ad"] % 4, 1, 0.2))
+    rows["score"] *= np.where(rows["ad"] % 4, 1, 0.2)
+    ballast = pd.concat([rows] * 3).assign(ad=999, firm=99, score=1e-12, click=False, shown=1e6)
     corrections = fitted(pd.concat([rows, ballast.assign(user=np.arange(len(ballast)) + 10_000)]))
     assert not corrections.changes
-    assert abs(factors(corrections, rows, rows["ad"]) - 1).max() < 0.05
+    beside, alone = (factors(one, rows, rows["score"]) for one in (corrections, fitted(rows)))
+    np.testing.assert_allclose(beside, alone, rtol=0.01)
