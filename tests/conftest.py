@@ -1,5 +1,6 @@
 import os
 import shutil
+import zlib
 
 import pytest
 import torch
@@ -34,13 +35,18 @@ def pytest_collection_modifyitems(config, items):
     if not is_on_spark or config.getoption("split"):
         items[:] = [item for item in items if bool(item.get_closest_marker("spark")) == is_on_spark]
     sharing = {item.path for item in items if "finished" in item.fixturenames}
+    kept, half = [], config.getoption("half")
     for item in items:
         group = "finished" if item.path in sharing else str(item.path.relative_to(ROOT))
         item.add_marker(pytest.mark.xdist_group(group))
+        if half in (None, 1 + zlib.crc32(group.encode()) % 2):
+            kept.append(item)
+    items[:] = kept
 
 
 def pytest_addoption(parser):
     parser.addoption("--engine", choices=["embedded", "spark"], default="embedded")
+    parser.addoption("--half", type=int, choices=[1, 2], help="run only that half of the files")
     parser.addoption("--split", action="store_true", help="on Spark, run only what needs it")
 
 

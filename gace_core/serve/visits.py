@@ -90,6 +90,9 @@ class Visit:
         of_user = {"categories": models.space.categories_of_users(np.array([self.user], object))}
         if models.space.live:
             of_user[USER] = self.user_key[:, None] * (self.user != values.NO_USER)
+        if not self.user.isascii():
+            # A version from before format 4 may have learnt another spelling of its accents.
+            of_user = encoded(models.space, pa.table({USER: [self.user]}))
         parts = [of_user, self.served.profiles_of(self.user_key)]
         for length in set(map(len, self.context.values())):
             alike = {name: cells for name, cells in self.context.items() if len(cells) == length}

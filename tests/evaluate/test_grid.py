@@ -175,6 +175,8 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
     assert "2 to make" in announced
     assert fitted == [("dcn", "id"), ("dcn", "features"), ("dcn", "features"), ("dcn", "mine")]
     after = Results.load(Warehouse(config.warehouse))
-    assert matching(after.test.metrics, model="deepfm") == matching(
-        results.test.metrics, model="deepfm"
-    )
+    # Rows may reach a sum in another order, which changes its last digit.
+    before = [
+        pytest.approx(row, rel=1e-12) for row in matching(results.test.metrics, model="deepfm")
+    ]
+    assert matching(after.test.metrics, model="deepfm") == before

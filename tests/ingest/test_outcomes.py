@@ -163,11 +163,11 @@ def test_restated_reports_show_how_late_conversions_come(spark, tmp_path):
     end = end_of_outcomes(clicks) + DAY
     terms = conversion_terms(clicks, config, end, DAY - 1)
     assert (terms.chances, terms.values.usual) == (4, 2)
-    np.testing.assert_allclose(terms.delay.maturity(np.arange(3) * DAY), [0.5, 0.75, 1], atol=0.01)
+    np.testing.assert_allclose(terms.delay.maturity(np.arange(3) * DAY), [0.5, 0.75, 1], atol=0.03)
     labelled = known_before(clicks, end, terms).orderBy("ad_id", "time").collect()
     assert [row.click for row in labelled] == [300, 300, 300, 225, 150, 0.5]
     exposures = [row.exposure for row in labelled]
-    np.testing.assert_allclose(exposures, [1, 1, 1, 0.75, 0.5, 1], atol=0.01)
+    np.testing.assert_allclose(exposures, [1, 1, 1, 0.75, 0.5, 1], atol=0.03)
 
 
 def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):

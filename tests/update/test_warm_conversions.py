@@ -57,7 +57,7 @@ def conversion_scores(config, version=""):
 def test_a_warm_start_learns_the_delays_of_late(spark, tmp_path, has_totals):
     roles = {"user_id": None, "page_id": None}
     conversions = {"window": "4d"}
-    if has_totals:  # The first report alone shows no delay.
+    if has_totals:  # The first report alone shows the delay only roughly.
         log, deliver = simulated((1.5, 1.5)), deliver_report
         roles |= {"count": "shown", "conversions": "orders"}
     else:
@@ -72,7 +72,10 @@ def test_a_warm_start_learns_the_delays_of_late(spark, tmp_path, has_totals):
     deliver(tmp_path, log, 0, TRAINING_DAYS)
     train_ctr(spark, config)
     base = state_of(config).require_live()
-    assert base.delay.maturity(np.array([DAY])) > 0.95
+    at_first = 0.68 if has_totals else 1
+    assert base.delay.maturity(np.array([DAY])) == pytest.approx(
+        at_first, abs=0.05 + has_totals / 20
+    )
 
     for day in range(TRAINING_DAYS, DAYS):
         deliver(tmp_path, log, day, day + 1)
