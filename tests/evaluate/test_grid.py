@@ -176,7 +176,7 @@ def test_an_interrupted_grid_resumes(spark, folder, results, monkeypatch, caplog
     assert fitted == [("dcn", "id"), ("dcn", "features"), ("dcn", "features"), ("dcn", "mine")]
     after = Results.load(Warehouse(config.warehouse))
     # Rows may reach a sum in another order, which changes its last digit.
-    before = [
-        pytest.approx(row, rel=1e-12) for row in matching(results.test.metrics, model="deepfm")
-    ]
-    assert matching(after.test.metrics, model="deepfm") == before
+    now, before = (
+        pd.DataFrame(matching(one.test.metrics, model="deepfm")) for one in (after, results)
+    )
+    pd.testing.assert_frame_equal(now, before, rtol=1e-12, atol=0)
