@@ -55,7 +55,7 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool) -> pd.Da
     # A farm that has been found is followed as long as any sound day is left to hold it against,
     # and even if its page's rate rises, as when poor ads end.
     was_marked = days.groupby("ad_id")["is_marked"].shift(fill_value=False)
-    goes_on = was_marked & _has_jumped(days, "rows", factor**2, 1)
+    goes_on = was_marked & _has_jumped(days, "rows", factor, 1)
     causes = {
         NO_VIEWS: _lacks_views(days),
         STRANGERS: _has_farm(days, factor),
