@@ -119,6 +119,8 @@ def headline(running: pd.DataFrame, gains: pd.DataFrame) -> str:
         "give more to {:,}": counts.get(RAISE, 0) + counts.get(TEST, 0),
     }
     steps = [words.format(count) for words, count in actions.items() if count]
+    if not len(running):
+        return "No ad has run on the last three days, so there is no budget to move."
     if not steps:
         if set(counts.index) <= {ALONE}:
             return "No running ad has another to be compared with, so there is no budget to move."
