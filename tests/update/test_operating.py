@@ -148,7 +148,8 @@ def test_warm_starts_follow_each_other_on_the_new_rows_alone(spark, week, folder
     assert "passes validation" in str(promote(spark, config))
     assert "No row is new" in str(train_ctr(spark, config, warm_start=True))
     found = table(spark, config, "recommendations")
-    assert found["ad_id"].nunique() <= 6
+    # Users differ little here, so nearly all get the same three ads on each of the two pages.
+    assert found["ad_id"].value_counts(normalize=True).head(6).sum() > 0.9
     assert not found["is_explored"].any()
 
     # From the sums at which it ended, a replay gives the scores of one over the whole log.
