@@ -138,7 +138,7 @@ def _ads_of(number: int) -> pd.DataFrame:
     count, first = (ADS_PER_DAY, ADS + (number - 1) * ADS_PER_DAY) if number else (ADS, 0)
     ads = simulate_ads(count, SEED, first)
     random = np.random.default_rng([SEED, number])
-    (start, end) = _days_of(number)
+    start, end = _days_of(number)
     return ads.assign(
         launch_day=random.uniform(start if number else -LIFE_DAYS, end, count),
         appeal=ads["appeal"] + random.normal(0, HIDDEN_APPEAL, count),

@@ -10,8 +10,10 @@ from gace_core.model.embedders.ridge import LATER, Evidence
 from gace_core.model.features.knowledge import Nodes
 from gace_core.model.labels import CLICK, Label
 
-# In standard errors.
-CERTAIN, CLEAR, LIKELY = 3, 2, 1
+# These three are in standard errors.
+CERTAIN = 3
+CLEAR = 2
+LIKELY = 1
 # Where less than this lasts of what content tells in its own time, it tells of fashions.
 LASTING_SHARE = 0.5
 # Estimates that differ by rounding alone have no slope.
