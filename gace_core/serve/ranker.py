@@ -118,13 +118,10 @@ class Ranker:
         conversions for each click instead, and "value" what one conversion is expected to be worth.
         """
         require_known("target", [str(target)], [CLICK, CONVERSION, "value"])
-        served = _with_model(self._current())
-        request = Request(served, ads, unknown)
-        visit = Visit.of(served, user_id, page_id, time, position, unknown)
-        visit = visit.with_context(context, len(request.ids))
+        request, visit = self._read_call(ads, user_id, page_id, context, unknown, time, position)
         if target == CLICK:
             return visit.predicted(CLICK, request.rows(visit, baseline_scores)).scores()
-        served.models.manifest.require_conversions()
+        request.models.manifest.require_conversions()
         conversions = visit.predicted(CONVERSION, visit.rows(request.ad_inputs()))
         if target == CONVERSION:
             return conversions.scores()
@@ -196,10 +193,7 @@ class Ranker:
         unknown: Literal["refuse", "new"] = "refuse",
     ) -> list[tuple[str, ...]]:
         """Name each ad's columns and the visit's inputs that `score` would count as unknown."""
-        served = _with_model(self._current())
-        request = Request(served, ads, unknown)
-        visit = Visit.of(served, user_id, page_id, unknown=unknown)
-        visit = visit.with_context(context, len(request.ids))
+        request, visit = self._read_call(ads, user_id, page_id, context, unknown)
         every = list(range(len(request.ids)))
         return request.missing(visit, visit.rows(request.ad_inputs()), every)
 
@@ -238,10 +232,7 @@ class Ranker:
         position: int | None = None,
     ) -> list[ScoreParts]:
         """Each ad's click probability, and named terms that add up to its logit."""
-        served = _with_model(self._current())
-        request = Request(served, ads, unknown)
-        visit = Visit.of(served, user_id, page_id, time, position, unknown)
-        visit = visit.with_context(context, len(request.ids))
+        request, visit = self._read_call(ads, user_id, page_id, context, unknown, time, position)
         return score_parts(request, visit, request.rows(visit, baseline_scores))
 
     def explain(
@@ -294,6 +285,22 @@ class Ranker:
                 self._shortlists = newer
                 _let_go_later(former)
             return is_newer
+
+    def _read_call(
+        self,
+        ads: Iterable[Ad],
+        user_id: str | int | None,
+        page_id: str | int | None,
+        context: Mapping[str, Any] | None,
+        unknown: str,
+        time: datetime | None = None,
+        position: int | None = None,
+    ) -> tuple[Request, Visit]:
+        """Return a call's ads and its visit, both read against the same set of the export."""
+        served = _with_model(self._current())
+        request = Request(served, ads, unknown)
+        visit = Visit.of(served, user_id, page_id, time, position, unknown)
+        return request, visit.with_context(context, len(request.ids))
 
     def _current(self) -> ServedSet:
         self._keep_watching()
