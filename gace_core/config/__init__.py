@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -85,13 +85,14 @@ class TrainingConfig(Section):
     """The library that reads the training shards."""
     timeout: Positive = 600
     """Seconds that Horovod waits for a worker to start or answer before the job fails."""
-    checkpoint_seconds: Annotated[float, Field(ge=0)] = 120
-    """How often `train-vgae` and `train-ctr` save their state, from which a rerun resumes."""
     max_rows: Positive = 200_000_000
     """A version is trained on the newest whole days of the log that have at most so many rows."""
 
 
 class FitConfig(Section):
+    # The dense weights that are validated and kept are a moving average over so many steps.
+    averaged_steps: ClassVar[int] = 1
+
     epochs: Positive
     batch_size: Positive | None
     learning_rate: PositiveFloat
@@ -100,8 +101,6 @@ class FitConfig(Section):
     """Stop after this many steps, even within an epoch."""
     full_batch: bool = False
     """Accumulate the gradient over all batches, and take one step per epoch."""
-    averaged_steps: Positive = 1
-    """The dense weights that are validated and kept are a moving average over so many steps."""
 
 
 class VgaeConfig(FitConfig):
@@ -124,6 +123,9 @@ class VgaeConfig(FitConfig):
 
 
 class CtrConfig(FitConfig):
+    # Without an average, the predicted click rate swings with the last few batches.
+    averaged_steps: ClassVar[int] = 30
+
     model: str = "deepfm"
     """The model that `train-ctr` trains."""
     width: Annotated[int, Field(ge=4, le=256, multiple_of=4)] = 16
@@ -136,14 +138,10 @@ class CtrConfig(FitConfig):
     """Adam's step size. Id tables take [steps of their own](method.md#ctr-models)."""
     patience: Positive = 2
     """Stop after this many epochs without a better validation log loss."""
-    averaged_steps: Positive = 30
-    """As for `vgae`. Without it, the predicted click rate swings with the last few batches."""
     cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """The share of training rows that show the ad as if it were unshown."""
     history: Annotated[int, Field(ge=2, le=500)] = 20
     """How many of a user's last clicks DIN, BST, DSIN and BERT4Rec read."""
-    max_user_buckets: Positive = 2**22
-    """The most rows in the table that users are hashed into."""
 
 
 class EvaluationConfig(Section):

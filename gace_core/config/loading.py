@@ -15,6 +15,7 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.config.inputs import UNANSWERED
 from gace_core.config.presets import PRESETS, overlaid
+from gace_core.config.removed import REMOVED_KEYS
 from gace_core.errors import InputError
 from gace_core.storage import TABLE_PREFIX
 
@@ -144,6 +145,8 @@ def _explain(problem: Mapping[str, Any]) -> tuple[str, str]:
             continue  # The user chooses this name.
         if key == "[key]":
             return ".".join(keys[:-1]), "a name has up to 40 small letters, digits, - and _"
+        if len(keys) == 2 and (instead := REMOVED_KEYS.get((keys[0], key))):
+            return ".".join(keys), f"this key has been removed, so delete it. Now {instead}."
         if key not in section.model_fields:
             nearest = difflib.get_close_matches(key.lower(), section.model_fields, 1, cutoff=0)
             return ".".join(keys), f"unknown key; the nearest known one is {nearest[0]!r}"

@@ -61,7 +61,7 @@ class Preparation:
             graph_fingerprint(config, scope, text_model),
             config.users and [scope.inputs.table("users").state(), config.users.tag_separators],
             [split.test_from, split.hold_out, split.row_numbering],
-            [config.ctr.history, config.ctr.max_user_buckets, config.training.workers],
+            [config.ctr.history, config.training.workers],
             config.refresh,
             [config.nightly.warm_after, config.nightly.window_days],
         )

@@ -1,8 +1,11 @@
+import json
 from datetime import datetime
 
 import pytest
 
 from gace_core import InputError, load_config
+from gace_core.config.removed import REMOVED_KEYS
+from gace_core.model.manifest import Manifest
 from tests.support.helpers import ROOT, configure
 
 
@@ -34,6 +37,7 @@ def test_overrides_are_typed_and_may_open_a_section(tmp_path):
             "graph.neighbors: unknown key; the nearest known one is 'neighbours'",
         ),
         ("impressions.columns.clik=x", "nearest known one is 'click'"),
+        ("ctr.averaged_steps=1", "ctr.averaged_steps: this key has been removed, so delete it"),
         ("graph.neighbours=0", "graph.neighbours: Input should be greater than 0"),
         ("timezone=Mars/Base", "not an IANA zone"),
         ("impressions.numeric=[Click]", "is the label"),
@@ -71,6 +75,18 @@ def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "gace.yaml").write_text(content)
     with pytest.raises(InputError, match=message):
         load_config(tmp_path / "gace.yaml")
+
+
+@pytest.mark.parametrize("format_version", [2, 5])
+def test_a_manifest_with_removed_keys_still_opens(tmp_path, format_version):
+    manifest = Manifest.load(str(ROOT / "tests" / "stored" / "format-2"))
+    stored = manifest.model_dump(mode="json") | {"format_version": format_version}
+    for section, key in REMOVED_KEYS:
+        stored["configuration"][section][key] = 7
+    stored["ctr"]["settings"] |= {"averaged_steps": 7, "max_user_buckets": 7}
+    (tmp_path / "manifest.json").write_text(json.dumps(stored))
+    opened = Manifest.load(str(tmp_path))
+    assert (opened.configuration, opened.ctr) == (manifest.configuration, manifest.ctr)
 
 
 def test_a_preset_fills_in_what_the_file_leaves_out(tmp_path):

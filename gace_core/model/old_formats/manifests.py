@@ -4,12 +4,14 @@ from datetime import datetime
 from typing import Any
 
 from gace_core import storage
+from gace_core.config.removed import REMOVED_KEYS
 from gace_core.model.live.clock import SECOND
 from gace_core.model.old_formats.accents import with_stored_spellings
 
 
 def in_current_form(manifest: dict[str, Any], folder: str) -> dict[str, Any]:
     """Convert the manifest of the version in `folder`. Converting it again changes nothing."""
+    _drop_removed_keys(manifest)
     if manifest["format_version"] <= 4 and manifest.get("ctr"):
         columns = manifest["configuration"]["impressions"].get("columns", {})
         manifest["ctr"]["features"]["learns_blank_user"] = not columns.get("user_id", "user_id")
@@ -23,6 +25,15 @@ def in_current_form(manifest: dict[str, Any], folder: str) -> dict[str, Any]:
     # These versions embedded every ad that had an impression with its statistics.
     manifest["configuration"].setdefault("nightly", {})["warm_after"] = 1
     return with_stored_spellings(manifest, folder, notes)
+
+
+def _drop_removed_keys(manifest: dict[str, Any]) -> None:
+    """They only steered the training, so the version scores the same without them."""
+    ctr_settings = (manifest.get("ctr") or {}).get("settings", {})
+    for section, key in REMOVED_KEYS:
+        manifest["configuration"].get(section, {}).pop(key, None)
+        if section == "ctr":
+            ctr_settings.pop(key, None)
 
 
 def time_begun(version: str) -> int:

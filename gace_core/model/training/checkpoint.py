@@ -11,6 +11,8 @@ from gace_core import storage
 from gace_core.config import Config
 from gace_core.storage.formats import fingerprint
 
+EVERY_SECONDS = 120
+
 
 @dataclass
 class Checkpoint:
@@ -24,7 +26,7 @@ class Checkpoint:
         """Workers and reader decide the order of batches, so they too must be as before."""
         settings = config.training
         key = fingerprint(version_fingerprint, settings.workers, settings.reader)
-        return cls(f"{home}/{key}", settings.checkpoint_seconds)
+        return cls(f"{home}/{key}", EVERY_SECONDS)
 
     def of(self, part: str) -> Self:
         """Return the checkpoint of one of a job's several fits."""

@@ -37,6 +37,7 @@ from gace_core.warehouse.tables import Warehouse
 MAX_VOCABULARY = 100_000
 # So that about 1 user in 16 shares a row with another.
 BUCKETS_PER_USER = 16
+MOST_USER_BUCKETS = 2**22
 MOST_TAGS = 16
 # With its prior, an ad's row is about so many times as large.
 PRIOR_SIZE = 3
@@ -170,7 +171,7 @@ def feature_space(
         vocabularies[VISITOR_KIND] = [ANONYMOUS, IDENTIFIED]
     buckets = 2 ** math.ceil(math.log2(BUCKETS_PER_USER * user_count))
     return FeatureSpace(
-        user_buckets=min(config.ctr.max_user_buckets, buckets),
+        user_buckets=min(MOST_USER_BUCKETS, buckets),
         vocabularies={name: vocabularies.get(name, []) for name in categorical},
         scalers=dict(sorted(scaler for of_input in scalers for scaler in of_input.items())),
         ads_with_history=ads_with_history,

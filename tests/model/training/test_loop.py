@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from gace_core.config import FitConfig
+from gace_core.config import CtrConfig, FitConfig
 from gace_core.model.rankers.fit import batching
 from gace_core.model.training.checkpoint import Checkpoint
 from gace_core.model.training.loop import Objective, fit
@@ -71,8 +71,8 @@ def test_a_resumed_fit_ends_as_an_uninterrupted_one(tmp_path, step, full_batch):
     rows = {"id": np.arange(50) % 7, "y": np.random.default_rng(0).normal(1, 1, 50)}
     pd.DataFrame(rows).to_parquet(tmp_path / "rows")
     data = Shards(str(tmp_path / "rows"), list(rows))
-    changes = {"epochs": 4, "averaged_steps": 3, "full_batch": full_batch}
-    arguments = (data, data, CONFIG.model_copy(update=changes), ProcessGroup(), 0)
+    averaging = CtrConfig(epochs=4, batch_size=10, learning_rate=0.1, full_batch=full_batch)
+    arguments = (data, data, averaging, ProcessGroup(), 0)
     whole, resumed, checkpoint = Interrupted(), Interrupted(), Checkpoint(str(tmp_path), 0)
     expected = fit(whole, *arguments)
     with pytest.raises(KeyboardInterrupt):
