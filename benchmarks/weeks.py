@@ -12,13 +12,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from scipy.special import kl_div
 
 from benchmarks.grid import show
 from gace_core.advice.forecast import Evidence
-from gace_core.advice.record import WIDENINGS, Record, replayed
+from gace_core.advice.record import WIDENINGS, Record, ranges_hold, replayed
 from gace_core.model.embedders.effects import USUAL_VARIANCE
 
 WEEK = pd.Timedelta(days=7)
@@ -75,7 +74,7 @@ def week_before(evidence: Evidence, end: pd.Timestamp) -> pd.DataFrame:
         sums = sums.reindex(ads.index, fill_value=0)
         rates[name] = (sums[goal] + 0.5) / (sums[budget] + 0.5 / usual)
     errors = {name: 2 * kl_div(ads["real"], own * ads["spent"]) for name, own in rates.items()}
-    holds = abs(np.stack(list(ads["ranks"])) - 0.5) < 0.45
+    holds = ranges_hold(ads)
     widening = Record.of(until(evidence, end - WEEK)).widening
     return ads[["promised", "borne_out"]].assign(held=holds[:, widening == WIDENINGS], **errors)
 

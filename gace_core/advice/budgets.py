@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gace_core.advice.forecast import CLICKS, CONVERSIONS, IMPRESSIONS, Forecast
+from gace_core.advice.forecast import CLICKS, CONVERSIONS, IMPRESSIONS, Forecast, maturity_of
+from gace_core.advice.groups import sum_by_group, total_of_own_group
 from gace_core.advice.rates import DRAWS, Rates
 
 # For each deviation by which an ad is ahead or behind, its budget moves by up to e^(1 / this).
@@ -77,11 +78,15 @@ def plan_budgets(forecast: Forecast, trust: np.ndarray | float = 1, widening: fl
     least[is_small] = most[is_small] = 1
     factors = market.factors(worth, resistance, least, most)
 
-    results = market.today * merits.expected
-    gain = market.total(results * (factors ** (1 - saturation) - 1))
+    # An ad's lever, times its merit, is what its new budget adds to its results.
+    levers = market.today * (factors ** (1 - saturation) - 1)
+    gain = market.total(levers * merits.expected)
+    results = market.total(market.today * merits.expected)
     # What the others cannot take within their limits would be lost.
     is_balanced = np.isclose(market.mean(factors, market.today), 1, atol=1e-4)
-    factors[~is_balanced | (gain <= LEAST_GAIN * market.total(results))] = 1
+    is_left_alone = ~is_balanced | (gain <= LEAST_GAIN * results)
+    factors[is_left_alone] = 1
+    levers[is_left_alone] = 0
 
     errors = merits.saturation_deviation[:, None] * forecast.random.standard_normal(DRAWS)
     powers = 1 - (merits.saturation[:, None] + errors).clip(0, 0.9)
@@ -91,7 +96,7 @@ def plan_budgets(forecast: Forecast, trust: np.ndarray | float = 1, widening: fl
         advised_budget=market.today * factors,
         results=counts,
         merit=stated.expected,
-        lever=market.today * (factors ** (1 - saturation) - 1),
+        lever=levers,
         givers_merit=market.mean(stated.expected, market.today * (1 - factors).clip(min=0)),
         takers_merit=market.mean(stated.expected, taken),
     )
@@ -103,11 +108,10 @@ class _Market:
 
     def __init__(self, group: np.ndarray, today: np.ndarray) -> None:
         self.group, self.today = group, today
-        self.firsts = np.flatnonzero(np.diff(group, prepend=-1))
 
     def total(self, amounts: np.ndarray) -> np.ndarray:
         """Return for each ad the sum over its group."""
-        return np.add.reduceat(amounts, self.firsts)[self.group]
+        return sum_by_group(self.group, amounts)[self.group]
 
     def mean(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A group without any weight gets its plain mean."""
@@ -137,8 +141,7 @@ def _is_tested(forecast: Forecast) -> np.ndarray:
     """Tell the ads whose budget so far would have brought a few results at their group's rate."""
     ads, is_paid = forecast.ads, forecast.is_paid
     spent = np.where(is_paid, ads["cost"].fillna(0), ads[IMPRESSIONS].fillna(0))
-    share = spent / np.bincount(forecast.group, spent)[forecast.group].clip(min=1e-9)
-    maturity = (ads["judged_clicks"] / ads[CLICKS]).fillna(1).clip(upper=1)
-    conversions = maturity * forecast.of_group(CONVERSIONS)
+    share = spent / total_of_own_group(forecast.group, spent).clip(min=1e-9)
+    conversions = maturity_of(ads) * forecast.of_group(CONVERSIONS)
     due = share * np.where(ads["goal"] == CLICKS, forecast.of_group(CLICKS), conversions)
     return due >= FEWEST_EXPECTED

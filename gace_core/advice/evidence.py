@@ -76,14 +76,21 @@ def _shown_ads(served: ServedSet, ids: np.ndarray, cells: pd.DataFrame) -> pd.Da
     locations = served.ads.described(hashed(ids))
     content = served.ads.content_at(locations)
     ads = _described(served, content).assign(ad_id=ids, is_draft=False, mark="")
+    _require_few_running(ads["group"], cells)
+    vectors = served.ads.inputs_at(locations, ["prior"])["prior"]
+    return ads.assign(**_priors(served, vectors)._asdict())
+
+
+def _require_few_running(groups: pd.Series, cells: pd.DataFrame) -> None:
+    """Refuse too large an account before any of its ads is embedded."""
+    if len(groups) <= MOST_RUNNING:
+        return
     ages = (cells["day"].max() - cells["day"]).dt.days
-    if (running := running_ads(ads["group"], cells.assign(age=ages)).sum()) > MOST_RUNNING:
+    if (running := running_ads(groups, cells.assign(age=ages)).sum()) > MOST_RUNNING:
         raise InputError(
             f"{running:,} ads are running, and advice is limited to "
             f"{MOST_RUNNING:,}. Give each advertiser a warehouse of their own."
         )
-    vectors = served.ads.inputs_at(locations, ["prior"])["prior"]
-    return ads.assign(**_priors(served, vectors)._asdict())
 
 
 def _drafted_ads(served: ServedSet, drafts: Drafts, shown: pd.DataFrame) -> pd.DataFrame:

@@ -112,6 +112,8 @@ class Advice:
                 advice=self,
                 groups={name: _shown(by_group.get_group(name)) for name in largest.index},
                 most_actions=MOST_ACTIONS,
+                chart_width=CHART_WIDTH,
+                chart_height=CHART_HEIGHT,
                 changed_groups=int((sizes["share"] > 0).sum()),
                 hidden_groups=len(sizes) - len(largest),
                 drafts={

@@ -1,14 +1,16 @@
 """Forecasts what each ad's budget buys next week: clicks, conversions or their value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from gace_core.advice.posterior import DAYS, WEEK_DAYS, Coefficient
+from gace_core.advice.groups import total_of_own_group
+from gace_core.advice.posterior import DAYS, Coefficient
 from gace_core.advice.rates import SPENDING, Covariate, Rates, by_day, fit_rates
 from gace_core.advice.variances import Variances
+from gace_core.storage.formats import WEEK_DAYS
 
 CLICKS = "clicks"
 CONVERSIONS = "conversions"
@@ -53,9 +55,15 @@ class Evidence:
     has_groups: bool = True
     seed: int = 0
     window_days: int = DAYS
+    _known_by_week: dict[int, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     def cells_known(self, weeks_ago: int = 0) -> pd.DataFrame:
         """Return the window's cells as they stood then, with their `age` in days and `doubt`."""
+        if weeks_ago not in self._known_by_week:
+            self._known_by_week[weeks_ago] = self._window_as_it_stood(weeks_ago)
+        return self._known_by_week[weeks_ago]
+
+    def _window_as_it_stood(self, weeks_ago: int) -> pd.DataFrame:
         cells = self.cells
         ages = (cells["day"].max() - cells["day"]).dt.days
         doubts = cells.reindex(columns=["doubt"])["doubt"].groupby(ages).mean()
@@ -66,6 +74,11 @@ class Evidence:
         known = known.reindex(columns=["ad", "page_id", "age", *TOTALS])
         known = known.astype(dict.fromkeys(TOTALS, float))
         return known.assign(doubt=known["age"].map(doubts).fillna(0))
+
+
+def maturity_of(totals: pd.DataFrame) -> pd.Series:
+    """Return the share of each row's conversions that has had the time to come."""
+    return (totals["judged_clicks"] / totals[CLICKS]).fillna(1).clip(upper=1)
 
 
 def running_ads(groups: pd.Series, cells: pd.DataFrame) -> pd.Series:
@@ -100,7 +113,7 @@ class Forecast:
         return by_day(self.cells, self.cells[column], len(self.ads))
 
     def of_group(self, column: str) -> np.ndarray:
-        return np.bincount(self.group, self.ads[column].fillna(0))[self.group]
+        return total_of_own_group(self.group, self.ads[column].fillna(0))
 
     @property
     def is_paid(self) -> np.ndarray:
@@ -211,6 +224,14 @@ class Forecast:
         return (self._spent * (ages < WEEK_DAYS)).sum(axis=1).clip(min=0) / days
 
     def _of_budgets(self, on_spending: Coefficient) -> dict[str, Covariate]:
+        spending, sizes = self._spending_and_sizes
+        return {
+            SPENDING: Covariate(spending, on_spending),
+            "size": Covariate(sizes[:, None], OF_SIZE),
+        }
+
+    @cached_property
+    def _spending_and_sizes(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each day's spending over the ad's budget, and that budget within its group."""
         # The oldest column may hold many days.
         cells = self.cells[self.cells["age"] >= DAYS - 1]
@@ -225,10 +246,7 @@ class Forecast:
         sizes = np.log((usual / largest.clip(min=1e-9)).clip(min=SMALLEST_SIZE))
         sizes = self._within_group(sizes) * ~self.ads["is_draft"].to_numpy(bool)
         spending = np.log(ratios).clip(-MOST_SPENDING_CHANGE, MOST_SPENDING_CHANGE)
-        return {
-            SPENDING: Covariate(spending, on_spending),
-            "size": Covariate(sizes[:, None], OF_SIZE),
-        }
+        return spending, sizes
 
     def _priors(self, column: str) -> dict[str, Covariate]:
         """Split the priors, since they may hold better within groups than between them."""
@@ -243,8 +261,8 @@ class Forecast:
     def _within_group(self, values: np.ndarray) -> np.ndarray:
         """Take out the mean of each group's shown ads, or else that of its drafts."""
         weights = self.ads[IMPRESSIONS].notna().to_numpy() + 1e-9
-        means = np.bincount(self.group, weights * values) / np.bincount(self.group, weights)
-        return values - means[self.group]
+        sums = total_of_own_group(self.group, weights * values)
+        return values - sums / total_of_own_group(self.group, weights)
 
     def _tossing(self, hits: str, trials: str) -> float:
         rate = self.ads[hits].sum() / max(self.ads[trials].sum(), 1)

@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gace_core.advice.groups import sum_by_group
+from gace_core.storage.formats import WEEK_DAYS
+
 # Days are counted back from the newest. All that are older still count as the last of these.
 DAYS = 28
 STEP_DAYS = 4
-WEEK_DAYS = 7
 AGES = np.arange(DAYS)
 # These are the places of a course's terms, and of a group's days after them.
 LEVEL = slice(0, 1)
@@ -64,7 +66,7 @@ class Panel:
         return [slice(first, end) for first, end in pairwise(edges)]
 
     def by_group(self, of_ads: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(of_ads, [ads.start for ads in self.members])
+        return sum_by_group(self.group, of_ads)
 
     def take(self, ads: np.ndarray) -> "Panel":
         group = np.unique(self.group[ads], return_inverse=True)[1]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from gace_core.advice.groups import total_of_own_group
 from gace_core.advice.posterior import (
     AGES,
     DAYS,
@@ -14,7 +15,6 @@ from gace_core.advice.posterior import (
     STEP_DAYS,
     STEPS,
     TREND,
-    WEEK_DAYS,
     Coefficient,
     Panel,
     Posterior,
@@ -22,6 +22,7 @@ from gace_core.advice.posterior import (
     Terms,
 )
 from gace_core.advice.variances import OWN_PARTS, Variances
+from gace_core.storage.formats import WEEK_DAYS
 
 DRAWS = 1000
 # A range holds the true value in nine cases of ten.
@@ -103,12 +104,8 @@ class Rates(NamedTuple):
         )
 
     def scaled(self, factor: float) -> "Rates":
-        shift = float(np.log(factor))
-        return self._replace(
-            centre=self.centre + shift,
-            draws=self.draws + shift,
-            dispersion=self.dispersion * factor,
-        )
+        moved = self.moved(self.centre + np.log(factor))
+        return moved._replace(dispersion=self.dispersion * factor)
 
     def moved(self, centre: np.ndarray) -> "Rates":
         return self._replace(centre=centre, draws=self.draws + (centre - self.centre)[:, None])
@@ -177,18 +174,15 @@ def _page_factors(group: np.ndarray, cells: pd.DataFrame) -> np.ndarray:
         return np.ones(len(cells))
     ad, hits, trials = (cells[name].to_numpy() for name in ("ad", "hits", "trials"))
     page = cells.groupby([group[ad], cells["page"]]).ngroup().to_numpy()
-
-    def total(key: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(key, amounts)[key]
-
-    due = trials * total(group[ad], hits) / total(group[ad], trials)
+    group_trials = total_of_own_group(group[ad], trials)
+    due = trials * total_of_own_group(group[ad], hits) / group_trials
+    page_hits = total_of_own_group(page, hits) + PAGE_PRIOR_HITS
+    ad_hits = total_of_own_group(ad, hits) + AD_PRIOR_HITS
     of_ad = np.ones(len(cells))
     for _ in range(PAGE_ROUNDS):
-        of_page = (total(page, hits) + PAGE_PRIOR_HITS) / (
-            total(page, due * of_ad) + PAGE_PRIOR_HITS
-        )
-        of_ad = (total(ad, hits) + AD_PRIOR_HITS) / (total(ad, due * of_page) + AD_PRIOR_HITS)
-    return of_page * total(group[ad], trials) / total(group[ad], trials * of_page)
+        of_page = page_hits / (total_of_own_group(page, due * of_ad) + PAGE_PRIOR_HITS)
+        of_ad = ad_hits / (total_of_own_group(ad, due * of_page) + AD_PRIOR_HITS)
+    return of_page * group_trials / total_of_own_group(group[ad], trials * of_page)
 
 
 def _next_week(

@@ -7,12 +7,19 @@ import numpy as np
 import pandas as pd
 
 from gace_core.advice.budgets import Plan, plan_budgets
-from gace_core.advice.forecast import CLICKS, COST, IMPRESSIONS, TOTALS, Evidence, Forecast
-from gace_core.advice.posterior import WEEK_DAYS
+from gace_core.advice.forecast import (
+    CLICKS,
+    COST,
+    IMPRESSIONS,
+    TOTALS,
+    Evidence,
+    Forecast,
+    maturity_of,
+)
 from gace_core.advice.rates import RANGE_DEVIATIONS, Rates
 from gace_core.advice.variances import sampled
+from gace_core.storage.formats import RECORD_WEEKS, WEEK_DAYS
 
-RECORD_WEEKS = 4
 # An ad's next week tells only if it has spent this share of its budget.
 LEAST_SPENT = 0.2
 # Ranges that have held less often than the first share, beyond chance, are widened until they would
@@ -68,8 +75,7 @@ class Record:
         if not (weeks := [ads for ads in weeks if len(ads)]):
             return cls(0, 0, 0, 1, {})
         ads = pd.concat(weeks)
-        # A range holds if the results lie among the middle nine tenths of what it foresaw.
-        held = (abs(np.stack(list(ads["ranks"])) - 0.5) < 0.45).mean(axis=0)
+        held = ranges_hold(ads).mean(axis=0)
         chance = RANGE_DEVIATIONS * np.sqrt(LEAST_HELD * (1 - LEAST_HELD) / len(ads))
         widening = 1.0
         if held[0] < LEAST_HELD - chance:
@@ -118,6 +124,14 @@ def replayed(evidence: Evidence, weeks_ago: int) -> pd.DataFrame:
     )
 
 
+def ranges_hold(ads: pd.DataFrame) -> np.ndarray:
+    """Return [ads, WIDENINGS] for `replayed` ads.
+
+    A range holds if the results lie among the middle nine tenths of what it foresaw.
+    """
+    return abs(np.stack(list(ads["ranks"])) - 0.5) < 0.45
+
+
 def _ranks(ads: pd.DataFrame, merits: Rates, random: np.random.Generator) -> np.ndarray:
     """Return [ads, WIDENINGS]. Results are counted in units that stray as Poisson's counts do."""
     errors = (merits.draws[:, :RANKING_DRAWS].T - merits.centre) * WIDENINGS[:, None, None]
@@ -136,7 +150,7 @@ def _with_next_week(plan: Plan, evidence: Evidence, weeks_ago: int) -> pd.DataFr
     goals, ads = plan.ads["goal"], plan.ads
     spent = week[COST].where(ads["budget"] == COST, week[IMPRESSIONS])
     # Conversions that are still to come, or that an outage has lost, are not due yet.
-    maturity = (week["judged_clicks"] / week[CLICKS]).fillna(1).clip(upper=1)
+    maturity = maturity_of(week)
     growth = (spent / ads["weekly_budget"]).where((spent > 0) & (ads["weekly_budget"] > 0))
     due = spent * growth**-plan.merits.saturation * plan.merits.page_factor
     return ads.assign(

@@ -8,6 +8,9 @@ from gace_core.errors import InputError
 
 FORMAT_VERSION = 5
 INDEX_FOLDER = "index"
+# An export's totals also hold the figures as they stood in each of so many earlier weeks.
+RECORD_WEEKS = 4
+WEEK_DAYS = 7
 
 
 def require_known_format(version: int, place: str) -> None:

@@ -6,11 +6,10 @@ from datetime import timedelta
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from gace_core.advice.posterior import WEEK_DAYS
-from gace_core.advice.record import RECORD_WEEKS
 from gace_core.model.live.clock import DAY, Schedule
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day, midnight
+from gace_core.storage.formats import RECORD_WEEKS, WEEK_DAYS
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between, log_rows
 from gace_core.warehouse.outages import stored_outages

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from gace_core.advice.forecast import Evidence
-from gace_core.advice.record import RECORD_WEEKS
 from gace_core.model.live.clock import DAY
 from gace_core.model.live.conversion_days import Series
 from gace_core.model.live.delays import BINS, Delay, place_of
 from gace_core.model.live.usual_delays import Latest, Pairs
+from gace_core.storage.formats import RECORD_WEEKS
 
 FIRST_DAY, WINDOW, MOST_DAYS = pd.Timestamp("2025-03-01"), 7, 120
 CLICK_RATE, CONVERSION_RATE, PRICE, ORDER_VALUE = 0.02, 0.05, 0.5, 40
