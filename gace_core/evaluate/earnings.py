@@ -6,6 +6,7 @@ Only sums reach the driver.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Self
@@ -106,15 +107,22 @@ def listed_rows(
 
 
 def earnings_of(
-    rows: DataFrame, arm: tuple[str, str], effect: PositionEffect | None, errors: SlotErrors | None
+    rows: DataFrame,
+    arm: tuple[str, str],
+    effect: PositionEffect | None,
+    errors_of: Callable[[PositionEffect], SlotErrors | None],
 ) -> Earnings | None:
-    """Judge `listed_rows`. Return None for a log without lists."""
+    """Judge `listed_rows`. Return None for a log without lists.
+
+    `errors_of` scans the training log, so it is called only where there are lists with slots.
+    """
     counts = F.count("*"), F.countDistinct("list"), F.count("position")
     size, lists, placed = rows.agg(*counts).collect()[0]
     if lists < FEWEST_LISTS:
         return None
     earnings = Earnings(model=arm[0], embedding=arm[1], lists=lists)
-    if not (effect and errors and placed):
+    errors = errors_of(effect) if effect and placed else None
+    if not (effect and errors):
         return earnings.model_copy(update={"why_none": NO_POSITIONS})
     if not errors.tells_slot_from_ad:
         return earnings.model_copy(update={"why_none": SAME_SLOTS})

@@ -27,6 +27,7 @@ from gace_core.logs import log
 from gace_core.model.embedders.registry import EMBEDDERS
 from gace_core.model.features.text_model import TextModel
 from gace_core.model.live.delays import Delay
+from gace_core.model.positions import PositionEffect
 from gace_core.spark.caching import cached
 from gace_core.spark.engines import cores_of
 from gace_core.spark.launch import launch_many
@@ -154,6 +155,7 @@ class Grid:
         delay = delay_of_whole_log(spark, config, first.scope) if self.conversions else None
         clicks = delay and self.conversions_scored(spark, delay)
         conversions = compare(by_age(clicks)) if clicks else Comparison()
+        positions = Graph.load(first.scope).knowledge.positions
         return Results(
             models=settings.models,
             embeddings=embeddings,
@@ -191,11 +193,13 @@ class Grid:
             sampled_negatives=config.impressions.negatives,
             conversions=conversions if delay else None,
             delay=delay,
-            positions=Graph.load(first.scope).knowledge.positions,
-            earnings=self._earnings(spark, predictions),
+            positions=positions,
+            earnings=self._earnings(spark, predictions, positions),
         )
 
-    def _earnings(self, spark: SparkSession, predictions: DataFrame) -> Earnings | None:
+    def _earnings(
+        self, spark: SparkSession, predictions: DataFrame, positions: PositionEffect | None
+    ) -> Earnings | None:
         """Judge the first seed of the arm that would be served, or else of the nearest to it."""
         config, settings = self.config, self.config.evaluation
         split = self.seeds[0].split
@@ -205,14 +209,15 @@ class Grid:
         preferred = (config.vgae.method, *EMBEDDERS, *settings.all_embeddings)
         embedding = next(name for name in preferred if name in settings.all_embeddings)
         outcomes = split.scope.outcomes(spark, config) if config.has_conversions else None
-        effect, errors = Graph.load(split.scope).knowledge.positions, None
-        if effect:
+
+        def errors_of(effect: PositionEffect) -> SlotErrors | None:
             training = split.scope.impressions(spark).where(split.training & ~is_excess())
             cells = position_cells(training)
-            errors = None if cells is None else SlotErrors.of(effect, cells)
+            return None if cells is None else SlotErrors.of(effect, cells)
+
         rows = listed_rows(predictions.where(f"seed = {split.seed}"), outcomes, model, embedding)
         with ExitStack() as cleanup:
-            return earnings_of(cached(rows, cleanup), (model, embedding), effect, errors)
+            return earnings_of(cached(rows, cleanup), (model, embedding), positions, errors_of)
 
 
 def _empty_groups(measured: list[Record], arms: list[tuple[str, str, int]]) -> list[Record]:

@@ -121,7 +121,7 @@ class Listings:
             "user_id", "ad_id", "page_id", "time", readings
         )
         rows = listed_rows(by_arm[0].union(by_arm[1]), outcomes, *ARM)
-        return earnings_of(rows, ARM, effect, SlotErrors.of(effect, cells))
+        return earnings_of(rows, ARM, effect, lambda fitted: SlotErrors.of(fitted, cells))
 
     def write(self, folder: Path) -> None:
         """Leave a log with lists, and a catalogue with bids, for `gace run`."""
