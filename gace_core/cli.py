@@ -293,7 +293,7 @@ def _start_engine(
 ) -> tuple["SparkSession", str]:
     """Return the session, and a line that says which it is. `place` is the command's function."""
     from gace_core import storage
-    from gace_core.commands.engine_choice import choose_engine
+    from gace_core.commands.engine_choice import GIVEN_A_SPARK, choose_engine, require_spark_allowed
     from gace_core.commands.work_size import rows_of_work, unread_rows
     from gace_core.spark import small_jobs
     from gace_core.spark.connectors import connect_to_stores
@@ -303,28 +303,29 @@ def _start_engine(
 
     named = (getattr(options, name, None) for name in ("pairs", "log", "users", "source"))
     given, follows = list(filter(None, named)), getattr(options, "follow", False)
-    trains = options.command in (*WITH_FITS, "build-graph")
-    is_refresh = options.command == "refresh" and config.refresh.is_frequent
-    rows = unread_rows(config) if is_refresh else rows_of_work(config, given)
-    running = running_spark()
-    master = running.sparkContext.master if running else options.master
-    choice = choose_engine(config, given, rows, master, is_refresh, trains)
-    if running:
+    if running := running_spark():
+        require_spark_allowed(config, GIVEN_A_SPARK)
         # It belongs to the caller, so it keeps its settings and is not stopped.
         require_delta(running)
         connect_to_stores(running, [*config.paths, *map(storage.canonical, given)])
         return running, f"Spark {running.version} runs this in the session that is there"
+    trains = options.command in (*WITH_FITS, "build-graph")
+    is_refresh = options.command == "refresh" and config.refresh.is_frequent
+    rows = unread_rows(config) if is_refresh else rows_of_work(config, given)
+    choice = choose_engine(config, given, rows, options.master, is_refresh, trains)
     if choice.is_embedded:
         from gace_core.spark.embedded import start_embedded
 
         return start_embedded(), f"The embedded engine runs this, because {choice.reason}"
+    # Spark's settings go by all the rows, also those that a frequent refresh has read before.
+    all_rows = rows_of_work(config, given) if is_refresh and not follows else rows
     # Each takes seconds, and the JVM is another process.
     with ThreadPoolExecutor(1) as beside:
         beside.submit(pkgutil.resolve_name, place)
         spark = start_spark(
             options.master,
             paths=[*config.paths, *given],
-            small=not follows and rows_of_work(config, given) <= small_jobs.MOST_ROWS,
+            small=not follows and all_rows <= small_jobs.MOST_ROWS,
         )
         if options.command in WITH_BACKTEST:
             preload_fits(spark)

@@ -17,6 +17,7 @@ from gace_core.storage.delta_files import snapshot_of
 MOST_TRAINED_ROWS, MOST_OTHER_ROWS = 1_000_000, 4_000_000
 # These baselines of the backtest are fitted by Spark ML.
 NEED_SPARK_ML = {"mf", "item2vec", "deepwalk", "node2vec"}
+GIVEN_A_SPARK = "it was given a Spark to run on"
 
 
 class Choice(NamedTuple):
@@ -37,8 +38,7 @@ def choose_engine(
         return Choice(False, "`engine` says so")
     inputs = [*config.paths[1:], *map(storage.canonical, further_paths)]
     if need := _need_for_spark(config, inputs, master, is_frequent_refresh):
-        if config.engine == "embedded":
-            raise InputError(f"engine: this job cannot run embedded, because {need}. Set `auto`.")
+        require_spark_allowed(config, need)
         return Choice(False, need)
     if config.engine == "embedded":
         return Choice(True, "`engine` says so")
@@ -47,11 +47,17 @@ def choose_engine(
     return Choice(False, "the inputs or the stored rows are too large for the embedded engine")
 
 
+def require_spark_allowed(config: Config, need: str) -> None:
+    """Refuse a job that needs Spark if the settings insist on the embedded engine."""
+    if config.engine == "embedded":
+        raise InputError(f"engine: this job cannot run embedded, because {need}. Set `auto`.")
+
+
 def _need_for_spark(
     config: Config, inputs: Sequence[str], master: str | None, is_frequent_refresh: bool
 ) -> str | None:
     if master or {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE"} & os.environ.keys():
-        return "it was given a Spark to run on"
+        return GIVEN_A_SPARK
     if sys.platform != "linux":
         return "only Linux keeps other users out of the embedded engine"
     if any(path.startswith(storage.TABLE_PREFIX) for path in inputs):
