@@ -1,8 +1,8 @@
 about: >-
-  Every click event, once, where the configuration has `clicks`. `_repeats` follows, as in
-  `impressions`. A click that has found its impression also shows there.
+  Every click event, once.
 partitioned_by: [day]
 properties: {delta.dataSkippingStatsColumns: time}
+# `_repeats` follows, as in `impressions`.
 columns:
   impression_id: [string, The impression; null where clicks go by user and ad.]
   user_id: [string, Who clicked; empty unless configured.]

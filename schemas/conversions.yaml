@@ -1,8 +1,8 @@
 about: >-
-  Every conversion event, once, where the configuration has `conversions.path`. `conversion_id`
-  follows if it is named, and `_repeats` as in `impressions`. A conversion that has found its click also shows in `outcomes`.
+  Every conversion event, once.
 partitioned_by: [day]
 properties: {delta.dataSkippingStatsColumns: time}
+# `conversion_id` follows if it is named, and `_repeats` as in `impressions`.
 columns:
   impression_id: [string, The impression; null where conversions go by user and ad.]
   user_id: [string, Who converted; empty if unknown.]

@@ -1,3 +1,4 @@
-about: The users that `forget` has removed, and that `ingest` leaves out.
+about: >-
+  The hashed ids of the users that `forget` has removed.
 columns:
   digest: [string, "SHA-256 of the user's id, in hexadecimal."]

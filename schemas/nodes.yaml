@@ -1,4 +1,5 @@
-about: One row per ad that is in the catalogue or the log.
+about: >-
+  Each ad's node in the graph.
 columns:
   ad_id: [string, The ad.]
   ad_index: [int, "Counts from 0: the ads with history in id order, then the others."]

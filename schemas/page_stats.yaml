@@ -1,4 +1,5 @@
-about: One row per page, with the mean interaction statistics of the ads shown on it.
+about: >-
+  The mean statistics of each page's ads.
 columns:
   page_id: [string, The page.]
   ads: [bigint, Distinct ads shown on it.]

@@ -1,4 +1,5 @@
-about: The backtest's score for every test row and arm. It lies under `evaluation/`.
+about: >-
+  The backtest's score for every test row, model and embedding. It lies under `evaluation/`.
 columns:
   model: [string, "The CTR model, or `lightgbm` with the embedding `counters`."]
   embedding: [string, "The ad embedding, or `baseline` for your own `baseline_score`."]
@@ -11,9 +12,9 @@ columns:
   is_new_to_page: [boolean, "It has some, but none on this page."]
   click: [int, As in `impressions`.]
   impressions: [int, "1, or in a log of totals the row's `count`."]
-  request: [bigint, Equal for the rows that were ranked together; null if that is unknown.]
+  request: [bigint, "Equal for rows that were ranked together; null if unknown."]
   ad_impressions: [bigint, The ad's impressions as of the last refresh before the row.]
-  weight: [double, "The configured weight, or 1."]
+  weight: [double, As in `outcomes`.]
   score: [double, The predicted click probability in the top slot.]
-  exposure: [double, "The clicks that the row's slot gets, over those of the top slot; 1 without positions."]
-  position: [double, As in `impressions`; null without positions.]
+  exposure: [double, "The exposure of the row's slot; 1 without positions."]
+  position: [double, "The row's slot; null without positions."]

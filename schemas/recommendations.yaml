@@ -1,7 +1,8 @@
-about: Each user's best new ads on each page, from the last `score` or `nightly`.
+about: >-
+  Each user's best cold ads on each page, from the last `score` or `nightly`.
 columns:
-  user_id: [string, The user.]
-  page_id: [string, The page.]
+  user_id: [string, As in `impressions`.]
+  page_id: [string, As in `impressions`.]
   rank: [int, "Counts from 1. With `scoring.explore` it follows a draw, not `score`."]
   ad_id: [string, An ad that is active and not warm.]
   score: [float, The predicted click probability.]

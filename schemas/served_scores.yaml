@@ -1,4 +1,7 @@
-about: What the live version gave each row before its click was counted. Nights keep one to two weeks. With a conversion model, `conversion` follows as in `scores`, with its `conversion_shift` and `conversion_standing`.
+about: >-
+  What the live version gave each recent row before its click was counted.
+# With a conversion model, `conversion` follows as in `scores`, and then `conversion_shift` and
+# `conversion_standing`.
 columns:
   identity: [bigint, "The row's id: a hash of its `impression_id` and ad, or else of its user, ad, page, time, baseline score and features."]
   day: [date, As in `impressions`.]

@@ -1,3 +1,4 @@
-about: Profiles as last read, one row per user. Configured attributes follow.
+about: >-
+  The users' profiles, as last read.
 columns:
   user_id: [string, The user.]

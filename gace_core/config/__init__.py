@@ -53,7 +53,7 @@ _zones = cache(available_timezones)
 
 class IngestConfig(Section):
     max_rejects: Annotated[float, Field(ge=0, lt=1)] = 0.01
-    """The share of an input's rows that may be unusable. Above it, nothing is written."""
+    """The share of an input's rows that may be unusable."""
     max_loss: Annotated[float, Field(ge=0, le=1)] = 0.25
     """The share of a catalogue, or of a day of the log, that may go at once without `--accept`."""
 
@@ -64,29 +64,29 @@ class TextConfig(Section):
     revision: str | None = None
     """The hub revision to use, if not the newest."""
     prompt: str = ""
-    """Put before each text, for a model that was trained with one, such as `"query: "` for e5."""
+    """Put before each text, for a model that expects it."""
 
 
 class GraphConfig(Section):
     neighbours: Annotated[int, Field(gt=0, le=256)] = 16
     """How many edges each ad keeps."""
     search: Literal["auto", "exact", "approximate"] = "auto"
-    """How neighbours are found. `auto` [goes by](method.md#graph) the ads' number and content."""
+    """How [neighbours are found](method.md#graph): `exact`, `approximate` or `auto`."""
     recall: Annotated[float, Field(gt=0, le=1)] = 0.95
-    """The share of the exact edges that the approximate search must find, on a sample of ads."""
+    """The share of the exact edges that the approximate search must find."""
     block_size: Positive = 25_000
-    """The ads in a block; a task holds two blocks. It changes no edge of an exact graph."""
+    """The ads in a block, of which a task holds two."""
 
 
 class TrainingConfig(Section):
     workers: Positive = 1
     """Above 1, training runs on Horovod in this many Spark tasks."""
     reader: Literal["arrow", "petastorm"] = "arrow"
-    """The library that reads the training shards."""
+    """What reads the training shards: `arrow` or `petastorm`."""
     timeout: Positive = 600
-    """Seconds that Horovod waits for a worker to start or answer before the job fails."""
+    """Seconds that Horovod waits for a worker."""
     max_rows: Positive = 200_000_000
-    """A version is trained on the newest whole days of the log that have at most so many rows."""
+    """Training reads the newest whole days that have at most so many rows."""
 
 
 class FitConfig(Section):
@@ -105,7 +105,7 @@ class FitConfig(Section):
 
 class VgaeConfig(FitConfig):
     method: str = "gace"
-    """The embedding that `train-vgae` fits: any that [can be served](evaluation.md#embeddings)."""
+    """The [embedding](evaluation.md#embeddings) that `train-vgae` fits."""
     width: Annotated[int, Field(ge=2, le=1024)] = 32
     """The length of an embedding."""
     epochs: Positive = 60
@@ -115,11 +115,11 @@ class VgaeConfig(FitConfig):
     learning_rate: PositiveFloat = 0.005
     """Adam's step size."""
     max_steps: Positive | None = 2000
-    """Stop after this many steps: the weights are shared, so a large graph needs no more."""
+    """Stop after this many steps, which suffice for a large graph."""
     patience: Positive = 8
-    """Stop after this many epochs without a better loss on held-out ads."""
+    """Stop after this many epochs without progress."""
     part_size: Annotated[int, Field(ge=64)] = 100_000
-    """A larger graph is cut into parts of about this many ads. The auto-encoder trains on one."""
+    """A larger graph is cut into parts of about this many ads."""
 
 
 class CtrConfig(FitConfig):
@@ -133,15 +133,15 @@ class CtrConfig(FitConfig):
     epochs: Positive = 12
     """The most passes over the impressions."""
     batch_size: Positive | None = None
-    """Impressions per step, over all workers. Without it, [1,024 or more](method.md#ctr-models)."""
+    """The most rows per step, over all workers. By default it follows the log's size."""
     learning_rate: PositiveFloat = 0.002
-    """Adam's step size. Id tables take [steps of their own](method.md#ctr-models)."""
+    """Adam's step size."""
     patience: Positive = 2
-    """Stop after this many epochs without a better validation log loss."""
+    """Stop after this many epochs without progress."""
     cold_share: Annotated[float, Field(ge=0, lt=1)] = 0.3
     """The share of training rows that show the ad as if it were unshown."""
     history: Annotated[int, Field(ge=2, le=500)] = 20
-    """How many of a user's last clicks DIN, BST, DSIN and BERT4Rec read."""
+    """How many of a user's last clicks a sequence model reads."""
 
 
 class EvaluationConfig(Section):
@@ -152,7 +152,7 @@ class EvaluationConfig(Section):
     hold_out_ads: Annotated[float, Field(ge=0, le=0.5)] = 0
     """The share of ads hidden until the test, for logs with few new ads of their own."""
     seeds: Annotated[int, Field(gt=0, le=100)] = 3
-    """How many times the backtest is repeated, with seeds from `seed` upwards."""
+    """How many times the backtest is repeated."""
     models: Annotated[list[str], Field(min_length=1)] = ["deepfm"]
     """The CTR models to compare."""
     embeddings: Annotated[list[str], Field(min_length=1)] = ["id", "gace-paper", "gace"]
@@ -162,13 +162,13 @@ class EvaluationConfig(Section):
     warm_up: bool = True
     """Measure AUC by the ad's impressions so far."""
     intervals: bool = True
-    """Compare refreshing never, nightly, hourly and faster, with the first model and seed."""
+    """Compare refreshing never, nightly, hourly and every five minutes."""
     cross_page: bool = True
-    """Compare one graph across pages with one per page, with the first model and seed."""
+    """Compare one graph with one per page, while a page keeps 5% of its rows."""
     thin_page: str | None = None
-    """The page that this comparison thins, if not the one with most training rows."""
+    """That page, if not the largest."""
     at_once: Positive = 4
-    """The most fits that run side by side as Spark tasks. With 1, the driver makes them."""
+    """The most fits that run side by side."""
 
     @field_validator("models", "embeddings")
     @classmethod
@@ -206,9 +206,9 @@ class RefreshConfig(Section):
 
 class NightlyConfig(Section):
     window_days: Annotated[int, Field(gt=0, le=3660)] = 28
-    """The days, up to the night's own, over which an ad's statistics are counted."""
+    """The days over which a night counts an ad's statistics."""
     warm_after: Positive = 5
-    """The impressions in that window from which an ad's vector holds its statistics."""
+    """The impressions from which an ad is warm."""
     max_change: Annotated[float, Field(gt=1)] = 2
     """The factor from which a day's volume or CTR, or a catalogue's size, looks broken."""
     retention_days: Annotated[int, Field(ge=0)] = 7
@@ -217,7 +217,7 @@ class NightlyConfig(Section):
 
 class RetentionConfig(Section):
     versions: Positive | None = None
-    """How many versions to keep beside the live one, its predecessor and newer ones; else all."""
+    """How many [past versions](production.md#keeping-the-warehouse-small) to keep, if not all."""
     history_days: Positive | None = None
     """For how many days `join_as_of` can look back, if not for ever."""
     impressions_days: Positive | None = None
@@ -228,13 +228,13 @@ class ScoringConfig(Section):
     top: Annotated[int, Field(ge=0, le=1000)] = 5
     """How many cold ads each user is recommended per page. With 0, `nightly` does not score."""
     candidates: Annotated[int, Field(gt=0, le=10_000)] = 100
-    """The most cold ads scored per user and page: those that score best for an unknown user."""
+    """The most cold ads scored per user and page. The best for a stranger are taken."""
     pages: list[str] = []
     """The pages to score, if not all."""
     audience: Literal["visitors", "everyone"] = "visitors"
-    """A page's own visitors in the window, or all users of the window and of `users`."""
+    """Score a page's own `visitors` in the window, or `everyone` there and in `users`."""
     explore: bool = True
-    """Rank by Thompson sampling, so that every cold ad that may be good gets shown."""
+    """Let the recommendations [explore](method.md#exploration)."""
 
 
 class PromotionConfig(Section):
@@ -248,9 +248,9 @@ class ExperimentConfig(Section):
     name: FolderName = "ab-test"
     """The folder under `experiments/` for the results."""
     arm: str = "arm"
-    """The log's column that names each row's arm. A row without one is outside the experiment."""
+    """The log's column that names each row's arm, if it has one."""
     control: Annotated[str, AfterValidator(str.lower)] = "control"
-    """The arm that the others are compared with. Letter case does not count in arms."""
+    """The arm that the others are compared with."""
     start: datetime | None = None
     """When the experiment began, if not with the first row that has an arm."""
     shares: dict[Annotated[str, AfterValidator(str.lower)], PositiveFloat] | None = None
@@ -284,13 +284,13 @@ class Config(Section):
     warehouse: str
     """The folder or [object store's URI](clusters.md#object-stores) that holds all results."""
     preset: Literal["aliec", "recbole"] | None = None
-    """Fills in the usual paths and columns of AliEC's raw files or RecBole's atomic files."""
+    """`aliec` or `recbole` fills in the paths and columns of those public data sets."""
     timezone: str = "UTC"
     """The IANA zone of day boundaries, and of times that carry no zone."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] = 0
     """Seeds weights, sampling and hold-outs."""
     engine: Literal["auto", "spark", "embedded"] = "auto"
-    """What runs a command's queries. `auto` takes the embedded engine for small work."""
+    """The [engine](engines.md): `spark`, `embedded` or `auto`."""
     impressions: ImpressionsInput
     clicks: ClicksInput | None = None
     conversions: ConversionsInput | None = None

@@ -76,74 +76,74 @@ def _wanted_cells(given: Any) -> list[Any]:
 
 class ImpressionColumns(Section):
     user_id: str | None = "user_id"
-    """Who saw the ad; blank for a visitor without an id. `null` says that the log has no users."""
+    """Who saw the ad. `null` says that the log has no users."""
     ad_id: IdColumns = "ad_id"
-    """The ad shown. Several columns may make one id, as `[Ad set name, Ad name]`."""
+    """The ad's id, in one column or a list of several."""
     page_id: str | None = "page_id"
     """The page or slot. `null` says that the log has one page."""
     time: str = "time"
-    """When it was shown."""
+    """When it happened."""
     end: str | None = None
-    """In totals, the last day that a row covers. A row that covers several days is refused."""
+    """In totals, the last day that a row covers."""
     click: str | None = "click"
-    """The label: 0/1, true/false or yes/no. With `clicks`, the log needs none."""
+    """The label. With `clicks`, the log needs none."""
     impression_id: str | None = None
-    """If named, rows with one id are one impression, which is clicked if any of them is."""
+    """Rows with one id are one impression."""
     weight: str | None = None
-    """If named, how many impressions a row stands for in CTR losses and metrics."""
+    """How many impressions a row stands for in CTR losses and metrics."""
     baseline_score: str | None = None
-    """If named, your ranker's click probability, from which every CTR model starts."""
+    """Your ranker's click probability, from which every CTR model starts."""
     count: str | None = None
-    """If named, a row is the totals of so many impressions, and `click` is its number of clicks."""
+    """A row is the totals of so many impressions, and `click` is its number of clicks."""
     request_id: str | None = None
-    """If named, which rows were ranked together. Otherwise those with one user and time were."""
+    """Which rows were ranked together. Otherwise those with one user and time were."""
     position: str | None = None
-    """If named, the number of the slot in which the ad stood. The lowest is the top."""
+    """The number of the ad's slot. The lowest is the top."""
     conversions: str | None = None
-    """If named, the conversions that the row led to. Totals may have fractions."""
+    """The conversions that the row led to."""
     value: str | None = None
-    """If named, what those conversions were worth together."""
+    """What those conversions were worth together."""
     cost: str | None = None
-    """If named, what the row's impressions and clicks cost."""
+    """What the row's impressions and clicks cost."""
 
 
 class ClickColumns(Section):
     impression_id: str | None = None
-    """The impression that was clicked. By default the log's column, if the log has one."""
+    """The event's impression. An event's columns default to the log's."""
     user_id: str | None = None
-    """Without `impression_id`, who clicked. By default the log's column."""
+    """Without `impression_id`, the event's user."""
     ad_id: IdColumns | None = None
-    """Without `impression_id`, the ad that was clicked. By default the log's column."""
+    """Without `impression_id`, the event's ad."""
     time: str = "time"
-    """When the click happened. By default the log's column."""
+    """When it happened."""
 
 
 class ConversionColumns(Section):
     impression_id: str | None = None
-    """The impression whose click led to it. By default the log's column, if the log has one."""
+    """The event's impression. An event's columns default to the log's."""
     user_id: str | None = None
-    """Without `impression_id`, who converted. By default the log's column."""
+    """Without `impression_id`, the event's user."""
     ad_id: IdColumns | None = None
-    """Without `impression_id`, the ad that they had clicked. By default the log's column."""
+    """Without `impression_id`, the event's ad."""
     time: str = "time"
-    """When the conversion happened. By default the log's column."""
+    """When it happened."""
     value: str | None = None
-    """If named, what the conversion was worth."""
+    """What the conversion was worth."""
     conversion_id: str | None = None
-    """If named, rows with one id are one conversion, as the lines of an order are."""
+    """Rows with one id are one conversion."""
 
 
 class AdColumns(Section):
     ad_id: IdColumns = "ad_id"
-    """The ad's id, as in the impressions."""
+    """The ad's id, in one column or a list of several."""
     group: str | None = None
-    """If named, ads with one value compete as variants, such as those of an ad group or a test."""
+    """Ads with one value compete as variants, as in an ad group."""
     cpc: str | None = None
-    """If named, the ad's bid for a click. An ad has at most one bid above 0."""
+    """The ad's bid for a click. An ad has at most one bid above 0."""
     cpa: str | None = None
-    """If named, its bid for a conversion."""
+    """Its bid for a conversion."""
     cpm: str | None = None
-    """If named, its bid for a thousand impressions."""
+    """Its bid for a thousand impressions."""
 
 
 class ReportColumns(AdColumns):
@@ -152,16 +152,16 @@ class ReportColumns(AdColumns):
 
 class UserColumns(Section):
     user_id: str = "user_id"
-    """The user's id, as in the impressions."""
+    """The user's id."""
 
 
 class PlacementColumns(Section):
     ad_id: IdColumns = "ad_id"
-    """The booked ad."""
+    """The ad's id, in one column or a list of several."""
     page_id: str = "page_id"
     """The page it is booked on."""
     time: str | None = None
-    """If named, from when the booking is known. A backtest uses those before its cut-off."""
+    """From when the booking is known. A backtest uses those before its cut-off."""
 
 
 class PairColumns(Section):
@@ -175,16 +175,16 @@ class PairColumns(Section):
 
 class VectorColumns(Section):
     ad_id: IdColumns = "ad_id"
-    """The ad."""
+    """The ad's id, in one column or a list of several."""
     embedding: str = "embedding"
-    """Its vector: a list of numbers, or text such as `[0.1, 0.2]`."""
+    """Its vector."""
 
 
 class Input(Section):
     table: ClassVar[str]
 
     path: str
-    """A file, folder, glob or Delta table, local or in an object store; or Spark's `table:NAME`."""
+    """A file, folder, glob or Delta table, or Spark's `table:NAME`."""
     columns: Section
     encoding: str = "utf-8"
     """The encoding of text files that have no byte-order mark."""
@@ -200,7 +200,7 @@ class Input(Section):
     """For ambiguous times: a `strptime` pattern such as `%d/%m/%Y %H:%M`, or `excel`."""
 
     where: dict[str, Annotated[list[Cell], BeforeValidator(_wanted_cells)]] = {}
-    """Read only the rows with these values, as `{event: click}` or `{country: [DE, AT]}`."""
+    """Read only the rows with these values."""
     latest_by: str | None = None
     """A column of times or numbers. Of the rows with one key, that with the greatest counts."""
 
@@ -287,9 +287,9 @@ class ImpressionsInput(InputWithFeatures):
     negatives: Annotated[int, Field(ge=0, le=100)] = 0
     """For a log of clicks alone: how many unclicked rows to make up for each."""
     overlap: Literal["auto", "never", "always"] = "auto"
-    """Whether equal rows of two files are one impression. `auto` tells by their other rows."""
+    """Whether equal rows of two files are one impression: `always`, `never` or `auto`."""
     lists: bool = False
-    """A row lists the ads shown in `ad_id`, and those clicked in `click`, or has `N1-0 N2-1`."""
+    """Each row [lists several ads](inputs.md#lists)."""
 
     breakdown: list[str] = []
     """In totals, further columns over which the rows of one ad and time add up."""
@@ -372,7 +372,7 @@ class ConversionsInput(EventsInput):
     window: Duration = "7d"
     """How long after its click a conversion counts, from `1h` to `90d`."""
     dated_by: Literal["click", "conversion"] = "click"
-    """In totals, whether a conversion stands on the day of its click or on its own."""
+    """In totals, whose day a conversion stands on: that of the `click` or the `conversion`."""
 
     @property
     def roles(self) -> dict[str, IdColumns | None]:
@@ -402,9 +402,9 @@ class AdsInput(CatalogueInput):
     table = "ads"
     columns: AdColumns = AdColumns()
     text: list[str] = []
-    """Columns that are joined, in this order, into the text that the sentence model reads."""
+    """Columns that are joined, in this order, into the ad's text."""
     vectors: list[str] = []
-    """Columns of your own content vectors, such as an image model's: lists, or `[0.1, 0.2]`."""
+    """Columns of your own content vectors."""
 
     @property
     def bids(self) -> dict[str, str]:
