@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 
 from gace_core.batch.compatibility import require_same_inputs, text_model_notes
 from gace_core.config import Config
-from gace_core.errors import InputError
+from gace_core.errors import InputError, full_disk_message
 from gace_core.ingest.sources import change_markers
 from gace_core.ingest.stage import ingest
 from gace_core.logs import log
@@ -141,7 +141,9 @@ def _follow(spark: SparkSession, config: Config) -> None:
 
 def _report(spark: SparkSession, config: Config, error: Exception, retry_seconds: int) -> None:
     message = "gace: the refresh failed, and is tried again in %d s: %s"
-    log.error(message, retry_seconds, error, exc_info=not isinstance(error, InputError))
+    full_disk = full_disk_message(error)
+    needs_traceback = not (full_disk or isinstance(error, InputError))
+    log.error(message, retry_seconds, full_disk or error, exc_info=needs_traceback)
     # The warehouse may be just what cannot be reached.
     with suppress(Exception), committing_to(spark, config) as state:
         cause = f"{type(error).__name__}: {error}".splitlines()[0]

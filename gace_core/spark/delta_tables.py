@@ -21,6 +21,7 @@ from gace_core.spark.local_rows import as_struct, collected
 from gace_core.spark.parquet import arrow_table_of, read_snapshot
 from gace_core.spark.unions import union_with_nulls
 from gace_core.storage.delta_files import Snapshot, open_table, snapshot_of, storage_options
+from gace_core.storage.room import require_room
 
 BY_DAY = ["day"]
 SMALL_FILE = "spark.databricks.delta.optimize.minFileSize"
@@ -93,9 +94,11 @@ class DeltaInProcess(DeltaInSpark):
         """Replace the rows. If the table is partitioned by day, `where` must select whole days."""
         if where and list(by) != BY_DAY:
             rows, where = union_with_nulls(rows, self._without(where)), None
+        table = collected(rows)
+        require_room(self.path, table)
         deltalake.write_deltalake(
             self.path,
-            collected(rows),
+            table,
             partition_by=list(by) or None,
             mode="overwrite",
             configuration=properties or None,
@@ -106,6 +109,7 @@ class DeltaInProcess(DeltaInSpark):
 
     def append(self, rows: DataFrame) -> None:
         if len(table := collected(rows)):
+            require_room(self.path, table)
             deltalake.write_deltalake(
                 self.path,
                 table,

@@ -1,15 +1,23 @@
 """The command in a notebook, on another Spark and on a full disk."""
 
 import io
+import logging
 import runpy
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
 
+import deltalake
 import pyspark
 import pytest
 
 from gace_core import cli
+from gace_core.commands import refresh
+from gace_core.logs import log
 from gace_core.spark.connectors import connect_to_stores
+from gace_core.spark.delta_tables import DeltaInProcess
+from gace_core.spark.engines import is_embedded
+from gace_core.storage import room
 from tests.support.helpers import ROOT, command, configure, table, write_log
 from tests.support.stores import AZURE_KEY, ROOTS
 
@@ -46,6 +54,35 @@ def test_a_full_disk_is_one_line(site):
     assert result.returncode == 1
     assert result.stderr.splitlines()[-1].startswith("gace: No space left on device. Make room")
     assert "Traceback" not in result.stderr
+
+
+def test_delta_rs_is_kept_from_a_full_disk_but_not_from_one_that_only_seems_so(
+    spark, tmp_path, monkeypatch
+):
+    if not is_embedded(spark):
+        pytest.skip("Spark writes its tables itself")
+    stored, rows = DeltaInProcess(spark, str(tmp_path / "table")), spark.range(3)
+    monkeypatch.setattr(room, "disk_usage", lambda _: SimpleNamespace(free=0))
+    stored.overwrite(rows, [], None, {})
+
+    monkeypatch.setattr(room, "TemporaryFile", lambda dir: open("/dev/full", "wb"))  # noqa: SIM115
+    with pytest.raises(OSError, match="No space left"):
+        stored.overwrite(rows, [], None, {})
+    with pytest.raises(OSError, match="No space left"):
+        stored.append(rows)
+    assert deltalake.DeltaTable(stored.path).version() == 0
+
+
+def test_a_follower_reports_a_full_disk_in_one_line(spark, site, monkeypatch):
+    shown = io.StringIO()
+    monkeypatch.setattr(log, "handlers", [logging.StreamHandler(shown)])
+    try:
+        with open("/dev/full", "wb") as full:
+            full.write(b"rows")
+    except OSError as error:
+        refresh._report(spark, configure(site.parent), error, retry_seconds=5)
+    (line,) = shown.getvalue().splitlines()
+    assert "tried again in 5 s: No space left on device. Make room" in line
 
 
 @pytest.mark.spark
