@@ -58,3 +58,16 @@ def test_the_report(spark, tmp_path):
     ]:
         assert fact in said
     assert said.count("WARNING") == 1
+
+
+@pytest.mark.parametrize("cost", ["", "--", "0"])
+def test_blank_costs_in_a_report_are_named(spark, tmp_path, cost):
+    rows = [f"{ad},2025-03-0{day},100,5,2.50" for ad in "ab" for day in range(1, 8)]
+    rows += [f"b,2025-03-08,100,7,{cost}", "a,2025-03-08,0,0,"]
+    (tmp_path / "report.csv").write_text("\n".join(["ad_id,time,shown,click,Spend", *rows]))
+    columns = {"count": "shown", "cost": "Spend", "user_id": None, "page_id": None}
+    config = configure(tmp_path, ads=None, impressions={"path": "report.csv", "columns": columns})
+    said = str(check(spark, config))
+    assert "In all: cost 35.00 (Spend)" in said
+    warning = "'Spend' is blank in 1 row(s) with impressions and 7 click(s), such as of the ad 'b'"
+    assert (warning in said) == (cost != "0")

@@ -44,7 +44,8 @@ def check(spark: SparkSession, config: Config) -> Summary:
             alarms = (f"WARNING: {alarm}." for alarm in update.alarms)
             summary.notes.append(f"{name}: " + "\n  ".join([*update.lines, *alarms]))
         summary.notes += _anonymous(config, tables["impressions"])
-        summary.notes += _money(config, tables) + _conversions(config, tables)
+        summary.notes += _money(config, tables) + _blank_costs(config, tables["impressions"])
+        summary.notes += _conversions(config, tables)
         summary.notes += _findings(config, tables)
     return summary
 
@@ -123,6 +124,22 @@ def _money(config: Config, tables: dict[str, DataFrame]) -> list[str]:
                 for (role, name), total in zip(named.items(), sums, strict=True)
             ]
     return ["In all: " + ", ".join(totals) + "."] if totals else []
+
+
+def _blank_costs(config: Config, report: DataFrame) -> list[str]:
+    """Warn of a report's rows that were shown and have no cost. Other logs may charge few rows."""
+    column = config.impressions.columns.cost
+    if not (column and config.impressions.has_totals):
+        return []
+    blank = report.where(F.isnull("cost") & (F.col("count") > 0))
+    rows, clicks, ad = blank.agg(F.count("*"), F.sum("click"), F.min("ad_id")).collect()[0]
+    if not rows:
+        return []
+    return [
+        f"WARNING: {column!r} is blank in {rows:,} row(s) with impressions and {clicks:,} "
+        f"click(s), such as of the ad {ad[:60]!r}. The total above and the budgets in `advise` "
+        "count no cost for them."
+    ]
 
 
 def _conversions(config: Config, tables: dict[str, DataFrame]) -> list[str]:
