@@ -55,8 +55,9 @@ def count_window(job: Job) -> Summary:
 def window_statistics(target: Target) -> DataFrame:
     """Return ad_id, `_counts` and `_shown_on` for the ads that were shown in the window."""
     in_window, first_day = target.in_window(), target.first_day_of_window
+    knowledge = target.manifest.knowledge
     rates = base_rates(
-        target.counted_log(first_day).where(in_window), target.manifest.knowledge.page_appeal
+        target.counted_log(first_day).where(in_window), knowledge.page_appeal, knowledge.ad_variance
     )
     spread = Spread.by_ad(target.log(first_day).where(in_window).count())
     counted = ad_statistics(

@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 from sentence_transformers import SentenceTransformer
 
+from gace_core.model.embedders.effects import USUAL_VARIANCE
 from gace_core.model.features.attributes import attribute_vectors, booking_vectors
 from gace_core.model.features.interaction import by_fold, page_appeal
+from gace_core.training.features.statistics import base_rates
 from gace_core.training.graph.stage import Graph
 from gace_core.warehouse.scope import Scope
 from tests.support.helpers import TEXT_MODEL, matrix, table
@@ -21,11 +23,12 @@ def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, fini
     log = log[is_first(log)].copy()
     appeal = Graph.load(Scope.production(config)).knowledge.page_appeal
     weeks = pd.to_datetime(log["time"]).dt.strftime("%G-%V")
-    usual, week = (
-        log.groupby("page_id")["click"].transform("mean"),
-        log.groupby(["page_id", weeks])["click"],
-    )
-    rate = (week.transform("sum") + 100) / (week.transform("size") + 100 / usual)
+    usual = log.groupby("page_id")["click"].transform("mean")
+    weight = 1 / (1 + 0.2 * usual * log.groupby(["page_id", weeks, "ad_id"]).transform("size"))
+    damped = pd.DataFrame({"clicks": weight * log["click"], "shown": weight})
+    page = damped.groupby(log["page_id"]).transform("sum").eval("clicks / shown")
+    week = damped.groupby([log["page_id"], weeks]).transform("sum")
+    rate = usual / page * (week["clicks"] + 100) / (week["shown"] + 100 / page)
     log["expected"] = np.exp(np.log(rate / log["page_id"].map(appeal)).round(2))
     ads = log.groupby("ad_id").agg(
         shown=("click", "size"),
@@ -53,6 +56,20 @@ def test_statistics_and_page_vectors_equal_those_from_pandas(spark, config, fini
     scaled = pages / pages.max()
     for ad, mean in [("unshown-text", scaled.loc["search"]), ("unshown-copy", scaled.mean())]:
         np.testing.assert_allclose(nodes.loc[ad, "page"], mean / np.linalg.norm(mean), rtol=1e-5)
+
+
+def test_a_huge_poor_ad_does_not_make_the_others_of_its_week_look_good(spark):
+    small = [(f"ad-{week}-{n}", 3 + 7 * week, 50, 1000) for week in (0, 1) for n in range(100)]
+    columns = ["ad_id", "date", "click", "impressions"]
+    ads = pd.DataFrame([*small, ("huge", 10, 1000, 10**6)], columns=columns)
+    log = spark.createDataFrame(ads).selectExpr(
+        "*",
+        "'home' AS page_id",
+        "make_date(2025, 3, int(date)) AS day",
+        "1D AS exposure",
+    )
+    first, second = base_rates(log, {}, USUAL_VARIANCE).orderBy("week").collect()
+    assert second.rate / first.rate == pytest.approx(1, abs=0.05)
 
 
 def test_an_unbooked_ad_takes_the_pages_it_was_shown_on_only_when_warm(config):

@@ -70,6 +70,8 @@ class KnowledgeBase(BaseModel, frozen=True):
     """Each page's features, divided by `page_maxima`."""
     page_appeal: dict[str, float] = {}
     """The factor of a page's click rate that is due to the ads it shows; 1 if not listed."""
+    ad_variance: float = 0
+    """It limits a large ad's say in the click rate of its week. Before format 5, nothing did."""
     has_bookings: bool = False
     """Whether nodes have a vector of their booked pages, as those of formats 2 and 3 do."""
     joins_by_values: bool = False

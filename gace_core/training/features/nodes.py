@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from gace_core.config import Config
 from gace_core.config.inputs import KINDS
 from gace_core.model.arrays import to_arrow
+from gace_core.model.embedders.effects import USUAL_VARIANCE
 from gace_core.model.features.knowledge import KnowledgeBase
 from gace_core.model.features.text_model import TextModel
 from gace_core.spark.caching import cached
@@ -50,7 +51,7 @@ def build_nodes(
             with_exposure(counted, positions).select(*statistics.COUNTED_COLUMNS), cleanup
         )
         appeal = statistics.appeal_of_pages(training)
-        rates = statistics.base_rates(training, appeal)
+        rates = statistics.base_rates(training, appeal, USUAL_VARIANCE)
         per_ad = statistics.ad_statistics(training, rates, scope.seed)
         outcomes = training_outcomes(spark, config, scope) if config.has_conversions else None
         ads = ads.join(outcomes.counts, "ad_id", "left") if outcomes else ads
@@ -77,6 +78,7 @@ def build_nodes(
             page_maxima=maxima.tolist(),
             pages={page: (values / maxima).tolist() for page, values in pages.items()},
             page_appeal=appeal,
+            ad_variance=USUAL_VARIANCE,
             vectors=vectors,
             vector_means=means,
             joins_by_values=not (widths or means) and config.graph.search == "auto",

@@ -61,22 +61,33 @@ def appeal_of_pages(training: DataFrame) -> dict[str, float]:
     return dict(zip(names, appeal.round(6).tolist(), strict=True))
 
 
-def base_rates(training: DataFrame, appeal: Mapping[str, float]) -> DataFrame:
-    """page_id, week, and the click `rate` of an average ad there and then, in FIXED_POINT."""
+def base_rates(training: DataFrame, appeal: Mapping[str, float], ad_variance: float) -> DataFrame:
+    """Return page_id, week, and the click `rate` of an average ad there and then, in FIXED_POINT.
+
+    Ads' effects differ by `ad_variance`, so the largest ad is still one witness of its week.
+    Otherwise a huge, poor ad would make all others of its week look good.
+    """
     known = pa.table(
         {
             "page_id": pa.array(appeal.keys(), pa.string()),
             "appeal": pa.array(appeal.values(), pa.float64()),
         }
     )
-    weeks = training.groupBy("page_id", _week()).agg(
+    cells = training.groupBy("page_id", _week(), "ad_id").agg(
         F.sum("click").alias("click"), F.sum(_exposed()).alias("impressions")
+    )
+    usual = (F.sum("click") / F.sum("impressions")).alias("usual")
+    cells = cells.join(F.broadcast(cells.groupBy("page_id").agg(usual)), "page_id")
+    weight = 1 / (1 + ad_variance * F.col("usual") * F.col("impressions"))
+    weeks = cells.groupBy("page_id", "week", "usual").agg(
+        *(F.sum(weight * F.col(name)).alias(name) for name in ("click", "impressions"))
     )
     page = Window.partitionBy("page_id")
     clicks, shown = (F.sum(name).over(page) for name in ("click", "impressions"))
     share = WEEK_PRIOR_CLICKS / F.greatest(clicks, F.lit(1))
     shrunk = (F.col("click") + share * clicks) / (F.col("impressions") + share * shown)
-    rates = weeks.withColumn("rate", shrunk)
+    over_usual = shrunk * shown / F.nullif(clicks, F.lit(0.0))
+    rates = weeks.withColumn("rate", F.col("usual") * F.coalesce(over_usual, F.lit(1.0)))
     rates = rates.join(F.broadcast(from_arrow(training.sparkSession, known)), "page_id", "left")
     rate = F.least(F.col("rate") / F.coalesce("appeal", F.lit(1)), F.lit(1))
     rate = F.coalesce(F.exp(F.round(F.log(rate) / RATE_STEP) * RATE_STEP), F.lit(0))
