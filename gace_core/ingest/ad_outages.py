@@ -102,21 +102,22 @@ def ad_outages_in(
         return []
     # A platform's totals are free of invalid clicks, and change with each new bid.
     judges_jumps = not (config.has_users or source.has_totals)
-    judge = partial(_judged, config.nightly.max_change, judges_jumps)
+    judge = partial(_judged, config.nightly.max_change, judges_jumps, since.toordinal() - EPOCH)
     with ExitStack() as cleanup:
         rows = log_rows(stored, source, of_pages(known, CLICK))
         rows = rows.withColumn("is_marked", in_any(standing(of_ads(known, CLICK))))
         cells = cached(_cells(rows, config.has_users and not source.has_totals), cleanup)
         days = Spread.by_ad(count // 4)(_days_of_ads(cells))
         suspects = map_tables(days, judge, SUSPECT_DAYS)
-        suspects = suspects.where(F.col("day") >= since.toordinal() - EPOCH)
         harm = F.abs(F.col("clicks") - F.col("due")).desc()
         worst = suspects.orderBy(harm, "ad_id", "day").limit(MOST_MARKED_DAYS).collect()
     return _joined([_as_outage(suspect, zone) for suspect in worst])
 
 
-def _judged(factor: float, judges_jumps: bool, days: pa.Table) -> Iterator[pa.RecordBatch]:
-    suspects = suspect_days(days.to_pandas(), factor, judges_jumps)
+def _judged(
+    factor: float, judges_jumps: bool, since: int, days: pa.Table
+) -> Iterator[pa.RecordBatch]:
+    suspects = suspect_days(days.to_pandas(), factor, judges_jumps, since)
     if len(suspects):
         yield pa.RecordBatch.from_pandas(suspects, preserve_index=False)
 
@@ -202,11 +203,13 @@ def _as_outage(suspect: Any, zone: str) -> Outage:
 
 
 def _joined(outages: Sequence[Outage]) -> list[Outage]:
-    """Join each ad's days that follow each other. Those after an accepted one are accepted too."""
+    """Join each ad's days that follow each other. Those that touch an accepted one are accepted."""
     joined: list[Outage] = []
     for outage in sorted(outages, key=lambda one: (one.ad_ids, one.start, not one.is_accepted)):
         if joined and joined[-1].ad_ids == outage.ad_ids and outage.start <= joined[-1].end:
-            joined[-1] = replace(joined[-1], end=max(joined[-1].end, outage.end))
+            end = max(joined[-1].end, outage.end)
+            is_accepted = joined[-1].is_accepted or outage.is_accepted
+            joined[-1] = replace(joined[-1], end=end, is_accepted=is_accepted)
         else:
             joined.append(outage)
     return joined

@@ -119,10 +119,22 @@ def test_huge_and_poor_ads_end_and_begin_without_an_outage_but_a_flood_is_one(sp
     assert of_label(outages_of(market), "click") == floods
 
 
-def test_a_farm_that_is_too_small_for_one_day_shows_in_its_week(spark, tmp_path):
-    market = Market(tmp_path, mishaps=(Mishap("daily_farm", "ad-2", range(5, 99)),), size=0.1)
+def test_a_farm_that_is_too_small_for_one_day_is_marked_from_its_first(spark, tmp_path):
+    market = Market(tmp_path, mishaps=(Mishap("daily_farm", "ad-2", range(9, 99)),), size=0.1)
     market.deliver_first_days()
     ingest(spark, market.config)
-    marks = [(one.ad_ids, (one.end - one.start) // 86_400_000_000) for one in outages_of(market)]
-    assert {ads for ads, _ in marks} == {("ad-2",)}
-    assert sum(days for _, days in marks) >= 3
+    assert not marks_of(market)
+    for day in range(TRAINING_DAYS, 14):
+        market.deliver(day)
+        ingest(spark, market.config)
+    assert marks_of(market) == {"ad-2": ("strangers", 9, 14)}
+
+
+def test_without_user_ids_a_daily_farm_is_held_for_a_week(spark, tmp_path):
+    farm = Mishap("daily_farm", "ad-2", range(9, 99))
+    market = Market(tmp_path, mishaps=(farm,), size=0.5, has_users=False)
+    market.deliver_first_days()
+    for day in range(TRAINING_DAYS - 1, 18):
+        market.deliver(day)
+        ingest(spark, market.config)
+    assert marks_of(market) == {"ad-2": ("jump", 9, 16)}

@@ -27,6 +27,8 @@ PAGES = {
     "app": (0.3, [1, 0.75, 0.6]),
 }
 LATE_ADS = [f"late-{number}" for number in range(4)]
+# The first has an advertiser of its own, whose rate no other mishap moves.
+LATE_ADS_OWNERS = (7, 11, 11, 11)
 ONE_TIME_VISITORS = 0.1
 CONFIGURATION = """\
 warehouse: warehouse
@@ -66,7 +68,7 @@ class Market:
     def ads(self) -> pd.DataFrame:
         """The LATE_ADS run only in a mishap."""
         random, count = np.random.default_rng(self.seed), ADVERTISERS * ADS_EACH
-        owner = np.r_[np.arange(count) // ADS_EACH, [ADVERTISERS - 1] * len(LATE_ADS)]
+        owner = np.r_[np.arange(count) // ADS_EACH, LATE_ADS_OWNERS]
         ads = {
             "advertiser": [f"firm-{n}" for n in owner],
             "category": [f"kind-{n % 4}" for n in owner],

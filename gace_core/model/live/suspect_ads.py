@@ -16,7 +16,7 @@ from gace_core.model.live.outages import JUMP, NO_VIEWS, STRANGERS
 EARLIER_DAYS = 7
 # Chance goes so far on about one of e to this power of an ad's days.
 RARITY = 14.0
-# A small farm that comes every day shows in its week. Each day of it must still be so rare.
+# Once a farm has been found, a day needs to be only so rare to count as a part of it.
 DAILY_RARITY = 4.0
 # An ad has no views if at most this share of its rows is unclicked. Even the best ad's odds of a
 # click are taken to be at most so many times those of its page.
@@ -40,10 +40,11 @@ SUMS = (
 )
 
 
-def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool) -> pd.DataFrame:
+def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool, since: int) -> pd.DataFrame:
     """Return ad_id, day, cause, rows, clicks and due of the suspect ones among some ads' days.
 
-    `days` has ad_id, a numbered `day`, `is_marked` and the SUMS. A rate is off by `factor`.
+    `days` has ad_id, a numbered `day`, `is_marked` and the SUMS. A rate is off by `factor`. Only
+    the days from `since` on are judged, but they may give away the first days of a small farm.
     """
     days = days.sort_values(["ad_id", "day"], ignore_index=True)
     clicks = days["strange_clicks"] + days["known_clicks"]
@@ -55,11 +56,13 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool) -> pd.Da
     # A farm that has been found is followed as long as any sound day is left to hold it against,
     # and even if its page's rate rises, as when poor ads end.
     was_marked = days.groupby("ad_id")["is_marked"].shift(fill_value=False)
-    goes_on = was_marked & _has_jumped(days, "rows", factor, 1)
+    goes_on = was_marked & _has_jumped(days, "rows", factor, 1, DAILY_RARITY)
+    begins = _has_jumped(days, "due", factor**2, FEWEST_EARLIER_CLICKS, RARITY)
+    is_judged = days["day"] >= since
     causes = {
-        NO_VIEWS: _lacks_views(days),
-        STRANGERS: _has_farm(days, factor),
-        JUMP: (_has_jumped(days, "due", factor**2, FEWEST_EARLIER_CLICKS) | goes_on) & judges_jumps,
+        NO_VIEWS: _lacks_views(days) & is_judged,
+        STRANGERS: _has_farm(days, factor, is_judged),
+        JUMP: (begins | goes_on) & is_judged & judges_jumps,
     }
     days["cause"] = np.select(list(causes.values()), list(causes), "")
     return days.loc[days["cause"] != "", ["ad_id", "day", "cause", "rows", "clicks", "due"]]
@@ -79,11 +82,14 @@ def _lacks_views(days: pd.DataFrame) -> pd.Series:
     return is_impossible(days) | is_impossible(whole)
 
 
-def _has_farm(days: pd.DataFrame, factor: float) -> pd.Series:
+def _has_farm(days: pd.DataFrame, factor: float, is_judged: pd.Series) -> pd.Series:
+    """A small farm that comes every day shows in its week, and is then marked for all of it."""
     weeks = days.assign(**{name: days[name] + _earlier(days, days[name]) for name in SUMS})
     of_day = _has_many_strangers(days, RARITY) & _strangers_differ(days, weeks, factor)
     of_week = _has_many_strangers(weeks, RARITY) & _strangers_differ(weeks, weeks, factor)
-    return of_day | (of_week & _has_many_strangers(days, DAILY_RARITY))
+    next_found = days["day"].where(of_week & is_judged).groupby(days["ad_id"]).bfill()
+    is_in_such_week = next_found - days["day"] <= EARLIER_DAYS
+    return (of_day & is_judged) | (is_in_such_week & _has_many_strangers(days, DAILY_RARITY))
 
 
 def _has_many_strangers(days: pd.DataFrame, rarity: float) -> pd.Series:
@@ -104,11 +110,13 @@ def _strangers_differ(days: pd.DataFrame, weeks: pd.DataFrame, factor: float) ->
     return ((ratio >= factor) | (ratio <= 1 / factor)) & is_clear
 
 
-def _has_jumped(days: pd.DataFrame, size: str, factor: float, fewest: int) -> pd.Series:
+def _has_jumped(
+    days: pd.DataFrame, size: str, factor: float, fewest: int, rarity: float
+) -> pd.Series:
     """Compare the clicks for each unit of the column `size`."""
     clicks, sizes = (_earlier(days, days[name] * ~days["is_marked"]) for name in ("clicks", size))
     is_far = days["clicks"] * sizes >= factor * clicks * days[size]
-    is_clear = _difference(days["clicks"], days[size], clicks, sizes) >= RARITY
+    is_clear = _difference(days["clicks"], days[size], clicks, sizes) >= rarity
     return (clicks >= fewest) & is_far & is_clear
 
 
