@@ -8,8 +8,8 @@ from gace_core.model.manifest import ENCODER_FILE
 
 # How far effects vary between ads that look alike, until the log has told.
 USUAL_VARIANCE = 0.2
-# The place of an ad's prior effect on conversions in its vector.
-CONVERSION_EFFECT = 1
+# These are the places of an ad's effect on clicks, and its prior one on conversions, in its vector.
+CLICK_EFFECT, CONVERSION_EFFECT = 0, 1
 
 
 def effect_variance(folder: str, label: Label = CLICK) -> float:

@@ -160,8 +160,12 @@ class GaceEncoder(Encoder):
 
     @classmethod
     def ad_embedding_in(cls, folder: str) -> Callable[..., FrozenEmbedding]:
-        trust = read_weights(f"{folder}/{ENCODER_FILE}")["content_trust"]
-        return partial(cls.ad_embedding, trust=float(trust))
+        weights = read_weights(f"{folder}/{ENCODER_FILE}")
+        return partial(
+            cls.ad_embedding,
+            trust=float(weights["content_trust"]),
+            has_trusted_prior=bool(weights["effect.trust"]),
+        )
 
     def _without_clicks(self, inputs: Tensors) -> Tensor:
         """Return all of the embedding but its first number."""

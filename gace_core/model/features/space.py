@@ -58,6 +58,9 @@ class FeatureSpace(BaseModel, frozen=True):
     keeps_spare_ids: bool = True
     """Whether a frozen model learns ad ids beside vectors that hold the ads' clicks, as those of
     formats 1 to 3 do."""
+    adds_effect: bool = False
+    """Whether an ad's effect on clicks goes straight into the logit, if its vector holds one. The
+    models of formats 1 to 4 had to learn that, and a baseline score holds the effect already."""
     learns_blank_user: bool = False
     """Whether the blank user has a row, as in the models of formats 1 to 4 without users."""
     live: ConversionStatistics | SignalStatistics | SerializeAsAny[LiveStatistics] | None = None

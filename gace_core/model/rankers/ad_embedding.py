@@ -26,6 +26,10 @@ class IdEmbedding(nn.Module):
     """Whether it is made of the id vectors, which a model with live statistics otherwise drops."""
     replaces_ids = False
     """Whether it says all that an id would, so that a frozen model drops the id vectors too."""
+    holds_effect = False
+    """Whether its stored vectors begin with the ad's effect on the logit of a click."""
+    has_trusted_prior = False
+    """Whether content has told anything of later ads."""
 
     def __init__(self, ads_with_history: int, width: int) -> None:
         super().__init__()
@@ -88,12 +92,19 @@ class ProportionalEmbedding(FrozenEmbedding):
 
     # Ids are learnt by heart in one epoch, which stops the training before the users are known.
     replaces_ids = True
+    holds_effect = True
 
     def __init__(
-        self, ads_with_history: int, width: int, vectors: np.ndarray, trust: float = 1
+        self,
+        ads_with_history: int,
+        width: int,
+        vectors: np.ndarray,
+        trust: float = 1,
+        has_trusted_prior: bool = True,
     ) -> None:
         """`trust` scales all but the first number of an ad that training has not seen."""
         super().__init__(ads_with_history, width, vectors)
+        self.has_trusted_prior = has_trusted_prior
         doubt = (1 - trust) * (torch.arange(len(self.mean)) > 0)
         self.doubt = nn.Buffer(doubt.float(), persistent=False)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gace_core.config import CtrConfig
-from gace_core.model.embedders.effects import CONVERSION_EFFECT
+from gace_core.model.embedders.effects import CLICK_EFFECT, CONVERSION_EFFECT
 from gace_core.model.embedders.neighbourhoods import COLD_VIEW, PRIOR_VIEW
 from gace_core.model.features.space import PAGE_COLUMN, UNKNOWN, FeatureSpace
 from gace_core.model.inputs import LIVE_COLUMNS
@@ -39,6 +39,20 @@ def exposed_losses(logits: Tensor, labels: Tensor, exposure: Tensor) -> Tensor:
     return -labels * log_chance - (1 - labels).clamp(min=0) * (-log_chance.expm1()).log()
 
 
+def _effect_place(space: FeatureSpace, ads: IdEmbedding) -> int | None:
+    """Return which number of an ad's stored vector is added to the logit, if any is."""
+    if space.conversions:
+        return CONVERSION_EFFECT if space.conversions.has_prior else None
+    return CLICK_EFFECT if space.adds_effect and ads.holds_effect else None
+
+
+def _are_ids_spare(space: FeatureSpace, ads: IdEmbedding) -> bool:
+    """Tell whether a frozen model does better without ids, as it does where content tells much."""
+    if space.keeps_spare_ids or not ads.replaces_ids:
+        return False
+    return ads.has_trusted_prior or not space.adds_effect
+
+
 class ClickNetwork(Objective):
     def __init__(
         self,
@@ -50,7 +64,6 @@ class ClickNetwork(Objective):
         """`embedding` makes the ad embedding for a given width."""
         super().__init__()
         self.config, self.seed = config, seed
-        self.reads_prior = bool(space.conversions and space.conversions.has_prior)
         self.reads_behaviour = issubclass(MODELS[config.model], SequenceModel)
         # Each vector's last number is its first-order weight.
         width = config.width + 1
@@ -70,9 +83,10 @@ class ClickNetwork(Objective):
         self.live = LiveHead(space.live, width, 2 * width) if space.live else None
         # Made last, so that arms start alike in all else.
         self.ads = embedding(width)
+        self.effect_place = _effect_place(space, self.ads)
         if self.reads_behaviour or self.ads.needs_ids:
             return
-        if space.live or (self.ads.replaces_ids and not space.keeps_spare_ids):
+        if space.live or _are_ids_spare(space, self.ads):
             self.ads.drop_ids()
         if space.live:
             self.id_rate_factor = LIVE_ID_RATE_FACTOR
@@ -82,7 +96,7 @@ class ClickNetwork(Objective):
         ads, view_codes = torch.tensor(batch["ad_index"]), torch.tensor(self._views(batch["view"]))
         ad = self.ads(ads, view_codes)
         inputs = {name: torch.tensor(batch[name]) for name in ROW_INPUTS if name in batch}
-        if self.reads_prior and isinstance(self.ads, FrozenEmbedding):
+        if self.effect_place is not None and isinstance(self.ads, FrozenEmbedding):
             inputs["ad_embedding"] = self.ads.stored(ads, view_codes)
         behaviour = self.behaviour(batch) if self.reads_behaviour else None
         return self.logits(ad if shift is None else ad + shift, inputs, behaviour)
@@ -99,20 +113,22 @@ class ClickNetwork(Objective):
         }
         fields = self.fields(inputs["categories"], numbers, inputs.get("tags"))
         parts = [ad[:, None], fields]
+        effect = None if self.effect_place is None else inputs["ad_embedding"][:, self.effect_place]
         if self.live:
             context = torch.cat([ad, fields[:, PAGE_COLUMN]], dim=1)
-            prior = inputs["ad_embedding"][:, CONVERSION_EFFECT] if self.reads_prior else None
             signals = inputs.get("signals")
             parts.append(
-                self.live(inputs["sums"], inputs["times"], context, prior, signals)[:, None]
+                self.live(inputs["sums"], inputs["times"], context, effect, signals)[:, None]
             )
         vectors = torch.cat(parts, dim=1)
         field_inputs = Inputs(vectors[..., :-1], vectors[..., -1].sum(dim=1), inputs["categories"])
         logits = inputs["offset"] + (
             self.model(field_inputs, behaviour) if behaviour else self.model(field_inputs)
         )
+        if not self.live:
+            return logits if effect is None else logits + effect
         # The models without a first-order term get the statistics' all the same.
-        return logits + vectors[:, -1, -1] if self.live and not self.model.is_wide else logits
+        return logits if self.model.is_wide else logits + vectors[:, -1, -1]
 
     def _views(self, view_codes: np.ndarray) -> np.ndarray:
         return np.where(view_codes == COLD_VIEW, COLD_VIEW, PRIOR_VIEW) if self.live else view_codes

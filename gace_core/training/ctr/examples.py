@@ -183,6 +183,7 @@ def feature_space(
         },
         tag_slots=min(MOST_TAGS, max([1, *filter(None, lengths)])) if separators else 0,
         keeps_spare_ids=False,
+        adds_effect=not config.impressions.columns.baseline_score,
         live=live,
     )
 
