@@ -11,12 +11,18 @@ DRAW_WIDTH = 0.35
 MARGIN = 1e-7
 
 
-def uncertainties(counts: np.ndarray, prior_variance: float) -> np.ndarray:
-    """The deviation of each ad's effect, from [ads, 3]: impressions, clicks, expected clicks."""
+def uncertainties(
+    counts: np.ndarray, prior_variance: float, outdated: np.ndarray | float = 0
+) -> np.ndarray:
+    """Return each effect's deviation, from [ads, 3]: impressions, clicks and expected clicks.
+
+    The `outdated` impressions showed other content, and so give no certainty.
+    """
     shown, clicks, expected = counts.astype(float).T
     usual = np.minimum(np.maximum(expected / np.maximum(shown, MARGIN), MARGIN), 1)
     rate = shrunk_rate(clicks, shown, usual)
-    return 1 / np.sqrt(1 / prior_variance + np.maximum(shown * rate * (1 - rate), 0))
+    precision = np.maximum(shown - outdated, 0) * np.maximum(rate * (1 - rate), 0)
+    return 1 / np.sqrt(1 / prior_variance + precision)
 
 
 def visit_keys(users: np.ndarray, page: str, refresh: int, seed: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from gace_core.model.arrays import to_numpy
 from gace_core.model.features.interaction import click_counts
 from gace_core.model.features.space import FeatureSpace, field_columns
 from gace_core.model.inputs import encoded
+from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.creatives import CREATIVE, creatives_of
 from gace_core.model.live.statistics import hashed
 from gace_core.model.live.sums import COUNTS
@@ -25,6 +26,8 @@ from gace_core.storage.blocks import Locations
 
 # The columns of `embeddings` and the like that become inputs, each after an underscore.
 OF_VECTORS = ("embedding", "prior", "ad_row", "is_warm")
+# These inputs count the trials that an ad had had when its words or vectors were last swapped.
+BEFORE_SWAP = {CLICK: "_impressions_before_swap", CONVERSION: "_clicks_before_swap"}
 
 
 def ad_entries(ads: pa.Table, manifest: Manifest) -> pa.Table:
@@ -39,6 +42,9 @@ def ad_entries(ads: pa.Table, manifest: Manifest) -> pa.Table:
     for name in OF_VECTORS:
         inputs[name] = _with_zeros(ads[f"_{name}"], has_vector, manifest.width)
     inputs["is_missing"] = blank_cells(ads, trained.ads)
+    inputs |= {
+        name: to_numpy(ads[name]) for name in BEFORE_SWAP.values() if name in ads.schema.names
+    }
     if not manifest.live_statistics:
         inputs["ad_counts"] = np.zeros((len(ads), COUNTS), np.float32)
         if is_counted.any():

@@ -13,12 +13,13 @@ import pyarrow as pa
 from gace_core.config.inputs import BID_COLUMNS, header_key
 from gace_core.errors import InputError, require_known
 from gace_core.model.arrays import to_numpy
+from gace_core.model.live.creatives import are_swapped
 from gace_core.model.live.statistics import PAGE, hashed
 from gace_core.model.training.shards import Batch
 from gace_core.readers import values
 from gace_core.serve.bids import NAME_THEM, Bids
 from gace_core.serve.given_values import AS_NEW, PLAIN_ID, plain_ids, read_feature, read_id
-from gace_core.serve.known_ads import ad_fields, blank_cells
+from gace_core.serve.known_ads import BEFORE_SWAP, ad_fields, blank_cells
 from gace_core.serve.served_set import ServedSet
 from gace_core.serve.visits import Visit
 
@@ -68,6 +69,10 @@ class Request:
         inputs["embedding"][rows] = vectors = embedder.encode(*placed)
         inputs["prior"][rows] = embedder.priors(*placed) if placed[0].counts.any() else vectors
         inputs["is_missing"][rows] = self._unknown_cells(content)
+        stored = self.served.ads.content_at(self._locations.take(rows))
+        swapped = rows[are_swapped(content, stored, self.models.trained.ads)]
+        for name in inputs.keys() & BEFORE_SWAP.values():
+            inputs[name][swapped] = np.inf
         fields = ad_fields(content, space, self.models.trained) if space else {}
         for name, column in fields.items():
             inputs[name][rows] = column

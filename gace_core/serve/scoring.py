@@ -14,6 +14,7 @@ from gace_core.model.live.statistics import AGE_CLOCK
 from gace_core.model.live.warmth import is_warm_by_sums
 from gace_core.model.predictor import ad_vector
 from gace_core.model.training.shards import Batch
+from gace_core.serve.known_ads import BEFORE_SWAP
 from gace_core.serve.served_set import ServedSet
 
 
@@ -71,7 +72,9 @@ def uncorrected(served: ServedSet, label: Label, rows: Batch, times: np.ndarray)
         is_warm = rows["is_warm"]
     return Prediction(
         chance=predictor.chances(inputs | {"ad_embedding": rows[ad_vector(space)]}),
-        uncertainty=uncertainties(counts, predictor.effect_variance),
+        uncertainty=uncertainties(
+            counts, predictor.effect_variance, rows.get(BEFORE_SWAP[label], 0)
+        ),
         scale=space.conversions.terms.chances if space.conversions else 1,
         conversion_value=inputs.get("conversion_value"),
         is_warm=is_warm,

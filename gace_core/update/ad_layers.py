@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from gace_core.spark.progress import step
 from gace_core.update.block_layers import layer_of
 from gace_core.update.changed_vectors import catalogue_of
 from gace_core.update.job import Job
+from gace_core.update.swaps import Swaps
 from gace_core.update.target import Target
 from gace_core.update.vectors import exported_vectors
 
@@ -78,7 +78,7 @@ def export_all_ads(job: Job) -> None:
     vectors = with_ad_rows(exported_vectors(job), target)
     vectors = vectors.join(of_warm_ads(counts, target.config), "ad_id", "left")
     with step("Exporting all ads"):
-        job.served.ads = layer_of_ads(vectors, target, among=None)
+        job.served.ads = layer_of_ads(vectors, job, among=None)
 
 
 def with_ad_rows(vectors: DataFrame, target: Target) -> DataFrame:
@@ -88,11 +88,12 @@ def with_ad_rows(vectors: DataFrame, target: Target) -> DataFrame:
     return rows.withColumn("ad_row", ad_row).drop("ad_index")
 
 
-def layer_of_ads(vectors: DataFrame, target: Target, among: DataFrame | None) -> list[BlockLayer]:
+def layer_of_ads(vectors: DataFrame, job: Job, among: DataFrame | None) -> list[BlockLayer]:
     """Write rows of `embeddings` that also have `ad_row`, `_counts` and `_shown_on`.
 
     A layer of all ads also gets the ended ones that have a description and no vector.
     """
+    target = job.target
     columns = [*target.manifest.configuration.ads.features(), *BID_COLUMNS]
     wanted = vectors.select("ad_id")
     if among is None:
@@ -101,5 +102,10 @@ def layer_of_ads(vectors: DataFrame, target: Target, among: DataFrame | None) ->
     ads = ads.select("ad_id", *columns, "_listed", F.col("_booked_on").alias("booked_on"))
     renamed = (F.col(name).alias(f"_{name}") for name in (*OF_VECTORS, *HASHES))
     rows = ads.join(vectors.select("ad_id", "_counts", "_shown_on", *renamed), "ad_id", "left")
-    entries = partial(ad_entries, manifest=target.manifest)
+    manifest, former = target.manifest, AdFiles.of(job.former.ads, target)
+    swaps = Swaps(manifest, job.former.sums, target.layers_folder)
+
+    def entries(some: pa.Table) -> pa.Table:
+        return ad_entries(swaps.noted(some, former.load()), manifest)
+
     return layer_of(rows, target.layers_folder, "ads", entries)

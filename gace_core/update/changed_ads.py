@@ -65,7 +65,7 @@ def embed_changed_ads(job: Job) -> Summary:
         note_vector_tables(job.state, history)
         kept = ads.select("ad_id", "ad_row", "_counts", "_shown_on")
         rows = changed.applied_to(before).join(kept, "ad_id", "left").fillna({"ad_row": UNKNOWN})
-        layer = layer_of_ads(rows, target, among)
+        layer = layer_of_ads(rows, job, among)
         folder = target.layers_folder
         job.served.ads = with_layer(target.spark, job.served.ads, layer, folder, newest_only)
     if changed.moved:

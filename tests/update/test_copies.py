@@ -120,6 +120,30 @@ def test_an_edit_moves_an_ads_rows_to_its_new_creative(spark, market):
     np.testing.assert_allclose(followed, features(), atol=1e-3, rtol=1e-4)
 
 
+def test_an_ad_whose_words_are_swapped_grows_uncertain_until_it_has_run_again(spark, market):
+    folder, config, day = market.folder, market.config, market.day + 2
+
+    def uncertainty(ad):
+        ranker = Ranker.load(folder / "warehouse/exports")
+        return ranker.rank(page_id="home", ads=[ad])[0].uncertainty
+
+    swap, respelling = "Rain jackets at half price", ADS["title"][9].upper() + "!"
+    sure, unshown = uncertainty("ad7"), uncertainty({"title": swap, "brand": None})
+    assert sure < unshown / 3
+    assert uncertainty({"ad_id": "ad7", "title": swap}) == pytest.approx(unshown)
+    assert uncertainty({"ad_id": "ad7", "brand": "Other"}) == pytest.approx(sure)
+
+    ads, respelt = pd.read_csv(folder / "ads.csv", index_col="ad_id"), uncertainty("ad9")
+    ads.loc[["ad7", "ad9"], "title"] = [swap, respelling]
+    ads.to_csv(folder / "ads.csv")
+    refresh(spark, config, until=at(day))
+    assert [uncertainty("ad7"), uncertainty("ad9")] == pytest.approx([unshown, respelt])
+
+    deliver(folder, day, ADS["ad_id"], RATES)
+    refresh(spark, config, until=at(day + 1))
+    assert 2 * sure < uncertainty("ad7") < 0.7 * unshown
+
+
 @pytest.mark.parametrize("engine", ["spark", pytest.param("real_spark", marks=pytest.mark.spark)])
 def test_the_engines_and_the_server_name_a_creative_alike(request, engine):
     titles = ["Größe 42, Été!", "GRÖßE  42 été", "नई साड़ी", "무료 배송 🙂", "?!", None, "Größe 43"]

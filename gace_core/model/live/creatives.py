@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gace_core.config.inputs import TEXT_KINDS, AdsInput
+from gace_core.model.arrays import to_numpy
 
 CREATIVE = "_creative"
 # A copy may differ in these, and in letter case: all but letters, their marks and digits.
@@ -29,6 +31,18 @@ def creatives_of(content: pa.Table, source: AdsInput) -> pa.Array:
     rows = zip(*columns, strict=True)
     names = [_name(cells) if any(cells[: len(texts)]) else None for cells in rows]
     return pa.array(names, pa.string())
+
+
+def are_swapped(now: pa.Table, before: pa.Table, source: AdsInput) -> np.ndarray:
+    """Tell for each ad whether it has other words or vectors than before."""
+    differs = np.zeros(len(now), bool)
+    for name in source.features("text"):
+        words, former = (_bare(ads[name]).fill_null("") for ads in (now, before))
+        differs |= to_numpy(pc.not_equal(words, former))
+    for name in source.features("vectors"):
+        pairs = zip(now[name].to_pylist(), before[name].to_pylist(), strict=True)
+        differs |= np.array([vector != former for vector, former in pairs], bool)
+    return differs
 
 
 def creatives_in_sql(source: AdsInput) -> str:
