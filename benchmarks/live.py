@@ -8,8 +8,11 @@
 import sys
 from pathlib import Path
 
+from pyspark.sql import SparkSession
+
 from benchmarks.grid import show
 from benchmarks.real_logs import config_of
+from gace_core.config import Config
 from gace_core.evaluate.metrics import SO_FAR
 from gace_core.evaluate.results import COUNTERS, Results, gain_text
 from gace_core.evaluate.stage import evaluate
@@ -44,14 +47,14 @@ def show_results(results: Results) -> None:
     print(verdict(results))
 
 
-def main() -> None:
-    log, data, folder, *overrides = sys.argv[1:]
+def backtest(spark: SparkSession, log: str, data: str, folder: str, *overrides: str) -> Config:
     studies = ["embeddings=[id, gace]", "cross_page=false", "intervals=false"]
     settings = [*(f"evaluation.{setting}" for setting in studies), *overrides]
     config = config_of(log, data, Path(folder), settings)
-    evaluate(start_embedded(), config)
+    evaluate(spark, config)
     show_results(Results.load(Warehouse(config.warehouse)))
+    return config
 
 
 if __name__ == "__main__":
-    main()
+    backtest(start_embedded(), *sys.argv[1:])

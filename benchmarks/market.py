@@ -21,7 +21,7 @@ from pyspark.sql import SparkSession
 
 from benchmarks.grid import show
 from gace_core.spark.embedded import start_embedded
-from tests.support.market import PAGES, TRAINING_DAYS, Market, Mishap
+from tests.support.market import BALLAST_RATE, PAGES, TRAINING_DAYS, Market, Mishap
 
 DAYS, START, SALE_ENDS, PAGE_OPENS = 30, 12, 19, 24
 FROM_THEN_ON, ONCE = range(START, DAYS), range(START, START + 1)
@@ -83,7 +83,9 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
         yield f"Twice the {label}s, after three days", ratios[2]
         yield f"Twice the {label}s, three days after", ratios[SALE_ENDS - START + 2]
     yield "Farm, highest of six days", moved("ad-40", "click", week).max()
-    yield "Daily farm, highest", moved("ad-50", "click", FROM_THEN_ON).max()
+    daily_farm = moved("ad-50", "click", FROM_THEN_ON)
+    yield "Daily farm, highest", daily_farm.max()
+    yield "Daily farm, highest from the fourth day", daily_farm[3:].max()
     yield "View farm, lowest of six days", moved("ad-60", "click", week).min()
     yield "No views, highest of six days", moved("late-0", "click", week).max()
     for subject in ("firm-0", "firm-2", "firm-3", "ad-40", "ad-50", "ad-60", "late-0"):
@@ -109,16 +111,16 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
 def without_users(folder: Path, size: float, seed: int) -> None:
     market, spark = Market(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
     market.open(spark)
-    run, ads = (
-        Run(spark, market, START + 6),
-        [["ad-40"], ["ad-50"], ["late-0"], market.ads.index[70:120]],
-    )
+    run = Run(spark, market, START + 10)
+    ads = [["ad-40"], ["ad-50"], ["late-0"], ["late-2", "late-3"], market.ads.index[70:120]]
     true = market.true_rates(market.ads.index, START)["click"]
+    true[["late-2", "late-3"]] = BALLAST_RATE
     lines = [
         [day, *(scores["click"][own].sum() / true[own].sum() for own in ads)]
         for day, scores in run.scores.items()
     ]
-    show(["Without users, over the truth", "Farm", "Daily farm", "No views", "Untouched"], lines)
+    names = ["Farm", "Daily farm", "No views", "Huge, poor ads", "Untouched"]
+    show(["Without users, over the truth", *names], lines)
     print(*(f"{day}: {text}" for day, texts in run.alerts.items() for text in texts), sep="\n")
 
 

@@ -30,6 +30,8 @@ LATE_ADS = [f"late-{number}" for number in range(4)]
 # The first has an advertiser of its own, whose rate no other mishap moves.
 LATE_ADS_OWNERS = (7, 11, 11, 11)
 ONE_TIME_VISITORS = 0.1
+# This is the click rate of a huge, poor ad.
+BALLAST_RATE = 0.001
 CONFIGURATION = """\
 warehouse: warehouse
 impressions:
@@ -140,12 +142,16 @@ class Market:
             "daily_farm": (50, 1),
             "view_farm": (500, 0),
             "no_views": (35, 1),
-            "ballast": (70_000, 0),
+            "ballast": (70_000, BALLAST_RATE),
         }
         visit = {"page_id": "home", "position": 1, "converts": False}
+
+        def clicks(rows: int, rate: float) -> np.ndarray:
+            return (np.arange(rows) < round(rows * rate)).astype(int)
+
         return [
-            pd.DataFrame({"ad_id": [ad] * round(count * self.size), "click": click} | visit)
-            for kind, (count, click) in kinds.items()
+            pd.DataFrame({"ad_id": ad, "click": clicks(round(count * self.size), rate)} | visit)
+            for kind, (count, rate) in kinds.items()
             for ad in self.subjects(kind, day)
         ]
 
