@@ -13,6 +13,7 @@ import gace_core
 from gace_core.commands.nightly import nightly
 from gace_core.config import Config
 from gace_core.ingest.stage import ingest
+from gace_core.spark.embedded import start_embedded
 from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.tables import Warehouse
 
@@ -30,21 +31,22 @@ class Days:
     @classmethod
     def of(cls, path: str, folder: str, overrides: list[str]) -> Self:
         """Without a first or last day that has less than half of the usual rows."""
-        spark, home = gace_core.start_spark(), Path(folder).resolve()
+        spark, home = start_embedded(), Path(folder).resolve()
         whole = gace_core.load_config(path, [f"warehouse={home / 'whole'}"])
         ingest(spark, whole, [whole.impressions])
-        days = list(
-            read_log(spark, whole).select(*COLUMNS, "day").toArrow().to_pandas().groupby("day")
-        )
+        names = whole.impressions.columns
+        columns = [name for name in COLUMNS if getattr(names, name)] + ["count"] * bool(names.count)
+        log = read_log(spark, whole).withColumnRenamed("impressions", "count")
+        days = list(log.select(*columns, "day").toArrow().to_pandas().groupby("day"))
         usual = pd.Series([len(rows) for _, rows in days]).median()
         ends = days[0][0], days[-1][0]
-        rows = {day: own[COLUMNS] for day, own in days if day not in ends or len(own) > usual / 2}
+        rows = {day: own[columns] for day, own in days if day not in ends or len(own) > usual / 2}
         return cls(spark, path, overrides, home / "first", rows)
 
     @property
     def config(self) -> Config:
         own = [f"warehouse={self.folder / 'warehouse'}", f"impressions.path={self.folder / 'log'}"]
-        own += [f"impressions.columns.{name}={name}" for name in COLUMNS]
+        own += [f"impressions.columns.{name}={name}" for name in next(iter(self.rows.values()))]
         return gace_core.load_config(self.path, [*own, "scoring.top=0", *self.overrides])
 
     def branch(self, name: str) -> Self:

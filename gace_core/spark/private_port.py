@@ -67,7 +67,13 @@ def _admit_only(ours: socket.socket, listener: socket.socket) -> None:
     ]
     program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     described = struct.pack("HP", len(steps), ctypes.addressof(program))
-    listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, described)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, described)
+    except PermissionError:
+        raise InputError(
+            "this container does not let the embedded engine close its port to other users. Give "
+            "it a network of its own, or set `engine: spark`."
+        ) from None
     if select.select([listener], [], [], 0)[0]:
         raise InputError(
             "another program connected to the embedded engine's port as it opened, and was turned "

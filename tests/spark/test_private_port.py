@@ -27,6 +27,23 @@ def test_the_engines_port_admits_nobody_else(spark):
         second.connect(f"{scratch_folder()}/engine")
 
 
+def test_a_container_that_forbids_the_filter_gets_one_line_and_no_open_port(monkeypatch):
+    def forbid(*_):
+        raise PermissionError
+
+    with monkeypatch.context() as patched:
+        servers = []
+
+        def listen():
+            servers.append(socket.create_server((LOOPBACK, 0)))
+            patched.setattr(socket.socket, "setsockopt", forbid)
+
+        with pytest.raises(InputError, match="engine: spark"):
+            sole_connection(listen)
+    with servers[0] as server, pytest.raises(ConnectionRefusedError):
+        socket.create_connection(server.getsockname(), timeout=0.3)
+
+
 def test_whoever_connects_as_the_port_opens_is_never_accepted():
     servers = []
     with socket.socket() as early:
