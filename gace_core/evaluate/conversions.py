@@ -150,7 +150,9 @@ class ConversionStudy:
             f"WHEN unix_micros(time) < {split.test_from} THEN {ends[1]} ELSE {ends[2]} END"
         )
         rows = known_before(clicks, end, terms)
-        live = conversion_statistics(rows.where(split.training), config, terms, self.embedding)
+        live = conversion_statistics(
+            rows.where(split.training), config, scope, terms, self.embedding
+        )
         if not live:
             return None
         replay = Replay(Schedule.of(config), scope.cutoff, live.span)

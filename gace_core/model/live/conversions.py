@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from gace_core.model.arrays import to_numpy
 from gace_core.model.live.clock import SECOND
 from gace_core.model.live.delays import HALF_LIVES, Delay
+from gace_core.model.live.order_values import Totals, Values
 from gace_core.model.live.statistics import LiveStatistics, clicks_known
 from gace_core.model.live.sums import COUNTS
 
@@ -22,15 +23,6 @@ from gace_core.model.live.sums import COUNTS
 RECENT = 2
 # The model reads the recent sums, and those that never decay.
 READ_LIVES = 2
-
-
-class Values(BaseModel, frozen=True):
-    usual: float
-    """The mean value of a conversion."""
-    most: float
-    """A greater value counts as this, so that one mistyped order cannot move a bid."""
-    prior_conversions: float
-    """The conversions after which an ad's own mean value counts as much as its prior."""
 
 
 class ConversionTerms(BaseModel, frozen=True):
@@ -125,12 +117,7 @@ class ConversionStatistics(LiveStatistics, frozen=True):
         return inputs | ({"conversion_value": self._values(sums)} if self.terms.values else {})
 
     def _values(self, sums: np.ndarray) -> np.ndarray:
-        """Return the expected values. Each mean is the prior of the next, down to the ad's."""
         assert self.terms.values
-        of_ad = np.maximum(sums[:, : 1 + len(self.attributes), -self.stored_counts :], 0)
-        order = np.argsort(-of_ad[..., 1], axis=1, kind="stable")
-        levels = of_ad[np.arange(len(sums))[:, None], order]
-        worth, prior = np.ones(len(sums), np.float32), self.terms.values.prior_conversions
-        for level in levels.transpose(1, 2, 0):
-            worth = (level[3] + prior * worth) / (level[1] + prior)
-        return worth * self.terms.values.usual
+        so_far = np.maximum(sums[:, : 1 + len(self.attributes), -self.stored_counts :], 0)
+        of_ads, *others = (Totals(key[1], key[3]) for key in so_far.transpose(1, 2, 0))
+        return self.terms.values.expected(of_ads, dict(zip(self.attributes, others, strict=True)))

@@ -30,6 +30,7 @@ from gace_core.spark.caching import cached, for_joining
 from gace_core.spark.parallel import side_by_side
 from gace_core.spark.timeline import period_of
 from gace_core.spark.visitors import is_identified
+from gace_core.training.ctr.order_values import fitted_values
 from gace_core.training.features.statistics import scalers_of, user_fold
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import Warehouse
@@ -189,7 +190,7 @@ def feature_space(
 
 
 def conversion_statistics(
-    training: DataFrame, config: Config, terms: ConversionTerms, method: str
+    training: DataFrame, config: Config, scope: Scope, terms: ConversionTerms, method: str
 ) -> ConversionStatistics | None:
     """Fit them to rows of `known_before`, or return None if those have no conversion."""
     training, instant = training.where("exposure > 0"), F.unix_micros("time")
@@ -200,6 +201,11 @@ def conversion_statistics(
     if not conversions:
         return None
     live = _live_statistics(training, config, first, last, min(conversions / trials, HIGHEST_RATE))
+    if terms.values:
+        catalogue = scope.ads(training.sparkSession)
+        ads = with_fields(catalogue.select("ad_id"), catalogue, config.ads, "ad_id")
+        values = fitted_values(terms.values, training, ads, live.attributes)
+        terms = terms.model_copy(update={"values": values})
     changes = {"half_lives": terms.half_lives, "period": terms.period, "capped_page_rates": None}
     return ConversionStatistics.model_validate(
         live.model_dump() | changes | {"terms": terms, "has_prior": method == "gace"}

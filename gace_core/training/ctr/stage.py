@@ -101,7 +101,9 @@ def current_pair(spark: SparkSession, config: Config, scope: Scope) -> tuple[Man
             end = encoder.trained_until + terms.period + 1
             clicks = known_before(scope.outcomes(spark, config), end, terms).where("exposure > 0")
             live, cut = _beside_the_cut(
-                clicks, config, lambda: conversion_statistics(clicks, config, terms, encoder.method)
+                clicks,
+                config,
+                lambda: conversion_statistics(clicks, config, scope, terms, encoder.method),
             )
             assert live
             learnt = train(clicks, space.of_conversions(live), cut, checkpoint.of(CONVERSION))

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core.config import Config
 from gace_core.model.features.interaction import PRIOR_CLICKS, Count
-from gace_core.model.live.conversions import ConversionTerms, Values
+from gace_core.model.live.conversions import ConversionTerms
 from gace_core.model.live.delays import Delay
+from gace_core.model.live.order_values import Values
 from gace_core.model.positions import PositionEffect
 from gace_core.spark.timeline import last_instant, period_of
 from gace_core.warehouse.outcome_rows import fit_delay, known_before, window_of
@@ -23,7 +23,6 @@ CHANCES, MOST_SURPLUS = (1, 2, 4, 8, 16, 64, 256), 0.02
 FEWEST_CHANCES_OF_TOTALS = 4
 # A conversion counts as at most so many times the value that one in a hundred exceeds.
 MOST_VALUE_FACTOR = 5
-PRIOR_CONVERSIONS_RANGE = (0.1, 100.0)
 
 
 def position_effect(training: DataFrame) -> PositionEffect | None:
@@ -111,21 +110,8 @@ def conversion_terms(
 
 
 def _values(rows: DataFrame, most: float) -> Values:
-    """The prior's weight is the variance of values within an ad, over that between ads."""
-    valued = rows.where("click > 0 AND value IS NOT NULL").selectExpr(
-        "ad_id", "weight * click AS n", f"least(greatest(value, 0), {most!r}D) AS value"
-    )
-    ads = valued.groupBy("ad_id").agg(
-        *map(F.expr, ["count(*) AS rows", "sum(n) AS n", "sum(n * value) AS total"]),
-        F.expr("sum(n * value * value) AS squares"),
-    )
-    sums = ["count(*)", "sum(rows)", "sum(n)", "sum(n * n)", "sum(total)", "sum(squares)"]
-    count, rows_seen, size, sizes_squared, total, squares, explained = ads.selectExpr(
-        *sums, "sum(total * total / nullif(n, 0))"
-    ).collect()[0]
-    within = (squares - explained) / max(rows_seen - count, 1)
-    spread = explained - total**2 / size - (count - 1) * within
-    between = spread / max(size - sizes_squared / size, 1)
-    prior = np.clip(within / between if between > 0 else np.inf, *PRIOR_CONVERSIONS_RANGE)
-    usual, most, prior = (float(f"{number:.6g}") for number in (total / size, most, prior))
-    return Values(usual=usual, most=most, prior_conversions=prior)
+    """The conversion model's training fits the rest, once it knows the attributes."""
+    valued = rows.where("click > 0 AND value IS NOT NULL")
+    total = f"sum(weight * click * least(greatest(value, 0), {most!r}D))"
+    usual = valued.selectExpr(f"{total} / sum(weight * click)").collect()[0][0]
+    return Values(usual=float(f"{usual:.6g}"), most=float(f"{most:.6g}"), steps=[])

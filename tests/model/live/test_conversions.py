@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from gace_core.model.live.clock import DAY, HOUR
-from gace_core.model.live.conversions import ConversionStatistics, ConversionTerms, Values
+from gace_core.model.live.conversions import ConversionStatistics, ConversionTerms
 from gace_core.model.live.delays import BINS, Delay, place_of
+from gace_core.model.live.order_values import Values
 from gace_core.model.rankers.network import exposed_losses
 
 WINDOW = 7 * DAY
@@ -51,7 +52,7 @@ def test_restated_totals_show_the_delays_and_a_single_report_shows_none():
 
 
 def statistics():
-    values = Values(usual=10, most=100, prior_conversions=1)
+    values = Values(usual=10, most=100, prior_conversions=1, steps=[])
     terms = ConversionTerms(delay=true_delay(), values=values)
     return ConversionStatistics(
         **{"page_rates": {"home": 0.1}, "click_rate": 0.1, "attributes": {}, "has_users": False},
