@@ -142,7 +142,12 @@ OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
         "--from": {"dest": "since", "type": day, "required": True, "help": "the first day"},
         "--version": VERSION,
     },
-    "promote": {"--version": VERSION, **FORCE, **ACCEPT},
+    "promote": {
+        "--version": VERSION,
+        "--dry-run": {"action": "store_true", "help": "compare, and change nothing"},
+        **FORCE,
+        **ACCEPT,
+    },
     "rollback": {"--version": VERSION, **FORCE, **ACCEPT},
     "forget": {
         "--users": {"metavar": "FILE", "help": "a table with their ids in a column user_id"},

@@ -113,8 +113,10 @@ def tables() -> str:
         'spark.read.format("delta").load("warehouse/tables/rejects").show()',
         "```",
         "",
-        "Other Delta readers open them too, though `deltalake` needs a newer pyarrow than the",
-        "locked one. Filter the log and its events by `day`, which is their partition.",
+        "Other Delta readers open them too. With the locked pyarrow, `deltalake` reads the log",
+        'only by `QueryBuilder().register("log", DeltaTable(path)).execute(sql)`.',
+        "Filter the log and its events by `day`, which is their partition. A table may be",
+        "absent until it has a row.",
         "A configured column keeps its name, with `_` for each character that is no letter or",
         "digit, and a closing `_` if the name is taken. Internal columns are left out here.",
     ]

@@ -15,7 +15,7 @@ from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.model.live.clock import now
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import days_from, local_day, midnight
+from gace_core.spark.timeline import days_from, local_day, local_time, midnight
 from gace_core.update.advance import advance
 from gace_core.update.backfilling import backfill_history
 from gace_core.update.cutoffs import cutoff_at
@@ -43,8 +43,11 @@ def nightly(
         first = min(day, first_unjudged_day(config, state))
         try:
             summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
-        except BrokenInputs as error:
-            if is_dated or first == day or not error.has_empty_days:
+        except InputError as error:
+            state.failure = f"{local_time(now(), config.timezone)}: {' '.join(str(error).split())}"
+            state.save()
+            has_empty_days = isinstance(error, BrokenInputs) and error.has_empty_days
+            if is_dated or first == day or not has_empty_days:
                 raise
             raise InputError(f"{error} To try a past log, give its last day as --date.") from None
         summary.notes += text_model_notes(config, live)

@@ -24,8 +24,11 @@ def promote(
     version: str | None = None,
     force: bool = False,
     accept: bool = False,
+    dry_run: bool = False,
 ) -> Summary:
     """Make a version, by default the candidate, live if it is no worse than the live one."""
+    if dry_run and (force or accept):
+        raise InputError("--dry-run only compares, so it takes neither --force nor --accept")
     with writing(spark, config) as state:
         live = state.require_live()
         new = (state.chosen_version(version) if version else state.candidate()) or live
@@ -38,6 +41,8 @@ def promote(
             if live.ctr and not force:
                 summary.notes.append(validate(spark, config, state, new))
             state.replaced[new.version] = live.version
+        if dry_run:
+            return summary + Summary(notes=[f"This is a dry run, so {live.version} stays live."])
         return summary + _make_live(spark, config, state, new)
 
 

@@ -73,8 +73,8 @@ def require_accepted(warehouse: Warehouse, alarms: Sequence[Alarm], accept: bool
             "\n  ".join(
                 ["the inputs look broken, so none of them was stored or published:", *texts]
             )
-            + "\nMend the files. If they are right, give --accept to `gace ingest` or to the "
-            "command that publishes.",
+            + "\nMend the files. If they are right, or a day is lost for good, give --accept to "
+            "`gace ingest` or to the command that publishes.",
             fresh,
         )
     if subjects := [alarm.subject for alarm in fresh if alarm.subject]:

@@ -116,7 +116,7 @@ def log_update(plan: Plan, staged: Staged, config: Config, folder: str, due: Due
         if not (source.negatives or source.columns.count or plan.is_whole):
             alarms += _clicks_alone(staged, change)
     remarks = {
-        "that restate totals" if source.has_totals else "that are stored once": outcome.repeats,
+        "that restate totals" if source.has_totals else "of them repeats": outcome.repeats,
         "cut in mid-line": outcome.cut_lines,
         "stored rows taken back": outcome.removed.total(),
     }

@@ -136,7 +136,7 @@ class State(BaseModel):
 
     held_back: list[HeldBack] = []
     failure: str | None = None
-    """Why the last refresh under `--follow` failed."""
+    """Why the last refresh under `--follow` failed, or why the last night refused its input."""
     tidied: date | None = None
     retention_days: int = 7
     """The retention that the tables have been told of, which is Delta's own at first."""

@@ -252,7 +252,7 @@ def test_every_row_is_kept_replaced_or_rejected(spark, folder):
     usable = rows[is_number.all(axis=1) & rows["click"].isin(["0", "1"])]
     latest = usable.sort_values(["click", "time"]).drop_duplicates("id", keep="last")
     rejected, replaced = size - len(usable), len(usable) - len(latest)
-    assert f"3,000 rows read, {rejected} rejected, {replaced:,} that are stored once" in summary
+    assert f"3,000 rows read, {rejected} rejected, {replaced:,} of them repeats" in summary
     assert len(table(spark, config, "rejects")) == rejected
     kept = table(spark, config, "impressions")[["impression_id", "user_id", "ad_id", "page_id"]]
     assert sorted(kept.values.tolist()) == sorted(latest[["id", *kept.columns[1:]]].values.tolist())

@@ -48,6 +48,9 @@ def test_a_candidate_is_exported_validated_promoted_and_rolled_back(spark, night
     assert served() == {first}
 
     scores.to_parquet(held_out)
+    assert "passes validation: on 1,1" in str(promote(spark, config, dry_run=True))
+    assert served() == {first}
+    assert not state_of(config).replaced
     assert "passes validation: on 1,1" in str(promote(spark, config))
     assert served() == {second}
     with pytest.raises(InputError, match="gace backfill --from 2025-03-12"):

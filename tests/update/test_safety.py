@@ -90,6 +90,9 @@ def test_each_empty_day_is_reported_and_an_accepted_night_is_published(spark, la
     assert (later / "warehouse/exports" / json.loads(pointer)["embeddings"]).exists()
     with pytest.raises(InputError, match=r"published:\s+2025-03-16 has 0 impressions"):
         nightly(spark, config, date(2025, 3, 16))
+    assert "2025-03-16 has 0 impressions" in json.loads(status(config, as_json=True))["failure"]
+    nightly(spark, config, date(2025, 3, 16), accept=True)
+    assert json.loads(status(config, as_json=True))["failure"] is None
 
 
 def test_a_forgotten_file_leaves_what_others_delivered_and_bars_its_models(spark, later, config):
