@@ -59,6 +59,8 @@ def _cache_folder() -> Path:
 
 def _copy(root: str, listing: Listing, folder: Path) -> None:
     unfinished = folder.with_suffix(".partial")
+    # A layer has no file once the retention has deleted all the rows that it was summed from.
+    unfinished.mkdir(exist_ok=True)
     for name, (path, size) in listing.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{root} lists {name!r}, which lies outside the export")

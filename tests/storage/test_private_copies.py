@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+from gace_core.storage.private_copies import PrivateCopy
+
 HOLDER = """
 import sys
 from gace_core.storage.listings import listing_of
@@ -12,6 +14,11 @@ copy = PrivateCopy(sys.argv[1], listing_of(sys.argv[1], sys.argv[2]))
 print(copy.folder, flush=True)
 input()
 """
+
+
+def test_a_layer_without_files_has_an_empty_copy(tmp_path):
+    copy = PrivateCopy(str(tmp_path), {})
+    assert list(copy.folder.iterdir()) == []
 
 
 def test_the_copy_of_a_killed_process_goes_and_one_that_another_holds_stays(tmp_path):
