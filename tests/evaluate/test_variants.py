@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from gace_core import Ranker
+from gace_core.commands.training import train_vgae
 from gace_core.evaluate.results import Results, matching
 from gace_core.evaluate.stage import evaluate
 from gace_core.model.features.text_model import TextModel
@@ -71,3 +73,30 @@ def test_the_better_wording_is_picked_although_the_click_rate_drifts(spark, tmp_
     prompted = TextModel.of(config).encode([PROMPT + rows["headline"][0]])
     np.testing.assert_allclose(matrix(old["semantic"][:1]), prompted, atol=1e-5)
     assert PROMPT in table(spark, config, "text_vectors")["revision"][0]
+
+
+def test_wording_is_learnt_in_an_account_with_two_campaigns(spark, tmp_path):
+    ads = pd.DataFrame({"thing": THINGS}).merge(pd.Series(ENDINGS).reset_index(), how="cross")
+    ads = ads.set_axis(["thing", "ending", "worth"], axis=1)
+    rows = ads.assign(
+        ad_id=ads.index,
+        campaign=ads.index // 3 % 2,
+        headline=ads["thing"] + ads["ending"],
+        time=pd.Timestamp("2025-01-01") + pd.to_timedelta(ads.index % 5, "D"),
+        impressions=30_000,
+        clicks=np.random.default_rng(0).binomial(30_000, expit(-3 + ads["worth"])),
+    )
+    rows.to_csv(tmp_path / "report.csv")
+    columns = {"user_id": None, "page_id": None, "count": "impressions", "click": "clicks"}
+    config = configure(
+        tmp_path,
+        impressions={"path": "report.csv", "columns": columns},
+        ads={"columns": {"group": "campaign"}, "text": ["headline"]},
+        text={"model": TEXT_MODEL},
+        vgae={"epochs": 1},
+    )
+    train_vgae(spark, config)
+    drafts = [{"headline": f"A tent{ending}", "campaign": 0} for ending in ENDINGS]
+    effects = Ranker.load(f"{config.warehouse}/exports").embed(drafts)[:, 0]
+    worths = np.array(list(ENDINGS.values()))
+    assert effects - effects.mean() == pytest.approx(worths - worths.mean(), abs=0.2)

@@ -25,7 +25,9 @@ from gace_core.warehouse.log_rows import with_exposure
 from gace_core.warehouse.scope import Scope
 from gace_core.warehouse.tables import schema_of
 
-MOST_IN_COHORT = 32
+# A fit is tested on whole cohorts, so an account with few groups has them cut into about so many.
+WANTED_COHORTS = 12
+COHORT_SIZES = (3, 32)
 # The letters double the size of an ad's node, which every job and server maps.
 MOST_ADS_WITH_LETTERS = 200_000
 
@@ -108,10 +110,11 @@ def _numbered(ads: DataFrame, group: str | None) -> DataFrame:
     )
     if group:
         # A large group is cut by arrival, so that its ads fall into several folds.
+        size = int(np.clip(ids.where(is_old).count() // WANTED_COHORTS, *COHORT_SIZES))
         place = F.row_number().over(Window.partitionBy("group", is_old).orderBy(first, "ad_id"))
         ids = ids.withColumn(
             "run",
-            F.when(is_old, F.floor((place - 1) / MOST_IN_COHORT)).otherwise(F.col("_ad_index")),
+            F.when(is_old, F.floor((place - 1) / size)).otherwise(F.col("_ad_index")),
         )
         cohort = Window.partitionBy("group", is_old, "run")
         ids = ids.withColumns(
