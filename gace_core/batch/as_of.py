@@ -45,6 +45,10 @@ def join_as_of(
     With `statistics`, it also adds the columns of `Ranker.features`, as of the last refresh before
     each row. Those are computed at once, by a replay of the stored log.
     """
+    if not isinstance(rows, DataFrame):
+        raise InputError(
+            "join_as_of takes a Spark DataFrame, as from gace_core.start_spark().createDataFrame"
+        )
     spark, store = rows.sparkSession, Warehouse(storage.canonical(warehouse))
     given, added = rows, ["embedding", "valid_from", "model_version"]
     for name in set(added) & {name.lower() for name in rows.columns}:

@@ -33,7 +33,8 @@ def advise(config: Config, drafts: str | None = None) -> str:
     if TOTALS not in pointer:
         raise InputError("the export is from an earlier release, without totals: run `gace export`")
     served = ServedSet.load(f"{warehouse.root}/exports", pointer, ALL_CORES, None)
-    given = Drafts.read(storage.canonical(drafts), served.models.trained.ads) if drafts else None
+    source = served.models.trained.ads.model_copy(update={"encoding": config.ads.encoding})
+    given = Drafts.read(storage.canonical(drafts), source) if drafts else None
     uses_content, verdict = _wording_verdict(warehouse, served)
     verdict = verdict if given or served.models.manifest.knowledge.text else ""
     totals = warehouse.export(pointer[TOTALS])
@@ -105,6 +106,11 @@ def _wording_verdict(warehouse: Warehouse, served: ServedSet) -> tuple[bool, str
     is_chance = (
         picked and picked["share"] - (picked["margin"] or max(picked["pairs"], 1) ** -0.5) <= 0.5
     )
+    if not (reads_content(served) or served.models.trained.ads.text):
+        return False, (
+            "No column is named under `ads.text`, so gace does not read the ads' wording, and "
+            "no draft is recommended over another."
+        )
     if is_chance or not reads_content(served):
         return False, (
             "On this account, an ad's wording has not predicted its clicks. So no draft is "

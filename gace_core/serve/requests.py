@@ -100,9 +100,11 @@ class Request:
         has_bid &= to_numpy(content["_listed"].fill_null(False))
         if not has_bid.all():
             place = int(has_bid.argmin())
+            is_known = self._locations.is_known[place]
+            other_way = f"or {NAME_THEM}" if is_known else "since a described ad brings none"
             raise InputError(
                 f"bids: the catalogue has none for ads[{place}], {self.ids[place]!r}. Give a list "
-                f"of bids, or {NAME_THEM}."
+                f"of bids, {other_way}."
             )
         return Bids.stored_in(content)
 

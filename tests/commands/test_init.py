@@ -27,6 +27,15 @@ def test_each_file_gets_its_input_and_each_column_its_kind(tmp_path):
     assert (config.users.categorical, len(config.inputs())) == (["city"], 4)
 
 
+def test_headlines_from_templates_are_text_although_they_share_their_clauses(tmp_path):
+    write_log(tmp_path, impressions=300)
+    ads = pd.read_csv(tmp_path / "ads.csv")[["ad_id"]]
+    offers = ["heute zum halben Preis", "jetzt Broschüre anfordern", "nur diese Woche gratis"]
+    ads["Zeile"] = [f"Zelt{row // 3}, {offers[row % 3]}" for row in ads.index]
+    config = load_config(configured(tmp_path, {"ads.csv": ads.to_csv(index=False)})[1])
+    assert (config.ads.text, config.ads.tags) == (["Zeile"], [])
+
+
 def test_a_short_vector_is_recognised(tmp_path):
     write_log(tmp_path, impressions=300)
     ads = pd.read_csv(tmp_path / "ads.csv")

@@ -114,6 +114,12 @@ def test_lost_users_are_a_sample_ratio_mismatch(spark, tmp_path):
     assert "SAMPLE RATIO MISMATCH" in str(ab_test(spark, configure(tmp_path)))
 
 
+def test_an_experiment_without_any_click_is_refused(spark, tmp_path):
+    experiment(tmp_path, lambda log: log.assign(click=log["click"] * (log["Arm"] == "")), users=100)
+    with pytest.raises(InputError, match="no row of the experiment has a click"):
+        ab_test(spark, configure(tmp_path))
+
+
 def test_a_user_in_two_arms_is_refused(spark, tmp_path):
     experiment(tmp_path, lambda log: log.assign(user_id=log["user_id"] // 2), users=100)
     with pytest.raises(InputError, match="in several arms"):

@@ -13,7 +13,10 @@ from gace_core.config.inputs import AdsInput, header_key
 from gace_core.readers import values
 from gace_core.readers.selectors import file_columns
 
-TEXT_NAMES = r"title|name|headline|description|desc$|body|text|copy|summary|keywords|标题|描述"
+TEXT_NAMES = (
+    r"title|name|headline|description|desc$|body|text|copy|summary|keywords|标题|描述|"
+    r"titel|titre|titulo|berschrift|beschreibung"
+)
 CODE_NAMES = r"(^|_)(id|code|type|status|level|category|brand|zip)$|(^|_)is_"
 OUTCOME_NAMES = (
     r"(^|_)(click|clk|ctr|impression|view|conversion|cvr|spend|cost|revenue|vote|rating|"
@@ -97,6 +100,9 @@ def _holds_tags(name: str, cells: pa.Array) -> bool:
     if re.search(TAG_NAMES, header_key(name)):
         return several > 0
     if re.search(TEXT_NAMES, header_key(name)) or share_matching(cells, AMOUNT) > 0.1:
+        return False
+    # Headlines from templates reuse their clauses too, but a tag seldom has three words.
+    if share_matching(cells, r"\pL [\pL\d%]+ \pL") > 0.3:
         return False
     return several > 0.2 and _are_reused(cells, BETWEEN_TAGS)
 

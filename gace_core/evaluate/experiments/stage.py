@@ -39,8 +39,6 @@ Record = dict[str, Any]
 class _Experiment(NamedTuple):
     rows: DataFrame
     """The log, with `arm`."""
-    earlier: DataFrame
-    """All rows that may tell of an ad's past."""
     outcomes: DataFrame | None
     """The log's clicks with `arm` and their conversions, if any are configured."""
     lines: list[str]
@@ -54,7 +52,12 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
     if config.impressions.negatives:
         raise InputError("impressions.negatives: a log of clicks alone has no CTR to compare")
     with step("Measuring the experiment"), ExitStack() as cleanup:
-        rows, earlier, outcomes, lines = _read(spark, config, log, cleanup)
+        rows, outcomes, lines = _read(spark, config, log, cleanup)
+        earlier = rows.select("ad_id", "time")
+        if log:  # The configured log tells which ads are old.
+            summary += ingest(spark, config, config.logs())
+        if (stored := Warehouse(config.warehouse).table("impressions")).exists():
+            earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
         assigned = rows.where(F.isnotnull("arm"))
         if anonymous := assigned.where(~is_identified()).count():
             summary.notes.append(
@@ -76,6 +79,9 @@ def ab_test(spark: SparkSession, config: Config, log: str | None = None) -> Summ
         )
         cells = cached(cells, cleanup)
         balance = _sample_ratio(cells, settings)
+        if cells.where("clicks > 0").isEmpty():
+            where = f"at {config.clicks.path}" if config.clicks else "in the log"
+            raise InputError(f"no row of the experiment has a click {where}, so it has no CTR")
         arms = [arm for arm in balance["users"] if arm != settings.control]
         pages = cells.withColumn("page", F.explode(F.array("page_id", F.lit(EVERY_PAGE))))
         results: Record = {
@@ -127,14 +133,7 @@ def _read(spark: SparkSession, config: Config, log: str | None, cleanup: ExitSta
             "arm", F.lower(field)
         )
     (arm,) = source.features("categorical")
-    earlier, stored = rows.select("ad_id", "time"), Warehouse(config.warehouse).table("impressions")
-    if log:
-        ingest(spark, config, config.logs())
-    if stored.exists():
-        earlier = earlier.union(stored.read(spark).select("ad_id", "time"))
-    return _Experiment(
-        rows.withColumn("arm", F.lower(arm)), earlier, outcomes, read["impressions"].lines
-    )
+    return _Experiment(rows.withColumn("arm", F.lower(arm)), outcomes, read["impressions"].lines)
 
 
 def _sample_ratio(cells: DataFrame, settings: ExperimentConfig) -> Record:
