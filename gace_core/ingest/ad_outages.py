@@ -44,6 +44,9 @@ LEAST_GROWTH_UP_TO = {250_000: 0.001, 4_000_000: 0.02}
 FEWEST_CLICKS, FEWEST_VIEWS = 3, 20
 # With so many clicks, a page's day tells half of its own rate.
 HALF_KNOWN_CLICKS = 10
+# Strangers are taken to click at most so many times more or less than all visitors. Where real ones
+# are few, several farms would otherwise vouch for each other.
+MOST_EAGERNESS = 1.5
 # Each mark is a condition on every reading of the log. Those that do the most harm are kept.
 MOST_MARKED_DAYS = 1000
 COUNTS = ("strange_clicks", "strange_views", "known_clicks", "known_views")
@@ -154,12 +157,14 @@ def _days_of_ads(cells: DataFrame) -> DataFrame:
     ads = cells.groupBy("ad_id").agg(clicks, F.sum("strange_views").alias("views"))
     ads = ads.where(f"clicks >= {FEWEST_CLICKS} OR views >= {FEWEST_VIEWS}")
     rows = cells.join(ads.select("ad_id"), "ad_id", "semi")
+    # A farm that has been found must not make the next one look usual.
+    sound = {name: F.sum(F.when(F.col("is_marked"), 0.0).otherwise(F.col(name))) for name in COUNTS}
     for prefix, keys in (("page", ["page_id"]), ("day", ["page_id", "day"])):
-        totals = cells.groupBy(*keys).agg(*(F.sum(n).alias(f"{prefix}_{n}") for n in COUNTS))
+        totals = cells.groupBy(*keys).agg(*(sound[n].alias(f"{prefix}_{n}") for n in COUNTS))
         rows = rows.join(totals, keys)
         of_ad = Window.partitionBy("ad_id", *keys)
         rows = rows.withColumns(
-            {f"{prefix}_{n}": F.col(f"{prefix}_{n}") - F.sum(n).over(of_ad) for n in COUNTS}
+            {f"{prefix}_{n}": F.col(f"{prefix}_{n}") - sound[n].over(of_ad) for n in COUNTS}
         )
     sums = (F.sum(term).alias(name) for name, term in zip(SUMS, _terms(), strict=True))
     day = F.unix_date("day").alias("day")
@@ -181,6 +186,7 @@ def _terms() -> Iterator[Column]:
         eagerness = (count("page_", [who], ["clicks"]) + PRIOR_CLICKS) / (
             count("page_", [who], both) * rate + PRIOR_CLICKS
         )
+        eagerness = F.greatest(F.least(eagerness, F.lit(MOST_EAGERNESS)), F.lit(1 / MOST_EAGERNESS))
         yield from (F.col(f"{who}_{kind}") for kind in both)
         yield count("", [who], both) * F.least(rate_of_day * eagerness, F.lit(1.0))
     for kind in both:

@@ -76,6 +76,26 @@ class Scored:
         return self.weight * self.click
 
     @property
+    def thinning(self) -> np.ndarray:
+        """Return how many times a row's weight exceeds a click's, and at least 1.
+
+        A log that keeps all clicks and a sample of the rest knows its clicks as well as the whole
+        log would, although its unclicked rows weigh far more.
+        """
+        if not (total := self.clicks.sum()):
+            return np.ones(len(self.weight))
+        return np.maximum(self.weight * total / (self.clicks @ self.weight), 1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Return what each row adds to the variance of the real less the predicted clicks."""
+        thinning, chance, skips = self.thinning, self.chance, self.skips.clip(min=0)
+        # The predicted clicks of a sample stray too, wherever its few heavy rows happen to fall.
+        of_sample = skips @ thinning / skips.sum() if skips.any() else 1
+        tosses = self.weight * self.impressions * chance * (1 - chance)
+        return tosses * self.weight / thinning * (1 - chance + of_sample * chance)
+
+    @property
     def skips(self) -> np.ndarray:
         return self.weight * (self.impressions - self.click)
 
@@ -133,8 +153,7 @@ def measure(rows: Scored) -> dict[str, float | None]:
 def expected_clicks(rows: Scored) -> tuple[float, float]:
     """Return the predicted clicks, and how far chance moves the real ones."""
     predicted = rows.weight * rows.impressions * rows.chance
-    variance = predicted @ (rows.weight * (1 - rows.chance))
-    error = standard_error(rows.clicks, predicted, variance, [rows.user, rows.ad])
+    error = standard_error(rows.clicks, predicted, rows.variance.sum(), [rows.user, rows.ad])
     return float(predicted.sum()), error
 
 

@@ -77,6 +77,22 @@ def test_without_user_ids_a_farm_shows_against_the_ads_own_past(spark, tmp_path)
     }
 
 
+def test_farms_do_not_vouch_for_each_other_where_real_strangers_are_few(spark, tmp_path):
+    farms = tuple(Mishap("daily_farm", f"ad-{n}", range(8, 99)) for n in range(4))
+    market = Market(tmp_path, mishaps=farms, size=0.5)
+    market.deliver_first_days()
+    for path in (tmp_path / "log").iterdir():
+        rows = pd.read_parquet(path)
+        is_farmed = rows["ad_id"].isin([farm.subject for farm in farms])
+        is_dropped = rows["user_id"].str.startswith("fresh") & ~(is_farmed & (rows["click"] == 1))
+        rows["click"] |= is_farmed & (rows.index % 8 == 0)
+        rows[~is_dropped].to_parquet(path)
+    ingest(spark, market.config)
+    assert {ad: end for ad, (_, _, end) in marks_of(market).items()} == {
+        farm.subject: 10 for farm in farms
+    }
+
+
 def test_an_ad_for_new_visitors_and_one_eager_user_are_no_farm(spark, tmp_path):
     market = Market(tmp_path, mishaps=(Mishap("star", "late-1", range(99)),))
     market.deliver_first_days()

@@ -147,11 +147,12 @@ def test_an_ad_whose_words_are_swapped_grows_uncertain_until_it_has_run_again(sp
 @pytest.mark.parametrize("engine", ["spark", pytest.param("real_spark", marks=pytest.mark.spark)])
 def test_the_engines_and_the_server_name_a_creative_alike(request, engine):
     titles = ["Größe 42, Été!", "GRÖßE  42 été", "नई साड़ी", "무료 배송 🙂", "?!", None, "Größe 43"]
-    ads = pa.table({"title": titles, "brand": ["a", "a", None, "b", "a", "a", "a"]})
-    source = AdsInput(path="ads.csv", text=["title"], categorical=["brand"])
+    tags = ["new|Gift|été", "été, gift|new", None, "", "x", "x", "new|Gift|été"]
+    ads = pa.table({"title": titles, "brand": ["a", "a", None, "b", "a", "a", "a"], "tags": tags})
+    source = AdsInput(path="ads.csv", text=["title"], categorical=["brand"], tags=["tags"])
     names = creatives_of(ads, source).to_pylist()
     rows = request.getfixturevalue(engine).createDataFrame(
-        ads.to_pandas(), "title string, brand string"
+        ads.to_pandas(), "title string, brand string, tags string"
     )
     assert [row[0] for row in rows.selectExpr(creatives_in_sql(source)).collect()] == names
     assert names[0] == names[1] != names[6]

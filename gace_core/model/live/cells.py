@@ -123,13 +123,13 @@ class Cells:
 def _row_sums(rows: Scored, served: np.ndarray) -> np.ndarray:
     """Return [rows, SUMS]. However large one ad or one user is, its word has a limited weight."""
     expected = rows.impressions * rows.chance
-    of_ad = _totals(rows.ad, expected)
+    of_ad = _totals(rows.ad, expected * rows.thinning)
     of_user = (_totals(rows.user, expected) - expected) * (rows.user != NO_GROUP)
     # Both are the variance of the group's results over that of coin tosses.
     ad_factor = 1 + AD_VARIANCE * of_ad
     user_factor = 1 + USER_VARIANCE * of_user * (1 - rows.chance)
     weight = rows.weight / ad_factor
-    variance = rows.weight * weight * expected * (1 - rows.chance) * user_factor
+    variance = rows.variance * user_factor / ad_factor
     trials = rows.impressions * np.maximum(rows.exposure, rows.chance)
     as_served = rows.impressions * np.minimum(served * rows.exposure, 1)
     weighted = (weight * counts for counts in (trials, rows.click, expected, as_served))

@@ -24,10 +24,9 @@ def creative_columns(source: AdsInput) -> list[str]:
 def creatives_of(content: pa.Table, source: AdsInput) -> pa.Array:
     """An ad without any letter or digit in its text has none."""
     texts = source.features("text")
-    columns = [
-        (_bare(content[name]) if name in texts else content[name]).to_pylist()
-        for name in creative_columns(source)
-    ]
+    columns = [_bare(content[name]).to_pylist() for name in texts]
+    columns += [content[name].to_pylist() for name in source.features("categorical")]
+    columns += [_in_order(content[name]) for name in source.features("tags")]
     rows = zip(*columns, strict=True)
     names = [_name(cells) if any(cells[: len(texts)]) else None for cells in rows]
     return pa.array(names, pa.string())
@@ -49,7 +48,11 @@ def creatives_in_sql(source: AdsInput) -> str:
     """Do as `creatives_of` for the table of ads."""
     texts, pattern = source.features("text"), IGNORED.replace("\\", "\\\\")
     bare = [f"regexp_replace(lower(coalesce(`{name}`, '')), '{pattern}', '')" for name in texts]
-    others = [f"coalesce(`{name}`, '')" for name in creative_columns(source) if name not in texts]
+    others = [f"coalesce(`{name}`, '')" for name in source.features("categorical")]
+    others += [
+        f"array_join(array_sort(split(lower(coalesce(`{name}`, '')), '{pattern}')), '')"
+        for name in source.features("tags")
+    ]
     digest = f"md5(concat_ws(chr({ord(SEPARATOR)}), {', '.join([*bare, *others])}))"
     name = f"if(concat({', '.join(bare)}) = '', null, substring({digest}, 1, {DIGITS}))"
     return f"CAST({name} AS string)"
@@ -57,6 +60,11 @@ def creatives_in_sql(source: AdsInput) -> str:
 
 def _bare(texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(pc.utf8_lower(texts.cast(pa.string())), IGNORED, "")
+
+
+def _in_order(tags: pa.ChunkedArray) -> list[str]:
+    words = pc.split_pattern_regex(pc.utf8_lower(tags.cast(pa.string())), IGNORED)
+    return ["".join(sorted(of_ad or ())) for of_ad in words.to_pylist()]
 
 
 def _name(cells: Sequence[str | None]) -> str:

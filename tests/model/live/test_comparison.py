@@ -11,7 +11,7 @@ from gace_core.model.live.comparison import compared
 from gace_core.model.live.corrections import shifted
 from gace_core.model.live.replayed_corrections import Timeline, replayed_shifts
 from gace_core.model.live.slices import places_of, standing_of
-from gace_core.model.measures import Scored
+from gace_core.model.measures import Scored, expected_clicks
 
 ATTRIBUTES, ROWS_A_DAY, HOUR = ["ads__firm", "ads__kind"], 24_000, 3600 * 10**6
 
@@ -35,7 +35,8 @@ def scored(rows):
         np.ones(len(rows)),
         (rows[n].to_numpy() for n in ("score", "click", "user", "ad")),
     )
-    return Scored(score, click * 1.0, ones, ones, user, ones, ad, ones)
+    weight = rows["weight"].to_numpy() if "weight" in rows else ones
+    return Scored(score, click * 1.0, ones, weight, user, ones, ad, ones)
 
 
 def places(rows):
@@ -188,6 +189,18 @@ def test_days_that_one_refresh_brings_together_count_as_a_changes_first():
     assert factors(daily, rows, rows["ad"])[100] > 3
     assert factors(at_once, rows, rows["ad"])[100] == pytest.approx(1, abs=0.1)
     assert factors(at_once, rows, rows["firm"])[3] == pytest.approx(2**0.6, rel=0.1)
+
+
+@pytest.mark.parametrize("factor", [0.7, 1])
+def test_a_log_with_all_clicks_and_a_sample_of_the_rest_is_corrected_as_the_whole_is(factor):
+    whole = log_of(4, lambda rows: factor).assign(user=0)
+    is_kept = whole["click"] | (np.random.default_rng(1).random(len(whole)) < 0.02)
+    sample = whole[is_kept].assign(weight=lambda rows: np.where(rows["click"], 1.0, 50.0))
+    of_whole, of_sample = (np.exp(fitted(rows).shifts(places(whole))) for rows in (whole, sample))
+    assert of_sample.mean() == pytest.approx(of_whole.mean(), abs=0.04)
+    assert of_sample.std() < 0.05
+    errors = [expected_clicks(scored(rows))[1] for rows in (whole, sample)]
+    assert 1 < errors[1] / errors[0] < 2.2
 
 
 def test_a_huge_ad_that_is_never_clicked_moves_no_other():
