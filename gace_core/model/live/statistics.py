@@ -88,6 +88,10 @@ class LiveStatistics(BaseModel, frozen=True):
     pools_copies: bool = False
     """Whether each shared key of an ad is also kept for its creative."""
 
+    huge_ads: dict[str, float] = {}
+    """The ads that dwarf the others in training, each to the share that its rows count in the loss
+    and towards its attributes. In full, one would pass for the verdict on its advertiser."""
+
     stored_counts: ClassVar[int] = COUNTS
 
     @cached_property
@@ -178,8 +182,21 @@ class LiveStatistics(BaseModel, frozen=True):
         values = decayed(self._added(rows, side), at - self.known(rows), self.lives)
         first = np.where(self._weights(rows, side) > 0, times_of(rows), NOT_SEEN)
         hashes = self.hashes(rows, (name for key in self.keys[side] for name in key))
-        keys = np.hstack([_for_each(keys_for(hashes, key), len(rows)) for key in self.keys[side]])
-        return Sums.of_rows(keys[keys != NO_KEY], np.nonzero(keys)[0], at, first, values)
+        parts = [_for_each(keys_for(hashes, key), len(rows)) for key in self.keys[side]]
+        keys = np.hstack(parts)
+        row, column = np.nonzero(keys)
+        if self.huge_ads:
+            # The keys of attributes read a second set of rows, in which the huge ads count less.
+            of_attribute = [key[-1] in self.attributes for key in self.keys[side]]
+            row += len(rows) * np.repeat(of_attribute, [part.shape[1] for part in parts])[column]
+            values = np.vstack([values, values * self.shares_of(rows)[:, None]])
+            at, first = np.tile(at, 2), np.tile(first, 2)
+        return Sums.of_rows(keys[keys != NO_KEY], row, at, first, values)
+
+    def shares_of(self, rows: pa.RecordBatch | pa.Table) -> np.ndarray:
+        """Return how far each row speaks for other ads: 1, unless its ad is huge."""
+        ads, ad = distinct_values(rows[AD])
+        return np.array([self.huge_ads.get(name, 1) for name in ads], np.float32)[ad]
 
     def _added(self, rows: pa.RecordBatch | pa.Table, side: str) -> np.ndarray:
         """Return [rows, width]: what each row adds to its keys' sums, before it decays."""

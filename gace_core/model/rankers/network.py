@@ -158,6 +158,8 @@ class ClickNetwork(Objective):
         )
 
     def loss(self, batch: Batch, clock: Clock) -> tuple[Tensor, float]:
+        if "loss_share" in batch:
+            batch = batch | {"sample_weight": batch["sample_weight"] * batch["loss_share"]}
         shown = self._with_hidden_values(batch, clock) if self.training else batch
         return self.row_losses(shown).sum(), float(batch["sample_weight"].sum())
 

@@ -44,6 +44,9 @@ MOST_TAGS = 16
 PRIOR_SIZE = 3
 SPAN_STEPS = 10_000
 STRAY_SHARE = 0.001
+# A large ad has the upper quartile's impressions, and at least this share of all. A huge one has so
+# many times that.
+LARGE_SHARE, HUGE_FACTOR = 0.005, 4
 # A rate for the top slot, or for clicks that have had their whole window, may be estimated above 1.
 HIGHEST_RATE = 0.99
 
@@ -252,9 +255,20 @@ def _live_statistics(
         period=period_of(training) - 1 if config.impressions.columns.count else 0,
         longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
         span=span,
+        huge_ads=_huge_ads(training) if attributes else {},
         reads_pages=False,
         pools_copies=bool(creative_columns(config.ads)),
     )
+
+
+def _huge_ads(training: DataFrame) -> dict[str, float]:
+    """Return the huge ads, each with the share of its impressions that a large ad has."""
+    sizes = training.groupBy("ad_id").agg(F.expr("sum(weight * impressions) AS size"))
+    figures = (F.sum("size"), F.percentile_approx("size", 0.75))
+    total, upper_quartile = sizes.where("size > 0").agg(*figures).collect()[0]
+    large = max(upper_quartile, LARGE_SHARE * total)
+    huge = sizes.where(F.col("size") > HUGE_FACTOR * large).collect()
+    return {ad: round(large / size, 6) for ad, size in sorted(huge)}
 
 
 def _tags(field: str, separators: str) -> Column:

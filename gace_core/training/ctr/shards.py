@@ -55,6 +55,7 @@ class ClickShards:
     def part(self, name: str, behaviour: bool = False, extra: Sequence[str] = ()) -> Shards:
         columns = [*PLAIN_COLUMNS, *self.space.inputs, *extra]
         columns += LIVE_COLUMNS if self.space.live else []
+        columns += ["loss_share"] if self.space.live and self.space.live.huge_ads else []
         columns += ["signals"] if self.space.signals else []
         columns += BEHAVIOUR_COLUMNS if behaviour else []
         return Shards(self.path(name), columns, self.reader)
@@ -87,6 +88,8 @@ class ClickShards:
                     kept = {column: group[column].combine_chunks() for column in keep.get(name, ())}
                     if live and kept:
                         columns |= replayer.as_served(group)
+                    if live and live.huge_ads:
+                        columns["loss_share"] = live.shares_of(group)
                     if live:
                         kept["sums"] = to_bytes(columns.pop("sums"))
                     yield pa.RecordBatch.from_pydict(
