@@ -66,6 +66,8 @@ SETTLED_AGE, FIRST_DAY_SHARE = 6, 0.6
 STOPPING_SHARE, OUTAGE_RESULTS = 0.4, 30
 # A part of a page's or of all rows raises an alert only if it is off by this factor.
 FAR_OFF = 1.5
+# An alert gives the newest day's counts, or those of the whole change if a day has fewer than this.
+FEWEST_TOLD = 10
 
 
 def recent_days(rows_by_day: np.ndarray) -> int:
@@ -345,6 +347,8 @@ class _Search:
         is_far = real > factor * predicted if counts[0] > counts[1] else predicted > factor * real
         if not (is_far and _evidence(*counts) > change.cost + ALERT_COST):
             return None
+        if max(real, predicted) < FEWEST_TOLD:
+            since, (real, predicted) = change.began, sums[whole][:, [ALL_REAL, ALL_SERVED]].sum(0)
         return Miss(
             since=date.fromordinal(EPOCH + self.dates[since]), real=real, predicted=predicted
         )

@@ -180,7 +180,7 @@ def feature_space(
         scalers=dict(sorted(scaler for of_input in scalers for scaler in of_input.items())),
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
-        base_logit=round(math.log(rate / (1 - rate)), 6),
+        base_logit=round(math.log(live.click_rate / (1 - live.click_rate)), 6),
         tags={
             name: TagField(separators=characters, vocabulary=vocabularies.get(name, []))
             for name, characters in separators.items()
@@ -219,6 +219,13 @@ def _live_statistics(
     training: DataFrame, config: Config, first: int, last: int, click_rate: float
 ) -> LiveStatistics:
     weight, instant = F.col("weight"), F.unix_micros("time")
+    if huge_ads := _huge_ads(training):
+        # A new ad starts at the usual rate, which must be that of ads like it.
+        cases = (F.when(F.col("ad_id") == ad, F.lit(share)) for ad, share in huge_ads.items())
+        weight *= F.coalesce(*cases, F.lit(1.0))
+        counts = (F.sum(weight * F.expr(count)) for count in ("click", "impressions * exposure"))
+        clicks, shown = training.agg(*counts).collect()[0]
+        click_rate = min(clicks / shown, max(HIGHEST_RATE, click_rate))
     steps = F.floor((instant - first) / max(1, (last - first) / SPAN_STEPS)).alias("step")
     page, step = F.col("page_id"), F.col("step")
     is_first = (F.col("repeat") == 0).cast("int")
@@ -255,7 +262,7 @@ def _live_statistics(
         period=period_of(training) - 1 if config.impressions.columns.count else 0,
         longest_wait=Replay(Schedule.of(config), last, span).longest_wait,
         span=span,
-        huge_ads=_huge_ads(training) if attributes else {},
+        huge_ads=huge_ads,
         reads_pages=False,
         pools_copies=bool(creative_columns(config.ads)),
     )
