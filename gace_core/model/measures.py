@@ -89,7 +89,8 @@ class Scored:
     @property
     def variance(self) -> np.ndarray:
         """Return what each row adds to the variance of the real less the predicted clicks."""
-        thinning, chance, skips = self.thinning, self.chance, self.skips.clip(min=0)
+        thinning, chance = self.thinning, self.chance
+        skips = self.skips.clip(min=0)
         # The predicted clicks of a sample stray too, wherever its few heavy rows happen to fall.
         of_sample = skips @ thinning / skips.sum() if skips.any() else 1
         tosses = self.weight * self.impressions * chance * (1 - chance)

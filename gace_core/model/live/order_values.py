@@ -69,11 +69,11 @@ class Values(BaseModel, frozen=True):
         `ads` has `rows`, `conversions`, and the sums `value` and `squares`. `hashes` has the
         [ads, values] of each attribute.
         """
-        own = Totals(ads["conversions"].to_numpy(), ads["value"].to_numpy())
+        of_ads = Totals(ads["conversions"].to_numpy(), ads["value"].to_numpy())
         steps, estimates = [], np.zeros(len(ads))
         for name in sorted(hashes, key=lambda name: len(np.unique(hashes[name]))):
-            terms = _terms(_of_other_ads(hashes[name], own), estimates)
-            weight, replaces = _likeliest(np.stack(terms), estimates, own).round(4).tolist()
+            terms = _terms(_of_other_ads(hashes[name], of_ads), estimates)
+            weight, replaces = _likeliest(np.stack(terms), estimates, of_ads).round(4).tolist()
             estimates = estimates + weight * terms[0] + replaces * terms[1]
             if weight or replaces:
                 steps.append(AttributeStep(attribute=name, weight=weight, replaces=replaces))
@@ -88,20 +88,20 @@ def _terms(totals: Totals, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return certainty * np.log(np.maximum(mean, LOWEST_MEAN)), -certainty * estimates
 
 
-def _of_other_ads(hashes: np.ndarray, own: Totals) -> Totals:
+def _of_other_ads(hashes: np.ndarray, of_ads: Totals) -> Totals:
     value = pd.factorize(hashes.ravel())[0]
 
     def of_others(amounts: np.ndarray) -> np.ndarray:
         sums = np.bincount(value, amounts.repeat(hashes.shape[1]))[value].reshape(hashes.shape)
         return ((sums - amounts[:, None]) * (hashes != NO_KEY)).sum(axis=1).clip(min=0)
 
-    return Totals(*map(of_others, own))
+    return Totals(*map(of_others, of_ads))
 
 
-def _likeliest(terms: np.ndarray, estimates: np.ndarray, own: Totals) -> np.ndarray:
+def _likeliest(terms: np.ndarray, estimates: np.ndarray, of_ads: Totals) -> np.ndarray:
     """Fit a gamma regression, which aims at the mean and minds cheap and dear ads alike."""
-    say = own.conversions / (own.conversions + HALF_SAY_CONVERSIONS)
-    means = own.value / own.conversions
+    say = of_ads.conversions / (of_ads.conversions + HALF_SAY_CONVERSIONS)
+    means = of_ads.value / of_ads.conversions
 
     def loss_and_gradient(tried: np.ndarray) -> tuple[float, np.ndarray]:
         logarithms = estimates + tried @ terms
