@@ -119,10 +119,14 @@ def recounted_vectors(config: Config, log: pd.DataFrame, ads: pd.DataFrame) -> n
         start = end - config.nightly.window_days * DAY
     log = log.assign(week=log["time"].dt.tz_convert(None).dt.to_period("W"))
     window = log[(start <= times) & (times < end)]
-    weeks = window.groupby(["page_id", "week"])["click"].agg(["sum", "size"])
+    cells = window.groupby(["page_id", "week", "ad_id"])["click"].agg(["sum", "size"])
+    usual = window.groupby("page_id")["click"].mean()
+    widening = 1 + live.knowledge.ad_variance * cells["size"].mul(usual, level="page_id")
+    weeks = cells.div(widening, axis=0).groupby(["page_id", "week"]).sum()
     pages = weeks.groupby("page_id").transform("sum")
     share = 100 / pages["sum"].clip(lower=1)
     rates = (weeks["sum"] + share * pages["sum"]) / (weeks["size"] + share * pages["size"])
+    rates = (rates * pages["size"] / pages["sum"]).fillna(1).mul(usual, level="page_id")
     rates /= [live.knowledge.page_appeal.get(page, 1) for page, _ in rates.index]
     rates = np.exp(np.log(rates.clip(upper=1)).round(2)).rename("expected")
     window = window.join(rates, on=["page_id", "week"])

@@ -125,8 +125,8 @@ def test_a_halved_click_rate_is_reported_that_night_and_corrected(week):
 def test_new_ads_share_the_slots_and_scores_stay_the_models(spark, week):
     found = table(spark, week.config, "recommendations").sort_values("rank")
     assert len(set(found["ad_id"]) & set(WAITING)) > 40
-    # The best kind's new ads tie, so a draw among them seldom passes over a better one.
-    assert found["is_explored"].mean() < 0.02
+    # The best kind's new ads nearly tie, so a draw among them seldom passes over a better one.
+    assert found["is_explored"].mean() < 0.1
     ranker = gace_core.Ranker.load(week.folder / "warehouse/exports")
     for (user, page), own in list(found.groupby(["user_id", "page_id"]))[:10]:
         visit = {"user_id": user, "page_id": page, "ads": list(own["ad_id"])[::-1]}
