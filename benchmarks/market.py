@@ -111,7 +111,8 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
 def without_users(folder: Path, size: float, seed: int) -> None:
     market, spark = Market(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
     market.open(spark)
-    run = Run(spark, market, START + 10)
+    # The next night would refuse the fall in volume as the huge ads end, until it is accepted.
+    run = Run(spark, market, START + 9)
     ads = [["ad-40"], ["ad-50"], ["late-0"], ["late-2", "late-3"], market.ads.index[70:120]]
     true = market.true_rates(market.ads.index, START)["click"]
     true[["late-2", "late-3"]] = BALLAST_RATE

@@ -27,7 +27,7 @@ PAGES = {
     "app": (0.3, [1, 0.75, 0.6]),
 }
 LATE_ADS = [f"late-{number}" for number in range(4)]
-# The first has an advertiser of its own, whose rate no other mishap moves.
+# The first, whose views go missing, must not share its advertiser with the star.
 LATE_ADS_OWNERS = (7, 11, 11, 11)
 ONE_TIME_VISITORS = 0.1
 # This is the click rate of a huge, poor ad.
