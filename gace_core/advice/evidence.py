@@ -9,7 +9,12 @@ import pyarrow as pa
 from gace_core.advice.drafts import EMPTY, Drafts, marks_of
 from gace_core.advice.forecast import Evidence, running_ads
 from gace_core.errors import InputError
-from gace_core.model.embedders.effects import CONVERSION_EFFECT, USUAL_VARIANCE, effect_trust
+from gace_core.model.embedders.effects import (
+    CLICK_EFFECT,
+    CONVERSION_EFFECT,
+    USUAL_VARIANCE,
+    effect_trust,
+)
 from gace_core.model.labels import CLICK, CONVERSION
 from gace_core.model.live.statistics import hashed
 from gace_core.model.training.shards import stored_batches
@@ -122,4 +127,4 @@ def _priors(served: ServedSet, vectors: np.ndarray) -> Priors:
     is_gace = served.models.manifest.has_effects
     converts = is_gace and bool(served.models.manifest.knowledge.conversions)
     effects = vectors.astype(float).T
-    return Priors(effects[0] * is_gace, effects[CONVERSION_EFFECT * converts] * converts)
+    return Priors(effects[CLICK_EFFECT] * is_gace, effects[CONVERSION_EFFECT * converts] * converts)

@@ -106,12 +106,13 @@ def _wording_verdict(warehouse: Warehouse, served: ServedSet) -> tuple[bool, str
     is_chance = (
         picked and picked["share"] - (picked["margin"] or max(picked["pairs"], 1) ** -0.5) <= 0.5
     )
-    if not (reads_content(served) or served.models.trained.ads.text):
+    uses_content = reads_content(served)
+    if not (uses_content or served.models.trained.ads.text):
         return False, (
             "No column is named under `ads.text`, so gace does not read the ads' wording, and "
             "no draft is recommended over another."
         )
-    if is_chance or not reads_content(served):
+    if is_chance or not uses_content:
         return False, (
             "On this account, an ad's wording has not predicted its clicks. So no draft is "
             "recommended over another: run them, and let the results decide."

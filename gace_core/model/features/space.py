@@ -1,6 +1,5 @@
 """The ordinary fields of a CTR model, and how a row's values become indices and numbers."""
 
-import math
 import zlib
 from functools import cached_property, partial
 from itertools import compress, count
@@ -82,8 +81,7 @@ class FeatureSpace(BaseModel, frozen=True):
 
     def of_conversions(self, live: ConversionStatistics) -> Self:
         """Return that of the conversion model. It shares the fields, which are encoded once."""
-        base_logit = round(math.log(live.click_rate / (1 - live.click_rate)), 6)
-        return self.model_copy(update={"live": live, "base_logit": base_logit})
+        return self.model_copy(update={"live": live, "base_logit": live.base_logit})
 
     @property
     def conversions(self) -> ConversionStatistics | None:

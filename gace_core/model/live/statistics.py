@@ -98,6 +98,11 @@ class LiveStatistics(BaseModel, frozen=True):
     def lives(self) -> np.ndarray:
         return np.array([*self.half_lives, np.inf]) * SECOND
 
+    @property
+    def base_logit(self) -> float:
+        """Return the logit of the usual rate, from which a model's scores start."""
+        return round(math.log(self.click_rate / (1 - self.click_rate)), 6)
+
     @cached_property
     def width(self) -> int:
         """Return how many sums are stored for a key."""
@@ -185,7 +190,7 @@ class LiveStatistics(BaseModel, frozen=True):
         parts = [_for_each(keys_for(hashes, key), len(rows)) for key in self.keys[side]]
         keys = np.hstack(parts)
         row, column = np.nonzero(keys)
-        if self.huge_ads:
+        if self.huge_ads and self.attributes:
             # The keys of attributes read a second set of rows, in which the huge ads count less.
             of_attribute = [key[-1] in self.attributes for key in self.keys[side]]
             row += len(rows) * np.repeat(of_attribute, [part.shape[1] for part in parts])[column]

@@ -28,7 +28,7 @@ def in_current_form(manifest: dict[str, Any], folder: str) -> dict[str, Any]:
 
 
 def _drop_removed_keys(manifest: dict[str, Any]) -> None:
-    """They only steered the training, so the version scores the same without them."""
+    """Delete the keys that are no longer settings. No score changes, as they steered training."""
     ctr_settings = (manifest.get("ctr") or {}).get("settings", {})
     for section, key in REMOVED_KEYS:
         manifest["configuration"].get(section, {}).pop(key, None)

@@ -180,7 +180,7 @@ def feature_space(
         scalers=dict(sorted(scaler for of_input in scalers for scaler in of_input.items())),
         ads_with_history=ads_with_history,
         click_rate=clicks / rows,
-        base_logit=round(math.log(live.click_rate / (1 - live.click_rate)), 6),
+        base_logit=live.base_logit,
         tags={
             name: TagField(separators=characters, vocabulary=vocabularies.get(name, []))
             for name, characters in separators.items()
