@@ -1,9 +1,9 @@
-"""Thirty days of a simulated market with known rates, through training and daily refreshes.
+"""Thirty days of the demo's market with known rates, through training and daily refreshes.
 
     python -m benchmarks market EMPTY_FOLDER [SIZE FIRST_SEED SEEDS]
 
 Twelve advertisers have ten ads each. At SIZE 1, an ad has 200 impressions a day, and an advertiser
-about 30 conversions. After ten days of training, one copy of the market stays sound, and the other
+about 25 conversions. After ten days of training, one copy of the market stays sound, and the other
 meets every mishap. A score is given as a multiple of the same score in the sound copy, or of the
 truth where that has no such rows. With the first seed, a market without user ids follows.
 """
@@ -21,7 +21,14 @@ from pyspark.sql import SparkSession
 
 from benchmarks.grid import show
 from gace_core.spark.embedded import start_embedded
-from tests.support.market import BALLAST_RATE, PAGES, TRAINING_DAYS, Market, Mishap
+from tests.support.market import (
+    BALLAST_RATE,
+    EXPOSURES,
+    NEW_PAGE_SHARE,
+    TRAINING_DAYS,
+    Mishap,
+    Scenario,
+)
 
 DAYS, START, SALE_ENDS, PAGE_OPENS = 30, 12, 19, 24
 FROM_THEN_ON, ONCE = range(START, DAYS), range(START, START + 1)
@@ -33,6 +40,7 @@ MISHAPS = (
     Mishap("farm", "ad-40", ONCE),
     Mishap("daily_farm", "ad-50", FROM_THEN_ON),
     Mishap("view_farm", "ad-60", ONCE),
+    Mishap("nameless_farm", "ad-70", FROM_THEN_ON),
     Mishap("no_views", "late-0", ONCE),
     Mishap("star", "late-1", FROM_THEN_ON),
     Mishap("new_page", "app", range(PAGE_OPENS, DAYS)),
@@ -46,9 +54,9 @@ WITHOUT_USERS = (
 class Run:
     """A market's scores and alerts after each day."""
 
-    def __init__(self, spark: SparkSession, market: Market, days: int = DAYS) -> None:
+    def __init__(self, spark: SparkSession, market: Scenario) -> None:
         self.market, self.alerts, self.scores, self.on_app = market, {}, {}, {}
-        for day in range(TRAINING_DAYS, days):
+        for day in range(TRAINING_DAYS, DAYS):
             self.alerts[day] = market.night(spark, day)
             self.scores[day] = market.scores(day)
             if market.subjects("new_page", day):
@@ -83,38 +91,37 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
         yield f"Twice the {label}s, after three days", ratios[2]
         yield f"Twice the {label}s, three days after", ratios[SALE_ENDS - START + 2]
     yield "Farm, highest of six days", moved("ad-40", "click", week).max()
-    daily_farm = moved("ad-50", "click", FROM_THEN_ON)
-    yield "Daily farm, highest", daily_farm.max()
-    yield "Daily farm, highest from the fourth day", daily_farm[3:].max()
+    for name, ad in (("Daily farm", "ad-50"), ("Daily farm without ids", "ad-70")):
+        ratios = moved(ad, "click", FROM_THEN_ON)
+        yield f"{name}, highest", ratios.max()
+        yield f"{name}, highest from the fourth day", ratios[3:].max()
     yield "View farm, lowest of six days", moved("ad-60", "click", week).min()
     yield "No views, highest of six days", moved("late-0", "click", week).max()
-    for subject in ("firm-0", "firm-2", "firm-3", "ad-40", "ad-50", "ad-60", "late-0"):
+    for subject in ("firm-0", "firm-2", "firm-3", "ad-40", "ad-50", "ad-60", "ad-70", "late-0"):
         yield f"Days until an alert names {subject}", struck.days_to_alert(subject)
-    star = market.true_rates(pd.Index(["late-1"]), START)["click"].sum()
+    star = market.true_rates(START)["click"]["late-1"]
     days = (day for day in FROM_THEN_ON if struck.total(day, "late-1", "click") >= 0.8 * star)
     yield "Days until a star has 80%", next(days, float("nan")) - START + 1
-    usual = market.ads.index[-44:-14]
+    usual = market.ads.index[80:110]
+    true = {page: market.true_rates(DAYS, page)["click"][usual].sum() for page in EXPOSURES}
     for day in (PAGE_OPENS, PAGE_OPENS + 1, DAYS - 1):
-        true = PAGES["app"][0] * market.true_rates(usual, day)["click"].sum()
         name = f"New page over truth, day {day - PAGE_OPENS + 1}"
-        yield name, struck.on_app[day]["click"][usual].sum() / true
-    true = market.true_rates(usual, DAYS)["click"].sum()
+        yield name, struck.on_app[day]["click"][usual].sum() / true["home"] / NEW_PAGE_SHARE
     slots = [
-        sound.market.scores(DAYS - 1, page, slot)["click"][usual].sum() / true / exposure
-        for page in ("home", "search")
-        for slot, exposure in enumerate(PAGES[page][1], start=1)
+        sound.market.scores(DAYS - 1, page, slot)["click"][usual].sum() / true[page] / exposure
+        for page, exposures in EXPOSURES.items()
+        for slot, exposure in enumerate(exposures, start=1)
     ]
     yield "Worst slot over truth", worst(pd.Series(slots))
     yield "Alerts in the sound market", sum(map(len, sound.alerts.values()))
 
 
 def without_users(folder: Path, size: float, seed: int) -> None:
-    market, spark = Market(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
+    market, spark = Scenario(folder, seed, WITHOUT_USERS, size, has_users=False), start_embedded()
     market.open(spark)
-    # The next night would refuse the fall in volume as the huge ads end, until it is accepted.
-    run = Run(spark, market, START + 9)
+    run = Run(spark, market)
     ads = [["ad-40"], ["ad-50"], ["late-0"], ["late-2", "late-3"], market.ads.index[70:120]]
-    true = market.true_rates(market.ads.index, START)["click"]
+    true = market.true_rates(START)["click"]
     true[["late-2", "late-3"]] = BALLAST_RATE
     lines = [
         [day, *(scores["click"][own].sum() / true[own].sum() for own in ads)]
@@ -126,7 +133,7 @@ def without_users(folder: Path, size: float, seed: int) -> None:
 
 
 def with_users(folder: Path, size: float, seed: int) -> dict[str, float]:
-    sound, spark = Market(folder / "sound", seed, size=size), start_embedded()
+    sound, spark = Scenario(folder / "sound", seed, size=size), start_embedded()
     sound.open(spark)
     copy = shutil.copytree(sound.folder, folder / "struck")
     runs = Run(spark, sound), Run(spark, replace(sound, folder=copy, mishaps=MISHAPS))

@@ -12,7 +12,7 @@ from gace_core import Ranker, cli
 from gace_core.commands.demo import simulation
 from gace_core.config.loading import load_config
 from gace_core.spark import session, tasks
-from tests.support.helpers import TEXT_MODEL, command, configure, table
+from tests.support.helpers import TEXT_MODEL, command, configure, table, with_positions
 from tests.support.reports import simulate_report
 
 pytestmark = pytest.mark.spark
@@ -28,7 +28,7 @@ def impressions_site(folder):
     """Return the files of each day, the configuration's sections, and some visits."""
     ads = simulation.simulate_ads(60, seed=0).assign(launch_day=np.arange(60) // 7)
     log = simulation.simulate_impressions(ads, simulation.simulate_placements(ads, 0), 9000, 80, 0)
-    log = simulation.in_slots(log, 0)
+    log = with_positions(log, 0)
     orders = simulation.simulate_orders(log, ads, 0)
     for rows in (log, orders):
         rows["time"] = pd.to_datetime(rows["time"]) + SHIFT

@@ -13,7 +13,7 @@ from gace_core.ingest.stage import ingest
 from gace_core.warehouse.log_rows import read_log
 from gace_core.warehouse.outages import name_of, of_label, standing, stored_outages
 from gace_core.warehouse.tables import Warehouse
-from tests.support.market import TRAINING_DAYS, Market, Mishap, date_of
+from tests.support.market import TRAINING_DAYS, Mishap, Scenario, date_of
 
 MISHAPS = (
     Mishap("farm", "ad-1", range(8, 9)),
@@ -41,7 +41,7 @@ def marks_of(market):
 
 
 def test_farms_and_clicks_without_views_are_named_left_out_and_can_be_accepted(spark, tmp_path):
-    market = Market(tmp_path, mishaps=MISHAPS)
+    market = Scenario(tmp_path, mishaps=MISHAPS)
     market.deliver_first_days()
     assert "ad 'late-0' has clicks without views" in str(check(spark, market.config))
     assert "ad 'ad-1' has a crowd of visitors" in str(ingest(spark, market.config))
@@ -67,7 +67,7 @@ def test_farms_and_clicks_without_views_are_named_left_out_and_can_be_accepted(s
 
 
 def test_without_user_ids_a_farm_shows_against_the_ads_own_past(spark, tmp_path):
-    market = Market(tmp_path, mishaps=MISHAPS, has_users=False)
+    market = Scenario(tmp_path, mishaps=MISHAPS, has_users=False)
     market.deliver_first_days()
     ingest(spark, market.config)
     assert marks_of(market) == {
@@ -79,7 +79,7 @@ def test_without_user_ids_a_farm_shows_against_the_ads_own_past(spark, tmp_path)
 
 def test_farms_do_not_vouch_for_each_other_where_real_strangers_are_few(spark, tmp_path):
     farms = tuple(Mishap("daily_farm", f"ad-{n}", range(8, 99)) for n in range(4))
-    market = Market(tmp_path, mishaps=farms, size=0.5)
+    market = Scenario(tmp_path, mishaps=farms, size=0.5)
     market.deliver_first_days()
     for path in (tmp_path / "log").iterdir():
         rows = pd.read_parquet(path)
@@ -94,13 +94,15 @@ def test_farms_do_not_vouch_for_each_other_where_real_strangers_are_few(spark, t
 
 
 def test_an_ad_for_new_visitors_and_one_eager_user_are_no_farm(spark, tmp_path):
-    market = Market(tmp_path, mishaps=(Mishap("star", "late-1", range(99)),))
+    market = Scenario(tmp_path, mishaps=(Mishap("star", "late-1", range(99)),))
     market.deliver_first_days()
     for path in (tmp_path / "log").iterdir():
         rows = pd.read_parquet(path)
         is_aimed = rows["ad_id"].isin(["ad-1", "late-1"])
-        rows["user_id"] = rows["user_id"].mask(is_aimed, rows["id"])
-        bot = rows[:300].assign(user_id="bot", ad_id="ad-2", click=1, id="bot" + rows["id"])
+        rows["user_id"] = rows["user_id"].mask(is_aimed, rows["impression_id"])
+        bot = rows[:300].assign(
+            user_id="bot", ad_id="ad-2", click=1, impression_id="bot" + rows["impression_id"]
+        )
         pd.concat([rows, bot]).to_parquet(path)
     ingest(spark, market.config)
     assert not outages_of(market)
@@ -108,7 +110,7 @@ def test_an_ad_for_new_visitors_and_one_eager_user_are_no_farm(spark, tmp_path):
 
 def test_huge_and_poor_ads_end_and_begin_without_an_outage_but_a_flood_is_one(spark, tmp_path):
     ballast = tuple(Mishap("ballast", ad, range(11)) for ad in ("late-2", "late-3"))
-    market = Market(tmp_path, mishaps=ballast, size=0.1, has_users=False)
+    market = Scenario(tmp_path, mishaps=ballast, size=0.1, has_users=False)
     market.deliver_first_days()
     train_vgae(spark, market.config)
     rates = [market.log_of(day)["click"].mean() for day in (10, 11)]
@@ -136,7 +138,7 @@ def test_huge_and_poor_ads_end_and_begin_without_an_outage_but_a_flood_is_one(sp
 
 
 def test_a_farm_that_is_too_small_for_one_day_is_marked_from_its_first(spark, tmp_path):
-    market = Market(tmp_path, mishaps=(Mishap("daily_farm", "ad-2", range(9, 99)),), size=0.1)
+    market = Scenario(tmp_path, mishaps=(Mishap("daily_farm", "ad-2", range(9, 99)),), size=0.1)
     market.deliver_first_days()
     ingest(spark, market.config)
     assert not marks_of(market)
@@ -148,7 +150,7 @@ def test_a_farm_that_is_too_small_for_one_day_is_marked_from_its_first(spark, tm
 
 def test_without_user_ids_a_daily_farm_is_held_for_a_week(spark, tmp_path):
     farm = Mishap("daily_farm", "ad-2", range(9, 99))
-    market = Market(tmp_path, mishaps=(farm,), size=0.5, has_users=False)
+    market = Scenario(tmp_path, mishaps=(farm,), size=0.5, has_users=False)
     market.deliver_first_days()
     for day in range(TRAINING_DAYS - 1, 18):
         market.deliver(day)

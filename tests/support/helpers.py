@@ -15,6 +15,9 @@ import yaml
 
 from gace_core import Ranker
 from gace_core.commands.demo.simulation import (
+    EXPOSURES,
+    PAGES,
+    in_slots,
     simulate_ads,
     simulate_impressions,
     simulate_placements,
@@ -38,6 +41,12 @@ from gace_core.warehouse.tables import Warehouse
 ROOT = Path(__file__).parents[2]
 TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 QUICK = {"vgae": {"epochs": 4}, "ctr": {"epochs": 2}}
+
+
+def with_positions(log, seed):
+    """Put a simulated log's rows into slots, and take away the clicks that those cost."""
+    log = in_slots(log, dict.fromkeys(PAGES, EXPOSURES), seed)
+    return log.assign(click=log["click"] * log.pop("is_seen"))
 
 
 def configure(folder, overrides=(), **sections):

@@ -1,4 +1,4 @@
-"""The simulated market's ads in lists, where the true worth of any order is known."""
+"""Ads in lists, where the true worth of any order is known."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 from scipy.special import expit, logit
 
+from gace_core.commands.demo.simulation import START
 from gace_core.evaluate.earnings import earnings_of, listed_rows
 from gace_core.evaluate.results import COUNTERS, MODEL, Earnings
 from gace_core.evaluate.slot_errors import SlotErrors
@@ -17,8 +18,10 @@ from gace_core.model.positions import PositionEffect
 from gace_core.spark.local_rows import from_arrow
 from gace_core.training.features.outcomes import position_cells
 from gace_core.warehouse.log_rows import with_exposure
-from tests.support.market import FIRST_DAY, LATE_ADS, PAGES, Market
 
+ADS, ADVERTISERS = 120, 12
+USUAL_LOGITS = {"rate": -2.65, "conversion_rate": -0.85}
+EXPOSURES = {"home": [1, 0.55, 0.35], "search": [1, 0.97, 0.95]}
 SLOTS, DAYS, TRAINING_DAYS, USERS = 3, 10, 7, 3000
 ARM = ("deepfm", "gace")
 # The deviation of the error in each ranker's logits.
@@ -47,12 +50,17 @@ class Listings:
 
     @cached_property
     def ads(self) -> pd.DataFrame:
-        market = Market(Path(), self.seed)
-        ads = market.ads.drop(LATE_ADS)
-        prices = np.random.default_rng([self.seed, 1]).lognormal(3, 0.5, len(ads))
-        rates = market.true_rates(ads.index, 0)
-        ads = ads.assign(rate=rates["click"], conversion_rate=rates["conversion"], price=prices)
-        return ads.sort_values("rate", ascending=False).reset_index()
+        random, owner = np.random.default_rng(self.seed), np.arange(ADS) * ADVERTISERS // ADS
+        ads = {
+            "ad_id": [f"ad-{number}" for number in range(ADS)],
+            "advertiser": [f"firm-{number}" for number in owner],
+            "category": [f"kind-{number % 4}" for number in owner],
+            "price": np.random.default_rng([self.seed, 1]).lognormal(3, 0.5, ADS),
+        }
+        for name, usual in USUAL_LOGITS.items():
+            of_owner = random.normal(0, 0.2, ADVERTISERS)[owner]
+            ads[name] = expit(usual + of_owner + random.normal(0, 0.2, ADS))
+        return pd.DataFrame(ads).sort_values("rate", ascending=False, ignore_index=True)
 
     @cached_property
     def log(self) -> pd.DataFrame:
@@ -72,7 +80,7 @@ class Listings:
             "user_id": user.astype(str),
             "eagerness": random.lognormal(0, 0.4, USERS)[user],
             "page_id": random.choice(["home", "search"], self.lists),
-            "time": pd.Timestamp(FIRST_DAY, tz="UTC") + pd.to_timedelta(days, "D").round("ms"),
+            "time": START + pd.to_timedelta(days, "D").round("ms"),
             "is_test": days >= TRAINING_DAYS,
         }
         log = pd.DataFrame({name: np.repeat(column, SLOTS) for name, column in visits.items()})
@@ -143,6 +151,6 @@ class Listings:
 
 
 def _chances(rows: pd.DataFrame, positions: pd.Series) -> pd.Series:
-    exposures = pd.DataFrame({name: slots for name, (_, slots) in PAGES.items()})
+    exposures = pd.DataFrame(EXPOSURES)
     page = exposures.columns.get_indexer(rows["page_id"])
     return rows["rate"] * rows["eagerness"] * exposures.to_numpy()[positions.astype(int) - 1, page]

@@ -1,43 +1,52 @@
-"""A market of advertisers whose true rates are known, and the mishaps that may befall it."""
+"""The demo's market with steady advertisers, the mishaps that may befall it, and its operator."""
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
-from scipy.special import expit
 
 import gace_core
+from gace_core.commands.demo import simulation
+from gace_core.commands.demo.market import Market, as_logged, day_of
 from gace_core.commands.nightly import nightly
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import train_ctr
 from gace_core.config import Config
 from tests.support.recounts import alerts
 
-FIRST_DAY, TRAINING_DAYS = date(2025, 3, 1), 10
+TRAINING_DAYS = simulation.DAYS
 ADVERTISERS, ADS_EACH, SHOWN_A_DAY, USERS = 12, 10, 200, 6000
-CLICK_LOGIT, CONVERSION_LOGIT, DELAY_SECONDS = -2.65, -0.85, (900, 100_000)
-# Each page's share of an ad's clicks, and the exposures of its slots.
-PAGES = {
-    "home": (1.0, [1, 0.55, 0.35]),
-    "search": (1.0, [1, 0.97, 0.95]),
-    "app": (0.3, [1, 0.75, 0.6]),
+USUAL_ADS = ADVERTISERS * ADS_EACH
+# Slots matter on one page, and hardly on the other.
+EXPOSURES = {"home": (1, 0.55, 0.35), "checkout": (1, 0.97, 0.95)}
+# A new page gets this share of the home page's clicks, and half as many impressions.
+NEW_PAGE_SHARE = 0.3
+# These run only in a mishap. Each has the appeal of a plain ad, and belongs to this advertiser.
+LATE_ADS = {"late-0": 7, "late-1": 11, "late-2": 10, "late-3": 10}
+STAR_FACTOR, BALLAST_RATE = 5, 0.001
+# One in so many visits comes from somebody who is never seen again.
+ONE_TIME_VISITS = 10
+# Each kind of false rows, with their number a day and their click rate.
+FALSE_ROWS = {
+    "farm": (200, 1),
+    "daily_farm": (50, 1),
+    "nameless_farm": (50, 1),
+    "view_farm": (500, 0),
+    "no_views": (35, 1),
+    "ballast": (70_000, BALLAST_RATE),
 }
-LATE_ADS = [f"late-{number}" for number in range(4)]
-# The first, whose views go missing, must not share its advertiser with the star.
-LATE_ADS_OWNERS = (7, 11, 11, 11)
-ONE_TIME_VISITORS = 0.1
-# This is the click rate of a huge, poor ad.
-BALLAST_RATE = 0.001
+# Scores and true rates are means over so many users.
+ASKED_USERS = 60
 CONFIGURATION = """\
 warehouse: warehouse
 impressions:
   path: log
-  columns: {{user_id: {user_id}, position: position, impression_id: id}}
-conversions: {{path: orders, columns: {{impression_id: id}}}}
+  columns: {{user_id: {user_id}, position: position, impression_id: impression_id}}
+conversions: {{path: orders, columns: {{impression_id: impression_id}}}}
 ads: {{path: ads.csv, categorical: [advertiser, category]}}
 scoring: {{top: 0}}
 ctr: {{epochs: 3}}
@@ -52,9 +61,24 @@ class Mishap:
     days: range
 
 
+@cache
+def _market(seed: int, size: float) -> Market:
+    shown = round(USUAL_ADS * SHOWN_A_DAY * size)
+    return Market(USUAL_ADS, 0, round(USERS * size), shown, seed, EXPOSURES)
+
+
+@lru_cache(maxsize=2)
+def _visits(seed: int, size: float, delivery: int) -> pd.DataFrame:
+    return _market(seed, size).visits(delivery)
+
+
 @dataclass(frozen=True)
-class Market:
-    """With a `size` of 1, an advertiser has about 30 conversions a day."""
+class Scenario:
+    """With a `size` of 1, an advertiser has about 25 conversions a day.
+
+    A mishap only adds rows, clicks or orders, or takes orders away. All else stays as it is in the
+    sound market, so that two scenarios with one seed differ by their mishaps alone.
+    """
 
     folder: Path
     seed: int = 0
@@ -62,108 +86,113 @@ class Market:
     size: float = 1
     has_users: bool = True
 
+    @property
+    def market(self) -> Market:
+        return _market(self.seed, self.size)
+
     @cached_property
     def config(self) -> Config:
         return gace_core.load_config(self.folder / "gace.yaml")
 
     @cached_property
     def ads(self) -> pd.DataFrame:
-        """The LATE_ADS run only in a mishap."""
-        random, count = np.random.default_rng(self.seed), ADVERTISERS * ADS_EACH
-        owner = np.r_[np.arange(count) // ADS_EACH, LATE_ADS_OWNERS]
-        ads = {
-            "advertiser": [f"firm-{n}" for n in owner],
-            "category": [f"kind-{n % 4}" for n in owner],
-        }
-        for name, usual in (("click_logit", CLICK_LOGIT), ("conversion_logit", CONVERSION_LOGIT)):
-            ads[name] = (
-                usual
-                + random.normal(0, 0.2, ADVERTISERS)[owner]
-                + random.normal(0, 0.2, len(owner))
-            )
-        ids = [f"ad-{number}" for number in range(count)] + LATE_ADS
-        return pd.DataFrame(ads, index=pd.Index(ids, name="ad_id"))
+        """Ads are named by their number, so `ad-30` to `ad-39` are those of `firm-3`."""
+        late = simulation.simulate_ads(len(LATE_ADS), self.seed, USUAL_ADS).assign(appeal=0.0)
+        ads = pd.concat([self.market.new_ads(0), late]).rename(columns={"ad_id": "market_id"})
+        owners = [*np.arange(USUAL_ADS) // ADS_EACH, *LATE_ADS.values()]
+        names = [*(f"ad-{number}" for number in range(USUAL_ADS)), *LATE_ADS]
+        ads = ads.assign(advertiser=[f"firm-{owner}" for owner in owners], ad_id=names)
+        return ads.set_index("ad_id")
 
     def subjects(self, kind: str, day: int) -> list[str]:
         return [one.subject for one in self.mishaps if one.kind == kind and day in one.days]
 
-    def true_rates(self, ads: pd.Index, day: int) -> pd.DataFrame:
-        """Return each ad's `click` rate in the home page's top slot, and its `conversion` rate."""
-        own = self.ads.loc[ads]
-        click = expit(own["click_logit"]) * (
-            1 + own["advertiser"].isin(self.subjects("click_sale", day))
+    def true_rates(self, day: int, page: str = "home") -> pd.DataFrame:
+        """Return each ad's `click` rate in a page's top slot, and its `conversion` rate."""
+        visits = self.ads.reset_index().merge(self.market.audience[:ASKED_USERS], "cross")
+        chances = simulation.click_chances(visits.assign(page_id=page))
+        chances = (chances * self._click_factors(visits, day)).clip(upper=1)
+        sells = 1 + self.ads["advertiser"].isin(self.subjects("sale", day))
+        conversion = simulation.conversion_chances(self.ads) * sells
+        click = chances.groupby(visits["ad_id"]).mean()[self.ads.index]
+        return pd.DataFrame({"click": click, "conversion": conversion})
+
+    def _click_factors(self, rows: pd.DataFrame, day: int) -> pd.Series:
+        has_sale = rows["ad_id"].map(self.ads["advertiser"]).isin(self.subjects("click_sale", day))
+        return (1 + has_sale).mask(rows["ad_id"].isin(self.subjects("star", day)), STAR_FACTOR)
+
+    def _sound_visits(self, day: int) -> pd.DataFrame:
+        visits = _visits(self.seed, self.size, max(0, day - TRAINING_DAYS + 1))
+        visits, names = (
+            visits[day_of(visits) == day],
+            pd.Series(self.ads.index, self.ads["market_id"]),
         )
-        click = click.mask(own.index.isin(self.subjects("star", day)), 5 * expit(CLICK_LOGIT))
-        sells = 1 + own["advertiser"].isin(self.subjects("sale", day))
-        return pd.DataFrame(
-            {
-                "click": click,
-                "conversion": (expit(own["conversion_logit"]) * sells).clip(upper=0.95),
-            }
-        )
+        return visits.assign(ad_id=visits["ad_id"].map(names))
+
+    def _further_visits(self, day: int) -> list[pd.DataFrame]:
+        """Return those of stars and of new pages."""
+
+        def visits_to(ads: list[str], page: str, count: float, name: str) -> pd.DataFrame:
+            # Another seed gives draws that have nothing to do with the market's own.
+            seed, placements = 1000 * (1 + self.seed) + day, pd.DataFrame({"ad_id": ads})
+            visits = simulation.simulate_visits(
+                self.ads.reset_index(),
+                placements.assign(page_id=page),
+                round(count * self.size),
+                self.market.audience,
+                seed,
+                (day, day + 1),
+            )
+            ids = f"{name}-{day}-" + visits.index.astype(str)
+            return simulation.in_slots(visits, EXPOSURES, seed).assign(impression_id=ids)
+
+        parts = [visits_to([ad], "home", SHOWN_A_DAY, ad) for ad in self.subjects("star", day)]
+        for page in self.subjects("new_page", day):
+            ads = list(self.ads.index[:USUAL_ADS])
+            visits = visits_to(ads, "home", USUAL_ADS * SHOWN_A_DAY / 4, page)
+            parts.append(visits.assign(page_id=page, chance=NEW_PAGE_SHARE * visits["chance"]))
+        return parts
+
+    def _real_log(self, day: int) -> pd.DataFrame:
+        visits = pd.concat([self._sound_visits(day), *self._further_visits(day)], ignore_index=True)
+        log = as_logged(visits.assign(chance=visits["chance"] * self._click_factors(visits, day)))
+        is_one_time = log.index % ONE_TIME_VISITS == 0
+        return log.assign(user_id=log["user_id"].mask(is_one_time, "fresh-" + log["impression_id"]))
 
     def log_of(self, day: int) -> pd.DataFrame:
-        random = np.random.default_rng([self.seed, day])
-        running = [*self.ads.index.drop(LATE_ADS), *self.subjects("star", day)]
-        ads = pd.Index(running).repeat(round(SHOWN_A_DAY * self.size))
-        page = random.choice(["home", "search", *self.subjects("new_page", day)], len(ads))
-        slot, rates = random.integers(3, size=len(ads)), self.true_rates(ads, day)
-        shares = pd.DataFrame(
-            {name: share * np.array(slots) for name, (share, slots) in PAGES.items()}
-        )
-        chance = (
-            rates["click"].to_numpy() * shares.to_numpy()[slot, shares.columns.get_indexer(page)]
-        )
-        regular = random.integers(round(USERS * self.size), size=len(ads)).astype(str)
-        is_regular = random.random(len(ads)) >= ONE_TIME_VISITORS
-        rows = pd.DataFrame(
-            {
-                "user_id": np.where(is_regular, regular, None),
-                "ad_id": ads,
-                "page_id": page,
-                "position": slot + 1,
-                "click": (random.random(len(ads)) < chance).astype(int),
-                "converts": random.random(len(ads)) < rates["conversion"].to_numpy(),
-            }
-        )
-        rows = pd.concat([rows, *self._false_rows(day)], ignore_index=True)
-        ids = f"{day}-" + rows.index.astype(str).to_series()
-        seconds = pd.to_timedelta(random.uniform(0, 86_400, len(rows)).round(3), "s")
-        return rows.assign(
-            id=ids.to_numpy(),
-            user_id=rows["user_id"].fillna(pd.Series(("fresh-" + ids).to_numpy())),
-            time=pd.Timestamp(date_of(day), tz="UTC") + seconds,
-        )
-
-    def _false_rows(self, day: int) -> list[pd.DataFrame]:
-        """Return those of farms, of an ad whose views are not logged, and of huge, poor ads."""
-        kinds = {
-            "farm": (200, 1),
-            "daily_farm": (50, 1),
-            "view_farm": (500, 0),
-            "no_views": (35, 1),
-            "ballast": (70_000, BALLAST_RATE),
-        }
-        visit = {"page_id": "home", "position": 1, "converts": False}
-
-        def clicks(rows: int, rate: float) -> np.ndarray:
-            return (np.arange(rows) < round(rows * rate)).astype(int)
-
-        return [
-            pd.DataFrame({"ad_id": ad, "click": clicks(round(count * self.size), rate)} | visit)
-            for kind, (count, rate) in kinds.items()
+        false_rows = (
+            self._false_rows(kind, ad, day)
+            for kind in FALSE_ROWS
             for ad in self.subjects(kind, day)
-        ]
-
-    def orders_from(self, log: pd.DataFrame, day: int) -> pd.DataFrame:
-        """Return the conversions that a day's clicks bring, as their pixels report them."""
-        random, orders = (
-            np.random.default_rng([self.seed, day, 1]),
-            log.query("click == 1 and converts"),
         )
-        seconds = random.exponential(random.choice(DELAY_SECONDS, len(orders))).round(3)
-        orders = orders.assign(time=orders["time"] + pd.to_timedelta(seconds, "s"))
-        orders = orders.assign(day=(orders["time"] - pd.Timestamp(FIRST_DAY, tz="UTC")).dt.days)
+        return pd.concat([self._real_log(day), *false_rows], ignore_index=True)
+
+    def _false_rows(self, kind: str, ad: str, day: int) -> pd.DataFrame:
+        """Return those of a farm, of an ad whose views are not logged, or of a huge, poor ad."""
+        count, rate = round(FALSE_ROWS[kind][0] * self.size), FALSE_ROWS[kind][1]
+        ids = f"{kind}-{ad}-{day}-" + pd.RangeIndex(count).astype(str)
+        days = np.random.default_rng([self.seed, day, *ad.encode()]).uniform(day, day + 1, count)
+        rows = {
+            "impression_id": ids,
+            "user_id": None if kind == "nameless_farm" else "fresh-" + ids,
+            "time": (simulation.START + pd.to_timedelta(days, "D")).floor("ms"),
+            "click": (np.arange(count) < round(count * rate)).astype(int),
+        }
+        return pd.DataFrame(rows).assign(ad_id=ad, page_id="home", position=1)
+
+    def _orders_from(self, day: int) -> pd.DataFrame:
+        """Return the conversions that a day's clicks bring, as their pixels report them."""
+        log, sound = self._real_log(day), as_logged(self._sound_visits(day)).query("click == 1")
+        is_further = (log["click"] == 1) & ~log["impression_id"].isin(sound["impression_id"])
+        has_sale = log["ad_id"].map(self.ads["advertiser"]).isin(self.subjects("sale", day))
+        # A sale gives each click a second draw, which doubles its conversions.
+        ads, seed = self.ads.reset_index(), 1000 * self.seed + 3 * day
+        orders = pd.concat(
+            simulation.simulate_orders(clicks, ads, seed + at)
+            for at, clicks in enumerate([sound, log[is_further], log[has_sale]])
+            if clicks["click"].any()
+        )
+        orders = orders.assign(time=pd.to_datetime(orders["time"]), day=day_of(orders))
         advertiser = orders["ad_id"].map(self.ads["advertiser"])
 
         def met_by(kind: str) -> np.ndarray:
@@ -172,7 +201,7 @@ class Market:
 
         twins = orders[met_by("twin_pixel")]
         twins = twins.assign(time=twins["time"] + pd.Timedelta(seconds=2))
-        return pd.concat([orders[~met_by("dead_pixel")], twins])[["id", "time", "day"]]
+        return pd.concat([orders[~met_by("dead_pixel")], twins])[["impression_id", "time", "day"]]
 
     @cached_property
     def _orders(self) -> dict[int, pd.DataFrame]:
@@ -180,15 +209,13 @@ class Market:
 
     def _orders_of(self, day: int) -> pd.DataFrame:
         if day not in self._orders:
-            self._orders[day] = self.orders_from(self.log_of(day), day)
+            self._orders[day] = self._orders_from(day)
         return self._orders[day]
 
     def deliver(self, day: int) -> None:
-        log = self.log_of(day)
-        self._orders[day] = self.orders_from(log, day)
         orders = pd.concat(map(self._orders_of, range(max(0, day - 7), day + 1)))
         orders = orders[orders["day"] == day].drop(columns="day")
-        for name, rows in (("log", log.drop(columns="converts")), ("orders", orders)):
+        for name, rows in (("log", self.log_of(day)), ("orders", orders)):
             (self.folder / name).mkdir(parents=True, exist_ok=True)
             rows.to_parquet(self.folder / f"{name}/{day}.parquet", index=False)
 
@@ -217,7 +244,7 @@ class Market:
         ranker = gace_core.Ranker.load(self.folder / "warehouse/exports", check_every=None)
         noon = pd.Timestamp(date_of(day + 1), tz="UTC") + pd.Timedelta(hours=12)
         visit = {"page_id": page, "ads": self.ads.index, "time": noon, "position": position}
-        users = [str(number) for number in range(20)] if self.has_users else [None]
+        users = self.market.audience["user_id"][:ASKED_USERS] if self.has_users else [None]
         scores = {
             target: np.mean(
                 [ranker.score(user_id=user, target=target, **visit) for user in users], 0
@@ -228,4 +255,4 @@ class Market:
 
 
 def date_of(day: int) -> date:
-    return FIRST_DAY + timedelta(day)
+    return simulation.START.date() + timedelta(day)

@@ -29,7 +29,7 @@ from gace_core.serve.application import application
 from gace_core.update.scorers import replaying_scorer
 from gace_core.update.target import Target
 from gace_core.warehouse.tables import Warehouse
-from tests.support.helpers import QUICK, configure, state_of, table
+from tests.support.helpers import QUICK, configure, state_of, table, with_positions
 
 VISIT = {"user_id": "user-00007", "page_id": "home"}
 ADS = ["ad-00003", "unshown", {"ad_id": "x1", "category": "pets"}]
@@ -62,7 +62,7 @@ def site(spark, tmp_path_factory):
     folder, ads = tmp_path_factory.mktemp("conversions"), simulation.simulate_ads(60, seed=2)
     placements = simulation.simulate_placements(ads, seed=2)
     log = simulation.simulate_impressions(ads, placements, 40_000, 2000, seed=2, days=(0, 12))
-    log, config = simulation.in_slots(log, seed=2), settings(folder)
+    log, config = with_positions(log, seed=2), settings(folder)
     orders = simulation.simulate_orders(log, ads, seed=2)
     orders.to_csv(folder / "orders.csv", index=False)
     unshown = pd.DataFrame({"ad_id": ["unshown"], "category": "pets"})

@@ -13,7 +13,7 @@ from scipy.special import logit
 from gace_core import Ranker
 from gace_core.commands.forget import forget
 from gace_core.commands.status import status
-from tests.support.market import PAGES, TRAINING_DAYS, Market, Mishap, date_of
+from tests.support.market import EXPOSURES, TRAINING_DAYS, Mishap, Scenario, date_of
 from tests.support.recounts import calibration_error
 
 START = TRAINING_DAYS + 1
@@ -30,7 +30,7 @@ MISHAPS = (
 
 @pytest.fixture(scope="module")
 def days(spark, tmp_path_factory):
-    market = Market(tmp_path_factory.mktemp("market"), mishaps=MISHAPS)
+    market = Scenario(tmp_path_factory.mktemp("market"), mishaps=MISHAPS)
     market.open(spark)
     alerts, scores = {}, {}
     for day in range(TRAINING_DAYS, LAST + 1):
@@ -65,15 +65,15 @@ def test_broken_tracking_moves_no_score_and_a_sale_is_followed(days):
 
 
 def test_each_page_has_its_own_slots(days):
-    for page in ("home", "search"):
+    for page, exposures in EXPOSURES.items():
         by_slot = [days.market.scores(LAST, page, slot)["click"].sum() for slot in (1, 2, 3)]
-        assert np.divide(by_slot, by_slot[0]) == pytest.approx(PAGES[page][1], rel=0.1)
+        assert np.divide(by_slot, by_slot[0]) == pytest.approx(exposures, rel=0.1)
 
 
 def test_the_parts_add_up_to_the_served_logit_with_its_corrections(days):
     ranker = Ranker.load(days.market.folder / "warehouse/exports", check_every=None)
     visit = {
-        "user_id": "7",
+        "user_id": "user-00007",
         "page_id": "home",
         "position": 2,
         "time": pd.Timestamp(date_of(LAST + 1), tz="UTC"),

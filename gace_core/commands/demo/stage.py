@@ -3,20 +3,12 @@
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 
 from gace_core import storage
-from gace_core.commands.demo.simulation import (
-    DAYS,
-    START,
-    in_slots,
-    simulate_ads,
-    simulate_impressions,
-    simulate_orders,
-    simulate_placements,
-)
+from gace_core.commands.demo.market import Market, day_of, days_of
+from gace_core.commands.demo.simulation import DAYS, TIME_FORMAT
 from gace_core.commands.refresh import refresh
 from gace_core.commands.training import run
 from gace_core.config import Config
@@ -27,14 +19,8 @@ from gace_core.evaluate.verdict import verdict
 from gace_core.logs import log
 from gace_core.warehouse.tables import Warehouse
 
-SEED = 0
-ADS = 600
-USERS = 1500
-IMPRESSIONS = 60_000
 ADS_PER_DAY = 25
-LIFE_DAYS = 1.5
-# How far ads differ in what neither text nor attributes show, so that only clicks can tell.
-HIDDEN_APPEAL = 0.5
+MARKET = Market(first_ads=600, ads_a_day=ADS_PER_DAY, users=1500, impressions_a_day=6000)
 NOTICE = "The demo's log is simulated. Its figures show the output, not how good the method is."
 CONFIGURATION = """\
 # Written by `gace demo` for its simulated log. Copy it, and point the paths at your own files.
@@ -104,46 +90,17 @@ def _is_demo(config_path: str) -> bool:
 
 
 def _deliver(folder: str, number: int) -> None:
-    """The first DAYS days as number 0, and then one day at a time."""
-    catalogues = [_ads_of(delivery) for delivery in range(number + 1)]
-    bookings = [simulate_placements(ads, SEED) for ads in catalogues]
-    logs = [_log_of(catalogues[:count], bookings[:count]) for count in range(1, number + 2)]
     # Some of these days' orders come from the clicks of earlier ones.
-    orders = pd.concat(simulate_orders(log, pd.concat(catalogues), SEED) for log in logs)
-    day = (pd.to_datetime(orders["time"]) - START).dt.days
+    orders = pd.concat(map(MARKET.orders, range(number + 1)))
+    orders = orders[day_of(orders).between(*days_of(number), "left")]
     name = f"day-{number}" if number else "catalogue"
     suffix = f"-{name}" if number else ""
-    _write_csv(catalogues[-1][["ad_id", "title", "category", "price"]], f"{folder}/ads/{name}.csv")
-    _write_csv(bookings[-1], f"{folder}/placements/{name}.csv")
-    _write_csv(logs[-1], f"{folder}/impressions{suffix}.csv")
-    _write_csv(orders[day.between(*_days_of(number), "left")], f"{folder}/orders{suffix}.csv")
-
-
-def _log_of(catalogues: list[pd.DataFrame], bookings: list[pd.DataFrame]) -> pd.DataFrame:
-    """Return the impressions that are delivered with the last of these catalogues."""
-    number = len(catalogues) - 1
-    start, end = _days_of(number)
-    rows = round(IMPRESSIONS * (end - start) / DAYS) + number
-    log = simulate_impressions(
-        pd.concat(catalogues), pd.concat(bookings), rows, USERS, SEED, (start, end), LIFE_DAYS
-    )
-    return in_slots(log, SEED)
-
-
-def _days_of(number: int) -> tuple[int, int]:
-    return (DAYS + number - 1 if number else 0), DAYS + number
-
-
-def _ads_of(number: int) -> pd.DataFrame:
-    count, first = (ADS_PER_DAY, ADS + (number - 1) * ADS_PER_DAY) if number else (ADS, 0)
-    ads = simulate_ads(count, SEED, first)
-    random = np.random.default_rng([SEED, number])
-    start, end = _days_of(number)
-    return ads.assign(
-        launch_day=random.uniform(start if number else -LIFE_DAYS, end, count),
-        appeal=ads["appeal"] + random.normal(0, HIDDEN_APPEAL, count),
-    )
-
-
-def _write_csv(table: pd.DataFrame, path: str) -> None:
-    storage.write_bytes(path, table.to_csv(index=False).encode())
+    files = {
+        f"ads/{name}": MARKET.new_ads(number)[["ad_id", "title", "category", "price"]],
+        f"placements/{name}": MARKET.new_placements(number),
+        f"impressions{suffix}": MARKET.log(number).drop(columns="impression_id"),
+        f"orders{suffix}": orders.drop(columns="impression_id"),
+    }
+    for path, table in files.items():
+        text = table.to_csv(index=False, date_format=TIME_FORMAT)
+        storage.write_bytes(f"{folder}/{path}.csv", text.encode())
