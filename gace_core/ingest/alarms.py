@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gace_core import storage
 from gace_core.errors import InputError
@@ -23,6 +24,8 @@ class Alarm:
     file: str | None = None
     """The file of the log that is to blame, if one is."""
     is_of_empty_day: bool = False
+    is_of_volume: bool = False
+    """A day has far more or fewer impressions than usual, which some large ads may explain."""
 
     def __str__(self) -> str:
         return f"{self.file}: {self.text}" if self.file else self.text
@@ -31,8 +34,13 @@ class Alarm:
 class BrokenInputs(InputError):
     def __init__(self, message: str, alarms: Sequence[Alarm]) -> None:
         super().__init__(message)
+        self._alarms = list(alarms)
         self.causes = {alarm.file: alarm.text for alarm in alarms if alarm.file}
         self.has_empty_days = any(alarm.is_of_empty_day for alarm in alarms)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would otherwise call the constructor with the message alone."""
+        return type(self), (*self.args, self._alarms), vars(self)
 
 
 def is_far(new: float, usual: float, factor: float) -> bool:
