@@ -30,7 +30,12 @@ from gace_core.ingest.repeated_totals import require_told_apart
 from gace_core.ingest.rows import WITHOUT_COLUMN
 from gace_core.ingest.staging import Staged, Stretch
 from gace_core.ingest.stored_traffic import stored_traffic, traffic_of
-from gace_core.ingest.traffic import daily_traffic, traffic_alarms, with_week_before
+from gace_core.ingest.traffic import (
+    daily_traffic,
+    few_ads_explain,
+    traffic_alarms,
+    with_week_before,
+)
 from gace_core.ingest.update import Arriving, Update, currencies_of, require_rows, summary_line
 from gace_core.spark.timeline import on_days
 from gace_core.warehouse.tables import Warehouse
@@ -194,11 +199,29 @@ def traffic_check(
             if day in judged
             else [alarm.subject for alarm in traffic_alarms(before, day, False, factor)]
         )
-        yield from (
-            alarm
-            for alarm in traffic_alarms(after, day, day in due.over, factor)
-            if alarm.subject not in known
-        )
+        is_over = day in due.over
+        for alarm in traffic_alarms(after, day, is_over, factor):
+            if alarm.subject in known:
+                continue
+            # The stored sums name no ads, so only a day in doubt pays for reading its week's rows.
+            if alarm.is_of_volume:
+                by_ad = _traffic_with_ads(spark, config, change, days[0])
+                if few_ads_explain(by_ad, after, day, is_over, factor):
+                    continue
+            yield alarm
+
+
+def _traffic_with_ads(
+    spark: SparkSession, config: Config, change: LogChange | None, first_day: date
+) -> DataFrame:
+    """Return TRAFFIC and `ad_id` of the log from a day on, as it would be after the change."""
+    of_rows = partial(traffic_of, source=config.impressions, keep=["ad_id"])
+    if change and change.replaced is None:
+        return of_rows(change.rows)
+    stored = Warehouse(config.warehouse).table("impressions").read(spark, first_day)
+    if not change:
+        return of_rows(stored)
+    return of_rows(stored.where(~on_days(change.replaced or []))).union(of_rows(change.rows))
 
 
 def _stored_at(plan: Plan, last_version: int | None) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The stored traffic that arriving rows are held against. A large file is summed only once."""
 
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
@@ -25,11 +26,11 @@ STEP = 30 * SECOND
 MOST_PAGES = 200
 
 
-def traffic_of(stored: DataFrame, source: ImpressionsInput) -> DataFrame:
+def traffic_of(stored: DataFrame, source: ImpressionsInput, keep: Sequence[str] = ()) -> DataFrame:
     """Return TRAFFIC for rows of `impressions`, without the negatives that gace has made up."""
     rows = log_rows(stored.where("click = 1") if source.negatives else stored, source)
     counts = ("bigint(impressions) AS impressions", "bigint(click) AS click", "1L AS rows")
-    return rows.selectExpr("page_id", "day", "time", *counts)
+    return rows.selectExpr("page_id", "day", "time", *counts, *keep)
 
 
 def collected_traffic(

@@ -1,20 +1,30 @@
+import pickle
 from collections import Counter
 from datetime import date, timedelta
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from gace_core import storage
-from gace_core.commands.training import train_vgae
+from gace_core.commands.nightly import nightly
+from gace_core.commands.training import train_ctr, train_vgae
 from gace_core.errors import InputError
 from gace_core.ingest import stored_traffic
+from gace_core.ingest.alarms import Alarm, BrokenInputs
 from gace_core.ingest.stage import ingest
-from gace_core.ingest.traffic import traffic_alarms
+from gace_core.ingest.traffic import daily_traffic, few_ads_explain, traffic_alarms
 from gace_core.warehouse import file_caches
+from gace_core.warehouse.outages import stored_outages
 from gace_core.warehouse.tables import Warehouse
 from tests.support.helpers import configure
 
 USUAL = 10_000
+# These give the impressions a day of each ad.
+SMALL_ADS = {f"small-{number}": 100 for number in range(20)}
+HUGE_ADS = {"huge-0": 6000, "huge-1": 6000}
+ALL_ADS = SMALL_ADS | HUGE_ADS
+FOUR_ADS = dict.fromkeys("abcd", 1000)
 
 
 def alarms(*days, is_over=True):
@@ -104,3 +114,90 @@ def test_the_sums_of_large_days_judge_a_new_one_and_are_kept(spark, tmp_path, mo
     assert len(summed & summed_later) >= 5
     with pytest.raises(InputError, match="2025-03-11"):
         deliver("2025-03-11", 1, 14_400)
+
+
+def scaled(ads, factor):
+    return {ad: round(shown * factor) for ad, shown in ads.items()}
+
+
+@pytest.mark.parametrize(
+    ("usual", "today", "is_explained"),
+    [
+        pytest.param(ALL_ADS, SMALL_ADS, True, id="huge ads end"),
+        pytest.param(SMALL_ADS, ALL_ADS, True, id="huge ads begin"),
+        pytest.param(ALL_ADS, SMALL_ADS | scaled(HUGE_ADS, 0.1), True, id="huge ads shrink"),
+        pytest.param(FOUR_ADS | HUGE_ADS, FOUR_ADS, True, id="they end among few ads"),
+        pytest.param(ALL_ADS, scaled(ALL_ADS, 0.4), False, id="truncated"),
+        pytest.param(ALL_ADS, scaled(ALL_ADS, 2), False, id="doubled"),
+        pytest.param(ALL_ADS, scaled(SMALL_ADS, 0.6), False, id="truncated as they end"),
+        pytest.param(SMALL_ADS, scaled(ALL_ADS, 2), False, id="doubled as they begin"),
+        pytest.param(FOUR_ADS, scaled(FOUR_ADS, 0.4), False, id="few ads, truncated"),
+        pytest.param(FOUR_ADS, scaled(FOUR_ADS, 2), False, id="few ads, doubled"),
+        pytest.param(FOUR_ADS, {"a": 1000, "b": 1000}, False, id="sorted by ad and truncated"),
+        pytest.param(
+            {"huge": 9000, "a": 9, "b": 9}, {"huge": 3000, "a": 3, "b": 3}, False, id="tiny others"
+        ),
+    ],
+)
+def test_only_a_change_of_a_few_ads_is_explained(spark, usual, today, is_explained):
+    dates = [date(2025, 3, 1) + timedelta(day) for day in range(8)]
+    cells = [
+        (False, day, "home", ad, shown)
+        for day, ads in zip(dates, [*[usual] * 7, today], strict=True)
+        for ad, shown in ads.items()
+    ]
+    schema = "is_stored boolean, day date, page_id string, ad_id string, impressions bigint"
+    rows = spark.createDataFrame(cells, schema)
+    _, days = daily_traffic(rows)
+    (alarm,) = traffic_alarms(days, dates[-1], True, 2)
+    assert alarm.is_of_volume
+    assert few_ads_explain(rows, days, dates[-1], True, 2) == is_explained
+
+
+@pytest.mark.parametrize("user_id", ["user_id", None])
+@pytest.mark.parametrize(
+    ("usual", "later"), [(ALL_ADS, SMALL_ADS), (SMALL_ADS, ALL_ADS)], ids=["end", "launch"]
+)
+def test_nights_go_on_when_huge_and_poor_ads_come_or_go(spark, tmp_path, usual, later, user_id):
+    def log_of(day, ads):
+        random = np.random.default_rng(day)
+        shown = pd.Series(ads).index.repeat(list(ads.values()))
+        is_huge, size = shown.isin(HUGE_ADS), len(shown)
+        seconds = pd.to_timedelta(random.uniform(0, 86_400, size).round(3), "s")
+        rows = {
+            "user_id": random.integers(1000, size=size).astype(str),
+            "ad_id": shown,
+            "page_id": np.where(is_huge | (random.random(size) < 0.75), "home", "search"),
+            "time": pd.Timestamp(2025, 3, day) + seconds,
+            "click": (random.random(size) < np.where(is_huge, 0.001, 0.08)).astype(int),
+        }
+        return pd.DataFrame(rows)
+
+    def night(day, rows):
+        rows.to_parquet(tmp_path / f"log/{day}.parquet")
+        nightly(spark, config, date(2025, 3, day))
+
+    (tmp_path / "log").mkdir()
+    log = {"path": "log", "columns": {"user_id": user_id}}
+    config = configure(tmp_path, ads=None, impressions=log, vgae={"epochs": 2}, ctr={"epochs": 1})
+    for day in range(1, 9):
+        log_of(day, usual).to_parquet(tmp_path / f"log/{day}.parquet")
+    train_ctr(spark, config)
+
+    rows = log_of(9, later)
+    for broken in (rows[rows["time"].dt.hour < 12], rows[rows["page_id"] == "home"], rows[:0]):
+        with pytest.raises(BrokenInputs, match=r"2025-03-09 has \S+ impressions"):
+            night(9, broken)
+    night(9, rows)
+    # This night judges rows that are stored already.
+    log_of(10, later).to_parquet(tmp_path / "log/10.parquet")
+    ingest(spark, config)
+    nightly(spark, config, date(2025, 3, 10))
+    assert not stored_outages(Warehouse(config.warehouse))
+
+
+def test_a_refusal_keeps_its_message_and_causes_across_processes():
+    alarms = [Alarm("is cut", file="a.csv"), Alarm("is empty", is_of_empty_day=True)]
+    error = pickle.loads(pickle.dumps(BrokenInputs("the inputs look broken", alarms)))
+    assert str(error) == "the inputs look broken"
+    assert (error.causes, error.has_empty_days) == ({"a.csv": "is cut"}, True)
