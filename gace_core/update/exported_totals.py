@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from gace_core.model.live.clock import DAY, Schedule
+from gace_core.model.live.order_values import capped_in_sql
 from gace_core.spark.tasks import Spread
 from gace_core.spark.timeline import local_day, midnight
 from gace_core.storage.formats import RECORD_WEEKS, WEEK_DAYS
@@ -102,7 +103,7 @@ def _conversions(clicks: DataFrame, target: Target, newest: int) -> DataFrame:
     known = known.withColumn("weight", F.expr(f"weight * {share}"))
     figures = {"conversions": "click", "judged_clicks": "clicks * exposure"}
     if values := terms.values:
-        capped = f"least(greatest(value, 0D), {values.most!r}D)"
+        capped = capped_in_sql(values.most)
         figures["value"] = f"click * if(isnull(value), {values.usual!r}D, {capped})"
     sums = [
         _weighted(f"if(weeks_ago = {week}, {figure}, 0D)").alias(name + f"_{week}" * bool(week))

@@ -10,7 +10,7 @@ from gace_core.config import Config
 from gace_core.model.features.interaction import PRIOR_CLICKS, Count
 from gace_core.model.live.conversions import ConversionTerms
 from gace_core.model.live.delays import Delay
-from gace_core.model.live.order_values import Values
+from gace_core.model.live.order_values import Values, capped_in_sql
 from gace_core.model.positions import PositionEffect
 from gace_core.spark.timeline import last_instant, period_of
 from gace_core.warehouse.outcome_rows import fit_delay, known_before, window_of
@@ -112,6 +112,6 @@ def conversion_terms(
 def _values(rows: DataFrame, most: float) -> Values:
     """The conversion model's training fits the rest, once it knows the attributes."""
     valued = rows.where("click > 0 AND value IS NOT NULL")
-    total = f"sum(weight * click * least(greatest(value, 0), {most!r}D))"
+    total = f"sum(weight * click * {capped_in_sql(most)})"
     usual = valued.selectExpr(f"{total} / sum(weight * click)").collect()[0][0]
     return Values(usual=float(f"{usual:.6g}"), most=float(f"{most:.6g}"), steps=[])

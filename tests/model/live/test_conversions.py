@@ -52,7 +52,7 @@ def test_restated_totals_show_the_delays_and_a_single_report_shows_none():
 
 
 def statistics():
-    values = Values(usual=10, most=100, prior_conversions=1, steps=[])
+    values = Values(usual=10, most=30, prior_conversions=1, steps=[])
     terms = ConversionTerms(delay=true_delay(), values=values)
     return ConversionStatistics(
         **{"page_rates": {"home": 0.1}, "click_rate": 0.1, "attributes": {}, "has_users": False},
@@ -87,10 +87,10 @@ def test_a_click_counts_as_the_share_of_a_trial_that_it_has_been(days):
 
 
 def test_a_conversion_counts_from_its_own_time_and_a_huge_value_is_capped():
-    readings = [(DAY, 1, 40, None), (2 * DAY, 2, 1e9, None)]
+    readings = [(DAY, 1, 24, None), (2 * DAY, 2, 1e9, None)]
     assert read_at(readings, DAY)[1::2] == (0, 10)
-    assert read_at(readings, DAY + 1)[1::2] == (1, pytest.approx((40 + 10) / 2))
-    assert read_at(readings, 3 * DAY)[1::2] == (2, pytest.approx((2 * 100 + 10) / 3))
+    assert read_at(readings, DAY + 1)[1::2] == (1, pytest.approx((24 + 10) / 2))
+    assert read_at(readings, 3 * DAY)[1::2] == (2, pytest.approx((2 * 30 + 10) / 3))
 
 
 def test_a_click_that_is_watched_no_longer_does_not_mature():
