@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 from pydantic import BaseModel
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, Row, SparkSession, Window
 from pyspark.sql import functions as F
 
 from gace_core import storage
@@ -18,8 +18,8 @@ from gace_core.ingest.rematching import FileChanges
 from gace_core.model.features.interaction import PRIOR_CLICKS
 from gace_core.model.labels import CLICK
 from gace_core.model.live.corrections import EPOCH
-from gace_core.model.live.outages import Outage
-from gace_core.model.live.suspect_ads import EARLIER_DAYS, SUMS, suspect_days
+from gace_core.model.live.outages import JUMP, Outage
+from gace_core.model.live.suspect_ads import EARLIER_DAYS, SUMS, is_still_high, suspect_days
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import Summary, step
 from gace_core.spark.tasks import Spread, map_tables
@@ -88,12 +88,45 @@ def review_ads(spark: SparkSession, config: Config, can_wait: bool = False) -> S
         for outage in known
         if outage.is_accepted or outage.start < since
     ]
-    outages = _joined([*earlier, *suspect])
+    outages = _with_ongoing(spark, config, _joined([*earlier, *suspect]), first)
     store_outages(spark, warehouse, outages, replacing=known)
     Reviewed(files=table.files(), rows=log.rows).save(warehouse)
     had = {(outage.ad_ids, outage.end) for outage in known}
     news = [outage for outage in standing(outages) if (outage.ad_ids, outage.end) not in had]
     return Summary(notes=[warning_of(outage, config.timezone) for outage in news])
+
+
+def _with_ongoing(
+    spark: SparkSession, config: Config, outages: Sequence[Outage], first_day: date
+) -> list[Outage]:
+    """Set `is_ongoing` for the jumps that have outlasted their marks, so that their alerts stay."""
+    since = midnight(first_day, config.timezone)
+    last_of_ad = {outage.ad_ids: outage for outage in outages}
+    jumps = {
+        outage.ad_ids[0]: outage
+        for outage in standing(last_of_ad.values())
+        if outage.cause == JUMP and (outage.is_ongoing or outage.end > since)
+    }
+    ongoing = {
+        jumps[ad]
+        for ad, clicks, rows in _latest_counts(spark, config, list(jumps.values()))
+        if is_still_high(jumps[ad], clicks, rows, config.nightly.max_change)
+    }
+    return [replace(outage, is_ongoing=outage in ongoing) for outage in outages]
+
+
+def _latest_counts(spark: SparkSession, config: Config, outages: Sequence[Outage]) -> list[Row]:
+    """Return ad_id, clicks and impressions of the log's last two days, after each ad's outage."""
+    warehouse = Warehouse(config.warehouse)
+    table = warehouse.table("impressions")
+    if not (outages and (files := table.files())):
+        return []
+    # The newest day may have only just begun.
+    stored = table.read(spark, max(map(day_of, files)) - timedelta(1))
+    rows = log_rows(stored, config.impressions, of_pages(stored_outages(warehouse), CLICK))
+    ads = [ad for outage in outages for ad in outage.ad_ids]
+    rows = rows.where(F.col("ad_id").isin(*ads) & ~in_any([replace(o, start=0) for o in outages]))
+    return rows.groupBy("ad_id").sum("click", "impressions").collect()
 
 
 def ad_outages_in(
@@ -126,12 +159,15 @@ def _judged(
 
 
 def _cells(rows: DataFrame, has_users: bool) -> DataFrame:
-    """Return the COUNTS of each ad, page and day. A user's repeats count once, as elsewhere."""
+    """Return the COUNTS of each ad, page and day, for each sense of a stranger (`is_wide`).
+
+    A user's repeats count once, as elsewhere.
+    """
     cell = ["ad_id", "page_id", "day", "is_marked"]
     rows = rows.selectExpr(
         *cell, "user_id", "double(click) clicks", "double(impressions - click) views"
     )
-    is_stranger = F.lit(True)
+    senses = {False: F.lit(True)}
     if has_users:
         rows = rows.groupBy(*cell, "user_id").agg(
             *(
@@ -139,27 +175,47 @@ def _cells(rows: DataFrame, has_users: bool) -> DataFrame:
                 for name in ("clicks", "views")
             )
         )
-        ad = F.xxhash64("ad_id")
-        users = rows.groupBy("user_id").agg((F.min(ad) == F.max(ad)).alias("has_one_ad"))
-        rows, is_stranger = rows.join(users, "user_id"), F.col("has_one_ad") | ~is_identified()
-    return rows.groupBy(*cell).agg(
-        *(
-            F.sum(F.when(is_theirs, F.col(kind)).otherwise(0.0)).alias(f"{who}_{kind}")
-            for who, is_theirs in (("strange", is_stranger), ("known", ~is_stranger))
-            for kind in ("clicks", "views")
-        )
+        rows = _with_habits(rows)
+        senses = {
+            False: F.col("has_one_ad") | ~is_identified(),
+            True: F.col("sees_ad_each_day") | ~is_identified(),
+        }
+    counts = (
+        F.struct(F.lit(is_wide).alias("is_wide"), *_counts(is_stranger))
+        for is_wide, is_stranger in senses.items()
     )
+    cells = rows.groupBy(*cell).agg(F.array(*counts).alias("senses"))
+    return cells.select(*cell, F.inline("senses"))
+
+
+def _with_habits(rows: DataFrame) -> DataFrame:
+    """Add whether a row's user `has_one_ad`, and `sees_ad_each_day` on which they come."""
+    ad, days = F.xxhash64("ad_id"), F.count_distinct("day")
+    users = rows.groupBy("user_id").agg(
+        (F.min(ad) == F.max(ad)).alias("has_one_ad"), days.alias("days")
+    )
+    pairs = rows.groupBy("user_id", "ad_id").agg(days.alias("days_with_ad"))
+    rows = rows.join(users, "user_id").join(pairs, ["user_id", "ad_id"])
+    return rows.withColumn("sees_ad_each_day", F.col("days_with_ad") == F.col("days"))
+
+
+def _counts(is_stranger: Column) -> Iterator[Column]:
+    for who, is_theirs in (("strange", is_stranger), ("known", ~is_stranger)):
+        for kind in ("clicks", "views"):
+            yield F.sum(F.when(is_theirs, F.col(kind)).otherwise(0.0)).alias(f"{who}_{kind}")
 
 
 def _days_of_ads(cells: DataFrame) -> DataFrame:
-    """Return ad_id, day, is_marked and the SUMS. A page's other ads say what is usual there."""
+    """Return ad_id, is_wide, day, is_marked and the SUMS. A page's other ads say what is usual."""
     clicks = F.sum(F.expr("strange_clicks + known_clicks")).alias("clicks")
-    ads = cells.groupBy("ad_id").agg(clicks, F.sum("strange_views").alias("views"))
+    views = F.sum("strange_views").alias("views")
+    ads = cells.where(~F.col("is_wide")).groupBy("ad_id").agg(clicks, views)
     ads = ads.where(f"clicks >= {FEWEST_CLICKS} OR views >= {FEWEST_VIEWS}")
     rows = cells.join(ads.select("ad_id"), "ad_id", "semi")
     # A farm that has been found must not make the next one look usual.
     sound = {name: F.sum(F.when(F.col("is_marked"), 0.0).otherwise(F.col(name))) for name in COUNTS}
-    for prefix, keys in (("page", ["page_id"]), ("day", ["page_id", "day"])):
+    page = ["is_wide", "page_id"]
+    for prefix, keys in (("page", page), ("day", [*page, "day"])):
         totals = cells.groupBy(*keys).agg(*(sound[n].alias(f"{prefix}_{n}") for n in COUNTS))
         rows = rows.join(totals, keys)
         of_ad = Window.partitionBy("ad_id", *keys)
@@ -168,7 +224,7 @@ def _days_of_ads(cells: DataFrame) -> DataFrame:
         )
     sums = (F.sum(term).alias(name) for name, term in zip(SUMS, _terms(), strict=True))
     day = F.unix_date("day").alias("day")
-    return rows.groupBy("ad_id", day).agg(F.max("is_marked").alias("is_marked"), *sums)
+    return rows.groupBy("ad_id", "is_wide", day).agg(F.max("is_marked").alias("is_marked"), *sums)
 
 
 def _terms() -> Iterator[Column]:

@@ -20,7 +20,7 @@ COLUMNS = [field.name for field in fields(Outage)]
 TIMES = ("start", "end")
 FINDINGS = {
     NO_VIEWS: "has clicks without views",
-    STRANGERS: "has a crowd of visitors who are seen nowhere else and click otherwise than others",
+    STRANGERS: "has a crowd of visitors who never come without it and click otherwise than others",
     JUMP: "has several times the clicks that its own past lets expect",
 }
 
@@ -115,6 +115,8 @@ def advice_on(outage: Outage) -> str:
             "Their scores are held for one conversion window, and then follow the evidence. Mend "
             f"the pixel or deliver the conversions, {way}"
         )
+    if outage.is_ongoing:
+        return f"Its rate has stayed high, and now raises its score. Mend its rows, {way}"
     if outage.label == CLICK:
         return f"Its rows are not learnt. Mend them, {way}"
     return (

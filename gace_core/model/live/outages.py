@@ -53,7 +53,7 @@ class Outage:
     """The ads in words, if it covers only some."""
     ad_ids: tuple[str, ...] = ()
     is_ongoing: bool = False
-    """A silence may go on after its `end`, from which its rows count again."""
+    """A silence or a jump may go on after its `end`, from which its rows count again."""
 
 
 @dataclass(frozen=True)

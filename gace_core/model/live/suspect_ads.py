@@ -1,6 +1,8 @@
 """Finds the days on which one ad's rows cannot be real.
 
-A *stranger* is a visitor without an id, or one whose id the log has with no other ad.
+A *stranger* is a visitor without an id, or one whose id the log has with no other ad. A farm that
+loads real pages sees other ads too, so each ad is judged once more with strangers in a *wide*
+sense: the visitors who come on no day without seeing it. Those of a single day are among them.
 """
 
 import math
@@ -10,7 +12,7 @@ import pandas as pd
 from scipy.special import xlogy
 
 from gace_core.model.features.interaction import PRIOR_CLICKS
-from gace_core.model.live.outages import JUMP, NO_VIEWS, STRANGERS
+from gace_core.model.live.outages import JUMP, NO_VIEWS, STRANGERS, Outage
 
 # A day is held against so many before it.
 EARLIER_DAYS = 7
@@ -43,10 +45,14 @@ SUMS = (
 def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool, since: int) -> pd.DataFrame:
     """Return ad_id, day, cause, rows, clicks and due of the suspect ones among some ads' days.
 
-    `days` has ad_id, a numbered `day`, `is_marked` and the SUMS. A rate is off by `factor`. Only
-    the days from `since` on are judged, but they may give away the first days of a small farm.
+    `days` has ad_id, a numbered `day`, `is_marked` and the SUMS. In a log with users it has each
+    day once more, with `is_wide`. A rate is off by `factor`. Only the days from `since` on are
+    judged, but they may give away the first days of a small farm.
     """
-    days = days.sort_values(["ad_id", "day"], ignore_index=True)
+    wide, days = (
+        days[days["is_wide"] == is_wide].sort_values(["ad_id", "day"], ignore_index=True)
+        for is_wide in (True, False)
+    )
     clicks = days["strange_clicks"] + days["known_clicks"]
     days = days.assign(
         clicks=clicks,
@@ -58,14 +64,30 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool, since: i
     was_marked = days.groupby("ad_id")["is_marked"].shift(fill_value=False)
     goes_on = was_marked & _has_jumped(days, "rows", factor, 1, DAILY_RARITY)
     begins = _has_jumped(days, "due", factor**2, FEWEST_EARLIER_CLICKS, RARITY)
+    # The launch of huge, poor ads lowers what a page lets expect, while its other ads do as before.
+    begins &= _has_jumped(days, "rows", factor, FEWEST_EARLIER_CLICKS, RARITY)
     is_judged = days["day"] >= since
+    has_farm = _has_farm(days, factor, is_judged)
+    if len(wide):
+        has_farm |= _has_farm(wide, factor, is_judged) & _strangers_click_more(wide, factor)
     causes = {
         NO_VIEWS: _lacks_views(days) & is_judged,
-        STRANGERS: _has_farm(days, factor, is_judged),
+        STRANGERS: has_farm,
         JUMP: (begins | goes_on) & is_judged & judges_jumps,
     }
     days["cause"] = np.select(list(causes.values()), list(causes), "")
+    # A jump's due clicks are those of the ad's own past, by which its end will be told.
+    sound_clicks, sound_rows = (_sound_earlier(days, name) for name in ("clicks", "rows"))
+    days["due"] = days["due"].mask(days["cause"] == JUMP, days["rows"] * sound_clicks / sound_rows)
     return days.loc[days["cause"] != "", ["ad_id", "day", "cause", "rows", "clicks", "due"]]
+
+
+def is_still_high(jump: Outage, clicks: float, rows: float, factor: float) -> bool:
+    """Tell whether an ad's latest rows, which count again, have kept the rate of its jump."""
+    if not clicks or clicks < factor * jump.usual_rate * rows:
+        return False
+    surprise = _surprise(*(pd.Series([value]) for value in (clicks, rows, jump.usual_rate)))
+    return jump.is_ongoing or bool(surprise.item() >= DAILY_RARITY)
 
 
 def _lacks_views(days: pd.DataFrame) -> pd.Series:
@@ -110,14 +132,27 @@ def _strangers_differ(days: pd.DataFrame, weeks: pd.DataFrame, factor: float) ->
     return ((ratio >= factor) | (ratio <= 1 / factor)) & is_clear
 
 
+def _strangers_click_more(days: pd.DataFrame, factor: float) -> pd.Series:
+    """Compare them with the same day's other visitors, who click more in a sale too.
+
+    Strangers who click less do not count here, or a farm would mark each ad that it passes by.
+    """
+    clicks, due = (days[name] + PRIOR_CLICKS for name in ("known_clicks", "known_due"))
+    return days["strange_clicks"] * due > factor * days["strange_due"] * clicks
+
+
 def _has_jumped(
     days: pd.DataFrame, size: str, factor: float, fewest: int, rarity: float
 ) -> pd.Series:
     """Compare the clicks for each unit of the column `size`."""
-    clicks, sizes = (_earlier(days, days[name] * ~days["is_marked"]) for name in ("clicks", size))
+    clicks, sizes = (_sound_earlier(days, name) for name in ("clicks", size))
     is_far = days["clicks"] * sizes >= factor * clicks * days[size]
     is_clear = _difference(days["clicks"], days[size], clicks, sizes) >= rarity
     return (clicks >= fewest) & is_far & is_clear
+
+
+def _sound_earlier(days: pd.DataFrame, column: str) -> np.ndarray:
+    return _earlier(days, days[column] * ~days["is_marked"])
 
 
 def _earlier(days: pd.DataFrame, amounts: pd.Series) -> np.ndarray:
