@@ -23,6 +23,12 @@ SIGNAL_WEIGHTS, SIGNAL_STEP = (2.0, 2.0, 2.0, 1.0, 1.0, 1.0, 0.0, 2.0, 1.0), 20.
 SIGNAL_SCALE = 3.0
 
 
+def _raised(shown: Tensor, expected: Tensor, odds_ratio: Tensor) -> Tensor:
+    """Return the expected clicks once their odds have been multiplied."""
+    raised = expected * odds_ratio
+    return shown * raised / (shown - expected + raised).clamp(min=1e-6)
+
+
 class Copies(nn.Module):
     """Lets an ad's copies speak for it, until its own clicks tell it from them.
 
@@ -61,6 +67,7 @@ class LiveHead(nn.Module):
         self.copies = Copies(statistics) if statistics.pools_copies else None
         self.shape = self.copies.pooled_shape if self.copies else statistics.shape
         self.odds = statistics.click_rate / (1 - statistics.click_rate)
+        self.remembers = statistics.remembers
         self.longest = (statistics.longest_wait / SECOND + 1, statistics.span / SECOND + 1)
         effects = self.shape[0] * self.shape[1]
         signals = len(SIGNALS) * isinstance(statistics, SignalStatistics)
@@ -87,15 +94,22 @@ class LiveHead(nn.Module):
         """
         shown, clicks, expected = sums.view(-1, *self.shape).unbind(3)
         if ad_prior is not None:
-            raised = expected[:, :1] * ad_prior.exp()[:, None, None]
-            of_ad = (
-                shown[:, :1] * raised / (shown[:, :1] - expected[:, :1] + raised).clamp(min=1e-6)
-            )
+            of_ad = _raised(shown[:, :1], expected[:, :1], ad_prior.exp()[:, None, None])
             expected = torch.cat([of_ad, expected[:, 1:]], dim=1)
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
+        if self.remembers:
+            lasting = self._odds_ratio(*(of[..., -1:] for of in (shown, clicks, expected, prior)))
+            expected = _raised(shown[..., :-1], expected[..., :-1], lasting)
+            lately = self._odds_ratio(shown[..., :-1], clicks[..., :-1], expected, prior[:, :-1])
+            ratio = torch.cat([lasting * lately, lasting], dim=2)
+        else:
+            ratio = self._odds_ratio(shown, clicks, expected, prior)
+        return ratio.log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
+
+    def _odds_ratio(self, shown: Tensor, clicks: Tensor, expected: Tensor, prior: Tensor) -> Tensor:
         skips = shown + prior / self.odds
         ratio = (clicks + prior) / (expected + prior) * ((skips - expected) / (skips - clicks))
-        return ratio.clamp(1e-6, 1e6).log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
+        return ratio.clamp(1e-6, 1e6)
 
     def forward(
         self,

@@ -264,6 +264,7 @@ def _live_statistics(
         span=span,
         huge_ads=huge_ads,
         reads_pages=False,
+        remembers=True,
         pools_copies=bool(creative_columns(config.ads)),
     )
 
