@@ -19,7 +19,7 @@ from gace_core.serve.explaining import explain
 from gace_core.serve.pointer import LIVE_POINTER, TOTALS
 from gace_core.serve.served_set import ServedSet
 from gace_core.spark.timeline import midnight
-from gace_core.warehouse.outages import in_words, of_label, standing, stored_outages
+from gace_core.warehouse.outages import in_words, is_silent, of_label, standing, stored_outages
 from gace_core.warehouse.tables import Warehouse
 
 ALL_CORES = 0
@@ -53,7 +53,7 @@ def advise(config: Config, drafts: str | None = None) -> str:
     known, last_day = evidence.cells_known(), evidence.cells["day"].max()
     days = last_day - pd.Timedelta(days=known["age"].max()), last_day
     since = midnight(days[0].date(), config.timezone)
-    outages = [o for o in standing(stored_outages(warehouse)) if o.end > since or o.is_ongoing]
+    outages = [o for o in standing(stored_outages(warehouse)) if o.end > since or is_silent(o)]
     for outage in of_label(outages, CONVERSION) if "conversions_to_come" in running else ():
         # Those that the outage has lost would pass for late ones.
         is_met = running["ad_id"].isin(outage.ad_ids) | (not outage.ad_ids)

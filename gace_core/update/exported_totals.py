@@ -13,7 +13,7 @@ from gace_core.spark.timeline import local_day, midnight
 from gace_core.storage.formats import RECORD_WEEKS, WEEK_DAYS
 from gace_core.update.target import Target
 from gace_core.warehouse.log_rows import clicks_before, is_excess, known_between, log_rows
-from gace_core.warehouse.outages import stored_outages
+from gace_core.warehouse.outages import is_silent, stored_outages
 from gace_core.warehouse.outcome_rows import fit_delay, known_before, outcome_rows
 from gace_core.warehouse.tables import day_of
 
@@ -73,7 +73,7 @@ def total_rows(target: Target) -> DataFrame:
     if not (manifest.conversions and target.warehouse.table("outcomes").exists()):
         return totals
     # Unlike a score in an auction, advice has no reason to stop waiting for a dead pixel.
-    outages = [replace(one, end=max(one.end, end)) if one.is_ongoing else one for one in outages]
+    outages = [replace(one, end=max(one.end, end)) if is_silent(one) else one for one in outages]
     clicks = outcome_rows(target.warehouse.table("outcomes").read(spark), config, outages)
     clicks = clicks.where(is_recent)
     next_dawn = midnight(last + timedelta(1), config.timezone)

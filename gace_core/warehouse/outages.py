@@ -108,6 +108,11 @@ def warning_of(outage: Outage, zone: str) -> str:
     return f"WARNING: {in_words(outage, zone)}. {advice_on(outage)}"
 
 
+def is_silent(outage: Outage) -> bool:
+    """Tell whether an outage is of conversions that have stopped and not come back."""
+    return outage.is_ongoing and outage.label != CLICK
+
+
 def advice_on(outage: Outage) -> str:
     way = f"or if the change is real, run `gace accept CONFIG {name_of(outage)}`."
     if outage.cause == SILENCE:
