@@ -85,8 +85,8 @@ class LiveStatistics(BaseModel, frozen=True):
     move with the page's mix of ads. The corrections follow a page's rate without either fault.
     """
 
-    remembers: bool = False
-    """Whether a key's recent effects are shrunk to its effect over all time, as from format 5 on.
+    remembers_ads: bool = False
+    """Whether an ad's recent effects are shrunk to its effect over all time, as from format 5 on.
 
     Shrunk to zero, they fade while an ad pauses, and it returns with the score of an average one.
     """

@@ -67,7 +67,6 @@ class LiveHead(nn.Module):
         self.copies = Copies(statistics) if statistics.pools_copies else None
         self.shape = self.copies.pooled_shape if self.copies else statistics.shape
         self.odds = statistics.click_rate / (1 - statistics.click_rate)
-        self.remembers = statistics.remembers
         self.longest = (statistics.longest_wait / SECOND + 1, statistics.span / SECOND + 1)
         effects = self.shape[0] * self.shape[1]
         signals = len(SIGNALS) * isinstance(statistics, SignalStatistics)
@@ -86,24 +85,25 @@ class LiveHead(nn.Module):
         is_read = torch.ones(self.shape[:2])
         is_read[statistics.keys[SIDES[0]].index((PAGE,))] = statistics.reads_pages
         self.is_read = nn.Buffer(is_read.flatten(), persistent=False)
+        keys = [key for side in SIDES for key in statistics.keys[side] if CREATIVE not in key]
+        is_remembered = torch.zeros(self.shape[:2], dtype=torch.bool)
+        is_remembered[[key[0] == AD for key in keys], :-1] = statistics.remembers_ads
+        self.is_remembered = nn.Buffer(is_remembered, persistent=False)
 
     def effects(self, sums: Tensor, ad_prior: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """ln((c + a) / (e + a)) for clicks, less the same for the unclicked; and the evidence.
 
-        With its prior effect, an ad's own clicks tell only what that has missed.
+        With its prior effect, an ad's own clicks tell only what that has missed. In the same way,
+        its recent clicks tell only what its effect over all time has missed.
         """
         shown, clicks, expected = sums.view(-1, *self.shape).unbind(3)
         if ad_prior is not None:
             of_ad = _raised(shown[:, :1], expected[:, :1], ad_prior.exp()[:, None, None])
             expected = torch.cat([of_ad, expected[:, 1:]], dim=1)
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
-        if self.remembers:
-            lasting = self._odds_ratio(*(of[..., -1:] for of in (shown, clicks, expected, prior)))
-            expected = _raised(shown[..., :-1], expected[..., :-1], lasting)
-            lately = self._odds_ratio(shown[..., :-1], clicks[..., :-1], expected, prior[:, :-1])
-            ratio = torch.cat([lasting * lately, lasting], dim=2)
-        else:
-            ratio = self._odds_ratio(shown, clicks, expected, prior)
+        lasting = self._odds_ratio(*(of[..., -1:] for of in (shown, clicks, expected, prior)))
+        centre = torch.where(self.is_remembered, lasting, 1)
+        ratio = centre * self._odds_ratio(shown, clicks, _raised(shown, expected, centre), prior)
         return ratio.log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
 
     def _odds_ratio(self, shown: Tensor, clicks: Tensor, expected: Tensor, prior: Tensor) -> Tensor:

@@ -264,7 +264,7 @@ def _live_statistics(
         span=span,
         huge_ads=huge_ads,
         reads_pages=False,
-        remembers=True,
+        remembers_ads=True,
         pools_copies=bool(creative_columns(config.ads)),
     )
 
