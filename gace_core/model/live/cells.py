@@ -10,6 +10,7 @@ import pandas as pd
 from gace_core.model.live.slices import (
     AGE,
     BANDED,
+    IMPRESSION_EDGES,
     IMPRESSIONS,
     SCORE,
     columns_with,
@@ -24,6 +25,8 @@ SUMS = ("trials", "real", "expected", "served", "variance", "all_real", "all_ser
 TRIALS, REAL, EXPECTED, SERVED, VARIANCE, ALL_REAL, ALL_SERVED = range(len(SUMS))
 # On the logarithmic scale, an ad's and a user's rate on one day vary so much around their scores.
 AD_VARIANCE, USER_VARIANCE = 0.02, 0.1
+# An unshown ad's rate varies so much around its score. Its clicks then narrow that down.
+UNSHOWN_VARIANCE = 0.3
 # Of a day's ads, and of its values of an attribute, so many of the largest are slices.
 MOST_VALUES = 1000
 # Towards its bands, an ad's day counts as at most so many standard deviations off.
@@ -94,7 +97,17 @@ class Cells:
         limit = np.where(ads == NO_KEY, np.inf, MOST_DEVIATIONS * np.sqrt(variance) + 1)
         excess = real - real.clip(expected - limit, expected + limit)
         sums[:, REAL] -= excess * sums[:, EXPECTED] / expected.clip(min=np.finfo(float).tiny)
+        sums[:, : VARIANCE + 1] *= self._say_in_bands(ads)[:, None]
         return type(self)(self.day, self.places[:, : len(BANDED)], sums)._merged()[0]
+
+    def _say_in_bands(self, ads: np.ndarray) -> np.ndarray:
+        """A young ad's clicks tell mostly of that ad, and little of the next one in its band."""
+        bands = self.places[:, BANDED.index(IMPRESSIONS)]
+        clicks_so_far = np.r_[0, IMPRESSION_EDGES][bands.astype(int)] * self.rates
+        # The last band has no end, so its ads are taken to be known.
+        variance = (bands < len(IMPRESSION_EDGES)) / (1 / UNSHOWN_VARIANCE + clicks_so_far)
+        expected = _totals(ads * ODD + bands, self.sums[:, EXPECTED] / self.dispersion.clip(min=1))
+        return 1 / (1 + variance * expected * (ads != NO_KEY))
 
     def bands(self) -> list[Band]:
         """Return how the served scores have fared in each band."""

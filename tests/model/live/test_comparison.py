@@ -131,7 +131,10 @@ def test_one_excellent_ad_does_not_raise_the_others_of_its_band():
     corrections = fitted(rows)
     assert {(change.column, change.low) for change in corrections.changes} == {("ad_id", 6)}
     other = rows[rows["ad"] == 6].assign(ad=12)
-    assert factors(corrections, other, other["ad"])[12] < 1.6
+    assert factors(corrections, other, other["ad"])[12] < 1.25
+    # A real ad is unshown for one day at most.
+    first_day = fitted(rows[(rows["ad"] != 6) | (rows["day"] == 2)])
+    assert factors(first_day, other, other["ad"])[12] < 1.1
 
 
 def test_a_page_is_corrected_although_it_shows_only_one_ad():
