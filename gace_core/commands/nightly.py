@@ -15,14 +15,14 @@ from gace_core.ingest.impressions import DueDays
 from gace_core.ingest.stage import ingest
 from gace_core.model.live.clock import now
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import days_from, local_day, local_time, midnight
+from gace_core.spark.timeline import days_from, local_day, midnight
 from gace_core.update.advance import advance
 from gace_core.update.backfilling import backfill_history
 from gace_core.update.cutoffs import cutoff_at
 from gace_core.update.target import Target
 from gace_core.update.tidying import tidy
 from gace_core.warehouse.state import State
-from gace_core.warehouse.writing import writing
+from gace_core.warehouse.writing import note_failure, writing
 
 ONE_DAY = timedelta(1)
 
@@ -44,8 +44,7 @@ def nightly(
         try:
             summary = ingest(spark, config, accept=accept, due=DueDays(days_from(first, day)))
         except InputError as error:
-            state.failure = f"{local_time(now(), config.timezone)}: {' '.join(str(error).split())}"
-            state.save()
+            note_failure(state, config, " ".join(str(error).split()))
             has_empty_days = isinstance(error, BrokenInputs) and error.has_empty_days
             if is_dated or first == day or not has_empty_days:
                 raise

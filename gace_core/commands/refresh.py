@@ -20,14 +20,14 @@ from gace_core.model.live.clock import DAY, SECOND, Schedule, now
 from gace_core.spark import memory_limit
 from gace_core.spark.engines import is_embedded
 from gace_core.spark.progress import Summary
-from gace_core.spark.timeline import instant_of, local_time
+from gace_core.spark.timeline import instant_of
 from gace_core.update.advance import advance
 from gace_core.update.cutoffs import cutoff_at
 from gace_core.update.intake import take_in
 from gace_core.update.target import Target
 from gace_core.warehouse.state import State
 from gace_core.warehouse.tables import Warehouse
-from gace_core.warehouse.writing import committing_to, writing
+from gace_core.warehouse.writing import committing_to, note_failure, writing
 
 # A file for the last interval arrives some time after it has ended, and need not wait for the next.
 LOOKS_PER_INTERVAL = 30
@@ -146,6 +146,4 @@ def _report(spark: SparkSession, config: Config, error: Exception, retry_seconds
     log.error(message, retry_seconds, full_disk or error, exc_info=needs_traceback)
     # The warehouse may be just what cannot be reached.
     with suppress(Exception), committing_to(spark, config) as state:
-        cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        state.failure = f"{local_time(now(), config.timezone)}: {cause}"
-        state.save()
+        note_failure(state, config, f"{type(error).__name__}: {error}".splitlines()[0])

@@ -208,8 +208,8 @@ def _counts(is_stranger: Column) -> Iterator[Column]:
 def _days_of_ads(cells: DataFrame) -> DataFrame:
     """Return ad_id, is_wide, day, is_marked and the SUMS. A page's other ads say what is usual."""
     clicks = F.sum(F.expr("strange_clicks + known_clicks")).alias("clicks")
-    views = F.sum("strange_views").alias("views")
-    ads = cells.where(~F.col("is_wide")).groupBy("ad_id").agg(clicks, views)
+    strange_views = F.sum("strange_views").alias("views")
+    ads = cells.where(~F.col("is_wide")).groupBy("ad_id").agg(clicks, strange_views)
     ads = ads.where(f"clicks >= {FEWEST_CLICKS} OR views >= {FEWEST_VIEWS}")
     rows = cells.join(ads.select("ad_id"), "ad_id", "semi")
     # A farm that has been found must not make the next one look usual.

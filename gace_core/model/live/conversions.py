@@ -143,7 +143,7 @@ class ConversionStatistics(LiveStatistics, frozen=True):
     def read(
         self, stores: Stores, hashes: Hashes, cutoffs: np.ndarray, times: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """Also return `conversion_value`, if the log has values."""
+        """Return the model's inputs, and `conversion_value` if the log has values."""
         inputs = super().read(stores, hashes, cutoffs, times)
         orders = inputs.pop("orders")
         if self.terms.values:

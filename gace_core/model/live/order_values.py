@@ -30,7 +30,7 @@ TINY = 1e-12
 
 
 class Terms(NamedTuple):
-    """What the three numbers of an `AttributeStep` multiply."""
+    """Holds what the three numbers of an `AttributeStep` multiply."""
 
     each: np.ndarray
     replaced: np.ndarray
@@ -177,7 +177,7 @@ def _share_of_loading(conversions: np.ndarray) -> np.ndarray:
 
 
 def _terms(totals: Totals, estimates: np.ndarray) -> Terms:
-    """The totals are [values, ads]. A value without orders has zeros."""
+    """Return the terms for totals of [values, ads]. A value without orders has zeros."""
     certainty = totals.conversions / (totals.conversions + 1)
     mean = totals.limited_value(np.exp(estimates)) / np.maximum(totals.conversions, TINY)
     told = certainty * np.log(np.maximum(mean, LOWEST_MEAN))
@@ -230,7 +230,8 @@ def _prior_conversions(of_ads: Totals, priors: np.ndarray, rows: int) -> float:
 
     Both are those of the limited values, or a few large orders would discredit every ad's own.
     """
-    conversions, limited = of_ads.conversions, of_ads.limited_value(priors)
+    conversions = of_ads.conversions
+    limited = of_ads.limited_value(priors)
     of_row, dearest = of_ads.dearest_row()
     kept = dearest - (of_ads.value - limited)
     squares = of_ads.squares - (dearest**2 - kept**2) / np.maximum(of_row, TINY)
