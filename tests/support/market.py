@@ -39,6 +39,8 @@ FALSE_ROWS = {
     "no_views": (35, 1),
     "ballast": (70_000, BALLAST_RATE),
 }
+# Nights take longer than refreshes and serve the same scores, so only this day gets one.
+NIGHT = 15
 # Scores and true rates are means over so many users.
 ASKED_USERS = 60
 CONFIGURATION = """\
@@ -231,9 +233,9 @@ class Scenario:
         train_ctr(spark, self.config)
 
     def night(self, spark: SparkSession, day: int) -> list[str]:
-        """Deliver a day and refresh, or once a week run a night. Return the alerts that stand."""
+        """Deliver a day, and refresh or run the night. Return the alerts that then stand."""
         self.deliver(day)
-        if day % 7:
+        if day != NIGHT:
             refresh(spark, self.config, until=datetime.combine(date_of(day + 1), time(tzinfo=UTC)))
         else:
             nightly(spark, self.config, date_of(day))
