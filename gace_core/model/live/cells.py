@@ -31,6 +31,8 @@ UNSHOWN_VARIANCE = 0.3
 MOST_VALUES = 1000
 # Towards its bands, an ad's day counts as at most so many standard deviations off.
 MOST_DEVIATIONS = 2
+# Beyond so many, its own uncertainty included, it is an outlier.
+OUTLIER_DEVIATIONS = 3
 RATE_MARGIN = 1e-6
 # With so many expected results, half of a page's miss on a day is laid to the page.
 PAGE_PRIOR = 20
@@ -106,8 +108,15 @@ class Cells:
         clicks_so_far = np.r_[0, IMPRESSION_EDGES][bands.astype(int)] * self.rates
         # The last band has no end, so its ads are taken to be known.
         variance = (bands < len(IMPRESSION_EDGES)) / (1 / UNSHOWN_VARIANCE + clicks_so_far)
-        expected = _totals(ads * ODD + bands, self.sums[:, EXPECTED] / self.dispersion.clip(min=1))
-        return 1 / (1 + variance * expected * (ads != NO_KEY))
+        real, expected = (
+            _totals(ads * ODD + bands, self.sums[:, at] / self.dispersion.clip(min=1))
+            for at in (REAL, EXPECTED)
+        )
+        say = 1 / (1 + variance * expected)
+        # The further an outlier lies, the less it says.
+        squared_deviations = np.square(real - expected) * say / (expected + 1)
+        say /= np.maximum(squared_deviations / OUTLIER_DEVIATIONS**2, 1)
+        return np.where(ads == NO_KEY, 1, say)
 
     def bands(self) -> list[Band]:
         """Return how the served scores have fared in each band."""

@@ -53,6 +53,8 @@ ALERT_COST = 2.0
 # Without the ad that is furthest off, a change must keep this share of the evidence that it needs.
 OTHERS_SHARE = 0.5
 RIVAL_SHARE = 0.8
+# Young ads are often far from their scores. A band or a page must do without so many of them too.
+MOST_YOUNG_CULPRITS = 4
 MOST_CHANGES = 100
 # When a change has ended, the model's statistics still hold it. What is left is as uncertain as a
 # rate is after so many results.
@@ -246,7 +248,10 @@ class _Search:
         return replace(change, first=first, began=first)
 
     def _narrowed(self, change: _Fitted) -> _Fitted:
-        """Lay a change to one ad, or that of young ads to one advertiser, if no other shows it."""
+        """Lay a change to one ad, or that of young ads to one advertiser, if no other shows it.
+
+        Where a few young ads make a change, the search finds them one after the other.
+        """
         members = self._members(change.slice, change.first, change.last)
         terms, enough = self._terms(members), OTHERS_SHARE * change.cost
         needed = {AD: enough}
@@ -259,6 +264,8 @@ class _Search:
             misses = np.bincount(value, terms[0] - terms[1])
             worst = (misses * np.sign(misses.sum()) * (hashes != NO_KEY)).argmax()
             is_other, key = value != worst, int(hashes[worst])
+            if column == AD and change.slice.column in (*BANDED, *OF_PAGES):
+                is_other &= ~self._of_young_culprits(members, value, misses)
             others = self._counts(members[is_other], [term[is_other] for term in terms])
             if key == NO_KEY or _evidence(*others) > enough:
                 continue
@@ -267,6 +274,15 @@ class _Search:
             if _evidence(*self._counts(theirs, self._terms(theirs))) > least:
                 return replace(change, slice=narrower)
         return change
+
+    def _of_young_culprits(
+        self, members: np.ndarray, ad: np.ndarray, misses: np.ndarray
+    ) -> np.ndarray:
+        """Select the cells of the young ads that are furthest off. `misses` has one for each ad."""
+        ages, hashes = (self.cells.places[members, self.columns.index(name)] for name in (AGE, AD))
+        young = np.unique(ad[(ages < SETTLED_AGE) & (hashes != NO_KEY)])
+        furthest = np.argsort(-misses[young] * np.sign(misses.sum()), kind="stable")
+        return np.isin(ad, young[furthest[:MOST_YOUNG_CULPRITS]])
 
     def _members(self, of: _Slice, first: int, last: int) -> np.ndarray:
         numbers = self.cells.places[:, self.columns.index(of.column)]

@@ -214,3 +214,23 @@ def test_a_huge_ad_that_is_never_clicked_moves_no_other():
     assert not corrections.changes
     beside, alone = (factors(one, rows, rows["score"]) for one in (corrections, fitted(rows)))
     np.testing.assert_allclose(beside, alone, rtol=0.01)
+
+
+@pytest.mark.parametrize("count", [2, 4])
+@pytest.mark.parametrize(("factor", "copies"), [(6, 1), (0.1, 10)])
+def test_a_few_unusual_new_ads_reprice_no_other(count, factor, copies):
+    usual = log_of(4).assign(shown=20_000.0)
+    new = pd.concat([log_of(4, lambda rows: factor, seed) for seed in range(1, 1 + copies)])
+    new = new[(new["day"] == 3) & new["ad"].isin(range(1, 10 * count, 10))]
+    new = new.assign(ad=new["ad"] + 1000, shown=0.0)
+    corrections = fitted(pd.concat([usual, new], ignore_index=True))
+    assert {change.low for change in corrections.changes if change.miss} == set(new["ad"])
+    for others in (usual, usual.assign(shown=0.0)):
+        assert abs(factors(corrections, others, others["firm"]) - 1).max() < 0.06 * count
+
+
+def test_many_new_ads_that_are_all_off_are_corrected_and_raise_an_alert():
+    rows = log_of(3, lambda rows: np.where((rows["shown"] == 0) & (rows["day"] == 2), 2.8, 1))
+    corrections = fitted(rows)
+    assert [str(change) for change in corrections.changes if change.miss] == ["unshown ads"]
+    assert factors(corrections, rows, rows["shown"])[0] == pytest.approx(2.8, rel=0.15)
