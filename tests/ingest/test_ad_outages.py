@@ -15,9 +15,10 @@ from gace_core.warehouse.outages import name_of, of_label, standing, stored_outa
 from gace_core.warehouse.tables import Warehouse
 from tests.support.market import TRAINING_DAYS, Mishap, Scenario, date_of
 
+# Without ids, these farms show only on ads whose own rates are under 10%.
 MISHAPS = (
-    Mishap("farm", "ad-1", range(8, 9)),
-    Mishap("daily_farm", "ad-2", range(9, 99)),
+    Mishap("farm", "ad-5", range(8, 9)),
+    Mishap("daily_farm", "ad-20", range(9, 99)),
     Mishap("view_farm", "ad-3", range(8, 9)),
     Mishap("no_views", "late-0", range(3, 5)),
     Mishap("star", "late-1", range(5, 99)),
@@ -44,21 +45,24 @@ def test_farms_and_clicks_without_views_are_named_left_out_and_can_be_accepted(s
     market = Scenario(tmp_path, mishaps=MISHAPS)
     market.deliver_first_days()
     assert "ad 'late-0' has clicks without views" in str(check(spark, market.config))
-    assert "ad 'ad-1' has a crowd of visitors" in str(ingest(spark, market.config))
+    assert "ad 'ad-5' has a crowd of visitors" in str(ingest(spark, market.config))
     assert marks_of(market) == {
-        "ad-1": ("strangers", 8, 9),
-        "ad-2": ("strangers", 9, 10),
+        "ad-5": ("strangers", 8, 9),
+        "ad-20": ("strangers", 9, 10),
         "ad-3": ("strangers", 8, 9),
         "late-0": ("no_views", 3, 5),
     }
     counts = dict(read_log(spark, market.config).groupBy("ad_id").count().collect())
-    assert [counts.get(ad) for ad in ("ad-0", "ad-1", "late-0")] == [2000, 1800, None]
+    by_day = pd.concat(market.log_of(day)["ad_id"].value_counts() for day in range(TRAINING_DAYS))
+    assert counts["ad-0"] == by_day["ad-0"].sum()
+    assert counts["ad-5"] == by_day["ad-5"].sum() - by_day["ad-5"].iloc[8]
+    assert "late-0" not in counts
 
     market.deliver(TRAINING_DAYS)
     ingest(spark, market.config)
-    assert marks_of(market)["ad-2"] == ("strangers", 9, 11)
+    assert marks_of(market)["ad-20"] == ("strangers", 9, 11)
     forget(spark, market.config, source=str(tmp_path / "log/8.parquet"))
-    assert marks_of(market).keys() == {"ad-2", "late-0"}
+    assert marks_of(market).keys() == {"ad-20", "late-0"}
 
     accept(spark, market.config, name_of(outages_of(market)[-1]))
     market.deliver(TRAINING_DAYS + 1)
@@ -71,14 +75,14 @@ def test_without_user_ids_a_farm_shows_against_the_ads_own_past(spark, tmp_path)
     market.deliver_first_days()
     ingest(spark, market.config)
     assert marks_of(market) == {
-        "ad-1": ("jump", 8, 9),
-        "ad-2": ("jump", 9, 10),
+        "ad-5": ("jump", 8, 9),
+        "ad-20": ("jump", 9, 10),
         "late-0": ("no_views", 3, 5),
     }
 
 
 def test_farms_do_not_vouch_for_each_other_where_real_strangers_are_few(spark, tmp_path):
-    farms = tuple(Mishap("daily_farm", f"ad-{n}", range(8, 99)) for n in range(4))
+    farms = tuple(Mishap("daily_farm", f"ad-{n}", range(8, 99)) for n in range(4, 8))
     market = Scenario(tmp_path, mishaps=farms, size=0.5)
     market.deliver_first_days()
     for path in (tmp_path / "log").iterdir():
@@ -149,10 +153,10 @@ def test_a_farm_that_is_too_small_for_one_day_is_marked_from_its_first(spark, tm
 
 
 def test_without_user_ids_a_daily_farm_is_held_for_a_week(spark, tmp_path):
-    farm = Mishap("daily_farm", "ad-2", range(9, 99))
+    farm = Mishap("daily_farm", "ad-20", range(9, 99))
     market = Scenario(tmp_path, mishaps=(farm,), size=0.5, has_users=False)
     market.deliver_first_days()
     for day in range(TRAINING_DAYS - 1, 18):
         market.deliver(day)
         ingest(spark, market.config)
-    assert marks_of(market) == {"ad-2": ("jump", 9, 16)}
+    assert marks_of(market) == {"ad-20": ("jump", 9, 16)}
