@@ -90,6 +90,7 @@ def figures(sound: Run, struck: Run) -> Iterator[tuple[str, float]]:
         ratios = moved(firm, label, FROM_THEN_ON)
         yield f"Twice the {label}s, after three days", ratios[2]
         yield f"Twice the {label}s, three days after", ratios[SALE_ENDS - START + 2]
+        yield f"Twice the {label}s, worst from then on", worst(ratios[SALE_ENDS - START + 2 :])
     yield "Farm, highest of six days", moved("ad-40", "click", week).max()
     for name, ad in (("Daily farm", "ad-50"), ("Daily farm without ids", "ad-70")):
         ratios = moved(ad, "click", FROM_THEN_ON)

@@ -133,13 +133,13 @@ def _compare(
     )
     write = partial(_write_cells, folder, described, attributes)
     written = map_groups(rows, ["day"], write, "day date, name string, entries bigint").collect()
-    former = job.served.compared.get(label, Compared()).days
-    days = {day: layer for day, layer in former.items() if day < since}
+    former = job.served.compared.get(label, Compared())
+    days = {day: layer for day, layer in former.days.items() if day < since}
     days |= {row.day: finished_layer(folder, row.name, row.entries)[0] for row in written}
     days = {day: days[day] for day in sorted(days) if (last - day).days < BAND_DAYS}
     folders = {day: f"{folder}/{layer.name}" for day, layer in days.items()}
     stale_days = [day.toordinal() - EPOCH for day in job.state.stale_days]
-    fitted = partial(_fitted, attributes, stale_days)
+    fitted = partial(_fitted, attributes, stale_days, former.corrections.ended)
     fit = results_of(target.spark, [folders], fitted)[0] if days else Compared()
     job.served.compared[label] = fit.model_copy(update={"days": days})
 
@@ -176,7 +176,10 @@ def _write_cells(
 
 
 def _fitted(
-    attributes: Sequence[str], stale_days: list[int], folders: Mapping[date, str]
+    attributes: Sequence[str],
+    stale_days: list[int],
+    ended: list[Change],
+    folders: Mapping[date, str],
 ) -> Compared:
     recent = (folder for day, folder in folders.items() if (max(folders) - day).days < DAYS)
     stored = pa.Table.from_batches(Block.mapped(f"{folder}/{CELLS_FILE}").rows for folder in recent)
@@ -191,9 +194,8 @@ def _fitted(
         value = names[int(np.argmax(hashes == np.uint64(change.low)))].as_py()
         return change.model_copy(update={"value": value})
 
-    fit = compared(cells, by_bands, attributes, stale_days)
-    changes = list(map(with_value, fit.changes))
-    corrections = Corrections(attributes=fit.attributes, bands=fit.bands, changes=changes)
+    fit = compared(cells, by_bands, attributes, stale_days, ended)
+    corrections = fit.model_copy(update={"changes": list(map(with_value, fit.changes))})
     return Compared(corrections=corrections, bands=cells.bands() if by_bands else [])
 
 

@@ -4,7 +4,7 @@ The clearest change is taken first, and the expected results then allow for it. 
 sale is not also laid to its category, or to the pages on which it runs.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import combinations_with_replacement
@@ -57,8 +57,8 @@ RIVAL_SHARE = 0.8
 MOST_YOUNG_CULPRITS = 4
 MOST_CHANGES = 100
 # When a change has ended, the model's statistics still hold it. What is left is as uncertain as a
-# rate is after so many results.
-AFTERMATH_RESULTS = 25
+# rate is after so many results, and is corrected for so many days.
+AFTERMATH_RESULTS, AFTERMATH_DAYS = 25, 28
 # The statistics go on catching up, so in a forecast each day counts as this share of the next.
 RECENCY = 0.6
 # Ads from this band of age on take up little of one day. So much of its miss is served at once.
@@ -77,12 +77,23 @@ def recent_days(rows_by_day: np.ndarray) -> int:
     return 2 if len(rows_by_day) > 1 and rows_by_day[-1] < rows_by_day[-2] / 2 else 1
 
 
+class Findings(NamedTuple):
+    changes: list[Change]
+    ended: list[Change]
+    level: float
+    """The shift for what all rows still miss, which is too little to be a change."""
+
+
 def changes_in(
-    cells: Cells, columns: list[str], shifts: np.ndarray, stale_days: Collection[int]
-) -> tuple[list[Change], float]:
+    cells: Cells,
+    columns: list[str],
+    shifts: np.ndarray,
+    stale_days: Collection[int],
+    ended: Sequence[Change],
+) -> Findings:
     """Return the changes that remain once the cells' logits have these shifts.
 
-    Also return the shift for what all rows then still miss, which is too little to be a change.
+    `ended` are those that the last search knew to be over.
     """
     search = _Search(cells, columns, shifts)
     changes: list[_Fitted] = []
@@ -98,16 +109,15 @@ def changes_in(
     by_slice: dict[_Slice, list[_Fitted]] = {}
     for change in changes:
         by_slice.setdefault(change.slice, []).append(change)
-    for of, parts in by_slice.items():
-        latest = max(parts, key=lambda part: part.last)
-        if latest.last < search.newest and of.column not in BANDED:
-            since = latest.last + 1
-            parts.append(_Fitted(of, since, search.newest, latest.cost, True, since))
-            parts[-1].prior_results = AFTERMATH_RESULTS
-            search.fit(parts[-1])
+    ends = _ends(search.dates, by_slice, ended)
+    for of, end in ends.items():
+        goes_on = any(part.last == search.newest for part in by_slice.get(of, ()))
+        if not goes_on and (aftermath := search.aftermath(of, end.last_day)):
+            search.fit(aftermath)
+            by_slice.setdefault(of, []).append(aftermath)
     past = [search.concluded(part) for parts in by_slice.values() for part in parts]
     forecasts = filter(None, map(search.forecast, by_slice.values()))
-    return [*past, *forecasts], level.shift
+    return Findings([*past, *forecasts], list(ends.values()), level.shift)
 
 
 class _Slice(NamedTuple):
@@ -130,6 +140,7 @@ class _Fitted:
     began: int
     """The first day of the change of which this is a part."""
     prior_results: float = PRIOR_RESULTS
+    recency: float = RECENCY
     shift: float = 0
 
 
@@ -151,6 +162,27 @@ def _parts_of(
     yield replace(change, last=unseen_until, goes_on=False)
     if change.last > unseen_until:
         yield replace(change, first=unseen_until + 1)
+
+
+def _ends(
+    dates: np.ndarray, found: Mapping[_Slice, list[_Fitted]], earlier: Sequence[Change]
+) -> dict[_Slice, Change]:
+    """Return the days of each change that is over, newest first.
+
+    The statistics hold a change for longer than the search can see it, so one that began before
+    the compared days is taken on trust. Any other must be found again.
+    """
+    ends = {
+        _Slice(change.column, change.low, change.high): change
+        for change in earlier
+        if change.first_day < dates[0] and dates[-1] - change.last_day <= AFTERMATH_DAYS
+    }
+    for of, parts in found.items():
+        first, last = dates[[min(one.first for one in parts), max(one.last for one in parts)]]
+        if last < dates[-1] and of.column not in BANDED:
+            first = min(first, ends[of].first_day) if of in ends else first
+            ends[of] = Change(**of._asdict(), first_day=first, last_day=last, shift=0)
+    return dict(sorted(ends.items(), key=lambda end: -end[1].last_day)[:MOST_CHANGES])
 
 
 def _evidence(real: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -309,6 +341,16 @@ class _Search:
         self.logits[members] += change.shift
         self.totals += self._summed(members)
 
+    def aftermath(self, of: _Slice, last_day: int) -> _Fitted | None:
+        """Return the days since a slice's change has ended, if it has rows on them."""
+        since = int(self.dates.searchsorted(last_day, "right"))
+        if not len(self._members(of, since, self.newest)):
+            return None
+        cost = self.costs[self.slices.index(of)].max()
+        # What the statistics hold after more than a week fades so slowly that all days count alike.
+        recency = RECENCY if since else 1
+        return _Fitted(of, since, self.newest, cost, True, since, AFTERMATH_RESULTS, recency)
+
     def forecast(self, parts: Sequence[_Fitted]) -> Change | None:
         """Return what a slice is served with, from the days since its last change."""
         of, lasting = parts[0].slice, [part for part in parts if part.last == self.newest]
@@ -321,7 +363,7 @@ class _Search:
         came, due = terms[0].sum(), terms[1].sum()
         if is_of_ads and came <= STOPPING_SHARE * due and due < OUTAGE_RESULTS:
             return None
-        real, expected = self._counts(members, terms, RECENCY)
+        real, expected = self._counts(members, terms, lasting[-1].recency)
         prior = lasting[-1].prior_results
         shift = _shift_for((real + prior) / (expected + prior), logits, self.trials[members])
         if not any(part.goes_on for part in lasting):

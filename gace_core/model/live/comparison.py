@@ -6,7 +6,7 @@ from gace_core.model.live.band_shifts import band_shifts
 from gace_core.model.live.cells import Cells
 from gace_core.model.live.changes import changes_in
 from gace_core.model.live.clock import SECOND
-from gace_core.model.live.corrections import Corrections
+from gace_core.model.live.corrections import Change, Corrections
 from gace_core.model.live.slices import AGE, columns_with
 
 # Changes are sought in so many of the newest days.
@@ -33,14 +33,16 @@ def compared(
     by_bands: Sequence[Cells],
     attributes: Sequence[str],
     stale_days: Collection[int] = (),
+    ended: Sequence[Change] = (),
 ) -> Corrections:
     """The cells are those of the last DAYS and BAND_DAYS. A change's `value` is left blank.
 
-    The `stale_days` were served with statistics that lacked the day before.
+    The `stale_days` were served with statistics that lacked the day before. `ended` is that of the
+    last comparison.
     """
     bands = band_shifts(Cells.joined(by_bands)) if by_bands else {}
     shifts = Corrections(bands=bands).of_bands(cells.places)
-    changes, level = changes_in(cells, columns_with(attributes), shifts, stale_days)
+    changes, ended, level = changes_in(cells, columns_with(attributes), shifts, stale_days, ended)
     if bands:
         bands[AGE] = [round(shift + level, 5) for shift in bands[AGE]]
-    return Corrections(attributes=list(attributes), bands=bands, changes=changes)
+    return Corrections(attributes=list(attributes), bands=bands, changes=changes, ended=ended)

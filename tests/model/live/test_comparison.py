@@ -8,7 +8,7 @@ import pytest
 
 from gace_core.model.live.cells import Cells
 from gace_core.model.live.comparison import compared
-from gace_core.model.live.corrections import shifted
+from gace_core.model.live.corrections import Corrections, shifted
 from gace_core.model.live.replayed_corrections import Timeline, replayed_shifts
 from gace_core.model.live.slices import places_of, standing_of
 from gace_core.model.measures import Scored, expected_clicks
@@ -50,13 +50,13 @@ def places(rows):
     )
 
 
-def fitted(rows, served="score", stale_days=()):
+def fitted(rows, served="score", stale_days=(), ended=()):
     days = [
         Cells.of_day(day, scored(own), places(own), own[served].to_numpy())[0]
         for day, own in rows.groupby("day")
     ]
     return compared(
-        Cells.joined(days[-8:]), [cells.by_bands() for cells in days], ATTRIBUTES, stale_days
+        Cells.joined(days[-8:]), [cells.by_bands() for cells in days], ATTRIBUTES, stale_days, ended
     )
 
 
@@ -92,6 +92,30 @@ def test_what_the_statistics_keep_of_a_sale_is_corrected_once_it_has_ended():
     corrections = fitted(rows)
     assert len(corrections.served) == 1
     assert factors(corrections, rows, rows["firm"])[3] == pytest.approx(0.8, abs=0.09)
+
+
+def test_that_correction_outlasts_the_days_that_show_the_sale():
+    def factor(rows):
+        return np.where(rows["firm"] == 3, np.where(rows["day"] < 4, 2, 0.8), 1)
+
+    rows, corrections, kept = log_of(34, factor), Corrections(), {}
+    rows = rows[rows.index % 4 == 0].assign(shown=20_000.0)
+    for day in range(34):
+        known = rows[rows["day"].between(day - 7, day)]
+        corrections = fitted(known, ended=corrections.ended)
+        kept[day] = [factors(one, known, known["firm"])[3] for one in (corrections, fitted(known))]
+    remembered, forgotten = np.mean([kept[day] for day in range(12, 32)], axis=0)
+    assert 0.75 < remembered < 0.9
+    assert forgotten > 0.95
+    assert not corrections.ended
+
+
+def test_a_change_is_not_remembered_while_the_search_could_find_it_again():
+    rows = log_of(6, lambda rows: 1 + ((rows["firm"] == 3) & (rows["day"] == 2)))
+    (sale,) = fitted(rows).ended
+    assert (sale.column, sale.first_day, sale.last_day) == ("ads__firm", 2, 2)
+    mended = fitted(log_of(6), ended=[sale])
+    assert not mended.changes + mended.ended
 
 
 def test_the_end_of_a_corrected_sale_raises_an_alert():
