@@ -41,7 +41,7 @@ FALSE_ROWS = {
 }
 # Nights take longer than refreshes and serve the same scores, so only this day gets one.
 NIGHT = 15
-# Scores and true rates are means over so many users.
+# Scores and true rates are means over so many users. A log without users speaks of all of them.
 ASKED_USERS = 60
 CONFIGURATION = """\
 warehouse: warehouse
@@ -111,7 +111,8 @@ class Scenario:
 
     def true_rates(self, day: int, page: str = "home") -> pd.DataFrame:
         """Return each ad's `click` rate in a page's top slot, and its `conversion` rate."""
-        visits = self.ads.reset_index().merge(self.market.audience[:ASKED_USERS], "cross")
+        users = self.market.audience[: ASKED_USERS if self.has_users else None]
+        visits = self.ads.reset_index().merge(users, "cross")
         chances = simulation.click_chances(visits.assign(page_id=page))
         chances = (chances * self._click_factors(visits, day)).clip(upper=1)
         sells = 1 + self.ads["advertiser"].isin(self.subjects("sale", day))
