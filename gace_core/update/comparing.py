@@ -57,7 +57,7 @@ def compare_clicks(job: Job) -> None:
     target = job.target
     if not (last := _last_day(job)) or target.config.impressions.negatives:
         return
-    first, is_known = last - timedelta(BAND_DAYS - 1), CLICK in job.served.compared
+    first, is_known = last - timedelta(BAND_DAYS - 1), job.served.has_cells(CLICK)
     since = max(first, job.state.measured.pending_from or date.max) if is_known else first
     if since == date.max:
         return
@@ -73,7 +73,7 @@ def compare_conversions(job: Job, folder: str | None = None) -> None:
     """Each refresh lets the clicks of the last DAYS mature. Earlier days then stay as they are."""
     if not (last := _last_day(job)):
         return
-    since = last - timedelta((DAYS if CONVERSION in job.served.compared else BAND_DAYS) - 1)
+    since = last - timedelta((DAYS if job.served.has_cells(CONVERSION) else BAND_DAYS) - 1)
     if rows := scored_clicks(job.target, since):
         _compare(job, CONVERSION, rows, (since, last), folder or job.target.layers_folder)
 
@@ -140,7 +140,7 @@ def _compare(
     folders = {day: f"{folder}/{layer.name}" for day, layer in days.items()}
     stale_days = [day.toordinal() - EPOCH for day in job.state.stale_days]
     fitted = partial(_fitted, attributes, stale_days, former.corrections.ended)
-    fit = results_of(target.spark, [folders], fitted)[0] if days else Compared()
+    fit = results_of(target.spark, [folders], fitted)[0] if days else former.emptied()
     job.served.compared[label] = fit.model_copy(update={"days": days})
 
 

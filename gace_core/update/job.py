@@ -43,7 +43,7 @@ class Job:
         manifest = target.manifest
         former = state.served.get(manifest.base_version)
         if not (former and former.is_whole_in(target.layers_folder)):
-            former = Served()
+            former = state.served_by_live().emptied()
         logs = {
             label: LogChanges.of_label(label, former.watermarks, target)
             for label in manifest.labels

@@ -44,6 +44,10 @@ class Compared(BaseModel):
     corrections: Corrections = Corrections()
     bands: list[Band] = []
 
+    def emptied(self) -> "Compared":
+        """Keep only which changes have ended, since the newest days no longer show those."""
+        return Compared(corrections=Corrections(ended=self.corrections.ended))
+
 
 class Served(BaseModel):
     """Lists what `advance` has made for one base version. Its layers lie in `exports`."""
@@ -71,6 +75,12 @@ class Served(BaseModel):
 
     def is_whole_in(self, folder: str) -> bool:
         return all(storage.total_size(f"{folder}/{one.name}") == one.size for one in self.layers)
+
+    def emptied(self) -> "Served":
+        return Served(compared={label: one.emptied() for label, one in self.compared.items()})
+
+    def has_cells(self, label: Label) -> bool:
+        return bool(self.compared.get(label, Compared()).days)
 
 
 class VectorTables(BaseModel):
@@ -165,9 +175,14 @@ class State(BaseModel):
         compared = self.served.get(version.base_version, Served()).compared.get(label)
         return compared.corrections if compared and version.statistics_of(label) else None
 
+    def served_by_live(self) -> Served:
+        live = self.live_version()
+        return self.served.get(live.base_version, Served()) if live else Served()
+
     def discard_sums(self) -> None:
         """Have every version count the log anew, so that no trace of a removed row stays."""
-        self.served, self.trained_sums = {}, {}
+        self.served = {base: served.emptied() for base, served in self.served.items()}
+        self.trained_sums = {}
         self.save()
 
     def live_version(self) -> Manifest | None:

@@ -12,7 +12,10 @@ from scipy.special import logit
 
 from gace_core import Ranker
 from gace_core.commands.forget import forget
+from gace_core.commands.releases import promote
 from gace_core.commands.status import status
+from gace_core.commands.training import train_ctr
+from tests.support.helpers import state_of
 from tests.support.market import EXPOSURES, TRAINING_DAYS, Mishap, Scenario, date_of
 from tests.support.recounts import calibration_error
 
@@ -98,6 +101,31 @@ def test_corrections_follow_forget(spark, days, tmp_path):
     forget(spark, market.config, users=str(tmp_path / "users.csv"))
     assert calibration_error(spark, market.config) < 1e-5
     assert moved(days, "firm-3", "click", market.scores(LAST)) < 1.25
+
+
+def test_forget_and_a_new_version_keep_an_earlier_sale_in_mind(spark, days, tmp_path):
+    market = replace(days.market, folder=shutil.copytree(days.market.folder, tmp_path / "copy"))
+    state = state_of(market.config)
+    first_version, compared = state.live, state.served_by_live().compared["click"]
+    sale = next(change for change in compared.corrections.served if change.value == "firm-3")
+    weeks_before = {"first_day": sale.first_day - 20, "last_day": sale.first_day - 14}
+    earlier_sale = sale.model_copy(update=weeks_before)
+    compared.corrections = compared.corrections.model_copy(update={"ended": [earlier_sale]})
+    state.save()
+
+    def ended():
+        return state_of(market.config).served_by_live().compared["click"].corrections.ended
+
+    (tmp_path / "users.csv").write_text("user_id\nuser-00007\n")
+    forget(spark, market.config, users=str(tmp_path / "users.csv"))
+    assert earlier_sale in ended()
+    assert calibration_error(spark, market.config) < 1e-5
+
+    train_ctr(spark, market.config)
+    promote(spark, market.config, force=True)
+    market.night(spark, LAST + 1)
+    assert state_of(market.config).live != first_version
+    assert earlier_sale in ended()
 
 
 def test_a_dead_pixel_is_held_for_one_window_and_its_alert_stays(spark, days, tmp_path):

@@ -93,7 +93,7 @@ def changes_in(
 ) -> Findings:
     """Return the changes that remain once the cells' logits have these shifts.
 
-    `ended` are those that the last search knew to be over.
+    `ended` are those that the last search knew to be over, perhaps that of an earlier version.
     """
     search = _Search(cells, columns, shifts)
     changes: list[_Fitted] = []
@@ -109,7 +109,7 @@ def changes_in(
     by_slice: dict[_Slice, list[_Fitted]] = {}
     for change in changes:
         by_slice.setdefault(change.slice, []).append(change)
-    ends = _ends(search.dates, by_slice, ended)
+    ends = _ends(search.dates, by_slice, [one for one in ended if one.column in columns])
     for of, end in ends.items():
         goes_on = any(part.last == search.newest for part in by_slice.get(of, ()))
         if not goes_on and (aftermath := search.aftermath(of, end.last_day)):

@@ -86,11 +86,9 @@ def outage_alerts(state: State, zone: str) -> list[Alert]:
 
 def miss_alerts(state: State) -> list[Alert]:
     """Return an alert for each slice whose served scores have lately been far off."""
-    live = state.live_version()
-    served = state.served.get(live.base_version) if live else None
     by_slice = {
         (label, str(change)): _miss_alert(label, change)
-        for label, compared in (served.compared.items() if served else ())
+        for label, compared in state.served_by_live().compared.items()
         for change in compared.corrections.changes
         if change.miss
     }

@@ -8,7 +8,7 @@ import pytest
 
 from gace_core.model.live.cells import Cells
 from gace_core.model.live.comparison import compared
-from gace_core.model.live.corrections import Corrections, shifted
+from gace_core.model.live.corrections import Change, Corrections, shifted
 from gace_core.model.live.replayed_corrections import Timeline, replayed_shifts
 from gace_core.model.live.slices import places_of, standing_of
 from gace_core.model.measures import Scored, expected_clicks
@@ -116,6 +116,11 @@ def test_a_change_is_not_remembered_while_the_search_could_find_it_again():
     assert (sale.column, sale.first_day, sale.last_day) == ("ads__firm", 2, 2)
     mended = fitted(log_of(6), ended=[sale])
     assert not mended.changes + mended.ended
+
+
+def test_an_ended_change_of_an_attribute_that_the_model_has_lost_is_dropped():
+    sale = Change(column="ads__brand", low=1, high=1, first_day=-9, last_day=-2, shift=0)
+    assert not fitted(log_of(3), ended=[sale]).ended
 
 
 def test_the_end_of_a_corrected_sale_raises_an_alert():
