@@ -139,7 +139,7 @@ def _compare(
     days = {day: days[day] for day in sorted(days) if (last - day).days < BAND_DAYS}
     folders = {day: f"{folder}/{layer.name}" for day, layer in days.items()}
     stale_days = [day.toordinal() - EPOCH for day in job.state.stale_days]
-    fitted = partial(_fitted, attributes, stale_days, former.corrections.ended)
+    fitted = partial(_fitted, attributes, stale_days, former.corrections.remembered)
     fit = results_of(target.spark, [folders], fitted)[0] if days else former.emptied()
     job.served.compared[label] = fit.model_copy(update={"days": days})
 
@@ -178,7 +178,7 @@ def _write_cells(
 def _fitted(
     attributes: Sequence[str],
     stale_days: list[int],
-    ended: list[Change],
+    remembered: list[Change],
     folders: Mapping[date, str],
 ) -> Compared:
     recent = (folder for day, folder in folders.items() if (max(folders) - day).days < DAYS)
@@ -194,7 +194,7 @@ def _fitted(
         value = names[int(np.argmax(hashes == np.uint64(change.low)))].as_py()
         return change.model_copy(update={"value": value})
 
-    fit = compared(cells, by_bands, attributes, stale_days, ended)
+    fit = compared(cells, by_bands, attributes, stale_days, remembered)
     corrections = fit.model_copy(update={"changes": list(map(with_value, fit.changes))})
     return Compared(corrections=corrections, bands=cells.bands() if by_bands else [])
 

@@ -45,8 +45,8 @@ class Compared(BaseModel):
     bands: list[Band] = []
 
     def emptied(self) -> "Compared":
-        """Keep only which changes have ended, since the newest days no longer show those."""
-        return Compared(corrections=Corrections(ended=self.corrections.ended))
+        """Keep only which slices have changed, since the next days to be compared may not tell."""
+        return Compared(corrections=Corrections(remembered=self.corrections.remembered))
 
 
 class Served(BaseModel):
@@ -140,7 +140,7 @@ class State(BaseModel):
     tainted: dict[str, str] = {}
     """Each version that was trained on a file since forgotten, to that file."""
     trained_sums: dict[str, Counted] = {}
-    """For each warm start, the sums at which it ended. The next one replays from there."""
+    """For each warm start, the sums at which it remembered. The next one replays from there."""
     replaced_exports: list[tuple[float, Pointer]] = []
     """The exports that readers may still hold, each with the Unix time when it was replaced."""
 

@@ -81,6 +81,20 @@ def test_without_user_ids_a_farm_shows_against_the_ads_own_past(spark, tmp_path)
     }
 
 
+def test_a_small_ad_that_loses_its_views_is_marked_from_that_day_on(spark, tmp_path):
+    market = Scenario(tmp_path, size=0.25, has_users=False)
+    market.deliver_first_days()
+    ingest(spark, market.config)
+    for day in range(TRAINING_DAYS, 16):
+        market.deliver(day)
+        rows = market.log_of(day)
+        is_theirs = rows["ad_id"] == "ad-2"
+        clicks = rows[is_theirs][:6].assign(click=1)
+        pd.concat([rows[~is_theirs], clicks]).to_parquet(tmp_path / f"log/{day}.parquet")
+        ingest(spark, market.config)
+    assert marks_of(market) == {"ad-2": ("no_views", TRAINING_DAYS, 16)}
+
+
 def test_farms_do_not_vouch_for_each_other_where_real_strangers_are_few(spark, tmp_path):
     farms = tuple(Mishap("daily_farm", f"ad-{n}", range(8, 99)) for n in range(4, 8))
     market = Scenario(tmp_path, mishaps=farms, size=0.5)

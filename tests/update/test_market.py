@@ -110,22 +110,23 @@ def test_forget_and_a_new_version_keep_an_earlier_sale_in_mind(spark, days, tmp_
     sale = next(change for change in compared.corrections.served if change.value == "firm-3")
     weeks_before = {"first_day": sale.first_day - 20, "last_day": sale.first_day - 14}
     earlier_sale = sale.model_copy(update=weeks_before)
-    compared.corrections = compared.corrections.model_copy(update={"ended": [earlier_sale]})
+    compared.corrections = compared.corrections.model_copy(update={"remembered": [earlier_sale]})
     state.save()
 
-    def ended():
-        return state_of(market.config).served_by_live().compared["click"].corrections.ended
+    def first_days():
+        corrections = state_of(market.config).served_by_live().compared["click"].corrections
+        return [change.first_day for change in corrections.remembered if change.low == sale.low]
 
     (tmp_path / "users.csv").write_text("user_id\nuser-00007\n")
     forget(spark, market.config, users=str(tmp_path / "users.csv"))
-    assert earlier_sale in ended()
+    assert first_days() == [earlier_sale.first_day]
     assert calibration_error(spark, market.config) < 1e-5
 
     train_ctr(spark, market.config)
     promote(spark, market.config, force=True)
     market.night(spark, LAST + 1)
     assert state_of(market.config).live != first_version
-    assert earlier_sale in ended()
+    assert first_days() == [earlier_sale.first_day]
 
 
 def test_a_dead_pixel_is_held_for_one_window_and_its_alert_stays(spark, days, tmp_path):

@@ -31,7 +31,6 @@ from gace_core.model.live.slices import (
     BANDED,
     COLD_ON_PAGE,
     EDGES,
-    IMPRESSIONS,
     OF_PAGES,
     SCORE,
 )
@@ -79,7 +78,7 @@ def recent_days(rows_by_day: np.ndarray) -> int:
 
 class Findings(NamedTuple):
     changes: list[Change]
-    ended: list[Change]
+    remembered: list[Change]
     level: float
     """The shift for what all rows still miss, which is too little to be a change."""
 
@@ -89,11 +88,11 @@ def changes_in(
     columns: list[str],
     shifts: np.ndarray,
     stale_days: Collection[int],
-    ended: Sequence[Change],
+    remembered: Sequence[Change],
 ) -> Findings:
     """Return the changes that remain once the cells' logits have these shifts.
 
-    `ended` are those that the last search knew to be over, perhaps that of an earlier version.
+    `remembered` comes from the last search, which may be that of an earlier version.
     """
     search = _Search(cells, columns, shifts)
     changes: list[_Fitted] = []
@@ -109,15 +108,16 @@ def changes_in(
     by_slice: dict[_Slice, list[_Fitted]] = {}
     for change in changes:
         by_slice.setdefault(change.slice, []).append(change)
-    ends = _ends(search.dates, by_slice, [one for one in ended if one.column in columns])
-    for of, end in ends.items():
+    earlier = [change for change in remembered if change.column in columns]
+    periods = _periods(search.dates, by_slice, earlier)
+    for of, period in periods.items():
         goes_on = any(part.last == search.newest for part in by_slice.get(of, ()))
-        if not goes_on and (aftermath := search.aftermath(of, end.last_day)):
+        if not goes_on and (aftermath := search.aftermath(of, period.last_day)):
             search.fit(aftermath)
             by_slice.setdefault(of, []).append(aftermath)
     past = [search.concluded(part) for parts in by_slice.values() for part in parts]
     forecasts = filter(None, map(search.forecast, by_slice.values()))
-    return Findings([*past, *forecasts], list(ends.values()), level.shift)
+    return Findings([*past, *forecasts], list(periods.values()), level.shift)
 
 
 class _Slice(NamedTuple):
@@ -164,25 +164,25 @@ def _parts_of(
         yield replace(change, first=unseen_until + 1)
 
 
-def _ends(
+def _periods(
     dates: np.ndarray, found: Mapping[_Slice, list[_Fitted]], earlier: Sequence[Change]
 ) -> dict[_Slice, Change]:
-    """Return the days of each change that is over, newest first.
+    """Return the days of each slice's change so far, newest first.
 
     The statistics hold a change for longer than the search can see it, so one that began before
     the compared days is taken on trust. Any other must be found again.
     """
-    ends = {
+    periods = {
         _Slice(change.column, change.low, change.high): change
         for change in earlier
         if change.first_day < dates[0] and dates[-1] - change.last_day <= AFTERMATH_DAYS
     }
     for of, parts in found.items():
         first, last = dates[[min(one.first for one in parts), max(one.last for one in parts)]]
-        if last < dates[-1] and of.column not in BANDED:
-            first = min(first, ends[of].first_day) if of in ends else first
-            ends[of] = Change(**of._asdict(), first_day=first, last_day=last, shift=0)
-    return dict(sorted(ends.items(), key=lambda end: -end[1].last_day)[:MOST_CHANGES])
+        if of.column not in BANDED:
+            first = min(first, periods[of].first_day) if of in periods else first
+            periods[of] = Change(**of._asdict(), first_day=first, last_day=last, shift=0)
+    return dict(sorted(periods.items(), key=lambda entry: -entry[1].last_day)[:MOST_CHANGES])
 
 
 def _evidence(real: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -280,14 +280,14 @@ class _Search:
         return replace(change, first=first, began=first)
 
     def _narrowed(self, change: _Fitted) -> _Fitted:
-        """Lay a change to one ad, or that of young ads to one advertiser, if no other shows it.
+        """Lay a change to one ad, or that of a band to one advertiser, if no other shows it.
 
         Where a few young ads make a change, the search finds them one after the other.
         """
         members = self._members(change.slice, change.first, change.last)
         terms, enough = self._terms(members), OTHERS_SHARE * change.cost
         needed = {AD: enough}
-        if change.slice.column in (AGE, IMPRESSIONS, COLD_ON_PAGE):
+        if change.slice.column in (*BANDED, COLD_ON_PAGE):
             # An attribute's value takes the band's place only if it explains about as much.
             rivalling = RIVAL_SHARE * _evidence(*self._counts(members, terms))
             needed |= dict.fromkeys(self.columns[self.columns.index(AD) + 1 :], rivalling)

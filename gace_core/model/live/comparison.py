@@ -33,16 +33,18 @@ def compared(
     by_bands: Sequence[Cells],
     attributes: Sequence[str],
     stale_days: Collection[int] = (),
-    ended: Sequence[Change] = (),
+    remembered: Sequence[Change] = (),
 ) -> Corrections:
     """The cells are those of the last DAYS and BAND_DAYS. A change's `value` is left blank.
 
-    The `stale_days` were served with statistics that lacked the day before. `ended` is that of the
-    last comparison.
+    The `stale_days` were served with statistics that lacked the day before. `remembered` is that
+    of the last comparison.
     """
     bands = band_shifts(Cells.joined(by_bands)) if by_bands else {}
     shifts = Corrections(bands=bands).of_bands(cells.places)
-    changes, ended, level = changes_in(cells, columns_with(attributes), shifts, stale_days, ended)
+    found = changes_in(cells, columns_with(attributes), shifts, stale_days, remembered)
     if bands:
-        bands[AGE] = [round(shift + level, 5) for shift in bands[AGE]]
-    return Corrections(attributes=list(attributes), bands=bands, changes=changes, ended=ended)
+        bands[AGE] = [round(shift + found.level, 5) for shift in bands[AGE]]
+    return Corrections(
+        attributes=list(attributes), bands=bands, changes=found.changes, remembered=found.remembered
+    )

@@ -55,8 +55,8 @@ class Corrections(BaseModel, frozen=True):
     bands: dict[str, list[float]] = {}
     """For each of the BANDED columns, the lasting shift of each band."""
     changes: list[Change] = []
-    ended: list[Change] = []
-    """The changes that are over, of which the statistics still hold a part."""
+    remembered: list[Change] = []
+    """The days of recent changes, of which the statistics hold a part even after their end."""
 
     @cached_property
     def served(self) -> list[Change]:

@@ -54,7 +54,9 @@ def replayed_shifts(
                 day.by_bands = day.cells.by_bands()
             cells = [day.cells for day in recent if day.cells and day.number >= compared_from]
             by_bands = [day.by_bands for day in recent if day.by_bands]
-            corrections = compared(Cells.joined(cells), by_bands, attributes, (), corrections.ended)
+            corrections = compared(
+                Cells.joined(cells), by_bands, attributes, (), corrections.remembered
+            )
             last = cutoff
         if cutoff in by_cutoff:
             shifts[by_cutoff[cutoff]] = corrections.shifts(places[by_cutoff[cutoff]])

@@ -71,7 +71,7 @@ def suspect_days(days: pd.DataFrame, factor: float, judges_jumps: bool, since: i
     if len(wide):
         has_farm |= _has_farm(wide, factor, is_judged) & _strangers_click_more(wide, factor)
     causes = {
-        NO_VIEWS: _lacks_views(days) & is_judged,
+        NO_VIEWS: _lacks_views(days, is_judged),
         STRANGERS: has_farm,
         JUMP: (begins | goes_on) & is_judged & judges_jumps,
     }
@@ -90,18 +90,24 @@ def is_still_high(jump: Outage, clicks: float, rows: float, factor: float) -> bo
     return jump.is_ongoing or bool(surprise.item() >= DAILY_RARITY)
 
 
-def _lacks_views(days: pd.DataFrame) -> pd.Series:
-    """An ad with few rows a day is judged by all of them together."""
+def _lacks_views(days: pd.DataFrame, is_judged: pd.Series) -> pd.Series:
+    """An ad may have few rows a day, so it is judged by all, and by each run of days without views.
 
-    def is_impossible(counts: pd.DataFrame) -> pd.Series:
+    Such a run is marked from its beginning.
+    """
+
+    def is_impossible(groups: list[pd.Series]) -> pd.Series:
+        counts = days.groupby(groups)[["rows", "clicks", "due"]].transform("sum")
         rate = counts["due"] / counts["rows"]
         best = BEST_ODDS * rate / (1 + (BEST_ODDS - 1) * rate)
         share = counts["clicks"] / counts["rows"]
         is_clear = _surprise(counts["clicks"], counts["rows"], best) >= RARITY
         return (share >= 1 - MOST_UNCLICKED) & (share > best) & is_clear
 
-    whole = days.groupby("ad_id")[["rows", "clicks", "due"]].transform("sum")
-    return is_impossible(days) | is_impossible(whole)
+    has_views = days["clicks"] < (1 - MOST_UNCLICKED) * days["rows"]
+    runs = [days["ad_id"], has_views, has_views.cumsum()]
+    is_in_judged_run = is_judged.groupby(runs).transform("any")
+    return (is_impossible(runs) & is_in_judged_run) | (is_impossible([days["ad_id"]]) & is_judged)
 
 
 def _has_farm(days: pd.DataFrame, factor: float, is_judged: pd.Series) -> pd.Series:

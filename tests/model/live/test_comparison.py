@@ -50,13 +50,17 @@ def places(rows):
     )
 
 
-def fitted(rows, served="score", stale_days=(), ended=()):
+def fitted(rows, served="score", stale_days=(), remembered=()):
     days = [
         Cells.of_day(day, scored(own), places(own), own[served].to_numpy())[0]
         for day, own in rows.groupby("day")
     ]
     return compared(
-        Cells.joined(days[-8:]), [cells.by_bands() for cells in days], ATTRIBUTES, stale_days, ended
+        Cells.joined(days[-8:]),
+        [cells.by_bands() for cells in days],
+        ATTRIBUTES,
+        stale_days,
+        remembered,
     )
 
 
@@ -102,25 +106,42 @@ def test_that_correction_outlasts_the_days_that_show_the_sale():
     rows = rows[rows.index % 4 == 0].assign(shown=20_000.0)
     for day in range(34):
         known = rows[rows["day"].between(day - 7, day)]
-        corrections = fitted(known, ended=corrections.ended)
+        corrections = fitted(known, remembered=corrections.remembered)
         kept[day] = [factors(one, known, known["firm"])[3] for one in (corrections, fitted(known))]
     remembered, forgotten = np.mean([kept[day] for day in range(12, 32)], axis=0)
     assert 0.75 < remembered < 0.9
     assert forgotten > 0.95
-    assert not corrections.ended
+    assert not corrections.remembered
+
+
+def test_a_version_that_was_trained_on_a_sales_last_days_is_corrected_for_it():
+    rows = log_of(6, lambda rows: np.where(rows["firm"] == 3, np.where(rows["day"] < 4, 2, 0.8), 1))
+    rows = rows[rows.index % 4 == 0].assign(shown=20_000.0)
+    before, since = rows[rows["day"] < 4], rows[rows["day"] >= 4]
+    told, untold = fitted(since, remembered=fitted(before).remembered), fitted(since)
+    assert factors(told, since, since["firm"])[3] < 0.9
+    assert not untold.served
+
+
+def test_the_miss_of_the_advertiser_with_the_highest_scores_is_not_laid_to_all_high_scores():
+    rows = log_of(2, lambda rows: np.where(rows["firm"] == 3, 2, 1)).assign(shown=20_000.0)
+    rows["score"] *= np.where(rows["firm"] == 3, np.where(rows["ad"] == 21, 2, 4), 1)
+    corrections = fitted(rows)
+    assert {change.column for change in corrections.changes} == {"ads__firm"}
+    assert factors(corrections, rows, rows["firm"])[3] == pytest.approx(0.53, rel=0.1)
 
 
 def test_a_change_is_not_remembered_while_the_search_could_find_it_again():
     rows = log_of(6, lambda rows: 1 + ((rows["firm"] == 3) & (rows["day"] == 2)))
-    (sale,) = fitted(rows).ended
+    (sale,) = fitted(rows).remembered
     assert (sale.column, sale.first_day, sale.last_day) == ("ads__firm", 2, 2)
-    mended = fitted(log_of(6), ended=[sale])
-    assert not mended.changes + mended.ended
+    mended = fitted(log_of(6), remembered=[sale])
+    assert not mended.changes + mended.remembered
 
 
 def test_an_ended_change_of_an_attribute_that_the_model_has_lost_is_dropped():
     sale = Change(column="ads__brand", low=1, high=1, first_day=-9, last_day=-2, shift=0)
-    assert not fitted(log_of(3), ended=[sale]).ended
+    assert not fitted(log_of(3), remembered=[sale]).remembered
 
 
 def test_the_end_of_a_corrected_sale_raises_an_alert():
