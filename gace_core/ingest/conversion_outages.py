@@ -27,6 +27,7 @@ from gace_core.model.live.outages import (
     Traffic,
     judged,
 )
+from gace_core.model.live.past_outages import late_start
 from gace_core.readers.times import local_days
 from gace_core.spark.caching import cached
 from gace_core.spark.progress import Summary
@@ -89,7 +90,16 @@ def review_conversions(spark: SparkSession, config: Config, first_changed: date)
             return Summary()
         of_log = of_pages(known, CONVERSION)
         if traffic := _traffic(arrivals, config, delay, period):
-            detected = judged(traffic, of_log, since, 0, TOLERANCE * config.nightly.max_change)
+            factor = TOLERANCE * config.nightly.max_change
+            late = late_start(traffic, factor)
+            if _has_start_moved(late, of_log, traffic.time[0], since):
+                if since:  # Only the whole log tells whether there were conversions before.
+                    return review_conversions(spark, config, date.min)
+                # The other outages were found against a usual rate that no longer holds.
+                of_log = [one for one in of_log if one.is_accepted] + ([late] if late else [])
+            # The first day's conversions are too few to hold its own hours against.
+            earliest = (late.end if late else int(traffic.time[0])) + DAY
+            detected = judged(traffic, of_log, since, earliest, factor)
             of_log = [replace(outage, label=CONVERSION) for outage in detected]
         settled = [
             replace(one, is_ongoing=one.is_ongoing and is_still_silent(one, arrivals, period[1]))
@@ -101,6 +111,14 @@ def review_conversions(spark: SparkSession, config: Config, first_changed: date)
     store_outages(spark, warehouse, outages, replacing=known)
     news = [one for one in standing(outages) if one not in known and one not in settled]
     return Summary(notes=[warning_of(one, zone) for one in news])
+
+
+def _has_start_moved(late: Outage | None, known: Sequence[Outage], first: int, since: int) -> bool:
+    """Tell whether the conversions now begin at another time than the known outages say."""
+    recorded = next((one for one in known if one.start <= first < one.end), None)
+    if recorded and (recorded.is_accepted or recorded.end <= since):
+        return False
+    return (late.end if late else None) != (recorded.end if recorded else None)
 
 
 def _is_among(silence: Outage, others: Sequence[Outage]) -> bool:

@@ -170,20 +170,63 @@ def test_restated_reports_show_how_late_conversions_come(spark, tmp_path):
     np.testing.assert_allclose(exposures, [1, 1, 1, 0.75, 0.5, 1], atol=0.03)
 
 
-def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):
+def steady_account(folder, days=14):
+    """Return the configuration, the clicks, and the orders of 30% of them, which are not saved."""
     random, size = np.random.default_rng(0), 12_000
-    times = pd.Timestamp(START) + pd.to_timedelta(random.uniform(0, 14, size), "D").floor("s")
+    times = pd.Timestamp(START) + pd.to_timedelta(random.uniform(0, days, size), "D").floor("s")
     log = pd.DataFrame({"id": range(size), "ad_id": random.integers(20, size=size), "time": times})
-    log.assign(click=1).to_parquet(tmp_path / "log.parquet")
+    log.assign(click=1).to_parquet(folder / "log.parquet")
     delays = pd.to_timedelta(random.uniform(0, 1, size) * random.choice([1, 96], size), "h")
     orders = log.assign(time=(times + delays).floor("s"))[random.random(size) < 0.3]
-    day = (orders["time"] - START).dt.days
-    (tmp_path / "orders").mkdir()
-    orders[day < 11].to_parquet(tmp_path / "orders/1.parquet")
+    (folder / "orders").mkdir()
     columns = {"user_id": None, "page_id": None, "impression_id": "id"}
     source = {"path": "log.parquet", "columns": columns}
-    config = configure(tmp_path, ads=None, impressions=source, conversions={"path": "orders"})
-    warehouse = Warehouse(config.warehouse)
+    config = configure(folder, ads=None, impressions=source, conversions={"path": "orders"})
+    return config, log, orders
+
+
+def marked_days(config):
+    """Return the start and the end of each outage in days, in one list."""
+    outages = stored_outages(Warehouse(config.warehouse))
+    return [at / DAY - START.timestamp() / 86_400 for one in outages for at in (one.start, one.end)]
+
+
+def learnt_rate(spark, config):
+    clicks = read_outcomes(spark, config, Warehouse(config.warehouse))
+    end = end_of_outcomes(clicks)
+    known = known_before(clicks, end, conversion_terms(clicks, config, end, 0))
+    return known.selectExpr("sum(click) / sum(exposure)").first()[0]
+
+
+@pytest.mark.parametrize(("days", "strays"), [(0.1, 0), (0.9, 0), (3, 0), (8.5, 4)])
+def test_orders_that_begin_later_than_the_log_keep_their_rate(spark, tmp_path, days, strays):
+    config, _, orders = steady_account(tmp_path)
+    orders = orders[orders["time"] < START + timedelta(14)]
+    is_early = orders["time"] < START + timedelta(days)
+    pd.concat([orders[is_early][:strays], orders[~is_early]]).to_parquet(
+        tmp_path / "orders/1.parquet"
+    )
+    ingest(spark, config)
+    assert marked_days(config) == pytest.approx([0, days] if days > 0.25 else [], abs=0.03)
+    assert learnt_rate(spark, config) == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_late_start_is_found_when_orders_first_come_and_moves_with_earlier_ones(spark, tmp_path):
+    config, _, orders = steady_account(tmp_path, days=40)
+    day = (orders["time"] - START).dt.days
+    orders[day == 5][:1].to_parquet(tmp_path / "orders/stray.parquet")
+    ingest(spark, config)
+    for first, last, end in ((36, 39, 36), (30, 35, 30), (0, 29, 0)):
+        orders[day.between(first, last)].to_parquet(tmp_path / f"orders/{first}.parquet")
+        ingest(spark, config)
+        assert marked_days(config) == pytest.approx([0, end] if end else [], abs=0.1)
+
+
+def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):
+    config, log, orders = steady_account(tmp_path)
+    warehouse, times, size = Warehouse(config.warehouse), log["time"], len(log)
+    day = (orders["time"] - START).dt.days
+    orders[day < 11].to_parquet(tmp_path / "orders/1.parquet")
 
     assert "conversions came at 0% of their usual rate" in str(ingest(spark, config))
     (outage,) = stored_outages(warehouse)

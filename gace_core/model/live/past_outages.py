@@ -11,10 +11,12 @@ from functools import reduce
 
 import numpy as np
 
+from gace_core.model.live.clock import DAY, HOUR
 from gace_core.model.live.outages import (
     FEWEST_CLICKS,
     FEWEST_MISSED,
     RARITY,
+    SLOT,
     WEEK,
     Outage,
     Traffic,
@@ -36,6 +38,8 @@ DROP_QUANTILE, FLOOD_QUANTILE = 1 / 2, 2 / 3
 STRENGTHS = (25, 2)
 # A page with so many clicks at its usual rate has been spared by an outage of the others.
 FEWEST_SPARED = 5
+# A log's first hours have few conversions in any case, since those come late.
+SHORTEST_LATE_START = 6 * HOUR
 
 
 def past_outages(
@@ -60,6 +64,25 @@ def past_outages(
     if of_all:  # Their rows have distorted each page's usual rate.
         of_pages = _runs_of_pages(raw.without(of_all), adjusted.without(of_all), slot, factor)
     return reduce(joined, [*of_all, *of_pages], [])
+
+
+def late_start(traffic: Traffic, factor: float) -> Outage | None:
+    """Return the time before the conversions began, as when their file is shorter than the log.
+
+    A few strays may have come in it. Then only a rate that lasts a day tells it from a flood.
+    """
+    first, last = traffic.time[[0, -1]]
+    ends = traffic.time[traffic.clicks > 0][:FEWEST_CLICKS]
+    ends = ends[ends - first >= SHORTEST_LATE_START]
+    before, after = traffic.sums(first, ends), traffic.sums(ends, last + SLOT)
+    rate, usual = before[1] / before[0], after[1] / after[0]
+    has_begun = (before[1] < FEWEST_CLICKS) & (after[1] >= FEWEST_CLICKS)
+    has_begun &= (rate * factor**2 <= usual) & ((rate == 0) | (last - ends >= DAY))
+    evidence = likelihood_ratio(before, after) * has_begun
+    if evidence.max(initial=0) < RARITY + math.log(traffic.clicks.sum() + 1):
+        return None
+    best = evidence.argmax()
+    return Outage(None, int(first), int(ends[best]), float(rate[best]), float(usual[best]))
 
 
 def _runs_of_pages(raw: Traffic, adjusted: Traffic, slot: int, factor: float) -> list[Outage]:
