@@ -1,4 +1,4 @@
-"""Marks the ads of one advertiser, or of any other attribute's value, whose conversions stopped."""
+"""Marks the ads of an advertiser, or of another attribute's value, while they lack a pixel."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from gace_core.model.labels import CONVERSION
 from gace_core.model.live.clock import DAY, HOUR
 from gace_core.model.live.delays import Delay
 from gace_core.model.live.outages import SHOWN_PER_EXPECTED, SILENCE, Outage
-from gace_core.model.live.silences import FEWEST_AFTER, FEWEST_EARLIER, silences
+from gace_core.model.live.silences import FEWEST_AFTER, FEWEST_EARLIER, silences, silences_at_start
 from gace_core.warehouse.outages import standing
 from gace_core.warehouse.tables import Warehouse
 
@@ -71,7 +71,10 @@ def dead_pixels(
     of_all, silent = by_hour(*map(to_numpy, whole.columns)), []
     for (name, value), of_value in table.groupby(["name", "value"]):
         sums = by_hour(*(of_value[column].to_numpy() for column in of_value.columns[2:]))
-        for silence in silences(*sums, *of_all):
+        found = list(silences(*sums, *of_all))
+        if of_value["hour"].min() * HOUR > period[0]:  # Their first clicks have been read.
+            found += silences_at_start(*sums, *of_all)
+        for silence in found:
             theirs = members.where((F.col("name") == name) & (F.col("value") == value))
             outage = Outage(
                 page_id=None,

@@ -170,7 +170,7 @@ def test_restated_reports_show_how_late_conversions_come(spark, tmp_path):
     np.testing.assert_allclose(exposures, [1, 1, 1, 0.75, 0.5, 1], atol=0.03)
 
 
-def steady_account(folder, days=14):
+def steady_account(folder, days=14, ads=None):
     """Return the configuration, the clicks, and the orders of 30% of them, which are not saved."""
     random, size = np.random.default_rng(0), 12_000
     times = pd.Timestamp(START) + pd.to_timedelta(random.uniform(0, days, size), "D").floor("s")
@@ -181,7 +181,7 @@ def steady_account(folder, days=14):
     (folder / "orders").mkdir()
     columns = {"user_id": None, "page_id": None, "impression_id": "id"}
     source = {"path": "log.parquet", "columns": columns}
-    config = configure(folder, ads=None, impressions=source, conversions={"path": "orders"})
+    config = configure(folder, ads=ads, impressions=source, conversions={"path": "orders"})
     return config, log, orders
 
 
@@ -220,6 +220,22 @@ def test_a_late_start_is_found_when_orders_first_come_and_moves_with_earlier_one
         orders[day.between(first, last)].to_parquet(tmp_path / f"orders/{first}.parquet")
         ingest(spark, config)
         assert marked_days(config) == pytest.approx([0, end] if end else [], abs=0.1)
+
+
+@pytest.mark.parametrize("deliveries", [[3, 10, 14], [14]])
+def test_the_days_before_one_advertiser_had_a_pixel_are_no_failures(spark, tmp_path, deliveries):
+    ads = pd.DataFrame({"ad_id": range(20), "firm": np.repeat(list("abcd"), 5)})
+    ads.to_csv(tmp_path / "ads.csv", index=False)
+    config, log, orders = steady_account(tmp_path, ads={"path": "ads.csv", "categorical": ["firm"]})
+    orders = orders[(orders["ad_id"] >= 5) | (orders["time"] >= START + timedelta(6))]
+    for day in deliveries:
+        end = START + timedelta(day)
+        log[log["time"] < end].assign(click=1).to_parquet(tmp_path / "log.parquet")
+        orders[orders["time"] < end].to_parquet(tmp_path / "orders/1.parquet")
+        ingest(spark, config)
+    assert marked_days(config) == pytest.approx([0, 6], abs=0.2)
+    assert stored_outages(Warehouse(config.warehouse))[0].subject == "ads with firm 'a'"
+    assert learnt_rate(spark, config) == pytest.approx(0.3, abs=0.02)
 
 
 def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):

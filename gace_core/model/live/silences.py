@@ -1,4 +1,4 @@
-"""Finds the stretches in which some ads' conversions stopped while their clicks went on."""
+"""Finds the stretches in which some ads had clicks, while their conversions were not tracked."""
 
 import math
 from collections.abc import Iterator
@@ -50,6 +50,18 @@ def silences(
         if is_clear and came[hours].sum() <= SILENT_SHARE * usual[hours].sum():
             is_ongoing = came[hours.stop :].sum() < FEWEST_AFTER
             yield Silence(hours, came[hours].sum(), usual[hours].sum(), bool(is_ongoing))
+
+
+def silences_at_start(*by_hour: np.ndarray) -> Iterator[Silence]:
+    """Yield the hours before some ads had a pixel. The arguments are those of `silences`.
+
+    Read backwards, those hours are a silence that goes on.
+    """
+    expected, came = by_hour[:2]
+    for silence in silences(*(counts[::-1] for counts in by_hour)):
+        if silence.is_ongoing:
+            hours = slice(int(np.argmax(expected > 0)), len(came) - silence.hours.start)
+            yield silence._replace(hours=hours, is_ongoing=False)
 
 
 def _dispersion(came: np.ndarray, expected: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gace_core.model.live.silences import silences
+from gace_core.model.live.silences import silences, silences_at_start
 
 HOURS, HOURLY = 24 * 20, 30 / 24
 
@@ -19,6 +19,21 @@ def test_a_silence_is_found_once_15_conversions_are_missing_and_ends_with_the_ne
     assert silence == (slice(300, 312), 0, pytest.approx(15), True)
     (silence,) = found(came, others)
     assert (silence.hours, silence.is_ongoing) == (slice(300, 400), False)
+
+
+def test_the_hours_before_a_first_conversion_are_a_silence_only_beyond_chance():
+    random, expected = np.random.default_rng(0), np.full(HOURS, HOURLY)
+    others = random.poisson(11 * HOURLY, HOURS)
+
+    def at_start(came):
+        return list(silences_at_start(expected, came, 12 * expected, came + others))
+
+    assert not any(at_start(random.poisson(expected)) for _ in range(240))
+    came = np.resize([1.0, 1, 1, 2], HOURS) * (np.arange(HOURS) >= 100)
+    (silence,) = at_start(came)
+    assert (silence.hours, silence.is_ongoing) == (slice(0, 100), False)
+    came[:20] = 1
+    assert not at_start(came)
 
 
 def test_chance_quiet_nights_batches_and_a_real_fall_are_no_silence():
