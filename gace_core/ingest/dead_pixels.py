@@ -71,10 +71,10 @@ def dead_pixels(
     of_all, silent = by_hour(*map(to_numpy, whole.columns)), []
     for (name, value), of_value in table.groupby(["name", "value"]):
         sums = by_hour(*(of_value[column].to_numpy() for column in of_value.columns[2:]))
-        found = list(silences(*sums, *of_all))
+        stretches = list(silences(*sums, *of_all))
         if of_value["hour"].min() * HOUR > period[0]:  # Their first clicks have been read.
-            found += silences_at_start(*sums, *of_all)
-        for silence in found:
+            stretches += silences_at_start(*sums, *of_all)
+        for silence in stretches:
             theirs = members.where((F.col("name") == name) & (F.col("value") == value))
             outage = Outage(
                 page_id=None,

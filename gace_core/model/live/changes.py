@@ -165,7 +165,7 @@ def _parts_of(
 
 
 def _periods(
-    dates: np.ndarray, found: Mapping[_Slice, list[_Fitted]], earlier: Sequence[Change]
+    dates: np.ndarray, by_slice: Mapping[_Slice, list[_Fitted]], earlier: Sequence[Change]
 ) -> dict[_Slice, Change]:
     """Return the days of each slice's change so far, newest first.
 
@@ -177,7 +177,7 @@ def _periods(
         for change in earlier
         if change.first_day < dates[0] and dates[-1] - change.last_day <= AFTERMATH_DAYS
     }
-    for of, parts in found.items():
+    for of, parts in by_slice.items():
         first, last = dates[[min(one.first for one in parts), max(one.last for one in parts)]]
         if of.column not in BANDED:
             first = min(first, periods[of].first_day) if of in periods else first

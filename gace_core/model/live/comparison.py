@@ -42,9 +42,12 @@ def compared(
     """
     bands = band_shifts(Cells.joined(by_bands)) if by_bands else {}
     shifts = Corrections(bands=bands).of_bands(cells.places)
-    found = changes_in(cells, columns_with(attributes), shifts, stale_days, remembered)
+    findings = changes_in(cells, columns_with(attributes), shifts, stale_days, remembered)
     if bands:
-        bands[AGE] = [round(shift + found.level, 5) for shift in bands[AGE]]
+        bands[AGE] = [round(shift + findings.level, 5) for shift in bands[AGE]]
     return Corrections(
-        attributes=list(attributes), bands=bands, changes=found.changes, remembered=found.remembered
+        attributes=list(attributes),
+        bands=bands,
+        changes=findings.changes,
+        remembered=findings.remembered,
     )

@@ -160,7 +160,7 @@ def capped_in_sql(most: float) -> str:
 
 
 def _limit(conversions: np.ndarray) -> np.ndarray:
-    """It grows faster than a dearest order does, so a large ad's orders all count in full."""
+    """Return a limit that outgrows the dearest order, so a large ad's orders all count in full."""
     return LIMIT + LIMIT_PER_CONVERSION * conversions
 
 
@@ -204,7 +204,8 @@ def _say(of_ads: Totals) -> np.ndarray:
 
 def _likeliest(terms: Terms, estimates: np.ndarray, of_ads: Totals) -> np.ndarray:
     """Fit a gamma regression, which aims at the mean and minds cheap and dear ads alike."""
-    say, means, matrix = _say(of_ads), of_ads.value / of_ads.conversions, np.stack(terms)
+    say, matrix = _say(of_ads), np.stack(terms)
+    means = of_ads.value / of_ads.conversions
 
     def loss_and_gradient(tried: np.ndarray) -> tuple[float, np.ndarray]:
         logarithms = estimates + tried @ matrix
