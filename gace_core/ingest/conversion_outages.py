@@ -1,5 +1,6 @@
 """Judges whether conversions came at the rate that the clicks before them let expect."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -84,15 +85,20 @@ def review_conversions(spark: SparkSession, config: Config, first_changed: date)
     if not period[1]:
         return Summary()
     with ExitStack() as cleanup:
-        delay = _delay_of(rows, config, period[1])
+        learnt = _live_delay(warehouse)
+        # The newest days are those in doubt, so they must not decide what is usual.
+        delay = learnt or fit_delay_of_all(rows, config, period[1])
         rows = known_before(rows, period[1] + 1, ConversionTerms(delay=delay))
         if not (arrivals := _arrivals(rows, config.impressions.has_totals, cleanup)):
             return Summary()
         of_log = of_pages(known, CONVERSION)
         if traffic := _traffic(arrivals, config, delay, period):
             factor = TOLERANCE * config.nightly.max_change
-            late = late_start(traffic, factor)
-            if _has_start_moved(late, of_log, traffic.time[0], since):
+            recorded = next((one for one in of_log if traffic.within(one)[0]), None)
+            # Once a version has learnt a rate of conversions, a rise from it is a flood.
+            doubtful_until = math.inf if not learnt else recorded.end if recorded else 0
+            late = late_start(traffic, factor**2, doubtful_until)
+            if _has_start_moved(late, recorded, since):
                 if since:  # Only the whole log tells whether there were conversions before.
                     return review_conversions(spark, config, date.min)
                 # The other outages were found against a usual rate that no longer holds.
@@ -113,9 +119,8 @@ def review_conversions(spark: SparkSession, config: Config, first_changed: date)
     return Summary(notes=[warning_of(one, zone) for one in news])
 
 
-def _has_start_moved(late: Outage | None, known: Sequence[Outage], first: int, since: int) -> bool:
-    """Tell whether the conversions now begin at another time than the known outages say."""
-    recorded = next((one for one in known if one.start <= first < one.end), None)
+def _has_start_moved(late: Outage | None, recorded: Outage | None, since: int) -> bool:
+    """Tell whether the conversions now begin at another time than was recorded."""
     if recorded and (recorded.is_accepted or recorded.end <= since):
         return False
     return (late.end if late else None) != (recorded.end if recorded else None)
@@ -138,16 +143,13 @@ def _watched_until(rows: DataFrame, config: Config) -> int:
     return times.orderBy(F.desc("at")).limit(MOST_STRAYS + 1).agg(F.min("at")).collect()[0][0] or 0
 
 
-def _delay_of(rows: DataFrame, config: Config, end: int) -> Delay:
-    live = State.load(Warehouse(config.warehouse)).live_version()
-    if live and (terms := live.knowledge.conversions):
-        return live.delay or terms.delay
-    # The newest days are those in doubt, so they must not decide what is usual.
-    return fit_delay_of_all(rows, config, end)
+def _live_delay(warehouse: Warehouse) -> Delay | None:
+    live = State.load(warehouse).live_version()
+    return (live.delay or terms.delay) if live and (terms := live.knowledge.conversions) else None
 
 
 def _arrivals(rows: DataFrame, has_totals: bool, cleanup: ExitStack) -> DataFrame | None:
-    """Return ad_id and time with what a click lets expect in the end, or what came then."""
+    """Return the rows that `dead_pixels` describes: one for each click and for each conversion."""
     trials = "weight * clicks * exposure"
     clicks = rows.selectExpr(
         "ad_id",
@@ -164,14 +166,16 @@ def _arrivals(rows: DataFrame, has_totals: bool, cleanup: ExitStack) -> DataFram
     prior_trials = PRIOR_CLICKS * all_trials / total
     rate = (F.sum("conversions") + PRIOR_CLICKS) / (F.sum("trials") + prior_trials)
     rated = clicks.join(clicks.groupBy("ad_id").agg(rate.alias("rate")), "ad_id")
-    due = rated.selectExpr("ad_id", "time", "rate * chances AS expected", "0D AS came")
-    came = clicks.selectExpr("ad_id", "time", "0D AS expected", "conversions AS came")
+    due = rated.selectExpr(
+        "ad_id", "time", "0D AS came", "rate * chances AS expected", "conversions AS brought"
+    )
+    came = clicks.selectExpr("ad_id", "time", "conversions AS came")
     if not has_totals:
         each = F.posexplode("seen").alias("at", "one")
         readings = rows.where(F.size("readings") > 0).select("ad_id", "weight", "seen", each)
         added = "weight * (one.conversions - coalesce(get(seen, at - 1)['conversions'], 0))"
-        came = readings.selectExpr("ad_id", "one.time", "0D AS expected", f"{added} AS came")
-    return cached(due.union(came), cleanup)
+        came = readings.selectExpr("ad_id", "one.time", f"{added} AS came")
+    return cached(due.union(came.selectExpr("*", "0D AS expected", "0D AS brought")), cleanup)
 
 
 def _traffic(

@@ -32,8 +32,8 @@ def dead_pixels(
 ) -> list[Outage]:
     """Return the silences within a period, leaving out the outages of the whole log.
 
-    `arrivals` has ad_id, time, the conversions that `came` then, and those that its clicks let one
-    expect in the end.
+    `arrivals` has ad_id, time, the conversions that `came` then, those that are `expected` of its
+    clicks in the end, and those that they have `brought` so far.
     """
     if not (attributes := config.ads.features("categorical")):
         return []
@@ -47,7 +47,7 @@ def dead_pixels(
     members = ads.select("ad_id", F.inline(F.array(*subjects))).dropna(subset="value")
     last = period[1] // HOUR
     hour = F.floor(F.unix_micros("time") / HOUR)
-    hourly = arrivals.select("ad_id", hour.alias("hour"), "expected", "came")
+    hourly = arrivals.select("ad_id", hour.alias("hour"), "expected", "came", "brought")
     hourly = hourly.where(F.col("hour").between(last - MOST_HOURS, last))
     whole = hourly.groupBy("hour").sum("expected", "came").toArrow()
     if not len(whole):
@@ -67,13 +67,16 @@ def dead_pixels(
     sizes = rows.groupBy("name", "value").agg(F.sum("came").alias("size"))
     sizes = sizes.where(F.col("size") >= FEWEST_EARLIER).orderBy(F.desc("size"), "name", "value")
     cells = rows.join(sizes.limit(MOST_CELLS // len(times)), ["name", "value"])
-    table = cells.groupBy("name", "value", "hour").sum("expected", "came").toArrow().to_pandas()
+    totals = (F.sum(column).alias(column) for column in ("expected", "came", "brought"))
+    table = cells.groupBy("name", "value", "hour").agg(*totals).toArrow().to_pandas()
     of_all, silent = by_hour(*map(to_numpy, whole.columns)), []
     for (name, value), of_value in table.groupby(["name", "value"]):
-        sums = by_hour(*(of_value[column].to_numpy() for column in of_value.columns[2:]))
+        hours = of_value["hour"].to_numpy()
+        sums = by_hour(hours, of_value["expected"].to_numpy(), of_value["came"].to_numpy())
         stretches = list(silences(*sums, *of_all))
-        if of_value["hour"].min() * HOUR > period[0]:  # Their first clicks have been read.
-            stretches += silences_at_start(*sums, *of_all)
+        if hours.min() * HOUR > period[0]:  # Their first clicks have been read.
+            by_click = (np.bincount(hours - first, of_value[n]) for n in ("expected", "brought"))
+            stretches += silences_at_start([*sums, *of_all], *by_click)
         for silence in stretches:
             theirs = members.where((F.col("name") == name) & (F.col("value") == value))
             outage = Outage(

@@ -10,7 +10,7 @@ from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from gace_core.model.labels import CLICK, CONVERSION, Label
-from gace_core.model.live.outages import JUMP, NO_VIEWS, SILENCE, SLOT, STRANGERS, Outage
+from gace_core.model.live.outages import JUMP, NO_VIEWS, SLOT, STRANGERS, Outage
 from gace_core.spark.timeline import local_time
 from gace_core.storage.delta_files import read_batches
 from gace_core.storage.formats import fingerprint
@@ -115,7 +115,7 @@ def is_silent(outage: Outage) -> bool:
 
 def advice_on(outage: Outage) -> str:
     way = f"or if the change is real, run `gace accept CONFIG {name_of(outage)}`."
-    if outage.cause == SILENCE:
+    if is_silent(outage):
         return (
             "Their scores are held for one conversion window, and then follow the evidence. Mend "
             f"the pixel or deliver the conversions, {way}"

@@ -54,6 +54,7 @@ def marks(change=None, seed=0, rate=0.05):
         (lambda day, page: day < 7, [(None, 7, 10)]),
         (lambda day, page: day >= 3, [(None, 0, 3)]),
         (lambda day, page: day < 3, [(None, 3, 10)]),
+        (lambda day, page: np.where(day < 7, 0.01, 1), [(None, 0, 7)]),
         (lambda day, page: ~day.between(4, 4.3), [(None, 4, 4.3)]),
         (lambda day, page: np.where(day < 7, 1, 0.1), [(None, 7, 10)]),
         (lambda day, page: np.where(day.between(5, 7), 8, 1), [(None, 5, 7)]),
@@ -62,7 +63,19 @@ def marks(change=None, seed=0, rate=0.05):
         (lambda day, page: np.where(day < 5, 1, 0.45), []),
         (lambda day, page: np.where(day // 1 % 7 == 2, 0.4, 1), []),
     ],
-    ids=["last", "first", "most", "hours", "trickle", "flood", "day", "page", "lasting", "weekend"],
+    ids=[
+        "last",
+        "first",
+        "most",
+        "strays",
+        "hours",
+        "trickle",
+        "flood",
+        "day",
+        "page",
+        "lasting",
+        "weekend",
+    ],
 )
 def test_an_outage_is_marked_wherever_it_lies(change, expected):
     # The edges and the smallest page are subject to chance.

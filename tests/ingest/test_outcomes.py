@@ -185,6 +185,12 @@ def steady_account(folder, days=14, ads=None):
     return config, log, orders
 
 
+def account_of_firms(folder):
+    ads = pd.DataFrame({"ad_id": range(20), "firm": np.repeat(list("abcd"), 5)})
+    ads.to_csv(folder / "ads.csv", index=False)
+    return steady_account(folder, ads={"path": "ads.csv", "categorical": ["firm"]})
+
+
 def marked_days(config):
     """Return the start and the end of each outage in days, in one list."""
     outages = stored_outages(Warehouse(config.warehouse))
@@ -198,7 +204,7 @@ def learnt_rate(spark, config):
     return known.selectExpr("sum(click) / sum(exposure)").first()[0]
 
 
-@pytest.mark.parametrize(("days", "strays"), [(0.1, 0), (0.9, 0), (3, 0), (8.5, 4)])
+@pytest.mark.parametrize(("days", "strays"), [(0.1, 0), (0.9, 0), (3, 0), (8.5, 40)])
 def test_orders_that_begin_later_than_the_log_keep_their_rate(spark, tmp_path, days, strays):
     config, _, orders = steady_account(tmp_path)
     orders = orders[orders["time"] < START + timedelta(14)]
@@ -224,18 +230,26 @@ def test_a_late_start_is_found_when_orders_first_come_and_moves_with_earlier_one
 
 @pytest.mark.parametrize("deliveries", [[3, 10, 14], [14]])
 def test_the_days_before_one_advertiser_had_a_pixel_are_no_failures(spark, tmp_path, deliveries):
-    ads = pd.DataFrame({"ad_id": range(20), "firm": np.repeat(list("abcd"), 5)})
-    ads.to_csv(tmp_path / "ads.csv", index=False)
-    config, log, orders = steady_account(tmp_path, ads={"path": "ads.csv", "categorical": ["firm"]})
+    config, log, orders = account_of_firms(tmp_path)
+    log = log[(log["ad_id"] >= 5) | (log["time"] >= START + timedelta(1))]
     orders = orders[(orders["ad_id"] >= 5) | (orders["time"] >= START + timedelta(6))]
     for day in deliveries:
         end = START + timedelta(day)
         log[log["time"] < end].assign(click=1).to_parquet(tmp_path / "log.parquet")
         orders[orders["time"] < end].to_parquet(tmp_path / "orders/1.parquet")
         ingest(spark, config)
-    assert marked_days(config) == pytest.approx([0, 6], abs=0.2)
+    assert marked_days(config) == pytest.approx([1, 6], abs=0.2)
     assert stored_outages(Warehouse(config.warehouse))[0].subject == "ads with firm 'a'"
     assert learnt_rate(spark, config) == pytest.approx(0.3, abs=0.02)
+
+
+def test_an_advertiser_whose_orders_take_days_has_not_lacked_a_pixel(spark, tmp_path):
+    config, log, orders = account_of_firms(tmp_path)
+    slow = log.loc[orders.index, "time"] + timedelta(4)
+    orders = orders.assign(time=orders["time"].mask(orders["ad_id"] < 5, slow))
+    orders[orders["time"] < START + timedelta(14)].to_parquet(tmp_path / "orders/1.parquet")
+    ingest(spark, config)
+    assert not marked_days(config)
 
 
 def test_a_dead_pixel_is_learnt_neither_as_a_delay_nor_as_a_lower_rate(spark, tmp_path):

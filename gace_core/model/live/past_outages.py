@@ -40,6 +40,8 @@ STRENGTHS = (25, 2)
 FEWEST_SPARED = 5
 # A log's first hours have few conversions in any case, since those come late.
 SHORTEST_LATE_START = 6 * HOUR
+# A rise must last so long to show that tracking has begun. One of clicks must be so many times.
+LASTING_RISE, LATE_CLICKS_RISE = 2 * DAY, 25
 
 
 def past_outages(
@@ -53,6 +55,8 @@ def past_outages(
     settled = [replace(outage, is_accepted=False) for outage in known]
     raw = traffic.without(settled)
     adjusted = replace(traffic, shown=np.maximum(worth, traffic.clicks)).without(settled)
+    if late := _late_clicks(raw, adjusted, factor):
+        return [late, *past_outages(traffic, worth, [*known, late], slot, factor)]
     # One large page's outage would also pull the rate of all pages down.
     of_pages = _runs_of_pages(raw, adjusted, slot, factor)
     alone = [outage for outage in of_pages if _spares_a_page(adjusted, outage, factor)]
@@ -66,23 +70,36 @@ def past_outages(
     return reduce(joined, [*of_all, *of_pages], [])
 
 
-def late_start(traffic: Traffic, factor: float) -> Outage | None:
-    """Return the time before the conversions began, as when their file is shorter than the log.
+def late_start(traffic: Traffic, rise: float, doubtful_until: float = math.inf) -> Outage | None:
+    """Return the time before tracking began, as when the orders' file is shorter than the log.
 
-    A few strays may have come in it. Then only a rate that lasts a day tells it from a flood.
+    Strays may have come in it, but only a few if it reaches past `doubtful_until`. Then the rate
+    must have stayed `rise` times theirs to the log's end, which tells it from a flood.
     """
-    first, last = traffic.time[[0, -1]]
-    ends = traffic.time[traffic.clicks > 0][:FEWEST_CLICKS]
-    ends = ends[ends - first >= SHORTEST_LATE_START]
-    before, after = traffic.sums(first, ends), traffic.sums(ends, last + SLOT)
+    first, end = traffic.time[0], traffic.time[-1] + SLOT
+    ends = traffic.time[(traffic.clicks > 0) & (traffic.time - first >= SHORTEST_LATE_START)]
+    before, after = traffic.sums(first, ends), traffic.sums(ends, end)
     rate, usual = before[1] / before[0], after[1] / after[0]
-    has_begun = (before[1] < FEWEST_CLICKS) & (after[1] >= FEWEST_CLICKS)
-    has_begun &= (rate * factor**2 <= usual) & ((rate == 0) | (last - ends >= DAY))
-    evidence = likelihood_ratio(before, after) * has_begun
+    last_shown, last_clicks = traffic.sums(end - LASTING_RISE, end)
+    has_risen = (rise * rate <= usual.clip(max=last_clicks / last_shown)) & (
+        after[1] >= FEWEST_CLICKS
+    )
+    has_lasted = (rate == 0) | (end - ends >= LASTING_RISE)
+    is_doubtful = (before[1] < FEWEST_CLICKS) | (ends <= doubtful_until)
+    evidence = likelihood_ratio(before, after) * (has_risen & has_lasted & is_doubtful)
     if evidence.max(initial=0) < RARITY + math.log(traffic.clicks.sum() + 1):
         return None
     best = evidence.argmax()
     return Outage(None, int(first), int(ends[best]), float(rate[best]), float(usual[best]))
+
+
+def _late_clicks(raw: Traffic, adjusted: Traffic, factor: float) -> Outage | None:
+    """Find a late start with stray clicks, whose days would otherwise pass for the usual ones."""
+    late = late_start(raw.of_page(None), LATE_CLICKS_RISE) if len(raw.time) else None
+    is_late = (
+        late and late.click_rate and late_start(_on_one_page(adjusted).of_page(None), factor**2)
+    )
+    return late if is_late else None
 
 
 def _runs_of_pages(raw: Traffic, adjusted: Traffic, slot: int, factor: float) -> list[Outage]:

@@ -1,7 +1,7 @@
 """Finds the stretches in which some ads had clicks, while their conversions were not tracked."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ LEAST_EVIDENCE, RARITY = 11.5, 3.5
 FEWEST_AFTER = 5
 # With so many expected conversions, the other ads tell half of how quiet an hour was.
 HALF_KNOWN = 10
+# The clicks from before there was a pixel have brought at most this share of the usual conversions.
+MOST_KEPT_SHARE = 0.5
 
 
 class Silence(NamedTuple):
@@ -52,15 +54,19 @@ def silences(
             yield Silence(hours, came[hours].sum(), usual[hours].sum(), bool(is_ongoing))
 
 
-def silences_at_start(*by_hour: np.ndarray) -> Iterator[Silence]:
-    """Yield the hours before some ads had a pixel. The arguments are those of `silences`.
+def silences_at_start(
+    arrivals: Sequence[np.ndarray], expected: np.ndarray, brought: np.ndarray
+) -> Iterator[Silence]:
+    """Yield the hours before some ads had a pixel. Read backwards, they are a silence that goes on.
 
-    Read backwards, those hours are a silence that goes on.
+    `arrivals` are the arguments of `silences`, and the others count by the hour of the click.
     """
-    expected, came = by_hour[:2]
-    for silence in silences(*(counts[::-1] for counts in by_hour)):
-        if silence.is_ongoing:
-            hours = slice(int(np.argmax(expected > 0)), len(came) - silence.hours.start)
+    for silence in silences(*(counts[::-1] for counts in arrivals)):
+        end = len(arrivals[0]) - silence.hours.start
+        # Ads whose conversions are only slow begin in silence too, but lose none.
+        usual = expected[:end].sum() * brought[end:].sum() / max(expected[end:].sum(), 1e-9)
+        if silence.is_ongoing and brought[:end].sum() < MOST_KEPT_SHARE * usual:
+            hours = slice(int(np.argmax(expected > 0)), end)
             yield silence._replace(hours=hours, is_ongoing=False)
 
 

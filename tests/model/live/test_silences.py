@@ -25,13 +25,15 @@ def test_the_hours_before_a_first_conversion_are_a_silence_only_beyond_chance():
     random, expected = np.random.default_rng(0), np.full(HOURS, HOURLY)
     others = random.poisson(11 * HOURLY, HOURS)
 
-    def at_start(came):
-        return list(silences_at_start(expected, came, 12 * expected, came + others))
+    def at_start(came, brought=None):
+        arrivals = [expected, came, 12 * expected, came + others]
+        return list(silences_at_start(arrivals, expected, came if brought is None else brought))
 
     assert not any(at_start(random.poisson(expected)) for _ in range(240))
     came = np.resize([1.0, 1, 1, 2], HOURS) * (np.arange(HOURS) >= 100)
     (silence,) = at_start(came)
     assert (silence.hours, silence.is_ongoing) == (slice(0, 100), False)
+    assert not at_start(came, brought=np.roll(came, -100))
     came[:20] = 1
     assert not at_start(came)
 
