@@ -96,8 +96,8 @@ def review_conversions(spark: SparkSession, config: Config, first_changed: date)
             factor = TOLERANCE * config.nightly.max_change
             recorded = next((one for one in of_log if traffic.within(one)[0]), None)
             # Once a version has learnt a rate of conversions, a rise from it is a flood.
-            doubtful_until = math.inf if not learnt else recorded.end if recorded else 0
-            late = late_start(traffic, factor**2, doubtful_until)
+            tracked_from = recorded.end if recorded else 0
+            late = late_start(traffic, factor**2, tracked_from if learnt else math.inf)
             if _has_start_moved(late, recorded, since):
                 if since:  # Only the whole log tells whether there were conversions before.
                     return review_conversions(spark, config, date.min)

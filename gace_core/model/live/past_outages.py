@@ -81,9 +81,8 @@ def late_start(traffic: Traffic, rise: float, doubtful_until: float = math.inf) 
     before, after = traffic.sums(first, ends), traffic.sums(ends, end)
     rate, usual = before[1] / before[0], after[1] / after[0]
     last_shown, last_clicks = traffic.sums(end - LASTING_RISE, end)
-    has_risen = (rise * rate <= usual.clip(max=last_clicks / last_shown)) & (
-        after[1] >= FEWEST_CLICKS
-    )
+    lasting_rate = usual.clip(max=last_clicks / last_shown)
+    has_risen = (rise * rate <= lasting_rate) & (after[1] >= FEWEST_CLICKS)
     has_lasted = (rate == 0) | (end - ends >= LASTING_RISE)
     is_doubtful = (before[1] < FEWEST_CLICKS) | (ends <= doubtful_until)
     evidence = likelihood_ratio(before, after) * (has_risen & has_lasted & is_doubtful)
@@ -96,10 +95,10 @@ def late_start(traffic: Traffic, rise: float, doubtful_until: float = math.inf) 
 def _late_clicks(raw: Traffic, adjusted: Traffic, factor: float) -> Outage | None:
     """Find a late start with stray clicks, whose days would otherwise pass for the usual ones."""
     late = late_start(raw.of_page(None), LATE_CLICKS_RISE) if len(raw.time) else None
-    is_late = (
-        late and late.click_rate and late_start(_on_one_page(adjusted).of_page(None), factor**2)
-    )
-    return late if is_late else None
+    if not (late and late.click_rate):
+        return None
+    # The end of huge, poor ads raises the rate too, but not beyond what the mix lets expect.
+    return late if late_start(_on_one_page(adjusted).of_page(None), factor**2) else None
 
 
 def _runs_of_pages(raw: Traffic, adjusted: Traffic, slot: int, factor: float) -> list[Outage]:
