@@ -194,8 +194,10 @@ def _clearest_run(
             added[1] / added[0], usual_rate, factor
         )
     is_harmful = abs(runs[1] - runs[0] * usual_rate) >= FEWEST_MISSED
-    # A time without any click gives no rate to compare with.
-    first, last = np.nonzero((starts[:, None] < ends) & is_far & is_harmful & (usual_rate > 0))
+    # A time without any click gives no rate to compare with, and nor do a new page's first clicks.
+    is_known = usual[1] >= FEWEST_CLICKS
+    is_known |= (usual[1] > 0) & (starts - traffic.time[0] >= DAY)
+    first, last = np.nonzero((starts[:, None] < ends) & is_far & is_harmful & is_known[:, None])
     if not len(first):
         return None
     runs = runs[:, first, last]

@@ -47,6 +47,13 @@ def test_no_period_is_held_against_a_time_without_any_click():
     assert outage.usual_rate > 0
 
 
+def test_a_new_page_is_not_held_against_its_first_lucky_clicks():
+    log = simulated_log(np.random.default_rng(0), 12, 0.03, PAGES)
+    log = log[(log["page_id"] != "small") | (log["time"] >= FIRST)]
+    log.loc[log.index[log["page_id"] == "small"][:6], ["shown", "click"]] = [3, 1]
+    assert not outages_in(traffic_of(log), FIRST, DAY)
+
+
 def test_a_whole_day_is_off_at_a_third_and_a_few_hours_are_not():
     assert not outages_in(log_with(1 / 3, FIRST, FIRST + 3 * HOUR, volume=50), FIRST, HOUR)
     outage = outages_in(log_with(1 / 3, FIRST, FIRST + DAY, volume=50), FIRST, HOUR)[-1]
