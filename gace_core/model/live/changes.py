@@ -150,10 +150,12 @@ def _parts_of(
     """Split off the days of an ad's or an attribute's change that came before the next refresh.
 
     The ads' own statistics take up much of a miss, and all of it where the ads are new. Only the
-    next days show how much is left to correct.
+    next days show how much is left to correct. That holds for a band of scores too, if those came
+    from outdated statistics.
     """
     is_followed = any(other.slice == change.slice and other.goes_on for other in earlier)
-    if change.slice.column in (*BANDED, *OF_PAGES) or is_followed:
+    is_outdated = change.slice.column == SCORE and is_stale[change.last]
+    if (change.slice.column in (*BANDED, *OF_PAGES) and not is_outdated) or is_followed:
         yield change
         return
     unseen_until = change.first
@@ -368,7 +370,7 @@ class _Search:
         shift = _shift_for((real + prior) / (expected + prior), logits, self.trials[members])
         if not any(part.goes_on for part in lasting):
             is_settled = self.cells.places[members, self.columns.index(AGE)] >= SETTLED_AGE
-            if of.column == AD or not is_settled.any():
+            if of.column in (AD, SCORE) or not is_settled.any():
                 return None
             shift *= FIRST_DAY_SHARE * np.average(is_settled, weights=terms[1])
         day = self.dates[-1] + 1

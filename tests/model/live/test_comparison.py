@@ -244,6 +244,13 @@ def test_days_that_one_refresh_brings_together_count_as_a_changes_first():
     assert factors(at_once, rows, rows["firm"])[3] == pytest.approx(2**0.6, rel=0.1)
 
 
+def test_high_scores_are_not_corrected_for_what_outdated_statistics_had_missed():
+    rows = log_of(4).assign(shown=20_000.0)
+    rows["score"] *= np.where(rows["ad"] % 10 == 0, 4, 1)
+    assert {change.column for change in fitted(rows).served} == {"score"}
+    assert not fitted(rows, stale_days=[1, 2, 3]).served
+
+
 @pytest.mark.parametrize("factor", [0.7, 1])
 def test_a_log_with_all_clicks_and_a_sample_of_the_rest_is_corrected_as_the_whole_is(factor):
     whole = log_of(4, lambda rows: factor).assign(user=0)
