@@ -64,13 +64,14 @@ def test_the_best_of_all_are_nearly_those_that_scoring_every_ad_finds(market, ho
     assert np.mean(shares) >= 0.98
 
 
-def test_a_short_shortlist_follows_the_user(market):
+def test_a_short_shortlist_follows_the_user(market, monkeypatch):
+    monkeypatch.setattr(shortlist, "SCORED_PER_WANTED", 1)
     shortlists, every, found, plain = market.ranker._shortlists, sorted(booked(market)), 0, 0
-    for_strangers = set(ids_of(market.ranker.rank(page_id="home", ads=every, top=400)))
+    for_strangers = set(ids_of(market.ranker.rank(page_id="home", ads=every, top=150)))
     for user in USERS:
         best = set(ids_of(market.ranker.rank(user_id=user, page_id="home", ads=every, top=100)))
         visit = Visit.of(shortlists.served, user, "home")
-        found += len(best & set(shortlists.best_ids(visit, Wish(100, most_scored=400))))
+        found += len(best & set(shortlists.best_ids(visit, Wish(100, most_scored=150))))
         plain += len(best & for_strangers)
     assert found > plain
 
