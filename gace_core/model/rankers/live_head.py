@@ -86,7 +86,8 @@ class LiveHead(nn.Module):
         is_read[statistics.keys[SIDES[0]].index((PAGE,))] = statistics.reads_pages
         self.is_read = nn.Buffer(is_read.flatten(), persistent=False)
         keys = [key for side in SIDES for key in statistics.keys[side] if CREATIVE not in key]
-        is_remembered = torch.zeros(self.shape[:2], dtype=torch.bool)
+        # Workers average their buffers, so this one holds numbers.
+        is_remembered = torch.zeros(self.shape[:2])
         is_remembered[[key[0] == AD for key in keys], :-1] = statistics.remembers_ads
         self.is_remembered = nn.Buffer(is_remembered, persistent=False)
 
@@ -102,7 +103,7 @@ class LiveHead(nn.Module):
             expected = torch.cat([of_ad, expected[:, 1:]], dim=1)
         prior = PRIOR_CLICKS * (PRIOR_STEP * self.log_priors).exp()
         lasting = self._odds_ratio(*(of[..., -1:] for of in (shown, clicks, expected, prior)))
-        centre = torch.where(self.is_remembered, lasting, 1)
+        centre = torch.where(self.is_remembered > 0, lasting, 1)
         ratio = centre * self._odds_ratio(shown, clicks, _raised(shown, expected, centre), prior)
         return ratio.log().flatten(1), EVIDENCE_SCALE * shown.log1p().flatten(1)
 
