@@ -140,7 +140,7 @@ class State(BaseModel):
     tainted: dict[str, str] = {}
     """Each version that was trained on a file since forgotten, to that file."""
     trained_sums: dict[str, Counted] = {}
-    """For each warm start, the sums at which it remembered. The next one replays from there."""
+    """For each warm start, the sums at which it ended. The next one replays from there."""
     replaced_exports: list[tuple[float, Pointer]] = []
     """The exports that readers may still hold, each with the Unix time when it was replaced."""
 
